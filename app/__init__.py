@@ -1,0 +1,1 @@
+"""Longpole: a scheduling service for teams of AI agents."""

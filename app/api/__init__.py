@@ -1,0 +1,1 @@
+"""HTTP and MCP: routes, errors and access."""

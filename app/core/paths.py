@@ -1,0 +1,46 @@
+"""Paths as locks.
+
+A task locks each of its paths, and marks every folder above it as entered. Two tasks then collide
+only where they lock the same name in modes that clash, so no lookup ever needs a prefix search.
+"""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Literal
+
+Mode = Literal["write", "read", "write-below", "read-below"]
+
+CLASHES: dict[Mode, tuple[Mode, ...]] = {
+    "write": ("write", "read", "write-below", "read-below"),
+    "read": ("write", "write-below"),
+    "write-below": ("write", "read"),
+    "read-below": ("write",),
+}
+ROOT = "."
+
+
+def normalize(path: str) -> str:
+    """The one spelling of a path. A glob becomes the folder before its first wildcard."""
+    text = unicodedata.normalize("NFC", unicodedata.normalize("NFD", path.strip()).casefold())
+    text = posixpath.normpath(text.replace("\\", "/").lstrip("/"))
+    if wildcard := re.search(r"[*?]", text):
+        return posixpath.dirname(text[: wildcard.start()]) or ROOT
+    return text
+
+
+def locks(reads: Iterable[str], writes: Iterable[str]) -> list[tuple[Mode, str]]:
+    """Every lock that these paths need, without repeats."""
+    found: dict[tuple[Mode, str], None] = {}
+    kinds: tuple[tuple[Iterable[str], Mode, Mode], ...] = (
+        (writes, "write", "write-below"),
+        (reads, "read", "read-below"),
+    )
+    for paths, mode, below in kinds:
+        for path in map(normalize, paths):
+            found[mode, path] = None
+            while path != ROOT:
+                path = path.rpartition("/")[0] or ROOT
+                found[below, path] = None
+    return list(found)

@@ -1,0 +1,1 @@
+"""Use cases: read from the store, ask the core, write back."""
