@@ -1,0 +1,37 @@
+"""The words and signs that plan files use for a task's progress."""
+
+import re
+from typing import Literal
+
+# `started` and `parked` both need approval, but only a parked parent holds back its children.
+State = Literal["open", "done", "cancelled", "started", "parked"]
+Finish = Literal["succeeded", "skipped"]
+
+_WORDS: dict[State, str] = {
+    "open": r"pending|open|to.?do|not.(?:started|done|completed?)|incomplete|ready|planned|queued|migrated"
+    r"|backlog|待(?:办|开始|处理|执行|完成)|未(?:开始|完成)",
+    "done": r"done|completed?|finished|closed|succeeded|resolved|已?完成",
+    "cancelled": r"cancell?ed|skipped|dropped|won.?t.?(?:do|fix)|obsolete|已?(?:取消|跳过)",
+    "started": r"in.?progress|running|started|doing|wip|active|hooked|进行中|進行中|执行中",
+    "parked": r"(?:in.)?review|deferred|blocked|on.hold|paused|postponed|failed|已?(?:阻塞|暂停|暂缓)|失败",
+}
+_SIGNS: dict[str, State] = {
+    **dict.fromkeys("✅✔✓☑", "done"),
+    **dict.fromkeys("⏳⬜☐📦", "open"),
+    **dict.fromkeys("🔄🚧", "started"),
+    **dict.fromkeys("❌⏸⛔🚫", "parked"),
+    "⏭": "cancelled",
+}
+_STATES = tuple(_WORDS)
+SIGN = f"[{''.join(_SIGNS)}]\ufe0f?"
+WORD = f"(?:{'|'.join(_WORDS.values())})"
+_WORD = re.compile(rf"[\W_]{{0,12}}(?:{'|'.join(f'({words})' for words in _WORDS.values())})(?![a-z])", re.I)
+
+
+def leading_status(text: str) -> tuple[State | None, int, int]:
+    """The status that opens a text, and the span of its word. An unknown one spans the whole text."""
+    if (word := _WORD.match(text)) and word.lastindex:
+        return _STATES[word.lastindex - 1], *word.span(word.lastindex)
+    if not text.strip("-—– "):
+        return "open", 0, len(text)
+    return _SIGNS.get(text.lstrip("*_` ")[:1]), 0, len(text)
