@@ -5,7 +5,7 @@ import re
 
 from app.core import limits
 from app.core.problems import Problem, suggestion
-from app.formats.cycles import components, is_acyclic, postorder, untangle
+from app.formats.cycles import components, is_acyclic, postorder, weak_links
 from app.formats.draft import Basis, Draft, Entry, Needs, invalid, shown, too_many_edges
 from app.schemas.fields import ID_PATTERN, json_text
 from app.schemas.plans import TaskIn
@@ -137,19 +137,30 @@ def _bypass_cancelled(draft: Draft) -> None:
 
 def _break_cycles(draft: Draft) -> None:
     graph = {id: entry.needs for id, entry in draft.entries.items()}
-    if is_acyclic(graph):
-        return
-    # A weak edge stays weak in later passes: a cycle may need one of each kind to close.
-    kinds = {Basis.POSITION: "order_overruled", Basis.PROSE: "prose_overruled"}
+    position = {id: n for n, id in enumerate(graph)}
+    # First the edges of finished tasks give way, then those from position too, then those from prose.
     for below in Basis:
+        if is_acyclic(graph):
+            return
+        for members in components(graph):
+            if len(members) > 1:
+                _untangle(draft, graph, sorted(members, key=position.__getitem__), below)
 
-        def weak(id: str, need: str, below: Basis = below) -> bool:
-            return draft.entries[id].finished or graph[id][need] < below
 
-        bases = {id: dict(needs) for id, needs in graph.items()}
-        for id, need in untangle(graph, weak):
-            kind = "finished_cycle" if draft.entries[id].finished else kinds[bases[id][need]]
-            draft.notes.add(kind, id, need)
+def _untangle(draft: Draft, graph: dict[str, Needs], members: list[str], below: Basis) -> None:
+    entries = draft.entries
+    inside = set(members)
+    earlier = [need for id in members for need in graph[id] if need not in inside and graph[id][need] is Basis.POSITION]
+    for id, need in weak_links(graph, members, lambda id, need: entries[id].finished or graph[id][need] < below):
+        basis = graph[id].pop(need)
+        if entries[id].finished:
+            draft.notes.add("finished_cycle", id, need)
+        elif basis is Basis.PROSE:
+            draft.notes.add("prose_overruled", id, need)
+        else:
+            # It moves ahead of the cycle, but not ahead of what came before that.
+            draft.link(entries[id], earlier, Basis.POSITION)
+            draft.notes.add("order_overruled", id, need)
 
 
 def _keep_only(draft: Draft, only: str) -> None:

@@ -71,9 +71,7 @@ def read(draft: Draft, text: str) -> None:
         for parent in parents[id][1:] if id in entries else ():
             draft.notes.add("parent_dropped", id, parent)
             draft.spend(len(blockers[parent]), entries[id].place)
-            draft.link(
-                entries[id], [need for need in blockers[parent] if parent not in parents.get(need, ())]
-            )
+            draft.link(entries[id], [need for need in blockers[parent] if parent not in parents.get(need, ())])
             draft.link(entries[parent], [id])
             entries[parent].milestone = True
     for id, issue in issues.items():

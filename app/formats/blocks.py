@@ -10,12 +10,17 @@ from markdown_it import MarkdownIt
 from markdown_it.common.utils import unescapeAll
 from markdown_it.token import Token
 
+from app.core import limits
+from app.core.problems import Problem
 from app.formats.draft import invalid
 
 _NESTING = 64
+_LINES = 20 * limits.TASKS
 _PARSER = MarkdownIt("commonmark", {"maxNesting": _NESTING}).disable(["reference", "blockquote"])
 # The parser sees neither quote marks, whose rule is quadratic, nor tags, which would hide the lines below.
 _HIDDEN = re.compile(r"^(?: {0,3}>)++ ?|^[ \t]*+<(?!!--).*", re.M)
+# A one-line item cannot change how the lines after it parse, and such items are most of the parser's time.
+_LONE_ITEM = re.compile(r"^[-*+] [\w\[*][^>\n]*+(?=\n(?:[-*+] |#+ |\n++\S))", re.M)
 
 _LABELS = {
     "needs": r"depends?[ _-]?(?:on|upon)?|dependenc(?:y|ies)|deps?|blocked[ _-]by|prerequisites?|prereqs?"
@@ -39,15 +44,14 @@ _COLUMNS = _LABELS | {
 _LABEL = "|".join(f"(?P<{name}>{words})" for name, words in _LABELS.items())
 _COLUMN = re.compile("|".join(f"(?P<{name}>{words})" for name, words in _COLUMNS.items()), re.I)
 _COLON = r"[*_]{0,2} ?[:：](?:[*_]{1,2}(?=\s|$)|\*\*)?[ \t]*+"
-_LINE_FIELD = re.compile(
-    rf"(?:^(?:[\W_]|\d++[.)])*+|[|·•,;，；][\s*_]{{0,4}}+|\s\*\*)(?:{_LABEL}){_COLON}", re.I
-)
+_LINE_FIELD = re.compile(rf"(?:^(?:[\W_]|\d++[.)])*+|[|·•,;，；][\s*_]{{0,4}}+|\s\*\*)(?:{_LABEL}){_COLON}", re.I)
 _OPENS_BOLD = re.compile(r"[\s>+*-]{0,40}\*\*\w[^*]{0,40}(?:[:：]\*\*|\*\*[:：])")
 _INLINE_FIELD = re.compile(rf"[(\[（|,;，；][\s*_]{{0,4}}+(?:{_LABEL}){_COLON}", re.I)
 _INLINE_VALUE = re.compile(r"(?:[^()\[\]（）|]++|[(\[（][^()\[\]（）]*+[)\]）])*+")
 _BULLET = r"[\s>]*+(?:[-*+•]|\d{1,9}[.)])\s++"
 _ITEM = re.compile(_BULLET)
 _BOX = re.compile(rf"{_BULLET}(?:\*\*)?\[([^\]\w]\ufe0f?|[xX]|)\](?![(\[]\S*[/.#])\s*+")
+_RUNS_ON = re.compile(r"\s*+`?\w[^:：]*+")
 _CELL = re.compile(r"(?:\\.|[^|\\])*+\\?")
 _RULE = re.compile(r"[\s|:]*+-[\s|:-]*+")
 _FRONT_MATTER = re.compile(r"---\s*\n[\w-]+:.*?\n---[ \t]*\r?(?:\n|$)", re.S)
@@ -77,7 +81,10 @@ class Block:
     fields: list[Field] = field(default_factory=list)
 
     def get(self, name: str) -> Field | None:
-        return next((found for found in self.fields if found.name == name), None)
+        for found in self.fields:
+            if found.name == name:
+                return found
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +101,20 @@ def at(line: int) -> str:
     return f"line {line + 1}"
 
 
+def names_needs(heading: str) -> bool:
+    """Whether a heading is only a label such as "Dependencies"."""
+    label = _COLUMN.fullmatch(heading.strip("*:： "))
+    return label is not None and label.lastgroup == "needs"
+
+
 def plain(text: str) -> str:
     """Text with its escapes undone. One that has a code span, where a backslash is literal, is kept."""
     return text if "`" in text.replace("\\`", "") else unescapeAll(text)
 
 
 def parse(text: str) -> Document:
+    if max(text.count("\n"), text.count("\r")) > _LINES:
+        raise Problem("too_large", f"The file has over {_LINES:,} lines. Split it.")
     raw = _LINE.findall(text)
     starts = [0, *accumulate(map(len, raw))]
     lines = [line.rstrip() for line in raw]
@@ -151,7 +166,8 @@ def parse(text: str) -> Document:
 def _structure(lines: list[str]) -> tuple[dict[int, tuple[int, str]], set[int], list[int]]:
     """The headings, the lines of code and the doubtful checkboxes in them. Comments are blanked."""
     tokens: list[Token] = []
-    _PARSER.block.parse(_HIDDEN.sub("", "\n".join(lines)) + "\n", _PARSER, {}, tokens)
+    source = _LONE_ITEM.sub("", _HIDDEN.sub("", "\n".join(lines)))
+    _PARSER.block.parse(source + "\n", _PARSER, {}, tokens)
     headings, code, doubtful = {}, set[int](), list[int]()
     for n, token in enumerate(tokens):
         if not token.map:
@@ -188,9 +204,7 @@ def _continues(lines: list[str], n: int, code: set[int]) -> bool:
     return not _OPENS_BOLD.match(line)
 
 
-def _block(
-    kind: Literal["heading", "box"], n: int, parent: Block, depth: int, text: str, start: int
-) -> Block:
+def _block(kind: Literal["heading", "box"], n: int, parent: Block, depth: int, text: str, start: int) -> Block:
     block = Block(kind, n, parent, depth, text, start, text)
     labels = list(_INLINE_FIELD.finditer(text)) if ":" in text or "：" in text else []
     kept, done = [], 0
@@ -228,6 +242,18 @@ def _line_fields(lines: list[str], n: int, start: int) -> Iterator[Field]:
             if items:
                 continue
         yield Field(label.lastgroup, value, n, start + label.end())
+        if label.lastgroup == "needs" and not following and value[-1:] in ",，、":
+            yield from (Field("needs", lines[row].strip(), row, start) for row in _wrapped(lines, n))
+
+
+def _wrapped(lines: list[str], n: int) -> Iterator[int]:
+    """The lines over which a list of ids runs on."""
+    for row in range(n + 1, len(lines)):
+        if not _RUNS_ON.fullmatch(lines[row]):
+            return
+        yield row
+        if lines[row][-1] not in ",，、":
+            return
 
 
 def _items_under(lines: list[str], n: int) -> Iterator[tuple[int, str]]:

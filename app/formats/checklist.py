@@ -7,16 +7,19 @@ from textwrap import dedent
 
 from app.core.problems import suggestion
 from app.formats import prose
-from app.formats.blocks import Block, Document, Field, at, plain
-from app.formats.draft import Draft, Edit, Entry, invalid, shown
+from app.formats.blocks import Block, Document, Field, at, names_needs, plain
+from app.formats.draft import Basis, Draft, Edit, Entry, invalid, shown
 from app.formats.references import Index
-from app.formats.statuses import SIGN, WORD, Finish, State, leading_status
+from app.formats.statuses import SIGN, TITLE_WORD, Finish, State, leading_status
 
 _TRAILING_STATUS = re.compile(
-    rf"(?:(?<!\\)[(\[（](?:{SIGN} ?)?{WORD}[)\]）]|(?:\s[-–—] |{SIGN} ?)\**{WORD}\**)(?: ?{SIGN})?$|{SIGN}$",
+    rf"(?:(?<!\\)[(\[（](?:{SIGN} ?)?{TITLE_WORD}[)\]）]|(?:\s[-–—] |{SIGN} ?)\**{TITLE_WORD}\**)(?: ?{SIGN})?$|{SIGN}$",
     re.I,
 )
 _OPENING = re.compile(rf"(?:\[(?P<box>[ xX])\]|(?P<sign>{SIGN})|[^\w\[&\\`(]){{0,16}}")
+_DONE_WITH_REMARK = re.compile(
+    r"✅ ?(?:[(（]|complete|done|已?完成)|(?<!\\)[(（](?:completed|done|已完成)\W{1,3}\d", re.I
+)
 _ORDER_SECTION = re.compile(r"depend|\border\b|sequenc|critical path|\bdag\b|依赖|依賴|顺序", re.I)
 _ONE_FENCE = re.compile(r"(`{3,}+)text\n(.*)\n\1", re.S)
 _SURENESS: tuple[State, ...] = ("open", "started", "parked", "cancelled", "done")
@@ -36,7 +39,10 @@ class Item:
         return [found for block in self.blocks for found in block.fields if found.name == name]
 
     def value(self, name: str) -> str | None:
-        return next((found.value.strip("*_` ") for found in self.fields(name)), None)
+        for block in self.blocks:
+            if found := block.get(name):
+                return found.value.strip("*_` ")
+        return None
 
 
 @dataclass(slots=True)
@@ -46,6 +52,7 @@ class Checklist:
     items: dict[str, Item] = field(default_factory=dict)
     owners: dict[Block | None, Item | None] = field(default_factory=lambda: {None: None})
     aliases: dict[str, str] = field(default_factory=dict)
+    read_lines: set[int] = field(default_factory=set)  # they are fields, so not prose
 
     def add(self, block: Block, id: str, title: str, kind: str = "task") -> Item:
         parent = self.owners[block.parent]
@@ -74,7 +81,7 @@ class Checklist:
 def label(block: Block) -> str:
     """A block's title without the marks around it."""
     title = block.title
-    if status := _TRAILING_STATUS.search(title, max(0, len(title) - 40)):
+    if status := _trailing_status(title):
         title = title[: status.start()]
     opening = _OPENING.match(title)
     start = opening.end() if opening else 0
@@ -83,6 +90,10 @@ def label(block: Block) -> str:
         if mark in title[:start]:
             title = title[:start] + title[start:].replace(mark, "", 1)
     return title[start:].strip()
+
+
+def _trailing_status(title: str) -> re.Match[str] | None:
+    return _TRAILING_STATUS.search(title, max(0, len(title) - 40))
 
 
 def slug(title: str) -> str:
@@ -102,6 +113,8 @@ def fill(checklist: Checklist, *, strict: bool) -> None:
     for item in checklist.items.values():
         _fill_fields(checklist, item)
         _fill_edges(checklist, index, item, strict)
+    _hold_ticked_off(checklist)
+    _read_sections(checklist, index)
     _read_prose(checklist, index, strict)
 
 
@@ -131,7 +144,7 @@ def _fill_text(checklist: Checklist) -> None:
     for owner, numbers in texts.items():
         # These become fields of the task. A status would also change its text at every sync.
         taken = ("status", "complexity", "needs", "group", "milestone", "bypass")
-        fields = [found for name in taken for found in owner.fields(name)] if owner else []
+        fields = [f for block in owner.blocks for f in block.fields if f.name in taken] if owner else []
         alone = {f.line for f in fields if _is_all_of(document.lines[f.line], f)}
         text = "\n".join(document.lines[n] for n in sorted(numbers) if n not in alone)
         text = dedent(text).strip().removesuffix("---").rstrip()
@@ -165,8 +178,10 @@ def _states(checklist: Checklist, item: Item, block: Block) -> Iterator[State]:
 
 
 def _title_marks(block: Block) -> Iterator[str]:
-    if status := _TRAILING_STATUS.search(block.title, max(0, len(block.title) - 40)):
+    if status := _trailing_status(block.title):
         yield status[0]
+    elif block.kind == "heading" and _DONE_WITH_REMARK.search(block.title):
+        yield "done"
     if opening := _OPENING.match(block.title):
         if opening["sign"]:
             yield opening["sign"]
@@ -185,6 +200,17 @@ def _fill_fields(checklist: Checklist, item: Item) -> None:
     entry.group = plain(item.value("group") or "")
     entry.milestone = item.value("milestone") == "yes"
     entry.bypass = item.value("bypass") != "no"
+
+
+def _hold_ticked_off(checklist: Checklist) -> None:
+    """A task whose every step is ticked is probably done, but only a person can say."""
+    ticked: dict[Item, bool] = {}
+    for block in checklist.document.blocks:
+        if block.box and (owner := checklist.owners[block]) and not any(own.box for own in owner.blocks):
+            ticked[owner] = ticked.get(owner, True) and checklist.document.text[slice(*block.box)] in _TICKS
+    for item, all_ticked in ticked.items():
+        if all_ticked and item.entry.state == "open" and not item.fields("status"):
+            item.entry.state = "started"
 
 
 def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) -> None:
@@ -216,19 +242,43 @@ def _refuse_or_note(checklist: Checklist, entry: Entry, unknown: list[str], plac
         checklist.draft.notes.add("missing_dependency", entry.id, ", ".join(unknown))
 
 
+def _read_sections(checklist: Checklist, index: Index) -> None:
+    """Dependencies under a heading that is no task are those of its tasks, or of the task that holds it."""
+    draft, document = checklist.draft, checklist.document
+    under: dict[Block | None, list[Entry]] = {}
+    for item in checklist.items.values():
+        under.setdefault(item.blocks[0].parent, []).append(item.entry)
+    for block in document.blocks:
+        owner = checklist.owners[block]
+        if block.kind != "heading" or block is document.title or (owner and block in owner.blocks):
+            continue
+        values = {found.line: found.value for found in block.fields if found.name == "needs"}
+        if owner and not owner.entry.added and names_needs(block.text):
+            values = {n: document.lines[n].lstrip("-*+ ") for n in block.body} | values
+        waiters = under.get(block) or ([owner.entry] if owner else [])
+        for n, value in values.items() if waiters else ():
+            named = index.listed(value, at(n))
+            if named.ids:
+                draft.link_all(waiters, named.ids, Basis.PROSE)
+                draft.notes.add("prose_read", at(n))
+            if named.unread or named.unknown:
+                draft.notes.add("prose_unread", at(n), value)
+        checklist.read_lines.update(values if waiters else ())
+
+
 def _read_prose(checklist: Checklist, index: Index, strict: bool) -> None:
     draft, document = checklist.draft, checklist.document
     about_order: set[Block | None] = set()
     for block in document.blocks:
         owner = checklist.owners[block]
         is_own = owner is not None and block in owner.blocks
-        named_so = (
-            block.kind == "heading" and block is not document.title and _ORDER_SECTION.search(block.text)
-        )
+        named_so = block.kind == "heading" and block is not document.title and _ORDER_SECTION.search(block.text)
         if not is_own and (named_so or block.parent in about_order):
             about_order.add(block)
         expected = block in about_order
-        read = {f.line for f in block.fields if f.name in ("needs", "blocks", "group")} if is_own else set()
+        read = checklist.read_lines
+        if is_own:
+            read.update(f.line for f in block.fields if f.name in ("needs", "blocks", "group"))
         lines = [
             (n, document.lines[n])
             for n in block.body
@@ -245,9 +295,7 @@ def _read_prose(checklist: Checklist, index: Index, strict: bool) -> None:
                     unknown = prose.read_task_text(draft, index, owner.entry, text, at(n))
                     _refuse_or_note(checklist, owner.entry, unknown, at(n), strict)
             else:
-                prose.read_line(
-                    draft, index, text, at(n), expected=expected, phase=owner.entry if owner else None
-                )
+                prose.read_line(draft, index, text, at(n), expected=expected, phase=owner.entry if owner else None)
 
 
 def _marks(item: Item, block: Block, status: Finish) -> Iterator[Edit]:
@@ -257,19 +305,24 @@ def _marks(item: Item, block: Block, status: Finish) -> Iterator[Edit]:
     if found := block.get("status"):
         word = "completed" if block.kind == "row" else "done" if item.kind == "task" else "complete"
         yield _reworded(found.value, found.start, word if done else "skipped")
-    if block.kind != "heading":
+    if block.kind != "heading" or not _takes_suffix(block):
         return
     word = "done" if done else "skipped"
     end = block.start + len(block.text)
     opening = _OPENING.match(block.text)
-    if trailing := _TRAILING_STATUS.search(block.text, max(0, len(block.text) - 40)):
+    if trailing := _trailing_status(block.text):
         if not (found and found.start >= block.start + trailing.start() and found.inline):
             yield _reworded(trailing[0], block.start + trailing.start(), word)
     elif opening and opening["box"] and done:
         yield block.start + opening.start("box"), block.start + opening.end("box"), "x"
     # A phase with no status of its own finishes when its tasks have.
-    elif not found and not (item.entry.added and done) and len(item.blocks) == 1:
+    elif not found and not (item.entry.added and done):
         yield end, end, f" ({word})"
+
+
+def _takes_suffix(heading: Block) -> bool:
+    """Whether a word after the heading would be read as a status, and not as a title or a field's value."""
+    return bool(heading.text) and not any(f.inline and heading.text.endswith(f.value) for f in heading.fields)
 
 
 def _reworded(old: str, start: int, word: str) -> Edit:

@@ -1,8 +1,6 @@
 """Finding cycles, and breaking them at the edges that matter least."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-
-from app.formats.draft import Needs
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 Graph = Mapping[str, Collection[str]]
 
@@ -39,15 +37,10 @@ def is_acyclic(graph: Graph) -> bool:
     return all(rank[need] < n for node, n in rank.items() for need in graph[node])
 
 
-def untangle(graph: dict[str, Needs], weak: Callable[[str, str], bool]) -> list[tuple[str, str]]:
-    """Remove and return weak edges, so that only cycles made wholly of other edges are left."""
-    component = {node: n for n, members in enumerate(components(graph)) for node in members}
-    inner = {node: [need for need in graph[node] if component[need] == component[node]] for node in graph}
+def weak_links(graph: Graph, members: Sequence[str], weak: Callable[[str, str], bool]) -> list[tuple[str, str]]:
+    """The weak edges to take from a component, so that only cycles made wholly of other edges are left."""
+    inside = set(members)
+    inner = {node: [need for need in graph[node] if need in inside] for node in members}
     strong = {node: [need for need in needs if not weak(node, need)] for node, needs in inner.items()}
-    rank = {node: n for n, node in enumerate(postorder(strong, graph))}
-    dropped = [
-        (node, need) for node in graph for need in inner[node] if rank[need] > rank[node] and weak(node, need)
-    ]
-    for node, need in dropped:
-        del graph[node][need]
-    return dropped
+    rank = {node: n for n, node in enumerate(postorder(strong, members))}
+    return [(node, need) for node in members for need in inner[node] if rank[need] > rank[node] and weak(node, need)]

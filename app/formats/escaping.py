@@ -6,9 +6,7 @@ from app.formats.references import NOTHING, numbered
 from app.formats.statuses import SIGN
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
-_MARKUP = re.compile(
-    r"[\\`*\[\]()|#~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=\bwww)\.|(?<=\d)\.(?= |$)"
-)
+_MARKUP = re.compile(r"[\\`*\[\]()|#~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=\bwww)\.|(?<=\d)\.(?= |$)")
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _ID_MARKUP = re.compile(r"[^\w.-]|^[._-]|[._-]$")
 _TITLE_MARKUP = re.compile(rf"{SIGN}|[（）:：–—]|(?<=\s)-")

@@ -14,12 +14,19 @@ _SERIAL_ID = re.compile(
 )
 _CODE_ID = re.compile(r"[`\[]?([A-Za-z]{1,4}\d++(?:[.-]\d++)*+)[*`\]]{0,3}\s?[:：][\s*]*+")
 _ANY_ID = re.compile(r"`?([^\s:：`*]++)[*`]{0,3}(?:[:：]|(?<=\d\.)\s)[\s*]*+")
+_RUNS_ON = re.compile(r" [a-z]")
 _TASK_FIELDS = ("needs", "complexity", "id")
 
 
 def read(draft: Draft, document: Document) -> Checklist:
     checklist = Checklist(draft, document)
     named = {block: found for block in document.blocks if (found := _name(document, block))}
+    # A heading with fields but no id is a task only among its like: "Overview" lists dependencies too.
+    nameless = [block for block, (id, _, _) in named.items() if not id and block.kind == "heading"]
+    if len(nameless) < 2 or any(id and block.kind != "box" for block, (id, _, _) in named.items()):
+        for block in nameless:
+            if not (block.get("needs") and block.get("complexity")):
+                del named[block]
     has_sections = any(block.kind != "box" for block in named)
     lists_with_ids = {block.parent for block in named if block.kind == "box"}
     holds_boxes: set[Block | None] = set()
@@ -63,7 +70,9 @@ def _name(document: Document, block: Block) -> tuple[str, str, str] | None:
     text = label(block)
     if id:
         return id, text, "task"
-    if found := numbered(text):
+    found = numbered(text)
+    # "Phase 1: Storage" is a phase, but the checkbox "Phase 1 tests pass" is not.
+    if found and (block.kind == "heading" or not _RUNS_ON.match(text, found[2])):
         kind, id, end = found
         if kind in ("task", "step"):
             # Steps are numbered afresh in each task or phase, so as checkboxes they name nothing.
@@ -96,11 +105,7 @@ def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: st
         # A second "Phase 1" with no tasks is a log or a summary of the first.
         checklist.pass_over(block)
     else:
-        if (
-            earlier
-            and (kind != "task" or id.startswith("task-"))
-            and earlier.blocks[0].parent is not block.parent
-        ):
+        if earlier and (kind != "task" or id.startswith("task-")) and earlier.blocks[0].parent is not block.parent:
             id = draft.unused(id)
             draft.notes.add("id_repeated", id)
         item = checklist.add(block, id, title, kind)

@@ -34,8 +34,7 @@ MESSAGES = {
     "id_repeated": "These repeat an earlier id, so they got a suffix. References mean the first.",
     "row_repeated": "These appear more than once. The row that was updated last was taken.",
     "not_tasks": "The checkboxes on these lines are not tasks.",
-    "text_left_out": "The sections on these lines follow the preamble and belong to no task. "
-    "Their text was left out.",
+    "text_left_out": "The sections on these lines follow the preamble and belong to no task. Their text was left out.",
     "paths_inferred": "The paths in the text of these became their `writes`.",
     "value_ignored": "These have a priority, complexity or path that cannot be scheduled by. "
     "It is kept in their text or metadata.",

@@ -20,16 +20,12 @@ _NEGATED = re.compile(r"(?:\bnot|n't|\bno|\bnever|\bwithout|[不无無])[ *]*(?:
 _ASIDE = re.compile(r"\b(?:parallel (?:with|to)|alongside|but|except|not|independent of|because)\b| - ", re.I)
 _NO_ORDER = re.compile(r"parallel|independent|concurrent|no dependenc|并行|独立|无(?:前置)?依赖", re.I)
 _REST_OF_CLAUSE = re.compile(r"(?:[^;；。()（）.]|\.(?!\s)|[(（][^()（）]{0,80}[)）]){0,2000}")
-_EVERYTHING = re.compile(
-    r"\W*(?:everything|(?:all|any) (?:(?:other|remaining|later) )?(?:tasks?|work))\b", re.I
-)
+_EVERYTHING = re.compile(r"\W*(?:everything|(?:all|any) (?:(?:other|remaining|later) )?(?:tasks?|work))\b", re.I)
 _OPENS_STATEMENT = re.compile(r"(?:^[\W_]*|[(（\[])$")
 _NEAR = 40
 
 
-def read_line(
-    draft: Draft, index: Index, line: str, place: str, *, expected: bool, phase: Entry | None
-) -> None:
+def read_line(draft: Draft, index: Index, line: str, place: str, *, expected: bool, phase: Entry | None) -> None:
     """Read a line outside any task. Where order is `expected`, what cannot be read is quoted."""
     if not expected and not _LINK.search(line):
         return

@@ -19,9 +19,7 @@ class Reading:
     notes: list[Note]
 
 
-def read(
-    data: bytes, format: Format | None = None, *, tag: str | None = None, only: str | None = None
-) -> Reading:
+def read(data: bytes, format: Format | None = None, *, tag: str | None = None, only: str | None = None) -> Reading:
     """Raises a Problem, `invalid_file` or `too_large`, and nothing else. A cycle of open tasks is left in."""
     source = open_source(data, format, tag)
     draft = source.draft

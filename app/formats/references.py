@@ -13,7 +13,7 @@ _ENGLISH = "phase|batch|stage|wave|milestone|sprint|step|task"
 _NUMBER = r"\d{1,9}(?:\.\d{1,9}){0,5}[a-z]?"
 _CHINESE = rf"{_NUMBER}|[{''.join(_DIGITS)}]{{1,3}}"
 _NUMBERED = re.compile(
-    rf"(?:(?<![a-z])({_ENGLISH})[ \t]{{0,3}}#?({_NUMBER}|(?<=\s)(?:[a-z]|[ivx]{{2,4}}))"
+    rf"(?:(?<![a-z])({_ENGLISH})[ \t]{{0,3}}#?({_NUMBER}|(?<=\s)(?:(?!(?-i:a) \w)[a-z]|[ivx]{{2,4}}))"
     rf"|({'|'.join(_KINDS)}) ?({_CHINESE})|第 ?({_CHINESE}) ?(阶段|階段|批次?))(?![a-z0-9])",
     re.I,
 )

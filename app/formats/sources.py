@@ -21,7 +21,7 @@ Marker = Callable[[Mapping[str, Finish]], tuple[list[Edit], list[str]]]
 _JSON = re.compile(r'\s*+(?:\{(?![{%])|\[\s*+(?:[{\["]|\]\s*+$))')
 _JSON_LINES = re.compile(r"\s*+\{[^\n]*\}[ \t\r]*+\n\s*+[{<]")
 _EXPECTED: dict[Format, str] = {
-    "markdown": "Write them as '## T1: Title' or '- [ ] Title', outside code fences.",
+    "markdown": "Write them as '## T1: Title' or '- [ ] Title', outside code fences. A JSON plan must start with '{'.",
     "speckit": "Write them as '- [ ] T001 Title', outside code fences.",
     "taskmaster": "Add some, or choose another tag with tag=.",
     "beads": "Give one issue a line, as `bd export` does.",
@@ -67,9 +67,7 @@ def open_source(data: bytes, format: Format | None, tag: str | None) -> Source:
                 "or `extracted_tasks` (handoff), or one issue a line (Beads).",
             )
     if tag is not None and format != "taskmaster":
-        raise Problem(
-            "invalid_file", f"Only Task Master files have tags, and this is {format}. Leave tag= out."
-        )
+        raise Problem("invalid_file", f"Only Task Master files have tags, and this is {format}. Leave tag= out.")
     if not draft.entries:
         place = "$" if format == "taskmaster" else "line 1"
         raise invalid(place, f"there are no tasks from here on. {_EXPECTED[format]}")

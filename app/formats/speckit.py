@@ -10,7 +10,7 @@ from app.formats.references import numbered, story
 
 _TAGS = r"(?:[\s*`]*+\[[^\[\]]{1,30}\](?!\())*+"
 _TASK = re.compile(
-    rf"(?P<early>{_TAGS})[\s*`\[]*+(?:task )?"
+    rf"(?P<early>{_TAGS})[\s*`\[]*+(?:(?:sub)?task )?"
     r"(?P<id>T[A-Z]{0,2}-?\d++[a-z]{0,2}\d?(?:\.\d++)*+(?:[-–]T\d++|-[a-z0-9]{1,3}\b)?|TXXX)(?![a-z0-9])"
     rf"[*`\]]*+(?P<colon>\s?[:：.])?(?P<tags>{_TAGS})[\s*:：–—-]*+",
     re.I,
@@ -117,9 +117,7 @@ def _add_phase(checklist: Checklist, block: Block) -> bool:
     """Add a heading that holds tasks, if it is a phase. Other headings only divide a phase."""
     title = label(block)
     name = numbered(title)
-    if block is checklist.document.title or (
-        not name and (checklist.owners[block.parent] or block.depth < 2)
-    ):
+    if block is checklist.document.title or (not name and (checklist.owners[block.parent] or block.depth < 2)):
         return False
     id = checklist.draft.unused(name[1] if name else slug(title))
     checklist.add(block, id, title, "phase")
@@ -141,11 +139,7 @@ def _fill_writes(draft: Draft, item: Item) -> None:
         path = path.removeprefix("**").replace("\\", "/")
         quoted = text[match.start() - 1 : match.start()] == "`"
         if _is_path(path, quoted):
-            if (
-                len(word) > limits.PATH_BYTES
-                or path.count("/") >= limits.PATH_DEPTH
-                or len(paths) == limits.PATHS
-            ):
+            if len(word) > limits.PATH_BYTES or path.count("/") >= limits.PATH_DEPTH or len(paths) == limits.PATHS:
                 draft.notes.add("value_ignored", entry.id, path)
             else:
                 paths[path] = None

@@ -24,7 +24,8 @@ _SIGNS: dict[str, State] = {
 }
 _STATES = tuple(_WORDS)
 SIGN = f"[{''.join(_SIGNS)}]\ufe0f?"
-WORD = f"(?:{'|'.join(_WORDS.values())})"
+# "Phase 4 - Review" names a phase, so at the end of a title the words with another sense do not count.
+TITLE_WORD = f"(?!review|open|ready|active|running|backlog|migrated)(?:{'|'.join(_WORDS.values())})"
 _WORD = re.compile(rf"[\W_]{{0,12}}(?:{'|'.join(f'({words})' for words in _WORDS.values())})(?![a-z])", re.I)
 
 

@@ -62,9 +62,7 @@ def read(draft: Draft, root: Mapping[str, Any], tag: str | None) -> dict[str, Pa
     return {row.entry.id: row.path for row in rows}
 
 
-def mark(
-    text: str, paths: Mapping[str, Path], statuses: Mapping[str, Finish]
-) -> tuple[list[Edit], list[str]]:
+def mark(text: str, paths: Mapping[str, Path], statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
     editor = JsonEditor(text)
     marked = [id for id in statuses if id in paths]
     for id in marked:

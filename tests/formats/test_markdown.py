@@ -1,0 +1,232 @@
+import pytest
+
+from tests.formats.results import Result, refusal
+
+HEADINGS = """\
+# Shop
+
+Sell things.
+
+## T1: Schema (done)
+- Complexity: 2
+- Depends on: None
+
+## T2: Catalogue
+- Depends on: T1
+
+List the products.
+- [ ] It pages
+
+```
+## T9: An example
+```
+
+## T3: Basket
+- Complexity: 7
+- Depends on: T1, T2
+"""
+PHASES = """\
+# Plan
+### Phase 1: Storage
+- [x] Pick a database
+- [ ] Write the schema
+- **Status:** in_progress
+
+### Phase 2: Manual
+**Dependencies**: None
+- [ ] Write it
+
+### Phase 3: Release
+- [ ] Tag it
+**Status:** pending
+
+## Wishes
+- [ ] Be fast
+"""
+
+
+def test_headings_give_ids_titles_text_and_edges():
+    result = Result(HEADINGS)
+    assert (result.reading.title, result.reading.description) == ("Shop", "Sell things.")
+    assert result.needs == {"T1": set(), "T2": {"T1"}, "T3": {"T1", "T2"}}
+    assert result.having("title") == {"T1": "Schema", "T2": "Catalogue", "T3": "Basket"}
+    assert (result.having("status"), result.having("complexity")) == ({"T1": "succeeded"}, {"T1": 2, "T3": 7})
+    assert result.tasks["T2"]["description"].startswith("List the products.\n- [ ] It pages")
+
+
+@pytest.mark.parametrize("source", [HEADINGS, PHASES], ids=["headings", "phases"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "  \n"),
+        lambda text: text.replace("\n- ", "\n* "),
+        lambda text: text.replace("\n- ", "\n1. "),
+        lambda text: text.replace("Depends on:", "**DEPENDS ON**：").replace("[x]", "[X]"),
+        lambda text: text.replace("Depends on: T1, T2", "依赖：t1，t2"),
+        lambda text: "Our plan\n\n" + text,
+        lambda text: "---\nauthor: kim\n---\n" + text,
+        str.upper,
+    ],
+)
+def test_spelling_changes_nothing(source, change):
+    plain, changed = Result(source), Result(change(source))
+    assert (changed.needs, changed.having("status")) == (plain.needs, plain.having("status"))
+
+
+def test_checkboxes_carry_their_fields_in_brackets():
+    result = Result("""
+        - [x] Schema (id: schema)
+        - [ ] Settings (id: config)
+        - [ ] Add the (first) model (id: user-model, deps: schema, config, complexity: 5)
+    """)
+    assert result.needs == {"schema": set(), "config": set(), "user-model": {"schema", "config"}}
+    assert result.tasks["user-model"]["title"] == "Add the (first) model"
+    assert result.having("complexity") == {"user-model": 5}
+
+
+def test_each_batch_waits_for_the_one_before_unless_a_task_states_its_dependencies():
+    result = Result("""
+        ## Batch 1
+        - [ ] T1: One
+        - [ ] T2: Two
+        ## Batch 2
+        - [ ] T3: Three
+        - [ ] T4: Four (deps: T1)
+    """)
+    assert [result.needs[id] for id in ("T2", "T3", "T4")] == [set(), {"batch-1"}, {"T1"}]
+    assert result.needs["batch-1"] == {"T1", "T2"}
+
+
+def test_phases_and_their_checkboxes_run_in_order():
+    result = Result(PHASES)
+    assert result.needs["phase-1.write-the-schema"] == {"phase-1.pick-a-database"}
+    assert result.needs["phase-2.write-it"] == set()
+    assert result.needs["phase-3.tag-it"] == {"phase-1", "phase-2"}
+    assert not result.having("needs_approval")
+    assert result.noted("not_tasks") == ["line 16"]
+
+
+def test_made_ids_survive_a_tick_and_an_insertion():
+    edited = PHASES.replace("- [ ] Write the", "- [ ] Draw it\n- [x] Write the")
+    assert Result(edited).tasks.keys() - Result(PHASES).tasks.keys() == {"phase-1.draw-it"}
+
+
+def test_only_takes_a_phase_by_its_name():
+    assert list(Result(PHASES, only="Phase 2").tasks) == ["phase-2", "phase-2.write-it"]
+
+
+def test_a_phase_without_checkboxes_is_itself_the_work():
+    result = Result("## 阶段 1：调研\n- 阅读\n- **状态：** 已完成\n## 阶段二：实现\n- 编码\n")
+    assert result.needs == {"phase-1": set(), "phase-2": {"phase-1"}}
+    assert (result.having("status"), result.having("milestone")) == ({"phase-1": "succeeded"}, {})
+
+
+def test_a_table_gives_a_task_a_row():
+    result = Result(r"""
+        | ID | Task | Complexity | Dependencies | Status |
+        |----|------|---|---|---|
+        | a | Read \| think | 4.2 | - | ✅ Completed |
+        | b | Try | 3 | - | 🔄 Running |
+        | c | Sum up | 5 | a, b | ⏳ Pending |
+
+        | Time | Event |
+        |---|---|
+        | 08:00 | Begun |
+    """)
+    assert result.needs == {"a": set(), "b": set(), "c": {"a", "b"}}
+    assert result.tasks["a"]["title"] == "Read | think"
+    assert (result.having("status"), result.having("needs_approval")) == ({"a": "succeeded"}, {"b": True})
+
+
+def test_an_overview_row_and_a_heading_are_one_task():
+    table = "| ID | Task | Deps |\n|-|-|-|\n| T1 | A | - |\n| T2 | B | T1 |\n\n"
+    result = Result(table + "## T1: A\n## T2: B\nDo it well.\n")
+    assert (result.needs["T2"], result.having("description")) == ({"T1"}, {"T2": "Do it well."})
+
+
+def test_dependencies_may_be_a_list_a_range_a_title_or_reversed():
+    result = Result("""
+        ## Task 1: Schema
+        **Blocks:** Task 2
+        ## Task 2: Models
+        ## Task 3: Views
+        **Dependencies:**
+        - Schema
+        - Task 2 (the models)
+        ## Task 4: Release
+        **Status:** pending | **Depends on:** Tasks 1-3
+    """)
+    assert result.needs["task-2"] == {"task-1"}
+    assert result.needs["task-3"] == {"task-1", "task-2"}
+    assert result.needs["task-4"] == {"task-1", "task-2", "task-3"}
+
+
+def test_unreadable_dependencies_are_quoted_and_read_cautiously():
+    result = Result("## T1: A\n- Depends on: None\n## T2: B\n- Depends on: the design review\n")
+    assert result.needs["T2"] == {"T1"}
+    assert 'line 4: "the design review"' in result.notes["prose_unread"]["message"]
+
+
+@pytest.mark.parametrize("value", ["T7", "schmea", "T1-T99999999", "T1 and T7 (the API)"])
+def test_an_unknown_id_is_refused_with_its_line(value):
+    assert "At line 3: no task has the id" in refusal(f"## T1: A\n## T2: B\n- Depends on: {value}\n")
+
+
+def test_a_repeated_id_is_refused_with_both_lines():
+    assert "At line 2: the id 'T1' is also at line 1" in refusal("## T1: A\n## T1: B\n")
+
+
+def test_comments_hide_tasks_and_html_tags_do_not():
+    assert list(Result("<!--\n- [ ] Old\n-->\n<details>\n## T1: New\n</details>\n").tasks) == ["T1"]
+
+
+def test_checkboxes_after_an_unclosed_fence_are_noted():
+    assert Result("- [ ] One\n```\n- [ ] Two\n").noted("not_tasks") == ["line 3"]
+
+
+def test_nested_checkboxes_are_children():
+    result = Result("- [ ] Ship\n  - [ ] Build\n  - [-] Test\n- [ ] Rest\n")
+    assert result.needs["ship"] == {"ship.build", "ship.test"}
+    assert (result.needs["rest"], result.having("needs_approval")) == ({"ship"}, {"ship.test": True})
+
+
+def test_lists_too_deep_to_parse_are_refused():
+    assert "nest too deeply" in refusal("".join(f"{'  ' * n}- [ ] a\n" for n in range(200)))
+
+
+def test_a_file_of_examples_has_no_tasks():
+    assert "no tasks" in refusal("# Notes\n```\n- [ ] Example\n```\n")
+
+
+def test_dependencies_may_have_a_heading_of_their_own_or_run_over_lines():
+    result = Result("""
+        ## Overview
+        - Dependencies: Redis
+        ## T1: A
+        ## T2: B
+        ### Dependencies
+        - T1
+        ## T3: C
+        Depends on: T1,
+        T2
+    """)
+    assert result.needs == {"T1": set(), "T2": {"T1"}, "T3": {"T1", "T2"}}
+
+
+def test_dependencies_under_a_subheading_hold_its_tasks():
+    result = Result("## Phase 1\n## Phase 2\nDeps: None\n### Work\n- [ ] T1: A\n\n**Depends on**: Phase 1\n")
+    assert result.needs["T1"] == {"phase-1"}
+
+
+def test_words_in_a_title_are_not_taken_for_a_status_or_a_phase():
+    result = Result("## Phase 1 - Review\n- [ ] Stage a release\n- [x] Phase 1 tests pass\n")
+    assert list(result.having("title").values()) == ["Phase 1 - Review", "Stage a release", "Phase 1 tests pass"]
+    assert not result.having("needs_approval")
+    assert "status" not in result.tasks["phase-1"]
+
+
+def test_a_heading_is_done_if_it_says_so_and_held_if_only_its_steps_do():
+    result = Result("## T1: A ✅ (2 hours)\n## T2: B\n- [x] Step\n## T3: C\n- [x] One\n- [ ] Two\n")
+    assert (result.having("status"), result.having("needs_approval")) == ({"T1": "succeeded"}, {"T2": True})

@@ -1,0 +1,130 @@
+import pytest
+
+from app.formats.cycles import is_acyclic
+from tests.formats.results import Result
+
+PARALLEL = "## Phase 1: Work\n" + "".join(f"- [ ] T00{n} [P] Part {n}\n" for n in range(1, 6))
+
+
+def test_tasks_run_in_sequence_except_parallel_neighbours_of_a_section():
+    result = Result("""
+        # Tasks: Shop
+        ## Phase 1: Setup
+        - [x] T001 Start
+        - [ ] T002 [P] Lint
+        - [ ] T003 [P] [US1] Format
+        ### More
+        - [ ] T004 [P] Types
+        - [ ] Not a task
+        ## Phase 2: Build
+        Make it.
+        - [ ] T005 Build
+    """)
+    assert result.reading.format == "speckit"
+    assert result.needs == {
+        "phase-1": {"T001", "T002", "T003", "T004"},
+        "T001": set(),
+        "T002": {"T001"},
+        "T003": {"T001"},
+        "T004": {"T002", "T003"},
+        "phase-2": {"phase-1", "T005"},
+        "T005": {"phase-1"},
+    }
+    assert result.tasks["phase-2"]["description"] == "Make it."
+    assert result.tasks["T003"]["metadata"] == {"parallel": True, "labels": ["US1"]}
+
+
+def test_stated_dependencies_replace_the_order_within_a_phase_only():
+    result = Result("""
+        ## Phase 1: Setup
+        - [ ] T001 Start
+        ## Phase 2: Build
+        - [ ] T002 One
+        - [ ] T002-A One more
+        - [ ] T003 Two
+        - [ ] T004 Three (depends on T002)
+        - [ ] T005 Four
+        - [ ] T006 Five (depends on T002-T003)
+    """)
+    assert result.needs["T004"] == {"phase-1", "T002"}
+    assert result.needs["T005"] == {"phase-1", "T003", "T004"}
+    assert result.needs["T006"] == {"phase-1", "T002", "T002-A", "T003"}
+
+
+def test_tasks_may_be_headings_with_fields():
+    result = Result("""
+        ### T001: Types
+        **File**: `src/types.ts`
+        ### T002 [P]: Scanner
+        **File**: `src/scan.ts`
+        Like `src/other.ts`.
+        **Dependencies**: T001 (uses types, mostly), T044
+    """)
+    assert result.needs["T002"] == {"T001"}
+    assert result.having("writes") == {"T001": ["src/types.ts"], "T002": ["src/scan.ts"]}
+    assert result.noted("missing_dependency") == ["T002"]
+
+
+def test_paths_become_writes_but_routes_links_and_choices_do_not():
+    text = "Serve GET /api/users read/write in src/api.py, `web/app` and README.md per plan.md, Node.js"
+    result = Result(f"- [ ] T001 {text} and https://example.com/a.html.")
+    assert result.tasks["T001"]["writes"] == ["src/api.py", "web/app", "README.md"]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "edges"),
+    [
+        ("Tests (T001-T002) before code (`T003`)", "31 32"),
+        ("T001 blocks T002, T004", "21 41"),
+        ("T001 (types) → blocks T002", "21"),
+        ("T001 → T002/T003 → T004", "21 31 42 43"),
+        ("T002 depends on T001 and blocks T003", "21 32"),
+        ("T003 requires T001 through T002; T005 after T004", "31 32 54"),
+        ("T004 can run in parallel with T003 but only after T001", "41"),
+        ("T001 depends on T005", "15"),
+        ("T003 must be done before all other tasks", "43 53"),
+        ("T002 依赖 T001", "21"),
+        ("T002 does not depend on T001", ""),
+        ("T001, T002 can run in parallel", ""),
+    ],
+)
+def test_sentences_about_order_become_edges(sentence, edges):
+    result = Result(f"{PARALLEL}\n## Dependencies\n  - {sentence}\n")
+    found = {id[-1] + need[-1] for id, needs in result.needs.items() if id != "phase-1" for need in needs}
+    assert found == set(edges.split())
+
+
+def test_a_sentence_that_cannot_be_read_is_quoted():
+    result = Result(f"{PARALLEL}\n## Dependencies\n- Models before services\n")
+    assert "Models before services" in result.notes["prose_unread"]["message"]
+
+
+def test_what_is_inferred_never_closes_a_cycle():
+    result = Result("""
+        - [ ] T001 One (depends on T003)
+        - [ ] T002 Two
+        - [ ] T003 Three
+        ## Dependencies
+        - T001 before T003
+    """)
+    assert is_acyclic(result.needs)
+    assert result.needs["T001"] == {"T003"}
+    assert result.noted("prose_overruled") == ["T003"]
+
+
+def test_a_stated_dependency_on_a_later_task_overrules_only_the_order_that_it_contradicts():
+    result = Result("- [ ] T001 Zero\n- [ ] T002 One (depends on T004)\n- [ ] T003 Two\n- [ ] T004 Three\n")
+    assert is_acyclic(result.needs)
+    assert result.needs["T002"] == {"T004"}
+    assert "T001" in result.needs["T004"]
+
+
+def test_a_huge_range_costs_only_the_tasks_that_exist():
+    result = Result(f"{PARALLEL}- [ ] T006 Last (depends on T002-T99999999999)\n")
+    assert result.needs["T006"] >= {"T002", "T005"}
+
+
+def test_two_wide_parallel_groups_need_edges_linear_in_tasks():
+    lines = [f"- [ ] T{n:03} [P] Part" for n in range(400)]
+    result = Result("\n".join(["## Phase 1", *lines[:200], "### Next", *lines[200:]]))
+    assert sum(map(len, result.needs.values())) <= 800
