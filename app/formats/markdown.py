@@ -20,13 +20,7 @@ _TASK_FIELDS = ("needs", "complexity", "id")
 
 def read(draft: Draft, document: Document) -> Checklist:
     checklist = Checklist(draft, document)
-    named = {block: found for block in document.blocks if (found := _name(document, block))}
-    # A heading with fields but no id is a task only among its like: "Overview" lists dependencies too.
-    nameless = [block for block, (id, _, _) in named.items() if not id and block.kind == "heading"]
-    if len(nameless) < 2 or any(id and block.kind != "box" for block, (id, _, _) in named.items()):
-        for block in nameless:
-            if not (block.get("needs") and block.get("complexity")):
-                del named[block]
+    named = _named(document)
     has_sections = any(block.kind != "box" for block in named)
     lists_with_ids = {block.parent for block in named if block.kind == "box"}
     holds_boxes: set[Block | None] = set()
@@ -56,6 +50,24 @@ def read(draft: Draft, document: Document) -> Checklist:
     for parent, family in checklist.families().items():
         _order(draft, parent, family)
     return checklist
+
+
+def _named(document: Document) -> dict[Block, tuple[str, str, str]]:
+    named = {block: found for block in document.blocks if (found := _name(document, block))}
+    # A heading with fields but no id is a task only among its like: "Overview" lists dependencies too.
+    nameless = [block for block, (id, _, _) in named.items() if not id and block.kind == "heading"]
+    if len(nameless) < 2 or any(id and block.kind != "box" for block, (id, _, _) in named.items()):
+        for block in nameless:
+            if not (block.get("needs") and block.get("complexity")):
+                del named[block]
+    # Beside "api: Routes" and its fields, a bare "docs: Manual" is a task too, but "Note: ..." is not.
+    slugged = {b.parent for b, (id, _, _) in named.items() if b.kind == "heading" and id and not id[-1].isdecimal()}
+    for block in document.blocks:
+        if block.kind == "heading" and block.parent in slugged and block not in named and block is not document.title:
+            match = _ANY_ID.match(text := label(block))
+            if match and match[1].isascii() and (len(match[1]) == 1 or match[1].islower()):
+                named[block] = (plain(match[1]), text[match.end() :], "task")
+    return named
 
 
 def _name(document: Document, block: Block) -> tuple[str, str, str] | None:

@@ -8,7 +8,7 @@ from app.formats.checklist import Checklist, Item, fill, label, slug
 from app.formats.draft import Draft, Entry
 from app.formats.references import numbered, story
 
-_TAGS = r"(?:[\s*`]*+\[[^\[\]]{1,30}\](?!\())*+"
+_TAGS = r"(?:[\s*`]*+\[(?!T-?\d)[^\[\]]{1,30}\](?!\())*+"
 _TASK = re.compile(
     rf"(?P<early>{_TAGS})[\s*`\[]*+(?:(?:sub)?task )?"
     r"(?P<id>T[A-Z]{0,2}-?\d++[a-z]{0,2}\d?(?:\.\d++)*+(?:[-–]T\d++|-[a-z0-9]{1,3}\b)?|TXXX)(?![a-z0-9])"

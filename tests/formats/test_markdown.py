@@ -230,3 +230,8 @@ def test_words_in_a_title_are_not_taken_for_a_status_or_a_phase():
 def test_a_heading_is_done_if_it_says_so_and_held_if_only_its_steps_do():
     result = Result("## T1: A ✅ (2 hours)\n## T2: B\n- [x] Step\n## T3: C\n- [x] One\n- [ ] Two\n")
     assert (result.having("status"), result.having("needs_approval")) == ({"T1": "succeeded"}, {"T2": True})
+
+
+def test_a_heading_with_a_word_for_an_id_needs_no_fields_beside_one_that_has_them():
+    result = Result("## docs: Manual\n## api: Routes\n- Depends on: docs\n## Note: be brief\n")
+    assert result.needs == {"docs": set(), "api": {"docs"}}

@@ -128,3 +128,11 @@ def test_two_wide_parallel_groups_need_edges_linear_in_tasks():
     lines = [f"- [ ] T{n:03} [P] Part" for n in range(400)]
     result = Result("\n".join(["## Phase 1", *lines[:200], "### Next", *lines[200:]]))
     assert sum(map(len, result.needs.values())) <= 800
+
+
+@pytest.mark.parametrize(
+    "line", ["**T001** [P] Go", "**T001 [P] Go**", "[T001] [P] Go", "[P] T001: Go", "`T001` [p] Go"]
+)
+def test_an_id_and_its_tags_may_be_decorated(line):
+    task = Result(f"- [ ] {line}\n").tasks["T001"]
+    assert (task["title"], task["metadata"]) == ("Go", {"parallel": True})
