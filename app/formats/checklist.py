@@ -13,7 +13,8 @@ from app.formats.references import Index
 from app.formats.statuses import SIGN, TITLE_WORD, Finish, State, leading_status
 
 _TRAILING_STATUS = re.compile(
-    rf"(?:(?<!\\)[(\[（](?:{SIGN} ?)?{TITLE_WORD}[)\]）]|(?:\s[-–—] |{SIGN} ?)\**{TITLE_WORD}\**)(?: ?{SIGN})?$|{SIGN}$",
+    rf"(?:(?<!\\)[(\[（](?:{SIGN} ?)?{TITLE_WORD}[)\]）]|(?:\s[-–—] |{SIGN} ?)\**{TITLE_WORD}\**)"
+    rf"(?: ?{SIGN})?$|{SIGN}$",
     re.I,
 )
 _OPENING = re.compile(rf"(?:\[(?P<box>[ xX])\]|(?P<sign>{SIGN})|[^\w\[&\\`(]){{0,16}}")
