@@ -10,7 +10,7 @@ Control = Literal["draft", "active", "paused", "draining", "cancelled"]
 State = Literal["draft", "active", "paused", "draining", "cancelled", "succeeded", "stuck"]
 Policy = Literal["remaining_chain", "longest_chain", "most_dependents", "simplest_first", "fifo"]
 Assignment = Literal["round_robin", "least_busy", "capability_match", "dependency_first", "composite"]
-Ending = Literal["succeeded", "failed", "released", "expired", "reclaimed", "done_elsewhere"]
+Ending = Literal["succeeded", "failed", "released", "expired", "reclaimed", "abandoned", "done_elsewhere"]
 Role = Literal["viewer", "worker", "planner", "admin"]
 # Lowest goes first: negated priority, the policy's two measures, plan order.
 Rank = tuple[float, float, float, float]
@@ -29,6 +29,8 @@ class Actor(Struct, frozen=True):
 
     name: str
     role: Role
+    origin: str = ""  # the address at which it reached the service
+    bearer: bool = False  # whether it had to show a token
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -51,6 +53,7 @@ class Terms(Struct, frozen=True, omit_defaults=True, gc=False):
     retry_delay_seconds: float = 10.0
     lease_seconds: float = 3600.0
     milestone: bool = False
+    group: str | None = None
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):
@@ -61,7 +64,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     weight: float = 0.0  # the heaviest such path, by size
     priority: int = 0  # its own, or that of unfinished work that waits for it
     follows: int = 0  # direct dependents
-    score: float = 0.0  # set over the whole plan: the policy's measure, or the search's shift of `weight`
+    score: float = 0.0  # a measure that only a pass over the whole plan can set
 
 
 class Tally(Struct, omit_defaults=True, gc=False):
@@ -77,7 +80,7 @@ class Tally(Struct, omit_defaults=True, gc=False):
     rejected: bool = False
     stopping: bool = False  # skipped while running
     note: str | None = None  # why it was skipped
-    ready_at: float = 0.0  # the event that made it ready; kept for `fifo`
+    ready_in: int = 0  # the plan's version when it last became ready
     flips: tuple[datetime, ...] = ()  # when it finished, was reopened, finished again...
 
 
@@ -99,12 +102,25 @@ class Task(Struct, gc=False):
         return self.terms.needs_approval and not self.tally.approved
 
 
+class Spec(Struct, gc=False):
+    """What the planner said of a task. Kept apart from the row that changes on every transition."""
+
+    n: int
+    id: str
+    created_at: datetime
+    title: str = ""
+    description: str = ""
+    meta: str | None = None  # its metadata, as JSON text
+    given: dict[str, Any] = {}  # the terms that it states itself
+
+
 class Attempt(Struct, omit_defaults=True, gc=False):
     task: int
     serial: int
     number: int
     started_at: datetime
     seen_at: datetime
+    expires_at: datetime
     lease_seconds: float
     why: str
     agent: str | None = None
@@ -115,9 +131,9 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     ending: Ending | None = None
     report: str | None = None  # digest of the outcome, to tell a repeat from a contradiction
     tokens: int | None = None
-    # These three are written but not read back by a round. `output` and `evidence` are JSON text.
-    output: str | None = None
-    evidence: str | None = None
+    # These three are written once. A board reads back no output, and only the start of the other two.
+    output: str | None = None  # JSON text
+    evidence: str | None = None  # JSON text
     error: str | None = None
 
 
@@ -135,7 +151,6 @@ class Sizing(Struct, frozen=True):
 
     basis: Literal["estimate_seconds", "complexity", "count"] = "count"
     fill: float | None = None  # the median, where some task gives no value
-    learned: dict[str, float] = {}  # seconds by class of task, standing in for missing estimates
 
 
 class Lane(Struct, array_like=True):
@@ -143,14 +158,6 @@ class Lane(Struct, array_like=True):
 
     size: int
     floor: Rank  # no member ranks before this, so a read can start past dead index entries
-
-
-class Search(Struct, frozen=True):
-    """The simulated seconds to finish, by the plain chain order and by the order that was kept."""
-
-    plain_seconds: float
-    best_seconds: float
-    simulations: int
 
 
 class Ledger(Struct, omit_defaults=True):
@@ -164,15 +171,12 @@ class Ledger(Struct, omit_defaults=True):
     events: int = 0
     rounds: int = 0
     turn: str | None = None  # the agent that got the last task
-    lanes: dict[str, Lane] = {}
     sizing: Sizing = Sizing()
-    search: Search | None = None
     cycle: tuple[str, ...] = ()  # only in a draft
     shape: str = ""  # names the topology for caches; never reused
     idle: dict[str, int] = {}  # the rounds that gave each idle answer since the last event
     asked_at: datetime | None = None
-    outputs: bool = False  # whether any task has reported one
-    briefs: bool = False  # whether any task has more to say than its terms
+    has_gates: bool = False  # whether any task has ever needed approval
 
 
 class Plan(Struct):
@@ -180,7 +184,6 @@ class Plan(Struct):
     id: str
     created_at: datetime
     secret: str  # signs leases
-    title: str = ""
     control: Control = "active"
     state: State = "active"
     policy: Policy = "remaining_chain"
@@ -195,6 +198,7 @@ class Plan(Struct):
     due_at: datetime | None = None  # no task is due before this
     pools: tuple[str, ...] = ()  # every pool that a task has named
     has_paths: bool = False
+    lanes: dict[str, Lane] = {}
     ledger: Ledger = field(default_factory=Ledger)
 
     def count(self, *statuses: Status) -> int:
