@@ -60,9 +60,7 @@ def running(data_dir: Path, url: str, log: int) -> Iterator[None]:
     started: Future[None] = Future()
     stopping = threading.Event()
     # One thread starts every server, because the parent-death signal follows the thread.
-    keeper = threading.Thread(
-        target=_keep, args=(data_dir, url, log, started, stopping), name="postgres", daemon=True
-    )
+    keeper = threading.Thread(target=_keep, args=(data_dir, url, log, started, stopping), name="postgres", daemon=True)
     keeper.start()
     try:
         started.result()

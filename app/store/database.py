@@ -1,0 +1,147 @@
+"""Connections, and the one place where the driver's errors become refusals."""
+
+import logging
+import select
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import TupleRow, dict_row
+from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
+from sqlalchemy import ClauseElement
+from sqlalchemy.dialects.postgresql.psycopg import dialect
+
+from app.core.problems import Problem
+
+Connection = psycopg.AsyncConnection[TupleRow]
+log = logging.getLogger(__name__)
+
+# Every query here is a handful of index lookups. A plan loaded a moment ago has no statistics, and
+# the planner would otherwise keep a scan that suited the table when it was small.
+SESSION = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    "timezone": "UTC",
+    "default_transaction_isolation": "read committed",
+    "extra_float_digits": "1",
+    # A frozen replica must not keep a plan locked.
+    "idle_in_transaction_session_timeout": "2min",
+}
+# Notice within seconds that the database has gone, unless the URL says otherwise.
+_CONNECT = {
+    "connect_timeout": 3,
+    "keepalives_idle": 2,
+    "keepalives_interval": 1,
+    "keepalives_count": 3,
+    "application_name": "longpole",
+    "client_encoding": "UTF8",
+}
+OUTAGES = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
+_DIALECT = dialect()  # type: ignore[no-untyped-call]
+
+
+class Conflict(Exception):
+    """Someone else changed the plan since it was read. Start again, holding its lock."""
+
+
+def options(url: str) -> dict[str, Any]:
+    return {**_CONNECT, **conninfo_to_dict(url), "autocommit": True}
+
+
+async def _configure(conn: Connection) -> None:
+    await conn.execute("; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items()))
+
+
+async def _check(conn: Connection) -> None:
+    # An idle connection has something to read only if the server hung up, so most need no round trip.
+    poll = select.poll()
+    poll.register(conn.fileno(), select.POLLIN)
+    if poll.poll(0):
+        await AsyncConnectionPool.check_connection(conn)
+
+
+class Database:
+    def __init__(self, url: str, size: int = 16) -> None:
+        self.url = url
+        self.pool = AsyncConnectionPool(
+            kwargs=options(url) | {"prepare_threshold": 1},
+            min_size=1,
+            max_size=size,
+            max_waiting=1_000,
+            timeout=4,
+            reconnect_timeout=1,  # give up soon: the next request tries again, with no long back-off
+            configure=_configure,
+            open=False,
+        )
+
+    async def _take(self) -> Connection:
+        while True:
+            conn = await self.pool.getconn()
+            try:
+                await _check(conn)
+            except BaseException as error:
+                await self.pool.putconn(conn)
+                if not isinstance(error, psycopg.OperationalError):
+                    raise
+            else:
+                return conn
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        try:
+            conn = await self._take()
+            try:
+                yield conn
+            finally:
+                await self.pool.putconn(conn)
+        except (PoolTimeout, TooManyRequests) as error:
+            stats = self.pool.get_stats()
+            if isinstance(error, TooManyRequests) or stats["pool_size"] >= stats["pool_max"]:
+                raise overloaded() from None
+            raise _away() from None
+        except OUTAGES as error:
+            log.warning("The database is away: %s", type(error).__name__)
+            raise _away() from None
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Connection]:
+        """A connection that sees one moment, and can change nothing."""
+        async with self.connection() as conn:
+            await conn.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            try:
+                yield conn
+            finally:
+                if not conn.broken:
+                    await conn.execute("COMMIT")  # a rollback would drop the prepared statements
+
+
+def _away() -> Problem:
+    return Problem("database_unavailable", "The database cannot be reached. Try again in a moment.")
+
+
+def overloaded() -> Problem:
+    return Problem("overloaded", "Too many requests are waiting. Try again in a moment.")
+
+
+async def value(conn: Connection, sql: str, params: Mapping[str, Any] | None = None) -> Any:
+    """The first column of the first row, or None."""
+    row = await (await conn.execute(sql, params)).fetchone()
+    return row and row[0]
+
+
+async def rows(
+    conn: Connection, query: str | ClauseElement, params: Mapping[str, Any] | None = None
+) -> list[dict[str, Any]]:
+    """Run SQL text or a SQLModel statement."""
+    if not isinstance(query, str):
+        compiled = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
+        query, params = str(compiled), compiled.params
+    cursor = await conn.cursor(row_factory=dict_row).execute(query, params)
+    return await cursor.fetchall() if cursor.description else []
