@@ -53,9 +53,7 @@ def fill(url):
     with psycopg.connect(url) as connection:
         connection.execute(SCHEMA)
         connection.cursor().executemany("INSERT INTO longpole.plan (name) VALUES (%s)", zip(NAMES))
-        connection.execute(
-            "INSERT INTO longpole.task SELECT 1, 'ready', to_jsonb(n) FROM generate_series(1, 1234) n"
-        )
+        connection.execute("INSERT INTO longpole.task SELECT 1, 'ready', to_jsonb(n) FROM generate_series(1, 1234) n")
     return url
 
 

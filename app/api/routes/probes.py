@@ -1,0 +1,32 @@
+"""Liveness, readiness and metrics."""
+
+from types import SimpleNamespace
+
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from app.api.routing import Caller, Here, router
+from app.service import gauges
+
+routes = router("Operations")
+
+
+@routes.get("/health")
+async def health() -> dict[str, str]:
+    """The process is alive. Needs no token."""
+    return {"status": "ok"}
+
+
+@routes.get("/ready")
+async def ready(here: Here) -> dict[str, str]:
+    """The database answers. Needs no token."""
+    await here.ping()
+    return {"status": "ready"}
+
+
+@routes.get("/metrics", response_class=PlainTextResponse)
+async def metrics(here: Here, caller: Caller) -> PlainTextResponse:
+    """For Prometheus."""
+    found = await gauges.read(here, caller)
+    text = generate_latest() + generate_latest(SimpleNamespace(collect=lambda: found))
+    return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

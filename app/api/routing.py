@@ -1,0 +1,131 @@
+"""What all routes share: the role check, bodies read as JSON whatever their type, and strict queries."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi.routing import APIRoute
+from starlette.datastructures import Headers
+
+from app.core import gates, limits
+from app.core.model import Actor, Role
+from app.core.problems import Problem
+from app.schemas import parsing
+from app.schemas.fields import ID_PATTERN
+from app.service.paging import Paging
+from app.service.replica import Replica
+
+_ID = re.compile(ID_PATTERN)
+_LARGE_BODY = 100_000  # parsed off the event loop
+_JSON = Headers({"content-type": "application/json"})
+
+
+def needs(role: Role) -> dict[str, Any]:
+    """The `openapi_extra` of a route that changes something. Without it, only an admin may call it."""
+    return {"x-role": role}
+
+
+async def read_body(request: Request) -> bytes:
+    declared = request.headers.get("content-length", "")
+    size, chunks = 0, []
+    if not (declared.isdecimal() and int(declared) > limits.BODY_BYTES):
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limits.BODY_BYTES:
+                break
+        else:
+            return b"".join(chunks)
+    raise Problem("too_large", "A body holds at most 64 MiB. Create the plan, then add the rest with `changes`.")
+
+
+async def parse_body(shape: Any, data: bytes) -> Any:
+    if len(data) > _LARGE_BODY:
+        return await asyncio.to_thread(parsing.parse, shape, data)
+    return parsing.parse(shape, data)
+
+
+def check_ids(request: Request) -> None:
+    for name, value in request.path_params.items():
+        if len(value) > 200 or not _ID.fullmatch(value):
+            detail = f"The {name} in the path is not an id: 1 to 200 characters, with no control character."
+            raise Problem("invalid" if request.method == "PUT" else "not_found", detail)
+
+
+class _Parsed(Request):
+    """Hands FastAPI a body that is validated already."""
+
+    parsed: Any
+
+    @property
+    def headers(self) -> Headers:
+        return Headers(raw=[*_JSON.raw, *self.scope["headers"]])
+
+    async def body(self) -> bytes:
+        return b"{}"
+
+    async def json(self) -> Any:
+        return self.parsed
+
+
+class Route(APIRoute):
+    @property
+    def role(self) -> Role:
+        declared: Role | None = (self.openapi_extra or {}).get("x-role")
+        return declared or ("viewer" if self.methods == {"GET"} else "admin")
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        known = [
+            name
+            for field in self.dependant.query_params
+            for name in getattr(field.field_info.annotation, "model_fields", [field.alias])
+        ]
+        shape = self.body_field and self.body_field.field_info.annotation
+
+        async def guarded(request: Request) -> Response:
+            gates.require(request.scope.get("actor"), self.role, f"{request.method} {self.path}")
+            check_ids(request)
+            for name in request.query_params:
+                if name not in known:
+                    raise parsing.unknown_name(name, known, "query parameter")
+            if shape:
+                data = await read_body(request)
+                request = _Parsed(request.scope, request.receive)
+                request.parsed = await parse_body(shape, data)
+            return await handle(request)
+
+        return guarded
+
+
+def router(tag: str) -> APIRouter:
+    return APIRouter(route_class=Route, tags=[tag])
+
+
+def hang_up(request: Request) -> Callable[[], Awaitable[None]]:
+    """Waits for the client to leave. The body must have been read."""
+
+    async def left() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    return left
+
+
+async def _replica(request: Request) -> Any:
+    return request.scope["replica"]
+
+
+async def _actor(request: Request) -> Any:
+    return request.scope["actor"]
+
+
+Here = Annotated[Replica, Depends(_replica)]
+Caller = Annotated[Actor, Depends(_actor)]
+PlanId = Annotated[str, Path(alias="id", examples=["upload"])]
+TaskId = Annotated[str, Path(examples=["B"])]
+Page = Annotated[Paging, Query()]
+IdempotencyKey = Annotated[
+    str | None, Header(max_length=500, description="A repeat within 24 hours gets the first reply.")
+]

@@ -1,0 +1,76 @@
+"""Runs one replica until it is told to stop."""
+
+import asyncio
+import gc
+import resource
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import uvicorn
+
+from app.api import access, application
+from app.service import tokens
+from app.service.replica import Replica
+
+
+class ServeError(Exception):
+    """The service cannot start. The message says why."""
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, replica: Replica, announce: Callable[[], None]) -> None:
+        super().__init__(
+            uvicorn.Config(
+                application.build(replica),
+                loop="uvloop",
+                http="httptools",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,  # the access rules need the real peer
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=2,
+            )
+        )
+        self._replica, self._announce = replica, announce
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        gc.collect()
+        gc.freeze()
+        self._announce()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._replica.waiting.close()
+        await super().shutdown(sockets)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise ServeError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from None
+
+
+def serve(
+    url: str, host: str, port: int, token: str | None, listen_url: str | None, announce: Callable[[str], None]
+) -> None:
+    """`url` is a migrated database. `announce` gets the service's address once it answers."""
+    if not access.is_loopback(host) and not token and not asyncio.run(tokens.exist(url)):
+        raise ServeError(
+            f"Whoever can add a task can run code on your agents, so serving on {host or 'every address'} needs "
+            "a token. Set LONGPOLE_TOKEN, or make one with `longpole token create`."
+        )
+    with suppress(ValueError, OSError):  # every waiting client holds a socket
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536) if hard > 0 else 10_240, hard))
+    # Large plans are worked on in threads; the event loop must get the interpreter back quickly.
+    sys.setswitchinterval(0.0005)
+    gc.set_threshold(50_000, 20, 100)
+    with _listen(host, port) as listener:
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        _Server(Replica(url, token, listen_url), lambda: announce(address)).run([listener])

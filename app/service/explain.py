@@ -1,0 +1,120 @@
+"""Explanations: the decision that a dispatch would make now, with every task's reasons."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+
+import msgspec
+
+from app.core import explaining, graph, limits, queue, ranking, wording
+from app.core.board import Board, Want
+from app.core.decide import Decision
+from app.core.explaining import START
+from app.core.model import Actor, Status
+from app.schemas.replies import Blocker, Explanation, LongestChains, TaskExplanation
+from app.schemas.work import Dispatch
+from app.service import calls, plans
+from app.service.paging import Paging
+from app.service.replica import Replica
+from app.service.session import Session
+
+SLOTS = 100
+_COUNTED = 250  # tasks behind `reason_counts`
+_CHAIN_CHARACTERS, _NEXT_CHARACTERS = 300, 8_000
+_SHAPES_KEPT = 64
+
+
+@dataclass(frozen=True)
+class Shape:
+    chains: graph.Chains | None  # None where the graph has a cycle
+    shown: LongestChains
+
+
+# By `Ledger.shape`, which names a committed topology and is never reused.
+_shapes: dict[str, Shape] = {}
+
+
+async def shape(session: Session) -> Shape:
+    board = session.board
+    name = board.plan.ledger.shape
+    if board.plan.ledger.cycle:
+        return Shape(None, LongestChains(length=0, total=0, total_is_exact=True, shown=[]))
+    if name not in _shapes:
+        # On a board of its own, so that the explanation does not drag the whole plan along.
+        whole = Session(session.conn, Board(board.plan, board.now))
+        tasks = await whole.run(whole.board.everything())
+        chains = await asyncio.to_thread(graph.longest_chains, whole.board.graph(), ranking.work_sizes(tasks))
+        shown = [wording.shortened([tasks[n].id for n in chain], _CHAIN_CHARACTERS) for chain in chains.shown]
+        exact = chains.total < limits.EXACT
+        if len(_shapes) >= _SHAPES_KEPT:
+            del _shapes[next(iter(_shapes))]
+        _shapes[name] = Shape(
+            graph.Chains(chains.length, chains.total, [], chains.members),
+            LongestChains(length=chains.length, total=chains.total, total_is_exact=exact, shown=shown),
+        )
+    return _shapes[name]
+
+
+def _first_want(asker: Dispatch) -> Want:
+    return Want(page=asker.limit + 1, agents=calls.agent_names([asker]))
+
+
+async def _decide(session: Session, asker: Dispatch) -> Decision:
+    return await session.run(queue.choose(session.board, calls.ask_of(session.board, asker, asker.limit)))
+
+
+async def plan(
+    replica: Replica, actor: Actor, plan_id: str, asker: Dispatch, paging: Paging, status: Status | None = None
+) -> Explanation:
+    """`asker` is the dispatch whose decision is explained."""
+    section, *rank = paging.numbers(START[0], *map(float, START[1]))
+    cursor = (max(section, 0), (rank[0], rank[1], rank[2], min(max(rank[3], -1), limits.TASKS)))
+    async with replica.view(plan_id, actor, _first_want(asker)) as session:
+        board, outline = session.board, await shape(session)
+        decision = await _decide(session, asker)
+        head = await session.run(explaining.listing(board, decision, None, START, _COUNTED))
+        page = head[: paging.size + 1]
+        if status or paging.cursor or paging.size >= _COUNTED:
+            page = await session.run(explaining.listing(board, decision, status, cursor, paging.size + 1))
+        tasks = {task.n: task for task, _ in head + page}
+        found = await session.run(explaining.explain(board, decision, list(tasks.values())))
+        listed = [task for task, _ in page]
+        items = await session.run(explaining.describe(board, decision, outline.chains, found, listed))
+
+    ledger, picks = board.plan.ledger, [pick.task.id for pick in decision.scene.picks]
+    counted = {task.n: found[task.n] for task, _ in head}
+    reply = Explanation(
+        plan=plan_id,
+        state=board.plan.state,
+        policy=board.plan.policy,
+        summary=explaining.summary(board, decision, counted),
+        counts=plans.counts(board.plan),
+        next=picks if paging.page_size else wording.shown(picks, len(picks), _NEXT_CHARACTERS),
+        next_total=len(picks),
+        reason_counts=dict(Counter(each["code"] for reasons in counted.values() for each in reasons)),
+        reason_counts_partial=len(head) < ledger.size,
+        longest_chains=outline.shown,
+        tasks=[],
+        total=board.plan.count(status) if status else ledger.size,
+        next_cursor=None,
+    )
+    if ledger.cycle:
+        reply["cycle"] = wording.shortened(ledger.cycle)
+    entries = [(item, (at, *map(float, after))) for item, (_, (at, after)) in zip(items, page, strict=True)]
+    reply["tasks"], reply["next_cursor"] = paging.cut(entries, len(msgspec.json.encode(reply).decode()))
+    return reply
+
+
+async def task(replica: Replica, actor: Actor, plan_id: str, task_id: str, asker: Dispatch) -> TaskExplanation:
+    async with replica.view(plan_id, actor, _first_want(asker)) as session:
+        board = session.board
+        subject = await session.run(board.find(task_id))
+        outline = await shape(session)
+        decision = await _decide(session, asker)
+        roots = await session.run(explaining.root_blockers(board, subject))
+        shown = roots[: limits.IDS_SHOWN]
+        found = await session.run(explaining.explain(board, decision, [subject, *shown]))
+        [item] = await session.run(explaining.describe(board, decision, outline.chains, found, [subject]))
+    blockers = [(Blocker(id=root.id, status=root.status, reasons=found[root.n]), 0) for root in shown]
+    kept, _ = Paging().cut(blockers, len(msgspec.json.encode(item).decode()))
+    return TaskExplanation(**item, plan=plan_id, root_blockers=kept, root_blockers_total=len(roots))

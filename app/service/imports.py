@@ -1,0 +1,141 @@
+"""POST /plans/import: a plan file or a snapshot becomes a plan, or is merged into one."""
+
+import asyncio
+from typing import Literal
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from app.core import merging, wording
+from app.core.changes import Edit
+from app.core.model import Actor
+from app.core.problems import Problem
+from app.formats import reading
+from app.schemas.fields import Id, Name, Title
+from app.schemas.plans import PlanIn
+from app.schemas.replies import Imported, Note
+from app.service import plans, snapshots
+from app.service.replica import Replica
+from app.service.session import Session
+from app.store import plans as stored_plans
+from app.store.plans import PlanSpec
+from app.store.reads import as_json
+
+
+class Options(BaseModel):
+    id: Id | None = None
+    format: reading.Format | Literal["snapshot"] | None = Field(None, description="Default: by the content.")
+    tag: Title | None = Field(None, description="Which tag of a Task Master file.")
+    only: Title | None = Field(None, description="One parent or phase, with what it needs.")
+    workspace: Name | None = None
+    update: bool = Field(False, description="Merge into the plan `id`, or create it if there is none.")
+    dry_run: bool = False
+
+
+class _Source(msgspec.Struct):
+    format: str
+    tag: str | None = None
+    only: str | None = None
+    title: str | None = None
+    description: str | None = None
+    tasks: list[dict[str, object]] = []
+
+
+async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> Imported:
+    if options.update and options.id is None:
+        raise Problem("invalid", "`update=true` needs the `id` of the plan to merge into.")
+    if options.format in (None, "snapshot"):
+        saved = await asyncio.to_thread(snapshots.parse, data, required=options.format == "snapshot")
+        if saved is not None:
+            if options.update:
+                raise Problem("invalid", "A snapshot cannot be merged. Import it under a new id.")
+            view = await snapshots.restore(
+                replica, actor, saved, options.id, options.workspace, dry_run=options.dry_run
+            )
+            running = [task["id"] for task in saved.tasks if task["status"] == "running"]
+            notes = [_note("was_running", "These tasks were running, and have come back unstarted.", running)]
+            return Imported(**view, format="snapshot", notes=notes * bool(running), created=True, changed=True)
+    if options.update and options.id is not None:
+        async with replica.db.connection() as conn:
+            key = await stored_plans.key_of(conn, options.id)
+            earlier = key and await stored_plans.source(conn, key)
+        if key:
+            if earlier:
+                last = await asyncio.to_thread(msgspec.json.decode, earlier, type=_Source)
+                options.tag, options.only = options.tag or last.tag, options.only or last.only
+            return await _update(replica, actor, options.id, await _read(data, options), options)
+    return await _create(replica, actor, await _read(data, options), options)
+
+
+def _note(kind: str, message: str, ids: list[str]) -> Note:
+    return Note(kind=kind, message=message, ids=wording.shown(ids), total=len(ids))
+
+
+async def _read(data: bytes, options: Options) -> reading.Reading:
+    form = None if options.format == "snapshot" else options.format
+    return await asyncio.to_thread(reading.read, data, form, tag=options.tag, only=options.only)
+
+
+def _source(found: reading.Reading, options: Options, tasks: object) -> str:
+    texts = {"title": found.title, "description": found.description}
+    return as_json({"format": found.format, "tag": options.tag, "only": options.only, **texts, "tasks": tasks})
+
+
+async def _create(replica: Replica, actor: Actor, found: reading.Reading, options: Options) -> Imported:
+    body = PlanIn(id=options.id, title=found.title, description=found.description)
+    body.tasks, body.workspace = found.tasks, options.workspace or body.workspace
+    notes: list[Note] = [Note(**note) for note in found.notes]
+
+    async def fill(session: Session, edit: Edit, spec: PlanSpec) -> None:
+        await plans.add_tasks(session, edit, spec)
+        await stored_plans.set_source(session.conn, session.board.plan.key, _source(found, options, found.tasks))
+
+    try:
+        view = await plans.create(replica, actor, body, dry_run=options.dry_run, fill=fill)
+    except Problem as problem:
+        if problem.code != "cycle":
+            raise
+        message = "Open tasks wait for each other, so the plan is a draft. Revoke one of these edges, then freeze it."
+        notes.append(_note("cycle", message, problem.extra["cycle"]))
+        body.state = "draft"
+        view = await plans.create(replica, actor, body, dry_run=options.dry_run, fill=fill)
+    return Imported(**view, format=found.format, notes=notes, created=True, changed=True)
+
+
+async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.Reading, options: Options) -> Imported:
+    async def act(session: Session) -> Imported:
+        conn, board, key = session.conn, session.board, session.board.plan.key
+        spec, stored = await stored_plans.spec(conn, key), await stored_plans.source(conn, key)
+        last = _Source(found.format, options.tag, options.only)
+        if stored:
+            last = await asyncio.to_thread(msgspec.json.decode, stored, type=_Source)
+        if last.format != found.format or last.tag not in (None, options.tag):
+            origin = f"a {last.format} file" + (f" with the tag {last.tag!r}" if last.tag else "")
+            raise Problem("wrong_state", f"Plan {plan_id!r} came from {origin}. Import this one under another id.")
+        old, before = {str(task["id"]): task for task in last.tasks}, len(board.events)
+        steps = merging.merge(board, old, found.tasks, spec.defaults, whole_file=options.only == last.only)
+        merged = await session.run(steps, len(found.tasks))
+        await session.check_pools()
+        new = PlanSpec(
+            spec.title if found.title == last.title else found.title or "",
+            spec.description if found.description == last.description else found.description or "",
+            spec.defaults,
+        )
+        if not options.dry_run:
+            if new != spec:
+                await stored_plans.set_spec(conn, key, new)
+            # Parts taken one after another add up, so from then on the plan follows the whole file.
+            options.only = options.only if options.only == last.only else None
+            if (source := _source(found, options, list(merged.baseline.values()))) != stored:
+                await stored_plans.set_source(conn, key, source)
+        notes = [Note(**note) for note in found.notes]
+        notes += [_note(kind, merging.NOTES[kind], ids) for kind, ids in merged.noted.items()]
+        changed = new != spec or len(board.events) > before
+        return Imported(
+            **await plans.view(session, new), format=found.format, notes=notes, created=False, changed=changed
+        )
+
+    if options.dry_run:
+        async with replica.view(plan_id, actor) as session:
+            return await act(session)
+    return await replica.rounds.edit(plan_id, actor, act)

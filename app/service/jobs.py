@@ -1,0 +1,120 @@
+"""Turns started attempts into what an agent gets: the task, its context and its inputs."""
+
+import json
+from collections.abc import Sequence
+
+from app.core import leases, limits, wording
+from app.core.board import Board
+from app.core.model import Attempt, Task
+from app.schemas.replies import Job
+from app.store import briefs
+from app.store.briefs import Briefs, Group, Input
+from app.store.database import Connection
+from app.store.reads import no_plan
+
+
+async def build(
+    conn: Connection, board: Board, started: Sequence[tuple[Task, Attempt]], found: Briefs | None = None
+) -> list[Job]:
+    """`found` may have been read before the board was saved, so the board's own reports come first."""
+    if not started:
+        return []
+    plan = board.plan
+    found = found or await briefs.read(conn, plan.key, briefs.subjects([task for task, _ in started]))
+    if found is None:
+        raise no_plan(plan.id)
+    groups = await _groups(conn, plan.key, {task.terms.group for task, _ in started})
+    preamble = _section(found.title, found.description)
+    behind: dict[int, list[Input]] = {}
+    jobs = []
+    for (task, attempt), brief in zip(started, found.tasks, strict=True):
+        terms = task.terms
+        job = Job(
+            plan=plan.id,
+            id=task.id,
+            title=brief.title,
+            description=brief.description,
+            agent=attempt.agent,
+            attempt=attempt.number,
+            lease=leases.issue(plan, attempt),
+            lease_expires_at=attempt.expires_at,
+            lease_seconds=attempt.lease_seconds,
+            why=attempt.why,
+            context=_context(preamble, groups, terms.group) if terms.group else preamble,
+            inputs={},
+            last_error=brief.last_error if attempt.number == 1 else _last_error(board, task, brief.last_error),
+            metadata=json.loads(brief.meta) if brief.meta else {},
+            kind=terms.kind,
+            uses=terms.uses,
+            reads=terms.reads,
+            writes=terms.writes,
+        )
+        if inputs := brief.inputs:
+            if any(each.milestone for each in inputs):
+                inputs = await _through_milestones(conn, plan.key, inputs, behind)
+            _add_inputs(board, job, inputs)
+        jobs.append(job)
+    return jobs
+
+
+def _section(title: str, description: str) -> str:
+    return "\n\n".join(filter(None, [title and f"# {title}", description]))
+
+
+async def _groups(conn: Connection, key: int, wanted: set[str | None]) -> dict[str, Group]:
+    found: dict[str, Group] = {}
+    while missing := [name for name in wanted if name and name not in found]:
+        level = await briefs.groups(conn, key, missing)
+        found |= {group.id: group for group in level}
+        wanted = {group.group for group in level}
+    return found
+
+
+def _context(preamble: str, groups: dict[str, Group], name: str | None) -> str:
+    chain: dict[str, Group] = {}
+    while name in groups and name not in chain:
+        chain[name] = groups[name]
+        name = groups[name].group
+    sections = (_section(group.title, group.description) for group in reversed(chain.values()))
+    return "\n\n".join(filter(None, [preamble, *sections]))
+
+
+def _last_error(board: Board, task: Task, stored: str | None) -> str | None:
+    changed = (a for a in board.attempts[task.n].values() if (a.task, a.serial) in board.changed_attempts)
+    return next((attempt.error for attempt in changed if attempt.error and attempt.parent is None), stored)
+
+
+async def _through_milestones(
+    conn: Connection, key: int, level: list[Input], behind: dict[int, list[Input]]
+) -> list[Input]:
+    """`behind` keeps each milestone's prerequisites for the other tasks of the round."""
+    seen: dict[int, Input] = {}
+    while level and len(seen) <= briefs.PREREQUISITES:
+        fresh = {each.n: each for each in level if each.n not in seen}
+        seen |= fresh
+        milestones = [n for n, each in fresh.items() if each.milestone]
+        if missing := [n for n in milestones if n not in behind]:
+            found = await briefs.read(conn, key, f"{{{','.join(map(str, missing))}}}")
+            behind.update(zip(missing, (b.inputs or [] for b in found.tasks) if found else (), strict=False))
+        level = [each for n in milestones for each in behind.get(n, ())]
+    return list(seen.values())
+
+
+def _add_inputs(board: Board, job: Job, inputs: list[Input]) -> None:
+    room, omitted = limits.INPUT_BYTES, []
+    for each in inputs[: briefs.PREREQUISITES]:
+        size, output = each.size, each.output
+        if size is None and each.serial:
+            fresh = board.changed_attempts.get((each.n, each.serial))
+            if fresh and (output := fresh.output):
+                size = len(output.encode())
+        if size is None:
+            continue
+        if output is None or size > room:
+            omitted.append(each.id)
+        else:
+            room -= size
+            job["inputs"][each.id] = json.loads(output)
+    omitted += [each.id for each in inputs[briefs.PREREQUISITES :]]
+    if omitted:
+        job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), len(omitted)

@@ -1,0 +1,178 @@
+"""Plans as wholes: create, read, configure, steer and delete."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+from app.core import actions, changes, limits, wording
+from app.core.board import Board
+from app.core.changes import Edit
+from app.core.model import STATUSES, Actor, Plan, State, Status
+from app.core.problems import Problem
+from app.schemas.plans import PlanIn, PlanPatch
+from app.schemas.replies import PlanItem, Plans, PlanView, Retried
+from app.service import idempotency
+from app.service.idempotency import Key
+from app.service.paging import Paging
+from app.service.replica import Replica
+from app.service.session import Session
+from app.service.signals import Change
+from app.store import plans, replies
+from app.store.plans import PlanSpec
+
+
+def counts(plan: Plan) -> dict[Status, int]:
+    return {status: plan.count(status) for status in STATUSES}
+
+
+def _item(plan: Plan, title: str, unsaved_events: int = 0) -> PlanItem:
+    return PlanItem(
+        id=plan.id,
+        title=title,
+        state=plan.state,
+        policy=plan.policy,
+        max_running=plan.max_running,
+        priority=plan.priority,
+        workspace=plan.workspace,
+        token_budget=plan.token_budget,
+        tokens=plan.ledger.tokens,
+        counts=counts(plan),
+        tasks_total=plan.ledger.size,
+        edges_total=plan.ledger.edges,
+        revision=plan.revision,
+        last_seq=plan.ledger.events + unsaved_events,
+        created_at=plan.created_at,
+    )
+
+
+async def view(session: Session, spec: PlanSpec | None = None, *, saving: bool = True) -> PlanView:
+    """`saving` says that the board's events are about to be written."""
+    plan = session.board.plan
+    spec = spec or await plans.spec(session.conn, plan.key)
+    item = _item(plan, spec.title, saving * len(session.board.events))
+    cycle = wording.shortened(plan.ledger.cycle) or None
+    return PlanView(**item, description=spec.description, defaults=spec.defaults, cycle=cycle)
+
+
+def _given(defaults: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: value for name, value in (defaults or {}).items() if value is not None}
+
+
+async def create(
+    replica: Replica,
+    actor: Actor,
+    body: PlanIn,
+    key: Key | None = None,
+    *,
+    dry_run: bool = False,
+    created_at: datetime | None = None,
+    fill: Callable[[Session, Edit, PlanSpec], Awaitable[None]] | None = None,
+) -> PlanView:
+    """`fill` stands in for `add_tasks`, for an import that has more to store than tasks."""
+    edges = sum(len(task.get("depends_on") or ()) for task in body.tasks)
+    if edges > limits.EDGES:
+        raise Problem("too_large", f"A plan holds at most {limits.EDGES:,} edges. Use milestones to join them.")
+    spec = PlanSpec(body.title or "", body.description or "", _given(body.defaults))
+    settings = body.model_dump(include={"policy", "max_running", "priority", "workspace", "token_budget"})
+
+    async def act() -> PlanView:
+        async with replica.db.connection() as conn:
+            async with conn.transaction(force_rollback=dry_run):
+                now = await plans.now(conn)
+                name = body.id or f"plan-{secrets.token_hex(5)}"
+                plan = Plan(0, name, created_at or now, secrets.token_hex(16), body.state, body.state, **settings)
+                if not await plans.insert(conn, plan):
+                    raise Problem("plan_exists", f"The plan {name!r} exists. Choose another id, or delete it.")
+                await plans.set_spec(conn, plan.key, spec)
+                session = Session(conn, board := Board(plan, now))
+                board.creating = board.whole = board.stale_all = True
+                board.actor = actor
+                board.pools_named.update(spec.defaults.get("uses", ()))
+                board.emit("plan.created")
+                await (fill or add_tasks)(session, Edit(add_tasks=body.tasks, recording=True), spec)
+                await session.check_pools()
+                found = await view(session, spec)
+                if dry_run:
+                    return found
+                if key:
+                    await replies.add(conn, key.reply(found))
+                await session.save()
+            replica.committed(board)
+            return found
+
+    return await idempotency.once(replica.db, None if dry_run else key, act)
+
+
+async def add_tasks(session: Session, edit: Edit, spec: PlanSpec) -> None:
+    await session.run(changes.apply(session.board, edit, spec.defaults), edit.size)
+
+
+async def get(replica: Replica, actor: Actor, plan_id: str) -> PlanView:
+    async with replica.view(plan_id, actor) as session:
+        return await view(session, saving=False)
+
+
+async def listing(replica: Replica, paging: Paging, state: State | None, workspace: str | None) -> Plans:
+    async with replica.db.connection() as conn:
+        found, total = await plans.page(conn, paging.numbers(0)[0], paging.size + 1, state, workspace)
+    items, cursor = paging.cut([(_item(plan, wording.clip(title)), plan.key) for plan, title in found])
+    return Plans(plans=items, total=total, next_cursor=cursor)
+
+
+async def patch(replica: Replica, actor: Actor, plan_id: str, body: PlanPatch) -> PlanView:
+    fields = {name: getattr(body, name) for name in body.model_fields_set}
+    if "defaults" in fields:
+        fields["defaults"] = _given(body.defaults)
+
+    async def act(session: Session) -> PlanView:
+        key = session.board.plan.key
+        old = await plans.spec(session.conn, key)
+        if not fields:
+            return await view(session, old)
+        await session.run(actions.configure(session.board, fields, old.defaults))
+        await session.check_pools()
+        spec = PlanSpec(
+            fields.get("title", old.title) or "",
+            fields.get("description", old.description) or "",
+            fields.get("defaults", old.defaults),
+        )
+        await plans.set_spec(session.conn, key, spec)
+        return await view(session, spec)
+
+    return await replica.rounds.edit(plan_id, actor, act)
+
+
+async def control(replica: Replica, actor: Actor, plan_id: str, verb: str, reason: str | None = None) -> PlanView:
+    async def act(session: Session) -> PlanView:
+        await session.run(actions.control(session.board, verb, reason))
+        return await view(session)
+
+    return await replica.rounds.edit(plan_id, actor, act)
+
+
+async def retry(replica: Replica, actor: Actor, plan_id: str) -> Retried:
+    async def act(session: Session) -> Retried:
+        retried = await session.run(actions.retry_all(session.board))
+        return Retried(**await view(session), retried=wording.shown(retried), retried_total=len(retried))
+
+    return await replica.rounds.edit(plan_id, actor, act)
+
+
+async def delete(replica: Replica, actor: Actor, plan_id: str, only_if: Callable[[Plan], bool] = bool) -> bool:
+    """False if `only_if`, asked under the plan's lock, keeps it."""
+
+    async def act(session: Session) -> bool:
+        plan = session.board.plan
+        if running := plan.count("running"):
+            detail = f"Plan {plan_id!r} has {wording.count(running, 'running task')}. Cancel it and wait, or reclaim."
+            raise Problem("wrong_state", detail)
+        if not only_if(plan):
+            return False
+        await plans.delete(session.conn, plan.key)
+        session.board = Board(plan, session.board.now)  # nothing is left to save
+        return True
+
+    deleted = await replica.rounds.edit(plan_id, actor, act)
+    replica.signals.send(Change({plan_id: True}, shared=True))
+    return deleted

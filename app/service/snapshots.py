@@ -1,0 +1,189 @@
+"""Snapshots: a plan with its tasks, outputs, attempts and revoked edges, out of one database and into another."""
+
+import asyncio
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from app.core import actions, changes, gates, lifecycle
+from app.core.board import Board, Loading, Want
+from app.core.changes import Edit
+from app.core.edits import known
+from app.core.model import FINISHED, WAITING, Actor, Attempt, Task
+from app.core.problems import Problem
+from app.schemas import parsing
+from app.schemas.fields import json_text
+from app.schemas.plans import PlanIn, PlanPatch, TaskFields
+from app.schemas.replies import PlanView
+from app.schemas.snapshot import FORMAT, VERSION, Progress, SavedAttempt, SavedTask, Snapshot
+from app.service import plans
+from app.service.replica import Replica
+from app.service.session import Session
+from app.store import plans as stored_plans
+from app.store import records, registry, tables, writes
+from app.store.plans import PlanSpec
+
+_SLICE = 2_000  # tasks read and encoded at a time
+_DEPTH = 80  # outputs and metadata lie deeper here than in the requests that brought them
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _saved_attempt(row: dict[str, Any]) -> dict[str, Any]:
+    saved = _present({name: row[name] for name in SavedAttempt.__annotations__})
+    for name in saved.keys() & {"output", "evidence"}:
+        saved[name] = msgspec.Raw(saved[name])
+    if "delegated" in saved:
+        saved["delegated"].pop("takes", None)
+    return saved
+
+
+def _saved_task(board: Board, task: Task, attempts: list[dict[str, Any]]) -> dict[str, Any]:
+    spec = board.specs[task.n]
+    optional = {
+        "title": spec.title,
+        "description": spec.description,
+        "metadata": spec.meta and msgspec.Raw(spec.meta),
+        "not_before": task.status != "running" and task.due_at,
+        "progress": {name: value for name in Progress.__annotations__ if (value := getattr(task.tally, name))},
+        "attempts": attempts,
+    }
+    always = {"id": task.id, "status": task.status, "created_at": spec.created_at, **spec.given}
+    return always | {name: value for name, value in optional.items() if value}
+
+
+async def export(session: Session) -> bytes:
+    """The session must not have expired any lease: this is what is stored."""
+    conn, board, plan = session.conn, session.board, session.board.plan
+    size = plan.ledger.size
+    tasks: list[msgspec.Raw] = []
+    edges: list[dict[str, Any]] = []
+    for first in range(0, size, _SLICE):
+        numbers = range(first, min(first + _SLICE, size))
+        await session.fill(Want(tasks=numbers, specs=numbers))
+        attempts = defaultdict(list)
+        for row in await records.attempts_between(conn, plan.key, first, numbers[-1]):
+            attempts[row["task"]].append(_saved_attempt(row))
+        saved = (_saved_task(board, board.tasks[n], attempts[n]) for n in numbers)
+        tasks += [msgspec.Raw(msgspec.json.encode(task)) for task in saved]
+        board.specs.clear()
+        edges += map(_present, await records.edges_between(conn, plan.key, first, numbers[-1]))
+    spec, source = await stored_plans.spec(conn, plan.key), await stored_plans.source(conn, plan.key)
+    named = {name: getattr(spec if hasattr(spec, name) else plan, name) for name in PlanPatch.model_fields}
+    state = {"state": plan.state, "paused": plan.control == "paused", "tokens": plan.ledger.tokens}
+    head = {
+        "format": FORMAT,
+        "version": VERSION,
+        "plan": {"id": plan.id, **named, **state, "created_at": plan.created_at},
+        "pools": await registry.capacities(conn, plan.pools) if plan.pools else {},
+    }
+
+    def encode() -> bytes:
+        for edge in edges:
+            edge["task"], edge["depends_on"] = board.tasks[edge["task"]].id, board.tasks[edge["depends_on"]].id
+        return msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
+
+    return await asyncio.to_thread(encode)
+
+
+def parse(data: bytes, *, required: bool) -> Snapshot | None:
+    """None if this is some other kind of file."""
+    if not required and (FORMAT.encode() not in data or not data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")):
+        return None
+    value = parsing.load(data, _DEPTH)
+    if not required and value.get("format") != FORMAT:
+        return None
+    version = value.get("version") if isinstance(value, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        detail = f"This snapshot has version {version}, and this Longpole reads up to {VERSION}. Upgrade Longpole."
+        raise Problem("invalid_file", detail)
+    return parsing.validate(Snapshot, value)
+
+
+async def restore(
+    replica: Replica, actor: Actor, saved: Snapshot, plan_id: str | None, workspace: str | None, *, dry_run: bool
+) -> PlanView:
+    settings = {name: getattr(saved.plan, name) for name in PlanPatch.model_fields}
+    settings["workspace"] = workspace or saved.plan.workspace
+    # It starts as a draft, so that nothing moves before all of its progress is back.
+    body = PlanIn(id=plan_id or saved.plan.id, state="draft", **settings)
+
+    async def fill(session: Session, _: Edit, spec: PlanSpec) -> None:
+        conn, board = session.conn, session.board
+        present = await registry.capacities(conn, saved.pools) if saved.pools else {}
+        for name in sorted(saved.pools.keys() - present.keys()):
+            gates.require(actor, "admin", f"Creating the pool {name}")
+            await registry.put(conn, tables.Pools, name, {"capacity": saved.pools[name]}, replace=False)
+        edges = await session.run(_rebuild(board, saved, spec), len(saved.tasks) + len(saved.edges))
+        await writes.restore_edges(conn, board.plan.key, edges)
+        if saved.source:
+            await stored_plans.set_source(conn, board.plan.key, saved.source.model_dump_json())
+
+    return await plans.create(replica, actor, body, dry_run=dry_run, fill=fill, created_at=saved.plan.created_at)
+
+
+def _rebuild(board: Board, saved: Snapshot, spec: PlanSpec) -> Loading[list[dict[str, Any]]]:
+    """Returns the rows of the edges, which keep their own times."""
+    adding = []
+    for task in saved.tasks:
+        fields: dict[str, Any] = {name: value for name, value in task.items() if name in TaskFields.__annotations__}
+        status = "skipped" if task.get("progress", {}).get("stopping") else task["status"]
+        adding.append(fields | {"id": task["id"], "status": None if status in WAITING | {"running"} else status})
+    in_force = [edge for edge in saved.edges if "revoked_at" not in edge]
+    yield from changes.apply(board, Edit(add_tasks=adding, add_edges=in_force, recording=True), spec.defaults)
+    for n, task in enumerate(saved.tasks):
+        _restore_progress(board, board.tasks[n], task)
+    for filed in saved.source.tasks if saved.source else ():
+        for name in (filed["id"], *(filed.get("depends_on") or ())):
+            known(board, name, "The snapshot's `source`")
+
+    rows: list[dict[str, Any]] = []
+    for at, edge in enumerate(saved.edges):
+        pair = known(board, edge["task"], "An edge").n, known(board, edge["depends_on"], "An edge").n
+        row = {**edge, "task": pair[0], "depends_on": pair[1]}
+        if "revoked_at" in edge:
+            # Revisions start again at 1, so what was revoked lies before them all, in its old order.
+            rows.append(row | {"added_in": at - len(saved.edges), "revoked_in": 0})
+        elif pair in board.linked:
+            del board.linked[pair]
+            rows.append(row | {"added_in": 1})
+
+    board.plan.ledger.tokens = saved.plan.tokens
+    if saved.plan.state in ("draining", "cancelled"):
+        yield from actions.control(board, "cancel")
+    elif saved.plan.state != "draft":
+        yield from actions.control(board, "freeze")
+        if saved.plan.paused or saved.plan.state == "paused":
+            yield from actions.control(board, "pause")
+    return rows
+
+
+def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
+    tally, progress = task.tally, saved.get("progress", {})
+    board.specs[task.n].created_at = saved["created_at"]
+    tally.failures, tally.expiries = progress.get("failures", 0), progress.get("expiries", 0)
+    tally.approved, tally.note = progress.get("approved", False), progress.get("note")
+    tally.rejected = progress.get("rejected", False) and task.status == "skipped"
+    board.plan.ledger.rejected += tally.rejected
+    flips = sorted(progress.get("flips", ()))
+    tally.flips = (*flips, board.now) if len(flips) % 2 != (task.status in FINISHED) else tuple(flips)
+    if "not_before" in saved and task.status in WAITING:
+        lifecycle.set_due(board, task, saved["not_before"])
+    for each in sorted(saved.get("attempts", ()), key=lambda each: each["serial"]):
+        if ("parent" in each) != ("delegated" in each) or each["serial"] == tally.serial:
+            raise Problem("invalid_file", f"The attempts of {task.id} contradict each other. Export it again.")
+        board.touch(attempt := _restored_attempt(task, each, board.now))
+        tally.serial = attempt.serial
+        if attempt.parent is None:
+            tally.current, tally.attempts = attempt.serial, attempt.number
+
+
+def _restored_attempt(task: Task, saved: SavedAttempt, now: datetime) -> Attempt:
+    fields: dict[str, Any] = {"ending": "abandoned", "ended_at": now, **saved}
+    for name in fields.keys() & {"output", "evidence"}:
+        fields[name] = None if fields[name] is None else json_text(fields[name])
+    return Attempt(task=task.n, **fields)
