@@ -30,3 +30,7 @@ def serve(
 
 def _announce(address: str) -> None:
     typer.echo(f"Longpole is at {address} (API reference: {address}/docs). Ctrl-C stops it.")
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command()(serve)

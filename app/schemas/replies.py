@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from app.core.batches import Summary
 from app.core.dispatching import Idle
 from app.core.explaining import Explained
-from app.core.model import Policy, State, Status
+from app.core.model import Policy, Role, State, Status
 from app.core.problems import Code
 from app.core.reasons import Reason
 
@@ -406,6 +406,11 @@ class AgentView(TypedDict):
 
 class Agents(Page):
     agents: list[AgentView]
+
+
+class Identity(TypedDict):
+    name: str
+    role: Role
 
 
 class ProblemView(TypedDict):

@@ -1,6 +1,6 @@
 """Counters of this process. No label names a plan, a task or an agent."""
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Gauge, Histogram
 
 from app.core.board import Board
 
@@ -8,6 +8,7 @@ TRANSACTIONS = Counter("longpole_transactions", "Transactions on plans. Many rou
 ROUNDS = Counter("longpole_rounds", "Recorded dispatch decisions.")
 DISPATCHED = Counter("longpole_tasks_dispatched", "Tasks handed out.")
 EXPIRED = Counter("longpole_leases_expired", "Leases that ran out.")
+WAITING = Gauge("longpole_waiting_dispatches", "Long polls that found no work and are waiting.")
 REQUESTS = Histogram(
     "longpole_request_seconds",
     "Time to answer a request, long polls and streams included.",

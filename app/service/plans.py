@@ -18,6 +18,7 @@ from app.service.paging import Paging
 from app.service.replica import Replica
 from app.service.session import Session
 from app.service.signals import Change
+from app.service.tokens import LOCAL
 from app.store import plans, replies
 from app.store.plans import PlanSpec
 
@@ -176,3 +177,13 @@ async def delete(replica: Replica, actor: Actor, plan_id: str, only_if: Callable
     deleted = await replica.rounds.edit(plan_id, actor, act)
     replica.signals.send(Change({plan_id: True}, shared=True))
     return deleted
+
+
+async def prune(replica: Replica, days: float, *, dry_run: bool) -> list[str]:
+    """Delete finished plans that have been quiet this long, unless one stirs meanwhile."""
+    async with replica.db.connection() as conn:
+        versions = await plans.finished(conn, days)
+    if dry_run:
+        return list(versions)
+    actor = Actor(LOCAL, "admin")
+    return [name for name in versions if await delete(replica, actor, name, lambda p: p.version == versions[p.id])]

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import secrets
 import time
 from hashlib import sha256
@@ -69,6 +70,8 @@ async def exist(url: str) -> bool:
 
 async def create(db: Database, name: str, role: Role) -> str:
     """The token itself, which is shown this once."""
+    if not re.fullmatch(r"[\w.@-]{1,64}", name):
+        raise Problem("invalid", "A token's name has 1 to 64 letters, digits, or any of . _ @ -")
     token = f"lp_{secrets.token_urlsafe(32)}"
     async with db.connection() as conn:
         if name in (ROOT, LOCAL) or not await tokens.add(conn, name, role, digest(token)):

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from app.schemas.replies import Dispatched
+from app.service.metrics import WAITING
 from app.service.signals import Change
 
 Scope = tuple[str | None, str | None]  # plan, workspace
@@ -127,7 +128,8 @@ class Waiting:
                     for other in room.waiters.keys() - {waiter}:
                         other.wake(leads=False)
                 if not (expired or self.closing):
-                    await waiter.woken.wait()
+                    with WAITING.track_inprogress():
+                        await waiter.woken.wait()
                     if not (gone.done() or self.closing or (expired and room.idle)):
                         continue
                 relay = 0

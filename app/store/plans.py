@@ -134,3 +134,13 @@ async def deadlines(conn: Connection, most: int) -> list[tuple[str, float]]:
         SELECT id, extract(epoch FROM due_at - (SELECT at FROM longpole.now))::float8 AS seconds
         FROM longpole.plans WHERE due_at IS NOT NULL ORDER BY due_at LIMIT %(most)s::int"""
     return [(row["id"], row["seconds"]) for row in await rows(conn, query, {"most": most})]
+
+
+async def finished(conn: Connection, days: float) -> dict[str, int]:
+    """The versions of finished plans whose last event is at least this old."""
+    query = """
+        SELECT id, version FROM longpole.plans p WHERE state IN ('succeeded', 'cancelled')
+            AND (SELECT at FROM longpole.events WHERE plan = p.key ORDER BY seq DESC LIMIT 1)
+                <= (SELECT at FROM longpole.now) - %(days)s * interval '24 hours'
+        ORDER BY key"""
+    return {row["id"]: row["version"] for row in await rows(conn, query, {"days": days})}

@@ -1,4 +1,4 @@
-"""Liveness, readiness and metrics."""
+"""Liveness, readiness, metrics, and who is asking."""
 
 from types import SimpleNamespace
 
@@ -6,6 +6,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from app.api.routing import Caller, Here, router
+from app.schemas.replies import Identity
 from app.service import gauges
 
 routes = router("Operations")
@@ -30,3 +31,9 @@ async def metrics(here: Here, caller: Caller) -> PlainTextResponse:
     found = await gauges.read(here, caller)
     text = generate_latest() + generate_latest(SimpleNamespace(collect=lambda: found))
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@routes.get("/whoami")
+async def whoami(caller: Caller) -> Identity:
+    """The caller's token. Where none is needed, everyone is the admin `local`."""
+    return Identity(name=caller.name, role=caller.role)
