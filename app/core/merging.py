@@ -4,6 +4,7 @@ Only what differs from the file's last import is applied, so progress and edits 
 survive, and the same file twice changes nothing.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ def merge(
     yield Want(specs=[task.n for task in everything])
     new = {fields["id"]: fields for fields in tasks}
     _refuse_renumbering(board, old, new)
+    _refuse_collisions(board, old, new)
     noted: dict[str, list[str]] = {kind: [] for kind in NOTES}
     lists: dict[str, list[Any]] = {name: [] for name in Edit.__struct_fields__ if name != "recording"}
     baseline = dict(new) if whole_file else {**old, **new}
@@ -51,14 +53,16 @@ def merge(
             lists["add_tasks"].append(fields)
             noted["added"].append(name)
             continue
-        if task.status == "skipped" and task.tally.note == _LEFT and not fields.get("status"):
+        was = old.get(name, {})
+        if _has_left(task) and not fields.get("status"):
+            was = _as_filed(board, task)
             yield from actions.retry(board, task, "it is back in the file")
             noted["returned"].append(name)
-        was = old.get(name, {})
-        _compare_text(task, was, fields, lists, noted)
+        if not _compare_text(task, was, fields, lists, noted) and was:
+            baseline[name] = {**_text(was), **{key: fields[key] for key in _NOT_TEXT if key in fields}}
         gains = _compare_edges(board, task, was, fields, lists)
         if not _compare_status(task, was, fields, lists, noted, gains):
-            baseline[name] = {**fields, "status": was.get("status")}
+            baseline[name] = {**baseline[name], "status": was.get("status")}
     for name in old if whole_file else ():
         if name not in new and board.ids[name].status in WAITING:
             lists["skip_tasks"].append({"id": name, "reason": _LEFT})
@@ -68,12 +72,31 @@ def merge(
     return Merged(baseline, {kind: ids for kind, ids in noted.items() if ids})
 
 
+def _has_left(task: Task) -> bool:
+    return task.status == "skipped" and task.tally.note == _LEFT
+
+
+def _as_filed(board: Board, task: Task) -> Fields:
+    """Stands in for the baseline of a task that left the file. Its id may now mean other work."""
+    spec = board.specs[task.n]
+    texts = {"title": spec.title, "description": spec.description, "metadata": json.loads(spec.meta or "null")}
+    return {
+        **spec.given,
+        **{key: text for key, text in texts.items() if text},
+        "depends_on": board.names(board.up[task.n]),
+    }
+
+
+def _text(fields: Fields) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in _NOT_TEXT}
+
+
 def _refuse_renumbering(board: Board, old: Mapping[str, Fields], new: Mapping[str, Fields]) -> None:
     reused = [
         name
         for name, fields in new.items()
         if (task := board.ids.get(name)) and task.status in FINISHED and not task.terms.milestone
-        if not fields.get("status")
+        if not fields.get("status") and not _has_left(task)
         if (fields.get("title") or "") not in (board.specs[task.n].title, old.get(name, {}).get("title"))
     ]
     if reused:
@@ -81,20 +104,38 @@ def _refuse_renumbering(board: Board, old: Mapping[str, Fields], new: Mapping[st
         raise Problem(
             "wrong_state",
             f"The file shows {wording.listing(reused)} as open under another title, but the plan has finished "
-            f"that id (as {wording.clip(before)!r}). If the file was renumbered, import it as a new plan.",
+            f"that id (as {wording.clip(before)!r}). If the file was renumbered, import it as a new plan. "
+            "If the task was only reworded, mark it as done in the file.",
             tasks=wording.shown(reused),
         )
 
 
+def _refuse_collisions(board: Board, old: Mapping[str, Fields], new: Mapping[str, Fields]) -> None:
+    """A task added through the API has an id that the file's own tool takes for free."""
+    for name in new if old else ():
+        if name not in old and (task := board.ids.get(name)) and task.status not in FINISHED:
+            title = board.specs[task.n].title
+            if title not in ("", new[name].get("title")):
+                raise Problem(
+                    "wrong_state",
+                    f"{name} is new in the file, but the plan already has that id (as {wording.clip(title)!r}). "
+                    "In the file, give it another id, or that title if it is the same task.",
+                    tasks=[name],
+                )
+
+
 def _compare_text(
     task: Task, was: Fields, fields: Fields, lists: dict[str, list[Any]], noted: dict[str, list[str]]
-) -> None:
+) -> bool:
+    """False if the text has to wait until the task can start again."""
     # A milestone's text is the context of its members, so it follows the file even once reached.
-    if (task.status in WAITING and not fields.get("status")) or task.terms.milestone:
-        keys = sorted((was.keys() | fields.keys()).difference(_NOT_TEXT))
-        if changed := {key: fields.get(key) for key in keys if fields.get(key) != was.get(key)}:
-            lists["update_tasks"].append({"id": task.id, **changed})
-            noted["updated"].append(task.id)
+    if not task.terms.milestone and (task.status not in {*WAITING, "failed"} or fields.get("status")):
+        return False
+    keys = sorted(_text(was).keys() | _text(fields).keys())
+    if changed := {key: fields.get(key) for key in keys if fields.get(key) != was.get(key)}:
+        lists["update_tasks"].append({"id": task.id, **changed})
+        noted["updated"].append(task.id)
+    return True
 
 
 def _compare_edges(board: Board, task: Task, was: Fields, fields: Fields, lists: dict[str, list[Any]]) -> bool:

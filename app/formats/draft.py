@@ -71,6 +71,7 @@ def shown(value: object) -> str:
 class Draft:
     title: str | None = None
     description: str | None = None
+    tag: str | None = None
     entries: dict[str, Entry] = field(default_factory=dict)
     notes: Notes = field(default_factory=Notes)
     _spent: int = 0

@@ -12,6 +12,7 @@ from app.formats import beads, blocks, checklist, handoff, markdown, speckit, ta
 from app.formats.draft import Draft, Edit, invalid, shown
 from app.formats.json_values import as_object, load
 from app.formats.statuses import Finish
+from app.schemas import snapshot
 
 Format = Literal["markdown", "handoff", "taskmaster", "beads", "speckit"]
 FORMATS: tuple[Format, ...] = get_args(Format)
@@ -36,7 +37,8 @@ class Source:
     mark: Marker | None  # Beads' file is only an export of its database
 
 
-def open_source(data: bytes, format: Format | None, tag: str | None) -> Source:
+def open_source(data: bytes, format: Format | None, tag: str | None, usual_tag: str | None = None) -> Source:
+    """`usual_tag` stands in for `tag` if this proves to be a Task Master file."""
     if format is not None and format not in FORMATS:
         raise Problem("invalid_file", f"There is no format {shown(format)}. Use one of {', '.join(FORMATS)}.")
     text = _decode(data)
@@ -52,11 +54,13 @@ def open_source(data: bytes, format: Format | None, tag: str | None) -> Source:
         beads.read(draft, text)
     else:
         root = as_object(load(text, draft.notes), "$")
+        if format is None:
+            _refuse_our_own(root)
         if format == "handoff" or (format is None and handoff.recognises(root)):
             format, mark = "handoff", partial(handoff.mark, text, root)
             handoff.read(draft, root)
         elif format == "taskmaster" or taskmaster.recognises(root):
-            format, mark = "taskmaster", partial(taskmaster.mark, text, taskmaster.read(draft, root, tag))
+            format, mark = "taskmaster", partial(taskmaster.mark, text, taskmaster.read(draft, root, tag or usual_tag))
         elif "id" in root and "title" in root and "\n" not in text.strip():
             format = "beads"
             beads.read(draft, text)
@@ -72,6 +76,16 @@ def open_source(data: bytes, format: Format | None, tag: str | None) -> Source:
         place = "$" if format == "taskmaster" else "line 1"
         raise invalid(place, f"there are no tasks from here on. {_EXPECTED[format]}")
     return Source(format, text, draft, mark)
+
+
+def _refuse_our_own(root: Mapping[str, object]) -> None:
+    """These have `tasks` too, and read as Task Master's they would lose every edge."""
+    if root.get("format") == snapshot.FORMAT:
+        raise invalid("$", "this is a snapshot, not a plan file. Import it as a new plan.")
+    rows = root.get("tasks")
+    keys = {key for row in rows if isinstance(row, dict) for key in row} if isinstance(rows, list) else set()
+    if "depends_on" in keys and "dependencies" not in keys:
+        raise invalid("$.tasks", "this is a plan in Longpole's own form, with `depends_on`. Send it to POST /plans.")
 
 
 def _decode(data: bytes) -> str:

@@ -39,7 +39,8 @@ def recognises(root: Mapping[str, Any]) -> bool:
 def read(draft: Draft, root: Mapping[str, Any], tag: str | None) -> dict[str, Path]:
     """Fill the draft, and return where each task is."""
     path = _chosen(draft, root, tag)
-    holder = root[str(path[0])] if path else root
+    draft.tag = str(path[0]) if path else "master"
+    holder = root[draft.tag] if path else root
     about = holder.get("metadata") or holder.get("meta")
     if isinstance(about, dict):
         draft.title = as_text(about.get("projectName") or about.get("name"))

@@ -11,7 +11,7 @@ from app.schemas.replies import Explanation, PastExplanation, TaskExplanation
 
 
 def _text(lines: Iterator[str]) -> str:
-    return "".join(wording.printable(line).rstrip() + "\n" for line in lines)
+    return "".join(wording.printable(line).replace("\n", " ").rstrip() + "\n" for line in lines)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -28,31 +28,41 @@ def _why(task: Explained) -> str:
     return " ".join(parts)
 
 
+def heading(found: Explanation) -> Iterator[str]:
+    yield f"{found['plan']} ({found['state']}): {found['summary']}"
+    chains = found["longest_chains"]
+    if chains["shown"]:
+        many = f" (1 of {'' if chains['total_is_exact'] else 'over '}{chains['total']:,})" * (chains["total"] > 1)
+        yield f"Longest chain (*){many}: {' -> '.join(chains['shown'][0])}"
+    yield ""
+
+
+def rows(found: Explanation) -> Iterator[list[str]]:
+    """The names of the columns, then a row a task."""
+    titled = any(task["title"] for task in found["tasks"])
+    yield ["TASK", *["TITLE"] * titled, "STATUS", "CHAIN", "WHY"]
+    for task in found["tasks"]:
+        yield [
+            task["id"] + " *" * task["on_longest_chain"],
+            *[wording.clip(task["title"], 32)] * titled,
+            "chosen" if task["chosen"] else task["status"],
+            str(task["chain"] or "-"),
+            _why(task),
+        ]
+
+
+def remedies(found: Explanation) -> list[str]:
+    calls = dict.fromkeys(each["remedy"] for task in found["tasks"] for each in task["reasons"] if "remedy" in each)
+    return ["", "To move on:", *(f"  {call}" for call in calls)] if calls else []
+
+
 def explanation(found: Explanation) -> str:
     def lines() -> Iterator[str]:
-        yield f"{found['plan']} ({found['state']}): {found['summary']}"
-        chains = found["longest_chains"]
-        if chains["shown"]:
-            many = f" (1 of {'' if chains['total_is_exact'] else 'over '}{chains['total']:,})" * (chains["total"] > 1)
-            yield f"Longest chain (*){many}: {' -> '.join(chains['shown'][0])}"
-        yield ""
-        titled = any(task["title"] for task in found["tasks"])
-        rows = [
-            [
-                task["id"] + " *" * task["on_longest_chain"],
-                *[wording.clip(task["title"], 32)] * titled,
-                "chosen" if task["chosen"] else task["status"],
-                str(task["chain"] or "-"),
-                _why(task),
-            ]
-            for task in found["tasks"]
-        ]
-        yield from _table([["TASK", *["TITLE"] * titled, "STATUS", "CHAIN", "WHY"], *rows])
+        yield from heading(found)
+        yield from _table(list(rows(found)))
         if found["next_cursor"]:
-            yield f"... {len(rows)} of {found['total']:,} shown. Next page: cursor={found['next_cursor']}"
-        remedies = (each.get("remedy") for task in found["tasks"] for each in task["reasons"])
-        if distinct := list(dict.fromkeys(filter(None, remedies))):
-            yield from ["", "To move on:", *(f"  {remedy}" for remedy in distinct)]
+            yield f"... {len(found['tasks'])} of {found['total']:,} shown. Next page: cursor={found['next_cursor']}"
+        yield from remedies(found)
 
     return _text(lines())
 

@@ -60,10 +60,9 @@ async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> 
             key = await stored_plans.key_of(conn, options.id)
             earlier = key and await stored_plans.source(conn, key)
         if key:
-            if earlier:
-                last = await asyncio.to_thread(msgspec.json.decode, earlier, type=_Source)
-                options.tag, options.only = options.tag or last.tag, options.only or last.only
-            return await _update(replica, actor, options.id, await _read(data, options), options)
+            last = await asyncio.to_thread(msgspec.json.decode, earlier, type=_Source) if earlier else _Source("")
+            options.only = options.only or last.only
+            return await _update(replica, actor, options.id, await _read(data, options, last.tag), options)
     return await _create(replica, actor, await _read(data, options), options)
 
 
@@ -71,14 +70,14 @@ def _note(kind: str, message: str, ids: list[str]) -> Note:
     return Note(kind=kind, message=message, ids=wording.shown(ids), total=len(ids))
 
 
-async def _read(data: bytes, options: Options) -> reading.Reading:
+async def _read(data: bytes, options: Options, usual_tag: str | None = None) -> reading.Reading:
     form = None if options.format == "snapshot" else options.format
-    return await asyncio.to_thread(reading.read, data, form, tag=options.tag, only=options.only)
+    return await asyncio.to_thread(reading.read, data, form, tag=options.tag, only=options.only, usual_tag=usual_tag)
 
 
-def _source(found: reading.Reading, options: Options, tasks: object) -> str:
+def _source(found: reading.Reading, only: str | None, tasks: object) -> str:
     texts = {"title": found.title, "description": found.description}
-    return as_json({"format": found.format, "tag": options.tag, "only": options.only, **texts, "tasks": tasks})
+    return as_json({"format": found.format, "tag": found.tag, "only": only, **texts, "tasks": tasks})
 
 
 async def _create(replica: Replica, actor: Actor, found: reading.Reading, options: Options) -> Imported:
@@ -88,7 +87,7 @@ async def _create(replica: Replica, actor: Actor, found: reading.Reading, option
 
     async def fill(session: Session, edit: Edit, spec: PlanSpec) -> None:
         await plans.add_tasks(session, edit, spec)
-        await stored_plans.set_source(session.conn, session.board.plan.key, _source(found, options, found.tasks))
+        await stored_plans.set_source(session.conn, session.board.plan.key, _source(found, options.only, found.tasks))
 
     try:
         view = await plans.create(replica, actor, body, dry_run=options.dry_run, fill=fill)
@@ -106,12 +105,13 @@ async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.R
     async def act(session: Session) -> Imported:
         conn, board, key = session.conn, session.board, session.board.plan.key
         spec, stored = await stored_plans.spec(conn, key), await stored_plans.source(conn, key)
-        last = _Source(found.format, options.tag, options.only)
+        last = _Source(found.format, found.tag, options.only)
         if stored:
             last = await asyncio.to_thread(msgspec.json.decode, stored, type=_Source)
-        if last.format != found.format or last.tag not in (None, options.tag):
+        if last.format != found.format or last.tag not in (None, found.tag):
             origin = f"a {last.format} file" + (f" with the tag {last.tag!r}" if last.tag else "")
-            raise Problem("wrong_state", f"Plan {plan_id!r} came from {origin}. Import this one under another id.")
+            way = "If this is that file, give the same `format` and `tag`. Otherwise import it under another id."
+            raise Problem("wrong_state", f"Plan {plan_id!r} came from {origin}. {way}")
         old, before = {str(task["id"]): task for task in last.tasks}, len(board.events)
         steps = merging.merge(board, old, found.tasks, spec.defaults, whole_file=options.only == last.only)
         merged = await session.run(steps, len(found.tasks))
@@ -125,8 +125,8 @@ async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.R
             if new != spec:
                 await stored_plans.set_spec(conn, key, new)
             # Parts taken one after another add up, so from then on the plan follows the whole file.
-            options.only = options.only if options.only == last.only else None
-            if (source := _source(found, options, list(merged.baseline.values()))) != stored:
+            only = options.only if options.only == last.only else None
+            if (source := _source(found, only, list(merged.baseline.values()))) != stored:
                 await stored_plans.set_source(conn, key, source)
         notes = [Note(**note) for note in found.notes]
         notes += [_note(kind, merging.NOTES[kind], ids) for kind, ids in merged.noted.items()]
