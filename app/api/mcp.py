@@ -1,0 +1,28 @@
+"""`/mcp`: the route in front of the MCP server."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager, nullcontext
+from importlib import import_module
+
+from fastapi import FastAPI, Request, Response
+
+from app.api.routing import needs, read_body, router
+from app.service.replica import Replica
+
+routes = router("MCP")
+
+
+@routes.post("/mcp", include_in_schema=False, openapi_extra=needs("viewer"))
+async def mcp(request: Request) -> Response:
+    """Each tool checks its own role too."""
+    body = await read_body(request)
+    # The SDK costs 35 MB and most of a second, so only a replica that is asked loads it.
+    server = await asyncio.to_thread(import_module, "app.api.mcp_server")
+    answer: Response = server.Answer(body)
+    return answer
+
+
+def install(app: FastAPI, replica: Replica) -> AbstractAsyncContextManager[object]:
+    """No session outlives its request, so the lifespan has nothing to hold."""
+    app.include_router(routes)
+    return nullcontext()

@@ -1,0 +1,51 @@
+"""Schemas and replies without what a model would pay for and not use."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+_SCHEMA_WORDS = ("type", "enum", "required", "description")
+_USERS_OWN = ("output", "evidence", "metadata", "inputs")
+_EVEN_IF_EMPTY = ("tasks", "plans", "stop", "changed")
+
+
+def schema(arguments: type[BaseModel]) -> dict[str, Any]:
+    """Names, types and choices. Validation still holds the limits, and its refusals state them."""
+    root = arguments.model_json_schema()
+
+    def slim(node: dict[str, Any]) -> dict[str, Any]:
+        if "$ref" in node:
+            return slim(root["$defs"][node["$ref"].rpartition("/")[2]] | {"description": None})
+        found = {word: node[word] for word in _SCHEMA_WORDS if node.get(word)}
+        if choices := [slim(each) for each in node.get("anyOf", ()) if each.get("type") != "null"]:
+            words = [word for each in choices for word in each.get("enum", ())]
+            fullest = max(choices, key=len)
+            found = fullest | ({"enum": words} if words else {}) | found
+        if "const" in node:
+            found["enum"] = [node["const"]]
+        if "items" in node:
+            found["items"] = slim(node["items"])
+        if "properties" in node:
+            found["properties"] = {name: slim(each) for name, each in node["properties"].items()}
+        return found
+
+    return slim(root | {"description": None})
+
+
+def reply(value: Any, top: bool = True) -> Any:
+    """Leaves out what is null, false or empty, and the total beside a list that is complete."""
+    if isinstance(value, list):
+        return [reply(item, top=False) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    kept = {}
+    for name, item in value.items():
+        if name in _USERS_OWN:
+            if item is not None and (item or name in ("output", "evidence")):
+                kept[name] = item
+        elif name.endswith("_total") and item == len(value.get(name.removesuffix("_total"), ())):
+            continue
+        elif item or type(item) in (int, float) or (top and name in _EVEN_IF_EMPTY):
+            kept[name] = reply(item, top=False)
+    return kept
