@@ -36,12 +36,21 @@ def upgrade() -> None:
         sa.Column("delegated", sa.JSON(), nullable=True),
         sa.Column("ending", sa.String(), nullable=True),
         sa.Column("report", sa.String(), nullable=True),
+        sa.Column("topic", sa.Text(collation="C"), nullable=True),
         sa.Column("output", sa.String(), nullable=True),
         sa.Column("evidence", sa.String(), nullable=True),
         sa.Column("error", sa.String(), nullable=True),
         sa.CheckConstraint("(ending IS NULL) = (ended_at IS NULL)", name="ended_has_time"),
         sa.PrimaryKeyConstraint("plan", "task", "serial"),
         schema="longpole",
+    )
+    op.create_index(
+        "attempts_by_topic",
+        "attempts",
+        ["topic", "ended_at"],
+        unique=False,
+        schema="longpole",
+        postgresql_where=sa.text("topic IS NOT NULL"),
     )
     op.create_index(
         "attempts_live",
@@ -125,8 +134,7 @@ def upgrade() -> None:
         sa.Column("ledger", sa.JSON(), nullable=False),
         sa.CheckConstraint("control IN ('draft', 'active', 'paused', 'draining', 'cancelled')", name="known_control"),
         sa.CheckConstraint(
-            "state IN ('draft', 'active', 'paused', 'draining', 'cancelled', 'succeeded', 'stuck')",
-            name="known_state",
+            "state IN ('draft', 'active', 'paused', 'draining', 'cancelled', 'succeeded', 'stuck')", name="known_state"
         ),
         sa.PrimaryKeyConstraint("key"),
         sa.UniqueConstraint("id"),

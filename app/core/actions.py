@@ -144,6 +144,8 @@ def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, An
         detail = "Running tasks hold paths in the present workspace. Pause the plan and let them finish."
         raise Problem("wrong_state", detail)
     board.stale_all = fields.get("policy", plan.policy) != plan.policy
+    if plan.ledger.search and (board.stale_all or fields.get("max_running", plan.max_running) != plan.max_running):
+        plan.ledger.search, board.stale_all = None, True  # it was found for other limits
     for name in ("policy", "max_running", "priority", "workspace", "token_budget"):
         setattr(plan, name, fields.get(name, getattr(plan, name)))
     if fields.get("defaults", defaults) != defaults:

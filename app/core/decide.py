@@ -1,7 +1,8 @@
 """The decision. Dispatch, explain and the simulator all come here."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from app.core import lanes
 from app.core.assignment import assign
@@ -9,7 +10,7 @@ from app.core.model import Task
 from app.core.rules import Holdback, Scene, holdbacks, stops
 
 
-class Decision(NamedTuple):
+class Decision(Struct, frozen=True, gc=False):
     scene: Scene  # as the decision left it; holds the picks
     passed: list[tuple[Task, Holdback]]  # in rank order
     full: bool  # it ran out of room, not out of tasks
@@ -40,5 +41,5 @@ def _has_room(scene: Scene) -> bool:
     return (
         len(scene.picks) < scene.ask.limit
         and not stops(scene.plan, scene.running)
-        and any(map(scene.has_room, scene.ask.agents))
+        and (not scene.capped or any(map(scene.has_room, scene.ask.agents)))
     )

@@ -69,7 +69,7 @@ def _extra_claims(board: Board, task: Task, chain: list[Attempt], terms: Terms) 
     board.plan.has_paths |= bool(claims.clashes)
     yield Want(held=claims.names)
     in_use = {name: units - borrowed.get(name, 0) for name, units in board.held.units.items()}
-    for holdback in rules.collisions(claims.pools, claims.clashes, in_use, board.held.capacity):
+    for holdback in rules.collisions(claims, in_use, board.held.capacity):
         what = "the pool" if holdback.name.startswith(POOL) else "the path"
         detail = f"The child cannot have {what} {subject(holdback.name)!r} now. Try later, or do the work yourself."
         raise _refusal(detail)

@@ -16,6 +16,7 @@ from app.core.gates import guard_terms
 from app.core.lifecycle import move, recount
 from app.core.model import DEAD, Spec, Task, Terms
 from app.core.problems import Problem, suggestion
+from app.core.sizing import keeps_sizing
 
 TERMS = frozenset(Terms.__struct_fields__)
 _PLAIN = Terms()
@@ -71,7 +72,7 @@ def add_task(board: Board, spec: Spec, terms: Terms) -> Task:
         _note_needs(board, terms)
     if not board.stale_all:
         board.stale.add(task.n)
-        board.stale_all = not ranking.keeps_sizing(terms, ledger.sizing)
+        board.stale_all = not keeps_sizing(terms, ledger.sizing)
     if not board.creating:
         board.emit("task.added", task)
     return task
@@ -93,11 +94,11 @@ def set_terms(board: Board, task: Task, terms: Terms) -> None:
     board.stale.add(task.n)
     lanes.reset(board, task)
     _note_needs(board, terms)
-    sized = (terms.estimate_seconds, terms.complexity, terms.milestone)
-    if sized != (old.estimate_seconds, old.complexity, old.milestone):
+    sized = (terms.estimate_seconds, terms.complexity, terms.kind, terms.milestone)
+    if sized != (old.estimate_seconds, old.complexity, old.kind, old.milestone):
         sizing = board.plan.ledger.sizing
         # With no median in use, one size can stand in for another and no other task's size moves.
-        swaps = sizing.fill is None and old.milestone == terms.milestone and ranking.keeps_sizing(terms, sizing)
+        swaps = sizing.fill is None and old.milestone == terms.milestone and keeps_sizing(terms, sizing)
         board.stale_all |= not swaps
 
 

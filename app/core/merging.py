@@ -132,6 +132,8 @@ def _compare_text(
     if not task.terms.milestone and (task.status not in {*WAITING, "failed"} or fields.get("status")):
         return False
     keys = sorted(_text(was).keys() | _text(fields).keys())
+    if task.status == "succeeded" and "needs_approval" in keys:
+        keys.remove("needs_approval")  # it is past its gate, and only an admin could drop that
     if changed := {key: fields.get(key) for key in keys if fields.get(key) != was.get(key)}:
         lists["update_tasks"].append({"id": task.id, **changed})
         noted["updated"].append(task.id)

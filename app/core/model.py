@@ -63,8 +63,9 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     chain: int = 0  # unfinished tasks on the longest path from here
     weight: float = 0.0  # the heaviest such path, by size
     priority: int = 0  # its own, or that of unfinished work that waits for it
-    follows: int = 0  # direct dependents
-    score: float = 0.0  # a measure that only a pass over the whole plan can set
+    # Only a pass over the whole plan sets these two, so that a small edit stays small.
+    follows: float = 0.0  # the tasks downstream, each shared out among its prerequisites
+    score: float = 0.0  # the policy's measure, or the search's shift of `weight`
 
 
 class Tally(Struct, omit_defaults=True, gc=False):
@@ -131,6 +132,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     ending: Ending | None = None
     report: str | None = None  # digest of the outcome, to tell a repeat from a contradiction
     tokens: int | None = None
+    topic: str | None = None  # of a success: what its duration is a sample of
     # These three are written once. A board reads back no output, and only the start of the other two.
     output: str | None = None  # JSON text
     evidence: str | None = None  # JSON text
@@ -151,6 +153,20 @@ class Sizing(Struct, frozen=True):
 
     basis: Literal["estimate_seconds", "complexity", "count"] = "count"
     fill: float | None = None  # the median, where some task gives no value
+    learned: dict[str, float] = {}  # seconds by class of task, standing in for missing estimates
+
+
+class Search(Struct, frozen=True):
+    """The simulated seconds to finish, in the plain chain order and in the order that was kept."""
+
+    plain_seconds: float
+    best_seconds: float
+    simulations: int
+    revision: int
+
+    @property
+    def saving(self) -> float:
+        return self.plain_seconds - self.best_seconds
 
 
 class Lane(Struct, array_like=True):
@@ -172,6 +188,7 @@ class Ledger(Struct, omit_defaults=True):
     rounds: int = 0
     turn: str | None = None  # the agent that got the last task
     sizing: Sizing = Sizing()
+    search: Search | None = None
     cycle: tuple[str, ...] = ()  # only in a draft
     shape: str = ""  # names the topology for caches; never reused
     idle: dict[str, int] = {}  # the rounds that gave each idle answer since the last event

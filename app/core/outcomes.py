@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from app.core import attempts, edits, gates, limits, wording
 from app.core.board import Board, Loading
+from app.core.learning import topic_of
 from app.core.lifecycle import move, set_due, settle
 from app.core.model import Attempt, Task
 from app.core.problems import Problem
@@ -90,6 +91,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading
     if attempt.parent is not None:
         attempts.renew(board, task, board.attempts[task.n][attempt.parent])
     elif said.status == "succeeded" and not task.tally.stopping:
+        attempt.topic = topic_of(task.terms, board.plan.workspace)
         move(board, task, "succeeded")
     elif said.status == "failed":
         _fail(board, task, attempt, said)

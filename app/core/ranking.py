@@ -1,14 +1,15 @@
 """The order in which ready tasks are offered."""
 
 from collections.abc import Sequence
-from statistics import median
+from math import fsum
 
 from msgspec.structs import replace
 
 from app.core import graph, wording
 from app.core.board import Board, Loading
-from app.core.model import FINISHED, Place, Plan, Rank, Sizing, Task, Terms
+from app.core.model import FINISHED, Place, Plan, Rank, Task
 from app.core.problems import Problem
+from app.core.sizing import size_of, sizing_of
 
 USUAL_COMPLEXITY = 5
 # Their measure is over the whole graph, so any change of shape ranks the whole plan again.
@@ -21,43 +22,16 @@ def rank_of(task: Task, plan: Plan) -> Rank:
     if plan.ledger.cycle or plan.policy in WHOLE_PLAN_POLICIES:
         return -place.priority, place.score, 0, task.n
     if plan.policy == "remaining_chain":
-        return -place.priority, -place.weight, -place.follows, task.n
+        return -place.priority, -place.weight - place.score, -place.follows, task.n
     if plan.policy == "simplest_first":
         return -place.priority, task.terms.complexity or USUAL_COMPLEXITY, 0, task.n
     return -place.priority, task.tally.ready_in, 0, task.n
 
 
-def sizing_of(tasks: Sequence[Task]) -> Sizing:
-    work = [task.terms for task in tasks if not task.terms.milestone]
-    for sizing in Sizing("estimate_seconds"), Sizing("complexity"):
-        if known := [value for terms in work if (value := getattr(terms, sizing.basis)) is not None]:
-            return replace(sizing, fill=median(known)) if len(known) < len(work) else sizing
-    return Sizing()
-
-
-def size_of(terms: Terms, sizing: Sizing) -> float:
-    if terms.milestone:
-        return 0
-    value: float | None = 1 if sizing.basis == "count" else getattr(terms, sizing.basis)
-    return (sizing.fill or 0) if value is None else value
-
-
-def keeps_sizing(terms: Terms, sizing: Sizing) -> bool:
-    """Whether one more task with these terms leaves every other task's size as it is."""
-    if terms.milestone:
-        return True
-    if terms.estimate_seconds is not None:
-        return sizing.basis == "estimate_seconds" and sizing.fill is None
-    if terms.complexity is not None and sizing.basis != "estimate_seconds":
-        return sizing.basis == "complexity" and sizing.fill is None
-    return sizing.basis == "count" or sizing.fill is not None
-
-
-def _place(board: Board, task: Task, score: float) -> Place:
+def _place(board: Board, task: Task, follows: float, score: float) -> Place:
     height = chain = 0
     weight, priority = 0.0, task.terms.priority
-    below = board.down[task.n]
-    for n in below:
+    for n in board.down[task.n]:
         dependent = board.tasks[n]
         place = dependent.place
         if place.height > height:
@@ -72,7 +46,7 @@ def _place(board: Board, task: Task, score: float) -> Place:
     if task.status in FINISHED:
         return replace(task.place, height=height + 1)
     weight = round(weight + size_of(task.terms, board.plan.ledger.sizing), 6)
-    return Place(height + 1, chain + (not task.terms.milestone), weight, priority, len(below), score)
+    return Place(height + 1, chain + (not task.terms.milestone), weight, priority, follows, score)
 
 
 def put(board: Board, task: Task, place: Place) -> None:
@@ -99,8 +73,8 @@ def refresh(board: Board) -> Loading[None]:
         board.stale, board.stale_above = set(), set()
         for task in sorted((board.tasks[n] for n in stale), key=lambda task: task.place.height):
             budget -= 1 + len(board.down[task.n]) // 8
-            place = _place(board, task, task.place.score)
-            if replace(place, follows=task.place.follows) != task.place:
+            place = _place(board, task, task.place.follows, task.place.score)
+            if place != task.place:
                 board.stale_above.add(task.n)
             put(board, task, place)
     if board.stale_all or board.stale or board.stale_above:
@@ -110,10 +84,11 @@ def refresh(board: Board) -> Loading[None]:
 def _rank_all(board: Board, tasks: list[Task]) -> None:
     ledger, down = board.plan.ledger, board.graph()
     board.stale, board.stale_above, board.stale_all = set(), set(), False
-    ledger.sizing, ledger.cycle = sizing_of(tasks), ()
+    ledger.sizing, ledger.cycle = sizing_of(tasks, ledger.sizing.learned), ()
     try:
         order = graph.order(down)
     except graph.CycleError as error:
+        ledger.search = None
         ledger.cycle = tuple(tasks[n].id for n in error.cycle)
         if board.plan.control in ("active", "paused"):
             raise cycle_problem(ledger.cycle) from None
@@ -121,8 +96,11 @@ def _rank_all(board: Board, tasks: list[Task]) -> None:
             put(board, task, Place(score=position))
         return
     scores = _scores(board.plan, tasks, down)
+    shares = [0.0] * len(tasks)  # a task and what follows it, divided among its prerequisites
     for n in reversed(order):
-        put(board, tasks[n], _place(board, tasks[n], scores[n]))
+        follows = fsum([shares[dependent] for dependent in down[n]])
+        shares[n] = (follows + (not tasks[n].terms.milestone)) / (len(board.up[n]) or 1)
+        put(board, tasks[n], _place(board, tasks[n], round(follows, 3), scores[n]))
 
 
 def _scores(plan: Plan, tasks: list[Task], down: graph.Graph) -> Sequence[float]:
@@ -131,7 +109,7 @@ def _scores(plan: Plan, tasks: list[Task], down: graph.Graph) -> Sequence[float]
     if plan.policy == "longest_chain":
         members = graph.longest_chains(down, work_sizes(tasks)).members
         return [at + (0 if members[n] else OFF_CHAIN) for n, at in enumerate(_id_order(tasks))]
-    return [0] * len(tasks)
+    return [task.place.score if plan.ledger.search else 0 for task in tasks]
 
 
 def work_sizes(tasks: Sequence[Task]) -> list[int]:
@@ -159,6 +137,8 @@ def why(task: Task, plan: Plan) -> str:
             text += f" (estimated {wording.duration(place.weight)})"
         elif basis == "complexity":
             text += f" (complexity {place.weight:g})"
+        if plan.ledger.search and plan.ledger.search.saving:
+            text += ", and is next in the order that the search found"
     elif plan.policy == "longest_chain":
         text = "is on a longest chain" if place.score < OFF_CHAIN else "is off the longest chains, in id order"
     elif plan.policy == "most_dependents":

@@ -6,11 +6,11 @@ concerns the whole plan), and give its code a sentence in `reasons`.
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
-from app.core.claims import AGENT, Held
+from app.core.claims import AGENT, Claims, Held
 from app.core.model import Agent, Assignment, Plan, Task, Terms
 
 Stop = Literal["plan_not_active", "budget_exhausted", "plan_at_capacity"]
@@ -31,13 +31,13 @@ class Ask(Struct, frozen=True):
     load_weight: float = 0.3
 
 
-class Holdback(NamedTuple):
+class Holdback(Struct, frozen=True, gc=False):
     code: Hold
     need: str  # any ready task that has this same need is held back too
     name: str = ""  # what is held
 
 
-class Pick(NamedTuple):
+class Pick(Struct, frozen=True, gc=False):
     task: Task
     agent: Agent
     why_agent: str
@@ -51,6 +51,7 @@ class Scene:
         self.units = held.units.copy()
         self.running = plan.count("running")
         self.turn = plan.ledger.turn
+        self.capped = any(agent.max_running is not None for agent in ask.agents)
         self.picks: list[Pick] = []
         self.takers: dict[str, list[Task]] = {}  # the picks that take each name
         self.closed: dict[str, Holdback] = {}  # lanes passed over whole
@@ -74,6 +75,12 @@ class Scene:
             self.units[name] = self.units.get(name, 0) + units
             self.takers.setdefault(name, []).append(pick.task)
 
+    def give_back(self, pick: Pick) -> None:
+        """For the simulator, which keeps one scene as its tasks start and end."""
+        self.running -= 1
+        for name, units in self.takes(pick):
+            self.units[name] -= units
+
 
 def stops(plan: Plan, running: int) -> list[Stop]:
     """What holds back every task of the plan."""
@@ -89,36 +96,31 @@ def stops(plan: Plan, running: int) -> list[Stop]:
 
 def holdbacks(task: Task, scene: Scene) -> Iterator[Holdback]:
     """What holds back this task, the longest-lasting first."""
-    if task.gated:
+    terms = task.terms
+    if terms.needs_approval and task.gated:
         yield Holdback("awaiting_approval", "approval")
     if task.due_at is not None and task.due_at > scene.now:
         yield Holdback("backing_off", "back-off")
-    if task.terms.milestone:
+    if terms.milestone:
         return
-    terms, claims = task.terms, scene.held.claims(task)
-    able = [agent for agent in scene.ask.agents if eligible(terms, agent)]
-    if not able:
-        yield Holdback("no_eligible_agent", _agent_need(terms))
-    if claims.takes:
-        yield from collisions(claims.pools, claims.clashes, scene.units, scene.held.capacity)
-    if able and not any(map(scene.has_room, able)):
+    able = scene.ask.agents
+    if terms.requires or terms.assignee is not None:
+        able = tuple(agent for agent in able if eligible(terms, agent))
+        if not able:
+            yield Holdback("no_eligible_agent", _agent_need(terms))
+    if terms.uses or terms.reads or terms.writes:
+        yield from collisions(scene.held.claims(task), scene.units, scene.held.capacity)
+    if scene.capped and not any(map(scene.has_room, able)):
         for agent in able:
             yield Holdback("agent_busy", _agent_need(terms), f"{AGENT}{agent.name}")
 
 
-def collisions(
-    pools: tuple[tuple[str, int], ...],
-    clashes: tuple[str, ...],
-    in_use: dict[str, int],
-    capacity: dict[str, int],
-) -> Iterator[Holdback]:
-    for name, units in pools:
-        if units > capacity.get(name, 0):
-            yield Holdback("exceeds_pool", f"{units} {name}", name)
-    for name, units in pools:
-        if units <= capacity.get(name, 0) < units + in_use.get(name, 0):
-            yield Holdback("pool_full", f"{units} {name}", name)
-    for name in clashes:
+def collisions(claims: Claims, in_use: dict[str, int], capacity: dict[str, int]) -> Iterator[Holdback]:
+    for name, units in claims.pools:
+        size = capacity.get(name, 0)
+        if units + in_use.get(name, 0) > size:
+            yield Holdback("exceeds_pool" if units > size else "pool_full", f"{units} {name}", name)
+    for name in claims.clashes:
         if in_use.get(name):
             yield Holdback("path_conflict", name, name)
 

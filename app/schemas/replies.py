@@ -251,6 +251,11 @@ class LongestChains(TypedDict):
     shown: list[list[str]]
 
 
+class Searched(TypedDict):
+    message: str
+    saving_seconds: float
+
+
 class Explanation(Page):
     plan: str
     state: State
@@ -262,6 +267,7 @@ class Explanation(Page):
     reason_counts: dict[str, int]
     reason_counts_partial: bool
     longest_chains: LongestChains
+    search: NotRequired[Searched]
     cycle: NotRequired[list[str]]
     tasks: list[Explained]
 
@@ -342,6 +348,16 @@ class DayView(TypedDict):
     totals: dict[str, int]
     total: int
     next_cursor: str | None
+
+
+class Optimized(TypedDict):
+    """`changed` says that the order now differs from longest chain first."""
+
+    message: str
+    changed: bool
+    saving_seconds: float
+    expected_seconds: float | None
+    simulations: int
 
 
 class Bottleneck(TypedDict):

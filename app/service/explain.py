@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from app.core import explaining, graph, limits, queue, ranking, wording
+from app.core import explaining, graph, limits, queue, ranking, search, wording
 from app.core.board import Board, Want
 from app.core.decide import Decision
 from app.core.explaining import START
 from app.core.model import Actor, Status
-from app.schemas.replies import Blocker, Explanation, LongestChains, TaskExplanation
+from app.schemas.replies import Blocker, Explanation, LongestChains, Searched, TaskExplanation
 from app.schemas.work import Dispatch
 from app.service import calls, plans
 from app.service.paging import Paging
@@ -98,6 +98,9 @@ async def plan(
         total=board.plan.count(status) if status else ledger.size,
         next_cursor=None,
     )
+    if ledger.search and (message := search.describe(board.plan)):
+        reply["search"] = Searched(message=message, saving_seconds=ledger.search.saving)
+        reply["summary"] += f" {message}" * bool(board.plan.count("ready", "blocked"))
     if ledger.cycle:
         reply["cycle"] = wording.shortened(ledger.cycle)
     entries = [(item, (at, *map(float, after))) for item, (_, (at, after)) in zip(items, page, strict=True)]

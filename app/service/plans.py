@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from typing import Any
 
-from app.core import actions, changes, limits, wording
+from app.core import actions, changes, limits, search, wording
 from app.core.board import Board
 from app.core.changes import Edit
 from app.core.model import STATUSES, Actor, Plan, State, Status
 from app.core.problems import Problem
 from app.schemas.plans import PlanIn, PlanPatch
 from app.schemas.replies import PlanItem, Plans, PlanView, Retried
-from app.service import idempotency
+from app.service import idempotency, ordering
 from app.service.idempotency import Key
 from app.service.paging import Paging
 from app.service.replica import Replica
@@ -96,6 +96,8 @@ async def create(
                 found = await view(session, spec)
                 if dry_run:
                     return found
+                if order := await ordering.find(board, await ordering.prepare(session)):
+                    search.adopt(board, order)
                 if key:
                     await replies.add(conn, key.reply(found))
                 await session.save()

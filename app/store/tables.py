@@ -128,6 +128,7 @@ class Edges(Table, table=True):
 class Attempts(Table, table=True):
     __table_args__ = (
         CheckConstraint("(ending IS NULL) = (ended_at IS NULL)", name="ended_has_time"),
+        Index("attempts_by_topic", "topic", "ended_at", postgresql_where=text("topic IS NOT NULL")),
         Index("attempts_live", "agent", postgresql_where=text("ending IS NULL")),
     )
     plan: int = _big(primary_key=True)
@@ -147,6 +148,7 @@ class Attempts(Table, table=True):
     delegated: dict[str, Any] | None = _json()
     ending: str | None
     report: str | None
+    topic: str | None = Field(sa_type=Text(collation="C"))
     output: str | None
     evidence: str | None
     error: str | None

@@ -68,7 +68,7 @@ _PARTS = {
     + _or_update(
         "task, serial",
         ["seen_at", "expires_at", "lease_seconds", "ended_at", "ending", "report", "tokens"],
-        ["output", "evidence", "error"],
+        ["output", "evidence", "error", "topic"],
     ),
     "ended": """
         DELETE FROM longpole.holdings WHERE ctid = ANY (ARRAY(
