@@ -33,6 +33,11 @@ def new_database(admin_url):
     return make_conninfo(admin_url, dbname=name)
 
 
+def cut_connections(url):
+    others = "datname = current_database() AND pid <> pg_backend_pid()"
+    sql(url, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+
+
 def eventually(check, seconds=10):
     """The first truthy result of `check`."""
     deadline = time.monotonic() + seconds
