@@ -253,4 +253,4 @@ def test_help_loads_none_of_the_heavy_libraries():
     command = [sys.executable, "-X", "importtime", *LONGPOLE[1:], "--help"]
     ran = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
-    assert "sync" in ran.stdout and not loaded & {"fastapi", "httpx2", "mcp", "psycopg", "app.formats"}
+    assert "sync" in ran.stdout and not loaded & {"fastapi", "httpx2", "mcp", "psycopg", "rich", "app.formats"}

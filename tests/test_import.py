@@ -196,6 +196,12 @@ def test_a_plan_stays_with_the_format_and_the_tag_that_it_came_from(api):
     assert api.statuses() == {"1": "ready", "2": "ready"}
 
 
+def test_a_done_mark_on_a_parent_that_was_approved_and_reached_changes_nothing(api):
+    send(api, "## T1: Launch (deferred)\n- Milestone: yes\n")
+    api.act("T1", "approve")
+    assert not merge(api, "## T1: Launch (done)\n- Milestone: yes\n")["changed"]
+
+
 def test_a_part_of_a_file_stays_that_part_in_a_merge(api):
     file = {"tasks": [task(1), task(2, 1, subtasks=[task(1)]), task(3)]}
     send(api, file, only="2")

@@ -103,7 +103,8 @@ async def explain(caller: Caller, asked: Question) -> Mapping[str, Any]:
     if asked.task is not None:
         return await explaining.task(caller.replica, caller.actor, asked.plan, asked.task, asker)
     found = await explaining.plan(caller.replica, caller.actor, asked.plan, asker, asked, asked.status)
-    return {**found, "longest_chains": {**found["longest_chains"], "shown": found["longest_chains"]["shown"][:1]}}
+    chains = {**found["longest_chains"], "shown": found["longest_chains"]["shown"][:1]}
+    return {**found, **_brief(found), "longest_chains": chains}
 
 
 @_tool("viewer")

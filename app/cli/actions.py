@@ -169,7 +169,12 @@ def delete(
     output.say(f"Deleted {plan}.")
 
 
-def pool(name: str, capacity: int, url: Url = DEFAULT_URL, json: Json = False) -> None:
+def pool(
+    name: Annotated[str, typer.Argument(help="Tasks name it in `uses`.")],
+    capacity: Annotated[int, typer.Argument(help="Units that may be held at once.")],
+    url: Url = DEFAULT_URL,
+    json: Json = False,
+) -> None:
     """Create a pool, or set its capacity."""
     reply = connect(url).call("PUT", path("pools", name), {"capacity": capacity})
     _tell(reply, json, f"Pool {name} has {reply['in_use']:,} of {reply['capacity']:,} in use.")

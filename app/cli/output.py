@@ -98,5 +98,6 @@ def command(url: str, *words: str) -> str:
 
 def notes(found: Iterable[Mapping[str, Any]]) -> None:
     for note in found:
-        say(f"{note['kind']} ({note['total']:,}): {listing(note['ids'], note['total'])}", "yellow")
+        say(f"{note['kind']} ({note['total']:,})", "yellow")
         prose(note["message"], "  ")
+        prose(", ".join([*note["ids"], *["…"] * (note["total"] > len(note["ids"]))]), "  ")

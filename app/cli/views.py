@@ -117,6 +117,8 @@ def pools(url: Url = DEFAULT_URL, json: Json = False) -> None:
     found = everything(connect(url), "/pools")
     if json:
         return output.as_json({"pools": found})
+    if not found:
+        return output.say(f"There are no pools. Make one: {output.command(url, 'pool', 'NAME', 'CAPACITY')}")
     return output.table(["POOL", "IN USE", "CAPACITY"], ([p["name"], p["in_use"], p["capacity"]] for p in found))
 
 
@@ -125,5 +127,7 @@ def agents(url: Url = DEFAULT_URL, json: Json = False) -> None:
     found = everything(connect(url), "/agents")
     if json:
         return output.as_json({"agents": found})
+    if not found:
+        return output.say("No agent is registered. Workers need not be, unless they are to have a cap or be assigned.")
     rows = ([a["name"], f"{a['running']} of {a['max_running']}", ", ".join(a["capabilities"])] for a in found)
     return output.table(["AGENT", "RUNNING", "CAPABILITIES"], rows)
