@@ -84,7 +84,7 @@ def upgrade() -> None:
     op.create_index(
         "edges_down",
         "edges",
-        ["plan", "depends_on", "task"],
+        [sa.literal_column("(plan + 0)"), sa.literal_column("(depends_on + 0)"), sa.literal_column("(task + 0)")],
         unique=True,
         schema="longpole",
         postgresql_where=sa.text("revoked_in IS NULL"),
@@ -109,7 +109,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("plan", "task", "serial", "name"),
         schema="longpole",
     )
-    op.create_index("holdings_by_name", "holdings", ["name"], unique=False, schema="longpole")
+    op.create_index(
+        "holdings_by_name", "holdings", [sa.literal_column("(name || ''::text)")], unique=False, schema="longpole"
+    )
     op.create_table(
         "plans",
         sa.Column("key", sa.BigInteger(), sa.Identity(always=False), nullable=False),
@@ -206,7 +208,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("plan", "n"),
         schema="longpole",
     )
-    op.create_index("specs_by_id", "specs", ["plan", "id"], unique=True, schema="longpole")
+    op.create_index("specs_by_id", "specs", [sa.literal_column("(plan + 0)"), "id"], unique=True, schema="longpole")
     op.create_table(
         "tasks",
         sa.Column("plan", sa.BigInteger(), nullable=False),
@@ -230,11 +232,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("plan", "n"),
         schema="longpole",
     )
-    op.create_index("tasks_by_status", "tasks", ["plan", "status", "n"], unique=False, schema="longpole")
+    op.create_index(
+        "tasks_by_status",
+        "tasks",
+        [sa.literal_column("(plan + 0)"), "status", sa.literal_column("(n + 0)")],
+        unique=False,
+        schema="longpole",
+    )
     op.create_index(
         "tasks_due",
         "tasks",
-        ["plan", "due_at"],
+        [sa.literal_column("(plan + 2)"), "due_at"],
         unique=False,
         schema="longpole",
         postgresql_where=sa.text("due_at IS NOT NULL"),
@@ -242,7 +250,7 @@ def upgrade() -> None:
     op.create_index(
         "tasks_ready",
         "tasks",
-        ["plan", "lane", "rank"],
+        [sa.literal_column("(plan + 1)"), "lane", "rank"],
         unique=False,
         schema="longpole",
         postgresql_where=sa.text("status = 'ready'"),

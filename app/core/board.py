@@ -48,6 +48,7 @@ class Board:
         self.actor: Actor | None = None  # None while the service itself acts
 
         # What has been read.
+        self.was_offering = plan.offering
         self.whole = False
         self.tasks: dict[int, Task] = {}
         self.ids: dict[str, Task] = {}

@@ -42,7 +42,7 @@ class Replica:
             self.deadlines.expect((plan.due_at - board.now).total_seconds())
         if board.events:
             work = plan.offering or plan.state in ("succeeded", "cancelled")
-            self.signals.send(Change({plan.id: work}, shared=bool(board.ended)))
+            self.signals.send(Change({plan.id: work}, shared=bool(board.ended)), urgent=work and not board.was_offering)
 
     async def ping(self) -> None:
         async with self.db.connection() as conn:

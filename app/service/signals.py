@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 _CHANNEL = "longpole"
 _PAYLOAD_BYTES = 7_900  # NOTIFY takes fewer than 8,000
-_PAUSE_SECONDS = 0.005  # under load, many changes share one NOTIFY
+# Under load many changes share one NOTIFY: the shortest pause between two, and that if none is urgent.
+_PAUSE_SECONDS, _LAZY_SECONDS = 0.002, 0.05
 
 
 class Change(Struct, omit_defaults=True):
@@ -45,25 +46,31 @@ class Signals:
         self._db, self._url, self._hear = db, listen_url, hear
         self._name = secrets.token_hex(4)
         self._unsent = Change(sender=self._name)
-        self._due = asyncio.Event()
+        self._due, self._urgent = asyncio.Event(), asyncio.Event()
 
-    def send(self, change: Change) -> None:
+    def send(self, change: Change, *, urgent: bool = True) -> None:
         self._hear(change)
         unsent = self._unsent
         for plan_id, work in change.plans.items():
             unsent.plans[plan_id] = work or unsent.plans.get(plan_id, False)
         unsent.shared |= change.shared
         self._due.set()
+        if urgent:
+            self._urgent.set()
 
     async def speak(self) -> None:
         while True:
             await self._due.wait()
             self._due.clear()
+            self._urgent.clear()
             change, self._unsent = self._unsent, Change(sender=self._name)
             with suppress(Problem):
                 async with self._db.connection() as conn:
                     await notify(conn, change)
             await asyncio.sleep(_PAUSE_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAZY_SECONDS):
+                    await self._urgent.wait()
 
     async def listen(self) -> None:
         while True:

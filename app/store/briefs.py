@@ -71,7 +71,7 @@ _GROUPS = """
     SELECT json_agg(g)::text FROM json_array_elements_text(%(ids)s::json) AS w (v), LATERAL (
         SELECT id, title, description,
             (SELECT terms->>'group' FROM longpole.tasks WHERE plan = s.plan AND n = s.n) AS "group"
-        FROM longpole.specs s WHERE plan = %(key)s AND id = v LIMIT 1) g"""
+        FROM longpole.specs s WHERE plan + 0 = %(key)s AND id = v LIMIT 1) g"""
 
 decode = msgspec.json.Decoder(Briefs).decode
 

@@ -27,14 +27,18 @@ def _each(name: str) -> str:
 
 def _one(table: str, where: str) -> str:
     # The LIMIT keeps this a lookup for each outer row, whatever the planner believes.
-    return f"LATERAL (SELECT * FROM longpole.{table} WHERE plan = p.key AND {where} LIMIT 1)"
+    return f"LATERAL (SELECT * FROM longpole.{table} WHERE {where} LIMIT 1)"
 
 
-def _edges(name: str, near: str, far: str) -> str:
+def _task(n: str) -> str:
+    return _one("tasks", f"plan = p.key AND n = {n}")
+
+
+def _edges(name: str, near: str, far: str, index: str = "") -> str:
     return f"""
         SELECT json_build_array(json_agg(e.near), json_agg(t)) FROM {_each(name)},
         LATERAL (SELECT {near} AS near, {far} AS far FROM longpole.effective_edges
-                 WHERE plan = p.key AND {near} = v::int OFFSET 0) e, {_one("tasks", "n = e.far")} t"""
+                 WHERE plan{index} = p.key AND {near}{index} = v::int OFFSET 0) e, {_task("e.far")} t"""
 
 
 def _holders(source: str) -> str:
@@ -54,11 +58,11 @@ _PARTS = {
     "now": "SELECT at FROM longpole.now",
     "version": "json_build_array(p.key, p.version)",
     "ids": f"""
-        SELECT json_agg(t) FROM {_each("ids")}, {_one("specs", "id = v")} s, {_one("tasks", "n = s.n")} t""",
-    "down": _edges("down", "depends_on", "task"),
+        SELECT json_agg(t) FROM {_each("ids")}, {_one("specs", "plan + 0 = p.key AND id = v")} s, {_task("s.n")} t""",
+    "down": _edges("down", "depends_on", "task", " + 0"),
     "up": _edges("up", "task", "depends_on"),
-    "specs": f"SELECT json_agg(s) FROM {_each('specs')}, {_one('specs', 'n = v::int')} s",
-    "tasks": f"SELECT json_agg(t) FROM {_each('tasks')}, {_one('tasks', 'n = v::int')} t",
+    "specs": f"SELECT json_agg(s) FROM {_each('specs')}, {_one('specs', 'plan = p.key AND n = v::int')} s",
+    "tasks": f"SELECT json_agg(t) FROM {_each('tasks')}, {_task('v::int')} t",
     "attempts": """
         SELECT json_agg(a) FROM json_array_elements(%(attempts)s::json) AS w (v), LATERAL (
             SELECT task, serial, number, started_at, seen_at, expires_at, lease_seconds, why, agent, actor,
@@ -69,17 +73,17 @@ _PARTS = {
     "lanes": """
         SELECT json_object_agg(l.key, (SELECT json_agg(t) FROM (
             SELECT * FROM longpole.tasks
-            WHERE plan = p.key AND status = 'ready' AND lane = l.key
+            WHERE plan + 1 = p.key + 1 AND status = 'ready' AND lane = l.key
                 AND rank >= translate(l.value->>1, '[]', '{}')::float8[]
             ORDER BY rank LIMIT %(page)s::int) t))
         FROM json_each(coalesce(%(lanes)s::json, p.lanes)) l""",
     "statuses": """
         SELECT json_agg(t) FROM json_array_elements(%(statuses)s::json) AS w (v), LATERAL (
-            SELECT * FROM longpole.tasks WHERE plan = p.key AND status = v->>0 AND n >= (v->>1)::int
-            ORDER BY n LIMIT (v->>2)::int) t""",
-    "due": "SELECT json_agg(t) FROM longpole.tasks t WHERE plan = p.key AND due_at <= %(now)s::timestamptz",
+            SELECT * FROM longpole.tasks WHERE plan + 0 = p.key AND status = v->>0 AND n + 0 >= (v->>1)::int
+            ORDER BY n + 0 LIMIT (v->>2)::int) t""",
+    "due": "SELECT json_agg(t) FROM longpole.tasks t WHERE plan + 2 = p.key + 2 AND due_at <= %(now)s::timestamptz",
     "next_due": """
-        SELECT due_at FROM longpole.tasks WHERE plan = p.key AND due_at > %(now)s::timestamptz
+        SELECT due_at FROM longpole.tasks WHERE plan + 2 = p.key + 2 AND due_at > %(now)s::timestamptz
         ORDER BY due_at LIMIT 1""",
     "agents": f"""
         SELECT json_agg(a) FROM {_each("agents")},
@@ -89,7 +93,7 @@ _PARTS = {
         SELECT json_object_agg(name, capacity) FROM {_each("capacity")},
         LATERAL (SELECT * FROM longpole.pools WHERE name = v LIMIT 1) c""",
     "held": _holders(
-        f"{_each('held')}, LATERAL (SELECT sum(units) AS units, {_SUMS} FROM longpole.holdings WHERE name = v"
+        f"{_each('held')}, LATERAL (SELECT sum(units) AS units, {_SUMS} FROM longpole.holdings WHERE name || '' = v"
     ),
     "busy": _holders(
         f"{_each('busy')}, LATERAL (SELECT count(*) AS units, {_SUMS} FROM longpole.attempts "

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy.dialects.postgresql import insert
-from sqlmodel import any_, col, delete, func, literal, select
+from sqlmodel import any_, col, delete, func, literal, literal_column, select
 
 from app.core.claims import POOL
 from app.store.database import Connection, rows
@@ -15,7 +15,7 @@ Registry = type[Pools] | type[Agents]
 
 _IN_USE = (
     select(func.coalesce(func.sum(Holdings.units), 0))
-    .where(col(Holdings.name) == (literal(POOL) + col(Pools.name)).collate("C"))
+    .where(col(Holdings.name).concat(literal_column("''")) == (literal(POOL) + col(Pools.name)).collate("C"))
     .scalar_subquery()
     .label("in_use")
 )

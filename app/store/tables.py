@@ -2,6 +2,10 @@
 
 Rows that are written in bulk name their plan without a foreign key, which would double the time to
 create a plan. They are only ever written together with the plan's row, and deleted with it.
+
+A second index of a table is on expressions such as `plan + 0`, which only its own queries spell out.
+On a small table the planner finds any index that mentions `plan` as good as the right one, and a
+prepared statement would keep that choice when a large plan arrives.
 """
 
 from datetime import datetime
@@ -77,9 +81,9 @@ class Tasks(Table, table=True):
         _one_of("status", model.Status),
         CheckConstraint("dead BETWEEN 0 AND unmet AND (status <> 'ready' OR unmet = 0)", name="counts_fit"),
         CheckConstraint("status <> 'running' OR due_at IS NOT NULL", name="running_has_lease"),
-        Index("tasks_by_status", "plan", "status", "n"),
-        Index("tasks_ready", "plan", "lane", "rank", postgresql_where=text("status = 'ready'")),
-        Index("tasks_due", "plan", "due_at", postgresql_where=text("due_at IS NOT NULL")),
+        Index("tasks_by_status", text("(plan + 0)"), "status", text("(n + 0)")),
+        Index("tasks_ready", text("(plan + 1)"), "lane", "rank", postgresql_where=text("status = 'ready'")),
+        Index("tasks_due", text("(plan + 2)"), "due_at", postgresql_where=text("due_at IS NOT NULL")),
     )
     plan: int = _big(primary_key=True)
     n: int = Field(primary_key=True)
@@ -96,7 +100,7 @@ class Tasks(Table, table=True):
 
 
 class Specs(Table, table=True):
-    __table_args__ = (Index("specs_by_id", "plan", "id", unique=True),)
+    __table_args__ = (Index("specs_by_id", text("(plan + 0)"), "id", unique=True),)
     plan: int = _big(primary_key=True)
     n: int = Field(primary_key=True)
     created_at: datetime
@@ -112,7 +116,14 @@ class Edges(Table, table=True):
 
     __table_args__ = (
         CheckConstraint("(revoked_in IS NULL) = (revoked_at IS NULL)", name="revoked_has_time"),
-        Index("edges_down", "plan", "depends_on", "task", unique=True, postgresql_where=text("revoked_in IS NULL")),
+        Index(
+            "edges_down",
+            text("(plan + 0)"),
+            text("(depends_on + 0)"),
+            text("(task + 0)"),
+            unique=True,
+            postgresql_where=text("revoked_in IS NULL"),
+        ),
     )
     plan: int = _big(primary_key=True)
     task: int = Field(primary_key=True)
@@ -157,7 +168,7 @@ class Attempts(Table, table=True):
 class Holdings(Table, table=True):
     """The pool units and path locks of live attempts."""
 
-    __table_args__ = (Index("holdings_by_name", "name"),)
+    __table_args__ = (Index("holdings_by_name", text("(name || ''::text)")),)
     plan: int = _big(primary_key=True)
     task: int = Field(primary_key=True)
     serial: int = Field(primary_key=True)
