@@ -1,0 +1,54 @@
+"""What the user is told when a run ends or has to wait."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from threading import Event
+
+from app.cli.worker.attempts import Ended
+from app.cli.worker.merging import Branch
+from app.cli.worker.service import Service
+from app.core.wording import clip, count, listing
+
+_SHOWN = 10
+_OF_THE_PLAN = ("plan_not_active", "budget_exhausted", "plan_at_capacity")
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    message: str
+    remedy: str
+
+
+def causes(service: Service, until: Event) -> list[Cause]:
+    """The root causes that someone has to act on. What follows from one shares its remedy, and is left out."""
+    found: dict[str, Cause] = {}
+    for status in ("failed", "ready", "stranded", "blocked", "skipped"):
+        if status == "skipped" and found:  # only a rejection can hold a plan up and strand nothing
+            break
+        for task in service.explain(until, status=status)["tasks"]:
+            for reason in task["reasons"]:
+                if remedy := reason.get("remedy"):
+                    whose = "" if reason["code"] in _OF_THE_PLAN else f"{clip(task['id'], 60)}: "
+                    found.setdefault(remedy, Cause(whose + reason["message"], remedy))
+    return list(found.values())[:_SHOWN]
+
+
+def quick_failures(tasks: str, last: Ended) -> str:
+    return (
+        f"{tasks} failed quickly, one after another, as with a rate limit or a lapsed login. They are ready again.\n"
+        f"The last one printed: {clip((last.error or '').splitlines()[-1], 300)}\n"
+        "Fix the cause and run this again. If the tasks themselves are at fault, add --quick-failures 0."
+    )
+
+
+def result(branch: Branch | None, cwd: str, unchanged: list[str]) -> Iterator[str]:
+    if unchanged:
+        yield f"{count(len(unchanged), 'task')} succeeded without changing a file: {listing(unchanged)}."
+    if branch is None:
+        yield f"The result is in {cwd}."
+        return
+    name = shlex.quote(branch.name)
+    yield f"The result is on the branch {branch.name}."
+    yield f"  Review it: git diff HEAD...{name}"
+    yield f"  Take it:   git merge {name}"
