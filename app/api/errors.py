@@ -26,10 +26,18 @@ def response(problem: Problem) -> Response:
     return Response(msgspec.json.encode(body), problem.status, _HEADERS.get(problem.status), MEDIA_TYPE)
 
 
+def internal() -> Problem:
+    return Problem("internal", "Longpole failed. Its log has more, under the X-Request-Id of this reply.")
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(Problem)
     async def refused(_: Request, problem: Problem) -> Response:
         return response(problem)
+
+    @app.exception_handler(Exception)
+    async def failed(_: Request, error: Exception) -> Response:
+        return response(internal())  # it is raised again, and logged in `front`
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(_: Request, error: RequestValidationError) -> Response:

@@ -65,7 +65,7 @@ class Front:
         except Exception as error:
             if not isinstance(error, Problem):
                 log.exception("A request failed")
-                error = Problem("internal", f"Longpole failed. Its log has more, under {name.decode()}.")
+                error = errors.internal()
             if error.status == 401 and scope["path"] == "/" and b"text/html" in headers.get(b"accept", b""):
                 await RedirectResponse(access.SIGN_IN, 303)(scope, receive, stamp)
             elif not status:

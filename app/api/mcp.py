@@ -1,13 +1,11 @@
 """`/mcp`: the route in front of the MCP server."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager, nullcontext
 from importlib import import_module
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 
 from app.api.routing import needs, read_body, router
-from app.service.replica import Replica
 
 routes = router("MCP")
 
@@ -20,9 +18,3 @@ async def mcp(request: Request) -> Response:
     server = await asyncio.to_thread(import_module, "app.api.mcp_server")
     answer: Response = server.Answer(body)
     return answer
-
-
-def install(app: FastAPI, replica: Replica) -> AbstractAsyncContextManager[object]:
-    """No session outlives its request, so the lifespan has nothing to hold."""
-    app.include_router(routes)
-    return nullcontext()

@@ -3,11 +3,14 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from app.core import gates, limits
 from app.core.model import Actor, Role
@@ -17,6 +20,7 @@ from app.schemas.fields import ID_PATTERN
 from app.service.paging import Paging
 from app.service.replica import Replica
 
+KEY_LENGTH = 500
 _ID = re.compile(ID_PATTERN)
 _LARGE_BODY = 100_000  # parsed off the event loop
 _JSON = Headers({"content-type": "application/json"})
@@ -28,14 +32,15 @@ def needs(role: Role) -> dict[str, Any]:
 
 
 async def read_body(request: Request) -> bytes:
-    declared = request.headers.get("content-length", "")
+    declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
     size, chunks = 0, []
-    if not (declared.isdecimal() and int(declared) > limits.BODY_BYTES):
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limits.BODY_BYTES:
-                break
-        else:
+    while max(size, declared) <= limits.BODY_BYTES:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message["body"])
+        size += len(message["body"])
+        if not message["more_body"] and size <= limits.BODY_BYTES:
             return b"".join(chunks)
     raise Problem("too_large", "A body holds at most 64 MiB. Create the plan, then add the rest with `changes`.")
 
@@ -44,13 +49,6 @@ async def parse_body(shape: Any, data: bytes) -> Any:
     if len(data) > _LARGE_BODY:
         return await asyncio.to_thread(parsing.parse, shape, data)
     return parsing.parse(shape, data)
-
-
-def check_ids(request: Request) -> None:
-    for name, value in request.path_params.items():
-        if len(value) > 200 or not _ID.fullmatch(value):
-            detail = f"The {name} in the path is not an id: 1 to 200 characters, with no control character."
-            raise Problem("invalid" if request.method == "PUT" else "not_found", detail)
 
 
 class _Parsed(Request):
@@ -70,10 +68,22 @@ class _Parsed(Request):
 
 
 class Route(APIRoute):
-    @property
+    @cached_property
     def role(self) -> Role:
         declared: Role | None = (self.openapi_extra or {}).get("x-role")
         return declared or ("viewer" if self.methods == {"GET"} else "admin")
+
+    @cached_property
+    def shape(self) -> Any:
+        """The type of its JSON body, if it takes one."""
+        return self.body_field and self.body_field.field_info.annotation
+
+    def admit(self, scope: Scope) -> None:
+        gates.require(scope.get("actor"), self.role, f"{scope['method']} {self.path}")
+        for name, value in scope["path_params"].items():
+            if len(value) > 200 or not _ID.fullmatch(value):
+                detail = f"The {name} in the path is not an id: 1 to 200 characters, with no control character."
+                raise Problem("invalid" if scope["method"] == "PUT" else "not_found", detail)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -82,18 +92,16 @@ class Route(APIRoute):
             for field in self.dependant.query_params
             for name in getattr(field.field_info.annotation, "model_fields", [field.alias])
         ]
-        shape = self.body_field and self.body_field.field_info.annotation
 
         async def guarded(request: Request) -> Response:
-            gates.require(request.scope.get("actor"), self.role, f"{request.method} {self.path}")
-            check_ids(request)
+            self.admit(request.scope)
             for name in request.query_params:
                 if name not in known:
                     raise parsing.unknown_name(name, known, "query parameter")
-            if shape:
+            if self.shape:
                 data = await read_body(request)
                 request = _Parsed(request.scope, request.receive)
-                request.parsed = await parse_body(shape, data)
+                request.parsed = await parse_body(self.shape, data)
             return await handle(request)
 
         return guarded
@@ -127,5 +135,5 @@ PlanId = Annotated[str, Path(alias="id", examples=["upload"])]
 TaskId = Annotated[str, Path(examples=["B"])]
 Page = Annotated[Paging, Query()]
 IdempotencyKey = Annotated[
-    str | None, Header(max_length=500, description="A repeat within 24 hours gets the first reply.")
+    str | None, Header(max_length=KEY_LENGTH, description="A repeat within 24 hours gets the first reply.")
 ]
