@@ -1,0 +1,61 @@
+"""The demo's plan. Its estimates are seconds, so that it plays out while someone watches."""
+
+from typing import Any
+
+ID = "resumable-uploads"
+POOLS = {"large-model": 2, "test-database": 1}
+# What the first attempt at each of these reports.
+FAILURES = {
+    "tokens": "test_expired_token_is_refused: expected 401, got 200",
+    "load-test": "p99 latency was 2.4 s, over the limit of 1 s",
+}
+
+_MODEL, _DATABASE = {"large-model": 1}, {"test-database": 1}
+_ROUTES = ["api/uploads.py"]
+
+
+def _task(id: str, title: str, seconds: int, after: str = "", **fields: Any) -> dict[str, Any]:
+    return {"id": id, "title": title, "estimate_seconds": seconds, "depends_on": after.split(), **fields}
+
+
+TASKS = [
+    _task("protocol", "Agree on the protocol", 2, writes=["docs/protocol.md"]),
+    _task("schema", "Design the upload tables", 4, "protocol", writes=["db/schema.sql"]),
+    _task("chunks", "Store chunks in S3", 7, "protocol", uses=_MODEL, writes=["storage"]),
+    _task("tokens", "Sign upload tokens", 5, "protocol", uses=_MODEL, writes=["auth"]),
+    _task("client", "Write the upload client", 12, "protocol", uses=_MODEL, writes=["sdk"]),
+    _task(
+        "migrate",
+        "Migrate production",
+        8,
+        "schema",
+        needs_approval=True,
+        description="Adds two tables and an index to the production database, so a person decides when.",
+    ),
+    _task("create", "Add POST /uploads", 12, "schema", writes=_ROUTES),
+    _task("append", "Add PATCH /uploads", 12, "chunks", writes=_ROUTES),
+    _task("quotas", "Enforce storage quotas", 14, "tokens", uses=_MODEL, writes=["billing"]),
+    _task("widget", "Build the progress bar", 16, "resume", writes=["web/upload"]),
+    _task("backfill", "Backfill old uploads", 14, "migrate", uses=_DATABASE),
+    _task("cleanup", "Expire stale uploads", 12, "create", writes=["jobs"]),
+    _task("assemble", "Assemble and checksum", 14, "append", uses=_MODEL, writes=["storage"]),
+    _task("resume", "Resume after a drop", 15, "client", writes=["sdk"]),
+    _task("translate", "翻译上传界面的文案", 9, "widget", writes=["web/locales"]),
+    _task("metrics", "Export upload metrics", 9, "cleanup", writes=["jobs"]),
+    _task("scan", "Scan files for malware", 12, "quotas", writes=["scanner"]),
+    _task("e2e", "Test end to end", 16, "assemble resume", uses=_DATABASE, reads=["api", "sdk"]),
+    _task("guide", "Write the user guide", 12, "translate", writes=["docs/guide.md"]),
+    _task("alerts", "Alert on failed uploads", 8, "metrics", writes=["ops"]),
+    _task("security", "Review security", 14, "scan", uses=_MODEL, reads=["api", "auth"]),
+    _task("load-test", "Load test 1,000 clients", 12, "e2e", uses=_DATABASE),
+    _task("notes", "Draft the release notes", 7, "security", writes=["CHANGELOG.md"]),
+    _task("canary", "Roll out to 5% of users", 12, "backfill security load-test"),
+    {"id": "launch", "title": "Launched", "milestone": True, "depends_on": ["canary", "alerts", "notes", "guide"]},
+]
+PLAN = {
+    "id": ID,
+    "title": "Resumable uploads",
+    "description": "Let an upload of many gigabytes survive a dropped connection. The agents here are simulated.",
+    "defaults": {"retries": 1, "retry_delay_seconds": 5},
+    "tasks": TASKS,
+}

@@ -1,0 +1,43 @@
+// The queue: a plan's explanation, in the order that the service gives it.
+
+import { taskButton } from "./actions.js";
+import { taskHref } from "./api.js";
+import { h } from "./dom.js";
+import { button, icon, need, section } from "./parts.js";
+import { brief, capital, local, number } from "./words.js";
+
+const HEADINGS = { chosen: "Next", ready: "Held back" };
+const REMEDIES = { awaiting_approval: "Approve", failed: "Retry" };
+
+export function queue(plan, explanation, attention, more) {
+  const groups = Map.groupBy(explanation?.tasks ?? [], (task) => (task.chosen ? "chosen" : task.status));
+  const total = (name) => {
+    const { counts, next_total } = explanation;
+    return number({ chosen: next_total, ready: counts.ready - next_total }[name] ?? counts[name]);
+  };
+  const remedy = ({ task, reason }) => reason.code in REMEDIES && taskButton(REMEDIES[reason.code], plan, task);
+  const needs = attention?.needs.map((each) => need(each, plan, remedy(each))) ?? [];
+  return h(
+    "div.queue",
+    { key: "queue", tabindex: -1, role: "region", "aria-label": "Queue" },
+    h("p.summary.muted", explanation ? local(explanation.summary) : "Working out the queue…"),
+    needs.length > 0 && section("Needs a person", `${needs.length}${attention.more ? "+" : ""}`, h("ul.needs", needs)),
+    [...groups].map(([name, tasks]) => section(HEADINGS[name] ?? capital(name), total(name), h("ol", tasks.map(row)))),
+    explanation?.next_cursor && button(`Show more of ${number(explanation.total)}`, more, "quiet"),
+  );
+}
+
+function row(task) {
+  return h(
+    "li",
+    { key: task.id },
+    h(
+      "a.row",
+      { href: taskHref(task.id) },
+      icon(task.status),
+      h("b", task.title || task.id),
+      h("span.id", (task.status === "running" && task.agent) || (task.title && task.id)),
+      h("p.muted", task.reasons.map(brief).join(" ")),
+    ),
+  );
+}
