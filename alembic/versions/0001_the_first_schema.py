@@ -191,7 +191,7 @@ def upgrade() -> None:
         sa.Column("plan", sa.BigInteger(), nullable=False),
         sa.Column("number", sa.BigInteger(), nullable=False),
         sa.Column("at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("record", sa.JSON(), nullable=False),
+        sa.Column("records", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("plan", "number"),
         schema="longpole",
     )

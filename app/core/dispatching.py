@@ -48,11 +48,6 @@ class Record(Struct, omit_defaults=True):
     idle: str | None = None
 
 
-class Round(Struct):
-    number: int
-    record: Record
-
-
 class Served(NamedTuple):
     round: int
     started: list[tuple[Task, Attempt]]
@@ -177,5 +172,5 @@ def _keep(board: Board, record: Record, idle: Idle | None) -> int:
     for found in (record.stops, *record.passed.values()):
         for each in found:
             each.pop("remedy", None)
-    board.rounds.append(Round(ledger.rounds, record))
+    board.rounds.append(record)
     return ledger.rounds

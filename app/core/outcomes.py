@@ -25,7 +25,7 @@ class Report(Struct, frozen=True):
     retry_after_seconds: float | None = None
     wait_for: tuple[str, ...] = ()
     tokens: int | None = None
-    content: str = ""  # the output or evidence with its keys sorted
+    content: bytes = b""  # the output or evidence with its keys sorted
 
     def digest(self) -> str:
         said = (self.status, self.content, self.error, self.retryable, self.wait_for)

@@ -9,6 +9,7 @@ from pydantic_core import PydanticCustomError, core_schema
 from app.core import limits, paths
 
 STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 NO_NUL = r"^[^\x00]*$"
 NO_CONTROL = r"^[^\x00-\x1f\x7f-\x9f]*$"
 _ID_CHARACTER = r"[^/\x00-\x1f\x7f-\x9f]"
@@ -44,7 +45,7 @@ def _fits(text: str) -> str:
 
 def json_text(value: Any) -> str:
     """A caller's JSON value as it is stored. Raises ValueError if it is too large or not JSON."""
-    return _fits(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
+    return _fits(_JSON.encode(value))
 
 
 def _storable(value: Any) -> Any:

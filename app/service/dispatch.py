@@ -194,7 +194,7 @@ async def _rehearse(request: _Request, plan_id: str, call: Call) -> Answer:
     async with request.replica.view(plan_id, request.actor, calls.first_want([call], capped=False)) as session:
         [answer] = await session.run(calls.play(session.board, [call]))
         if answer.served:
-            answer.jobs = await jobs.build(session.conn, session.board, answer.served.started)
+            answer.jobs = await jobs.read(session.conn, session.board, answer.served.started)
     for job in answer.jobs:
         job["lease"] = job["lease_expires_at"] = None
     return answer
@@ -276,5 +276,5 @@ async def _replay(request: _Request, parts: list[Reply], reply: Dispatched) -> i
         async with request.replica.view(plan_id, request.actor, Want(attempts=part["picks"])) as session:
             board = session.board
             given = [(board.tasks[n], board.attempts[n][serial]) for n, serial in part["picks"]]
-            reply["tasks"] += await jobs.build(session.conn, board, [each for each in given if not each[1].ending])
+            reply["tasks"] += await jobs.read(session.conn, board, [each for each in given if not each[1].ending])
     return sum(len(part["picks"]) for part in stored)

@@ -1,7 +1,9 @@
 """Turns started attempts into what an agent gets: the task, its context and its inputs."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+import msgspec
 
 from app.core import leases, limits, wording
 from app.core.board import Board
@@ -10,20 +12,20 @@ from app.schemas.replies import Job
 from app.store import briefs
 from app.store.briefs import Briefs, Group, Input
 from app.store.database import Connection
-from app.store.reads import no_plan
 
 
-async def build(
-    conn: Connection, board: Board, started: Sequence[tuple[Task, Attempt]], found: Briefs | None = None
-) -> list[Job]:
+Connect = Callable[[], AbstractAsyncContextManager[Connection]]
+
+
+async def read(conn: Connection, board: Board, started: Sequence[tuple[Task, Attempt]]) -> list[Job]:
+    found = await briefs.read(conn, board.plan.key, briefs.subjects([task for task, _ in started])) if started else None
+    return await build(lambda: nullcontext(conn), board, started, found) if found else []
+
+
+async def build(connect: Connect, board: Board, started: Sequence[tuple[Task, Attempt]], found: Briefs) -> list[Job]:
     """`found` may have been read before the board was saved, so the board's own reports come first."""
-    if not started:
-        return []
     plan = board.plan
-    found = found or await briefs.read(conn, plan.key, briefs.subjects([task for task, _ in started]))
-    if found is None:
-        raise no_plan(plan.id)
-    groups = await _groups(conn, plan.key, {task.terms.group for task, _ in started})
+    groups = await _groups(connect, plan.key, {task.terms.group for task, _ in started})
     preamble = _section(found.title, found.description)
     behind: dict[int, list[Input]] = {}
     jobs = []
@@ -43,7 +45,7 @@ async def build(
             context=_context(preamble, groups, terms.group) if terms.group else preamble,
             inputs={},
             last_error=brief.last_error if attempt.number == 1 else _last_error(board, task, brief.last_error),
-            metadata=json.loads(brief.meta) if brief.meta else {},
+            metadata=msgspec.json.decode(brief.meta) if brief.meta else {},
             kind=terms.kind,
             uses=terms.uses,
             reads=terms.reads,
@@ -51,7 +53,7 @@ async def build(
         )
         if inputs := brief.inputs:
             if any(each.milestone for each in inputs):
-                inputs = await _through_milestones(conn, plan.key, inputs, behind)
+                inputs = await _through_milestones(connect, plan.key, inputs, behind)
             _add_inputs(board, job, inputs)
         jobs.append(job)
     return jobs
@@ -61,10 +63,11 @@ def _section(title: str, description: str) -> str:
     return "\n\n".join(filter(None, [title and f"# {title}", description]))
 
 
-async def _groups(conn: Connection, key: int, wanted: set[str | None]) -> dict[str, Group]:
+async def _groups(connect: Connect, key: int, wanted: set[str | None]) -> dict[str, Group]:
     found: dict[str, Group] = {}
     while missing := [name for name in wanted if name and name not in found]:
-        level = await briefs.groups(conn, key, missing)
+        async with connect() as conn:
+            level = await briefs.groups(conn, key, missing)
         found |= {group.id: group for group in level}
         wanted = {group.group for group in level}
     return found
@@ -85,7 +88,7 @@ def _last_error(board: Board, task: Task, stored: str | None) -> str | None:
 
 
 async def _through_milestones(
-    conn: Connection, key: int, level: list[Input], behind: dict[int, list[Input]]
+    connect: Connect, key: int, level: list[Input], behind: dict[int, list[Input]]
 ) -> list[Input]:
     """`behind` keeps each milestone's prerequisites for the other tasks of the round."""
     seen: dict[int, Input] = {}
@@ -94,7 +97,8 @@ async def _through_milestones(
         seen |= fresh
         milestones = [n for n, each in fresh.items() if each.milestone]
         if missing := [n for n in milestones if n not in behind]:
-            found = await briefs.read(conn, key, f"{{{','.join(map(str, missing))}}}")
+            async with connect() as conn:
+                found = await briefs.read(conn, key, f"{{{','.join(map(str, missing))}}}")
             behind.update(zip(missing, (b.inputs or [] for b in found.tasks) if found else (), strict=False))
         level = [each for n in milestones for each in behind.get(n, ())]
     return list(seen.values())
@@ -114,7 +118,7 @@ def _add_inputs(board: Board, job: Job, inputs: list[Input]) -> None:
             omitted.append(each.id)
         else:
             room -= size
-            job["inputs"][each.id] = json.loads(output)
+            job["inputs"][each.id] = msgspec.json.decode(output)
     omitted += [each.id for each in inputs[briefs.PREREQUISITES :]]
     if omitted:
         job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), len(omitted)

@@ -21,6 +21,6 @@ def count(board: Board) -> None:
     TRANSACTIONS.inc()
     if board.rounds:
         ROUNDS.inc(len(board.rounds))
-        DISPATCHED.inc(sum(len(each.record.picks) for each in board.rounds))
+        DISPATCHED.inc(sum(len(record.picks) for record in board.rounds))
     if expired := sum(board.attempts[n][serial].ending == "expired" for n, serial in board.ended):
         EXPIRED.inc(expired)

@@ -1,8 +1,9 @@
 """What a worker does with a lease: report, heartbeat, delegate."""
 
-import json
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from app.core import attempts, delegation, leases
 from app.core.model import Actor
@@ -51,7 +52,7 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
         body.retry_after_seconds,
         tuple(body.wait_for or ()),
         body.tokens,
-        json.dumps([body.output, body.evidence], sort_keys=True) if output or evidence else "",
+        msgspec.json.encode([body.output, body.evidence], order="sorted"),
     )
 
 

@@ -1,12 +1,6 @@
-"""Every write to a plan queues here. Calls that arrive while a round runs share the next one.
-
-A round first tries without a lock: one read, then one write that holds only if the plan's version
-is unchanged. Where that fails, or the round could take something that other plans share, it runs
-under the locks of `store.locks` instead.
-"""
+"""Every write to a plan queues here. Calls that arrive while its transaction runs share the next one."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,18 +9,18 @@ from typing import Any, TypeVar
 from app.core.board import Board
 from app.core.model import Actor
 from app.core.problems import Problem
-from app.service import calls, jobs
+from app.service import shared_round
 from app.service.calls import Answer, Call
 from app.service.session import Session
-from app.store import briefs, locks
-from app.store.database import OUTAGES, Conflict, Connection, Database, overloaded
-from app.store.replies import Reply
+from app.service.shared_round import Hunch, Played
+from app.store import locks
+from app.store.database import OUTAGES, Connection, Database, overloaded
 
 T = TypeVar("T")
 
-_MOST_QUEUED = 5_000
-_MOST_IN_A_ROUND = 2_000  # calls, outcomes and tasks asked for
-_LOCKING_SECONDS = 2  # how long a plan that needed its locks is expected to need them again
+# In tasks asked for and outcomes. A few seconds' work may queue, and a fraction of a second's go together.
+_MOST_QUEUED, _MOST_IN_A_ROUND = 100_000, 5_000
+_A_CALL, _AN_EDIT = 20, 200
 _PLANS_REMEMBERED = 2_000
 
 Alone = Callable[[Connection], Awaitable[Any]]
@@ -35,12 +29,9 @@ Entry = tuple[Call | Alone, asyncio.Future[Any]]
 
 @dataclass(slots=True)
 class _Line:
-    """The queue of one plan, and guesses that spare its next round a read."""
-
     waiting: deque[Entry] = field(default_factory=deque)
     runner: asyncio.Task[None] | None = None
-    lock_until: float = 0
-    capped: bool = False
+    hunch: Hunch = field(default_factory=Hunch)
 
 
 class Rounds:
@@ -49,6 +40,7 @@ class Rounds:
         self._committed = committed
         self._lines: dict[str, _Line] = {}
         self._queued = 0
+        self._answering: set[asyncio.Task[None]] = set()
 
     def share(self, plan_id: str, call: Call) -> Awaitable[Answer]:
         return self._join(plan_id, call)
@@ -88,7 +80,7 @@ class Rounds:
             line = self._lines[plan_id] = _Line()
         future = asyncio.get_running_loop().create_future()
         line.waiting.append((work, future))
-        self._queued += 1
+        self._queued += _weight(work)
         if line.runner is None:
             line.runner = asyncio.create_task(self._drain(plan_id, line))
         return future
@@ -98,12 +90,13 @@ class Rounds:
         try:
             while line.waiting:
                 async with self._db.connection() as conn:
-                    # The connection goes back now and then, so that busy plans cannot keep them all.
-                    for _ in range(16):
-                        if batch := self._next(line):
-                            await self._serve(conn, plan_id, line, batch)
+                    while batch := self._next(line):
+                        await self._serve(conn, plan_id, line, batch)
+                        batch = []
+                        if self._db.crowded():  # busy plans must not keep every connection
+                            break
         except Exception as error:
-            self._queued -= len(line.waiting)
+            self._queued -= sum(_weight(work) for work, _ in line.waiting)
             _fail([*batch, *line.waiting], error)
             line.waiting.clear()
         finally:
@@ -117,20 +110,22 @@ class Rounds:
             if batch and not isinstance(work, Call):
                 break
             line.waiting.popleft()
-            self._queued -= 1
+            self._queued -= _weight(work)
             if not future.done():
                 batch.append((work, future))
-                room -= 1 + work.limit + len(work.reports) if isinstance(work, Call) else room
+                room -= _weight(work) if isinstance(work, Call) else room
         return batch
 
     async def _serve(self, conn: Connection, plan_id: str, line: _Line, batch: list[Entry]) -> None:
-        work = batch[0][0]
+        work, future = batch[0]
         try:
             if isinstance(work, Call):
                 shared = [call for call, _ in batch if isinstance(call, Call)]
-                results: Sequence[Any] = await self._round(conn, plan_id, line, shared)
+                played = await shared_round.commit(conn, plan_id, shared, line.hunch)
+                self._answering.add(task := asyncio.create_task(self._answer(batch, played)))
+                task.add_done_callback(self._answering.remove)
             else:
-                results = [await work(conn)]
+                _succeed(future, await work(conn))
         except OUTAGES:
             raise
         except Exception as error:
@@ -139,67 +134,23 @@ class Rounds:
                 return
             for entry in batch:  # find out whose fault it was
                 await self._serve(conn, plan_id, line, [entry])
-            return
-        for (_, future), result in zip(batch, results, strict=True):
-            if not future.done():
-                future.set_result(result)
 
-    async def _round(self, conn: Connection, plan_id: str, line: _Line, batch: list[Call]) -> list[Answer]:
-        played = None
-        if time.monotonic() > line.lock_until:
-            try:
-                played = await _play(conn, plan_id, line, batch, locked=False)
-            except Conflict:
-                line.lock_until = time.monotonic() + _LOCKING_SECONDS
-        if played is None:
-            async with conn.transaction():
-                if any(call.limit for call in batch):
-                    await locks.everything(conn, plan_id, calls.agent_names(call.dispatch for call in batch))
-                else:
-                    await locks.plan(conn, plan_id)
-                played = await _play(conn, plan_id, line, batch, locked=True)
-        board, answers, found = played
-        self._committed(board)
-        started = [pair for answer in answers if answer.served for pair in answer.served.started]
-        built = iter(await jobs.build(conn, board, started, briefs.decode(found) if found else None))
-        for answer in answers:
-            if answer.served:
-                answer.jobs, answer.more = [next(built) for _ in answer.served.started], board.plan.offering
-        return answers
+    async def _answer(self, batch: list[Entry], played: Played) -> None:
+        try:
+            self._committed(played.board)
+            for (_, future), answer in zip(batch, await shared_round.complete(self._db, played), strict=True):
+                _succeed(future, answer)
+        except Exception as error:
+            _fail(batch, error)
 
 
-async def _play(
-    conn: Connection, plan_id: str, line: _Line, batch: list[Call], *, locked: bool
-) -> tuple[Board, list[Answer], str]:
-    want = calls.first_want(batch, capped=line.capped)
-    session = await Session.open(conn, plan_id, None, want)
-    board, plan = session.board, session.board.plan
-    line.capped = plan.max_running is not None
-    if want.page and (plan.pools or plan.has_paths or board.agents):
-        if not locked:
-            raise Conflict
-        line.lock_until = time.monotonic() + _LOCKING_SECONDS
-    answers = await session.run(calls.play(board, batch))
-    started, keyed = [], []
-    for call, answer in zip(batch, answers, strict=True):
-        if answer.served and answer.served.started:
-            started += [task for task, _ in answer.served.started]
-            if call.key:
-                keyed.append(_keyed(board, call, answer))
-    return board, answers, await session.save(keyed, started)
+def _weight(work: Call | Alone) -> int:
+    return _A_CALL + work.limit + len(work.reports) if isinstance(work, Call) else _AN_EDIT
 
 
-def _keyed(board: Board, call: Call, answer: Answer) -> Reply:
-    assert call.key and answer.served
-    fresh = map(calls.shown, answer.outcomes)
-    picks = [(task.n, attempt.serial) for task, attempt in answer.served.started]
-    part = {
-        "plan": board.plan.key,
-        "round": answer.served.round,
-        "picks": picks,
-        "outcomes": [known or next(fresh) for known in call.key.outcomes],
-    }
-    return call.key.reply(part, last=len(picks) >= call.key.enough)
+def _succeed(future: asyncio.Future[Any], result: Any) -> None:
+    if not future.done():
+        future.set_result(result)
 
 
 def _fail(batch: Sequence[Entry], error: Exception) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from app.core.problems import Problem
 from app.schemas.replies import Dispatched
 from app.service.metrics import WAITING
 from app.service.signals import Change
@@ -107,13 +108,20 @@ class Waiting:
 
         timer = asyncio.get_running_loop().call_later(seconds, expire)
         gone.add_done_callback(lambda _: waiter.woken.set())
-        relay = 1
+        relay, looked = 1, False
         try:
             while True:
                 waiter.woken.clear()
                 leads, waiter.leads = waiter.leads, False
                 changes, shared_changes = room.changes, self._shared_changes
-                reply, personal, more = await look()
+                try:
+                    reply, personal, more = await look()
+                except Problem as problem:
+                    if problem.status != 503 or not looked or expired or self.closing or gone.done():
+                        raise
+                    await waiter.woken.wait()  # a wait that has begun outlasts the database's absence
+                    continue
+                looked = True
                 idle = reply.get("idle")
                 if idle is None or (idle["state"] == "finished" and scope[0]):
                     relay = len(room.waiters) if idle else 2 * more

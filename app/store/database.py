@@ -1,7 +1,9 @@
 """Connections, and the one place where the driver's errors become refusals."""
 
 import logging
+import math
 import select
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -25,6 +27,7 @@ SESSION = {
     "enable_bitmapscan": "off",
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
+    "enable_memoize": "off",
     "plan_cache_mode": "force_generic_plan",
     "jit": "off",
     "max_parallel_workers_per_gather": "0",
@@ -40,9 +43,11 @@ _CONNECT = {
     "keepalives_idle": 2,
     "keepalives_interval": 1,
     "keepalives_count": 3,
+    "tcp_user_timeout": 5_000,
     "application_name": "longpole",
     "client_encoding": "UTF8",
 }
+_WAIT_SECONDS = 4  # for a connection
 OUTAGES = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
@@ -69,17 +74,24 @@ async def _check(conn: Connection) -> None:
 
 class Database:
     def __init__(self, url: str, size: int = 16) -> None:
-        self.url = url
+        self._failed_at = -math.inf
         self.pool = AsyncConnectionPool(
             kwargs=options(url) | {"prepare_threshold": 1},
             min_size=1,
             max_size=size,
             max_waiting=1_000,
-            timeout=4,
+            timeout=_WAIT_SECONDS,
             reconnect_timeout=1,  # give up soon: the next request tries again, with no long back-off
+            reconnect_failed=self._note_failure,
             configure=_configure,
             open=False,
         )
+
+    def _note_failure(self, _: object) -> None:
+        self._failed_at = time.monotonic()
+
+    def crowded(self) -> bool:
+        return self.pool.get_stats()["requests_waiting"] > 0
 
     async def _take(self) -> Connection:
         while True:
@@ -101,11 +113,8 @@ class Database:
                 yield conn
             finally:
                 await self.pool.putconn(conn)
-        except (PoolTimeout, TooManyRequests) as error:
-            stats = self.pool.get_stats()
-            if isinstance(error, TooManyRequests) or stats["pool_size"] >= stats["pool_max"]:
-                raise overloaded() from None
-            raise _away() from None
+        except (PoolTimeout, TooManyRequests):
+            raise _away() if time.monotonic() < self._failed_at + _WAIT_SECONDS else overloaded() from None
         except OUTAGES as error:
             log.warning("The database is away: %s", type(error).__name__)
             raise _away() from None

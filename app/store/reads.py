@@ -175,6 +175,7 @@ def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]
         parts += ["due", "next_due"]
         params["now"] = board.now
     if board and want.held:
+        parts.append("now")
         # The database does not know yet that these attempts have ended.
         params["ended"] = f"{{{','.join(str(n << 32 | serial) for n, serial in board.ended)}}}"
     return parts, params
@@ -277,6 +278,8 @@ def _place_lane(board: Board, want: Want, lane: str, head: list[Task]) -> None:
 
 def _place_held(board: Board, want: Want, found: _Rows) -> None:
     held = board.held
+    # What starts on the strength of this read must not be dated before another plan gave it back.
+    board.now = max(board.now, found.now or board.now)
     held.capacity.update((POOL + pool, capacity) for pool, capacity in (found.capacity or {}).items())
     for prefix, entries in (("", found.held), (AGENT, found.busy)):
         for name, units, total, holders in entries or ():

@@ -12,7 +12,7 @@ from app.core.dispatching import Record
 from app.core.model import Event
 from app.store.database import Connection, rows, value
 from app.store.tables import Attempts
-from app.store.writes import EVENTS_A_ROW
+from app.store.writes import RUN
 
 Row = dict[str, Any]
 
@@ -38,14 +38,14 @@ async def _runs(conn: Connection, where: str, params: Row) -> list[tuple[int, da
 
 
 async def events(conn: Connection, key: int, after: int, most: int) -> list[tuple[int, datetime, Event]]:
-    params = {"key": key, "after": after, "end": after + most + EVENTS_A_ROW}
+    params = {"key": key, "after": after, "end": after + most + RUN}
     found = await _runs(conn, "seq > %(after)s AND seq < %(end)s", params)
     return [entry for entry in found if after < entry[0] <= after + most]
 
 
 async def events_of(conn: Connection, key: int, tasks: Collection[str], until: int) -> list[Event]:
     """The events of these tasks up to a `seq`. This scans the plan's history."""
-    params = {"key": key, "tasks": list(tasks), "end": until + EVENTS_A_ROW}
+    params = {"key": key, "tasks": list(tasks), "end": until + RUN}
     where = (
         "seq < %(end)s AND EXISTS (SELECT FROM unnest(tasks) t WHERE (t IN (SELECT unnest(%(tasks)s::text[]))) IS TRUE)"
     )
@@ -54,11 +54,16 @@ async def events_of(conn: Connection, key: int, tasks: Collection[str], until: i
 
 async def rounds(conn: Connection, key: int, last: int, most: int, until: datetime | None = None) -> list[PastRound]:
     """Newest first, from round `last` or the time `until` back."""
-    query = """
-        SELECT json_agg(r)::text FROM (
-            SELECT number, at, record FROM longpole.rounds
-            WHERE plan = %(key)s AND number <= %(last)s AND at <= coalesce(%(until)s::timestamptz, 'infinity')
-            ORDER BY number DESC LIMIT %(most)s::int) r"""
+    query = f"""
+        SELECT json_agg(r ORDER BY number DESC)::text FROM (
+            SELECT r.* FROM (
+                SELECT * FROM longpole.rounds WHERE plan = %(key)s AND number < %(last)s::bigint + {RUN}
+                    AND at <= coalesce(%(until)s::timestamptz, 'infinity')
+                ORDER BY number DESC LIMIT %(most)s::int + {RUN}) run,
+            LATERAL (
+                SELECT run.number - json_array_length(records) + place AS number, at, record
+                FROM json_array_elements(records) WITH ORDINALITY AS each (record, place) ORDER BY place DESC) r
+            WHERE r.number <= %(last)s LIMIT %(most)s::int) r"""
     text = await value(conn, query, {"key": key, "last": last, "most": most, "until": until})
     return msgspec.json.decode(text or "[]", type=list[PastRound])
 

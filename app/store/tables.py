@@ -187,10 +187,12 @@ class Events(Table, table=True):
 
 
 class Rounds(Table, table=True):
+    """The records of a run of one transaction's rounds. `number` is that of the last."""
+
     plan: int = _big(primary_key=True)
     number: int = _big(primary_key=True)
     at: datetime
-    record: dict[str, Any] = _json()
+    records: list[Any] = _json()
 
 
 class Replies(Table, table=True):

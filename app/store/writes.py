@@ -14,7 +14,7 @@ from app.store.database import Conflict, Connection, value
 from app.store.reads import as_json
 from app.store.replies import Reply
 
-EVENTS_A_ROW = 200
+RUN = 200  # the most events, or rounds, in one row
 _ROWS_A_STATEMENT = 5_000
 
 
@@ -77,7 +77,7 @@ _PARTS = {
                 WHERE plan = p.key AND task = (v->>0)::int AND serial = (v->>1)::int OFFSET 0) h))""",
     "taken": _insert("taken", tables.Holdings, ["name", "units", "task", "serial"]),
     "events": _insert("events", tables.Events, ["seq", "tasks", "events"], at=_NOW),
-    "rounds": _insert("rounds", tables.Rounds, ["number", "record"], at=_NOW),
+    "rounds": _insert("rounds", tables.Rounds, ["number", "records"], at=_NOW),
     "replies": f"""
         INSERT INTO longpole.replies ({", ".join(Reply.__struct_fields__)}, at)
         SELECT r.*, {_NOW} FROM p, {_records("replies", tables.Replies, Reply.__struct_fields__)}""",
@@ -92,10 +92,15 @@ def statement(first: bool, parts: tuple[str, ...], brief: bool) -> str:
     return " ".join(f"WITH p AS ({_SWAP if first else _SWAPPED}){steps} SELECT {result} FROM p".split())
 
 
+def _runs(items: list[Any], total: int) -> Iterator[tuple[int, list[Any]]]:
+    """The newest of `total` numbered items, in runs, each with the number of its last."""
+    for at in range(0, len(items), RUN):
+        run = items[at : at + RUN]
+        yield total - len(items) + at + len(run), run
+
+
 def _rows(board: Board, replies: Sequence[Reply]) -> dict[str, Sequence[Any]]:
-    plan, stored, events = board.plan, board.stored, board.events
-    before = plan.ledger.events - len(events)
-    runs = (events[at : at + EVENTS_A_ROW] for at in range(0, len(events), EVENTS_A_ROW))
+    plan, stored = board.plan, board.stored
     return {
         "new_tasks": [board.tasks[n] for n in range(stored, plan.ledger.size)],
         "tasks": [task for n, task in board.changed.items() if n < stored],
@@ -107,21 +112,17 @@ def _rows(board: Board, replies: Sequence[Reply]) -> dict[str, Sequence[Any]]:
         "ended": board.ended if plan.pools or plan.has_paths else (),
         "taken": [{"name": name, "units": units, "task": n, "serial": at} for name, units, n, at in board.taken],
         "events": [
-            {
-                "seq": before + at * EVENTS_A_ROW + len(run),
-                "tasks": list({event.task for event in run if event.task}),
-                "events": run,
-            }
-            for at, run in enumerate(runs)
+            {"seq": last, "tasks": list({event.task for event in run if event.task}), "events": run}
+            for last, run in _runs(board.events, plan.ledger.events)
         ],
-        "rounds": board.rounds,
+        "rounds": [{"number": last, "records": run} for last, run in _runs(board.rounds, plan.ledger.rounds)],
         "replies": replies,
     }
 
 
 def _statements(found: dict[str, Sequence[Any]]) -> Iterator[dict[str, Sequence[Any]]]:
     for part, items in found.items():
-        step = _ROWS_A_STATEMENT // EVENTS_A_ROW if part == "events" else _ROWS_A_STATEMENT
+        step = _ROWS_A_STATEMENT // RUN if part == "events" else _ROWS_A_STATEMENT
         for at in range(0, len(items), step):
             yield {part: items[at : at + step]}
 

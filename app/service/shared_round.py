@@ -1,0 +1,90 @@
+"""The transaction that many callers share.
+
+It first tries without a lock: one read, then one write that holds only if the plan's version is
+unchanged. Where that fails, or it could take something that other plans share, it runs under the
+locks of `store.locks` instead.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from app.core.board import Board
+from app.service import calls, jobs
+from app.service.calls import Answer, Call
+from app.service.session import Session
+from app.store import briefs, locks
+from app.store.database import Conflict, Connection, Database
+from app.store.replies import Reply
+
+_LOCKING_SECONDS = 2  # how long a plan that needed its locks is expected to need them again
+
+
+@dataclass(slots=True)
+class Hunch:
+    """What a plan's last transaction suggests of its next. A wrong hunch only costs a read."""
+
+    lock_until: float = 0
+    capped: bool = False
+
+
+class Played(NamedTuple):
+    board: Board
+    answers: list[Answer]
+    briefs: str
+
+
+async def commit(conn: Connection, plan_id: str, batch: list[Call], hunch: Hunch) -> Played:
+    if time.monotonic() > hunch.lock_until:
+        try:
+            return await _play(conn, plan_id, batch, hunch, locked=False)
+        except Conflict:
+            hunch.lock_until = time.monotonic() + _LOCKING_SECONDS
+    async with conn.transaction():
+        if any(call.limit for call in batch):
+            await locks.everything(conn, plan_id, calls.agent_names(call.dispatch for call in batch))
+        else:
+            await locks.plan(conn, plan_id)
+        return await _play(conn, plan_id, batch, hunch, locked=True)
+
+
+async def _play(conn: Connection, plan_id: str, batch: list[Call], hunch: Hunch, *, locked: bool) -> Played:
+    want = calls.first_want(batch, capped=hunch.capped)
+    session = await Session.open(conn, plan_id, None, want)
+    board, plan = session.board, session.board.plan
+    hunch.capped = plan.max_running is not None
+    if want.page and (plan.pools or plan.has_paths or board.agents):
+        if not locked:
+            raise Conflict
+        hunch.lock_until = time.monotonic() + _LOCKING_SECONDS
+    answers = await session.run(calls.play(board, batch))
+    started, keyed = [], []
+    for call, answer in zip(batch, answers, strict=True):
+        if answer.served and answer.served.started:
+            started += [task for task, _ in answer.served.started]
+            if call.key:
+                keyed.append(_keyed(board, call, answer))
+    return Played(board, answers, await session.save(keyed, started))
+
+
+def _keyed(board: Board, call: Call, answer: Answer) -> Reply:
+    assert call.key and answer.served
+    fresh = map(calls.shown, answer.outcomes)
+    part = {
+        "plan": board.plan.key,
+        "round": answer.served.round,
+        "picks": [(task.n, attempt.serial) for task, attempt in answer.served.started],
+        "outcomes": [known or next(fresh) for known in call.key.outcomes],
+    }
+    return call.key.reply(part, last=len(answer.served.started) >= call.key.enough)
+
+
+async def complete(db: Database, played: Played) -> list[Answer]:
+    """Fill in the jobs. This comes after the commit, while the plan's next transaction is under way."""
+    board, answers, text = played
+    if started := [pair for answer in answers if answer.served for pair in answer.served.started]:
+        built = iter(await jobs.build(db.connection, board, started, briefs.decode(text)))
+        for answer in answers:
+            if answer.served:
+                answer.jobs, answer.more = [next(built) for _ in answer.served.started], board.plan.offering
+    return answers
