@@ -1,29 +1,9 @@
-import json
-import re
-import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
 from tests.harness import Api, Server, eventually, graph, ids, sql
-
-
-def waiting(server, **fields):
-    """An open socket on which a long poll has been sent."""
-    body = json.dumps({"plan": "p", "wait_seconds": 60, **fields}).encode()
-    client = socket.create_connection(("127.0.0.1", server.port))
-    client.sendall(b"POST /dispatch HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
-    return client
-
-
-def metric(api, name):
-    return float(re.search(rf"^longpole_{name} (\S+)", api.get("/metrics"), re.MULTILINE)[1])
-
-
-def until_waiting(api, count):
-    eventually(lambda: metric(api, "waiting_dispatches") == count)
-
+from tests.polling import metric, stream, until_waiting, waiting
 
 CAUSES = {
     "an outcome": lambda api, job: api.report(job),
@@ -101,13 +81,6 @@ def test_200_waiters_hold_no_connection_and_one_new_task_costs_few_transactions(
         for client in clients:
             client.close()
     until_waiting(api, 0)
-
-
-@contextmanager
-def stream(api, last=None):
-    headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": str(last)} if last else {})
-    with api.http.stream("GET", "/plans/p/events", headers=headers) as reply:
-        yield (json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: "))
 
 
 def test_a_stream_cut_again_and_again_has_no_gap_no_repeat_and_causes_first(api, other):
