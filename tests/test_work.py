@@ -85,7 +85,9 @@ def test_the_result_file_gives_output_and_tokens_and_a_bad_one_is_pointed_out(ap
         "surrogate": '{"output": "\\ud800"}',
     }
     api.plan([{"id": name, "title": text} for name, text in files.items()])
-    printed = rig.run("--", *sh(r'printf %s "$LONGPOLE_TASK_TITLE" > "$LONGPOLE_RESULT_FILE"; printf "tail\0\377"'))
+    printed = rig.run(
+        "--", *sh(r'printf %s "$LONGPOLE_TASK_TITLE" > "$LONGPOLE_RESULT_FILE"; printf "\33[1mtail\0\377"')
+    )
     assert {name: api.task(name)["output"] for name in files} == dict.fromkeys(files, "tail\ufffd") | {
         "good": {"pr": 12}
     }
@@ -134,6 +136,12 @@ def test_it_says_so_and_waits_for_a_person_unless_told_not_to(api, rig, fields, 
     work.until_it_says(said)
     release(api)
     assert "is done" in work.end()
+
+
+def test_a_rejected_task_is_named_as_the_cause(api, rig):
+    api.plan("A", defaults={"needs_approval": True})
+    api.act("A", "reject")
+    assert "/tasks/A/approve" in rig.run("--", "true", expect=1)
 
 
 def test_a_cancelled_plan_is_no_success(api, rig):

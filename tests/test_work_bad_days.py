@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.harness import Api, Server, eventually, graph
+from tests.harness import Server, eventually, graph
 from tests.test_work_rig import PATIENCE, alive, sh
 from tests.test_work_rig import rig as rig
 
@@ -19,26 +19,31 @@ def endings(api, task):
 
 def test_heartbeats_carry_a_task_past_its_first_lease(api, rig, clock):
     api.plan("A")
-    work = rig.start("--lease", "5", "--", *sh("tell started; await go"))
+    work = rig.start("--lease", "2", "--", *sh("tell started; await go"))
     rig.heard("started")
     for _ in range(2):
         before = api.task("A")["attempts"][0]["lease_expires_at"]
-        clock.advance(4)
+        clock.advance(1.5)
         eventually(lambda before=before: api.task("A")["attempts"][0]["lease_expires_at"] != before)
     rig.signal("go")
     work.end()
     assert endings(api, "A") == ["succeeded"]
 
 
-def test_it_rides_out_a_restart_of_the_service(database, rig):
-    with Server(database) as server, Api(server.url) as api:
-        api.plan("A B:A")
-        work = rig.start("--url", server.url, "--", *sh("tell started; await go"))
+def test_it_rides_out_a_restart_of_the_service_but_stops_a_command_whose_lease_ran_out_meanwhile(api, rig, server):
+    api.plan("A B:A")
+    api.plan("A", id="short")
+    with Server(server.database) as replica:
+        work = rig.start("--url", replica.url, "--", *sh("tell started; await go"))
+        short = rig.start("--url", replica.url, "--lease", "1.5", "--", *sh("hang"), plan="short")
         rig.heard("started")
-        server.process.kill()
+        pids = rig.hanging()
+        replica.process.kill()
     rig.signal("go")
     work.until_it_says("not answering")
-    with Server(database, port=server.port):
+    eventually(lambda: not any(map(alive, pids)), PATIENCE)
+    short.process.kill()
+    with Server(server.database, port=replica.port):
         assert "The service is back" in work.end()
     assert rig.lines("started") == ["A", "B"]
 
@@ -92,10 +97,10 @@ def test_a_child_that_a_command_leaves_behind_is_stopped(api, rig):
     assert not any(map(alive, rig.hanging()))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_stops_the_commands_and_then_gives_their_tasks_back(api, rig, number):
+@pytest.mark.parametrize(("number", "jobs"), [(signal.SIGINT, "3"), (signal.SIGTERM, "2")])
+def test_an_interrupt_stops_the_commands_and_then_gives_their_tasks_back(api, rig, number, jobs):
     api.plan("A B")
-    work = rig.start("-j", "3" if number == signal.SIGINT else "2", "--", *sh("hang"))
+    work = rig.start("-j", jobs, "--", *sh("hang"))
     pids = rig.hanging(2)
     work.process.send_signal(number)
     eventually(lambda: api.statuses() == {"A": "ready", "B": "ready"}, PATIENCE)
@@ -114,15 +119,6 @@ def test_a_stop_request_and_a_lost_lease_each_stop_the_command(api, rig, clock):
     assert not any(map(alive, pids))
     assert api.statuses() == {"A": "skipped", "B": "succeeded"}
     assert "the task was skipped" in printed and "its lease was lost" in printed
-
-
-def test_a_command_is_stopped_when_the_service_stays_away_past_its_lease(database, rig):
-    with Server(database) as server, Api(server.url) as api:
-        api.plan("A")
-        rig.start("--url", server.url, "--lease", "2", "--", *sh("hang"))
-        pids = rig.hanging()
-        server.process.kill()
-    assert eventually(lambda: not any(map(alive, pids)), PATIENCE)
 
 
 @pytest.mark.parametrize("args", [["--", "./agent"], ["--check", "no-such-checker", "--", "true"]])

@@ -80,6 +80,7 @@ def test_a_check_that_fails_after_the_merge_leaves_the_branch_as_it_was(api, rep
     assert files(repo) == [by_status["succeeded"], "line"]
     [branch] = kept(repo)
     assert files(repo, branch) == [by_status["failed"], "line"] and branch in printed
+    assert branch in api.task(by_status["failed"])["attempts"][0]["error"]
 
 
 def test_two_runs_on_one_clone_merge_one_at_a_time(api, repo):

@@ -1,9 +1,10 @@
 """One attempt from start to outcome, in place or in a worktree."""
 
 import json
+import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -21,6 +22,7 @@ from app.core.wording import clip
 
 NO_CHANGE = "It changed nothing."
 _CONFLICT = "Merge conflict"
+_ERROR_CHARACTERS = 20_000  # git can list files without end
 _MERGED = "merged.json"  # the result, for the run that has to report it after a crash
 
 
@@ -44,18 +46,26 @@ class Ended:
     quick: bool = False
     halts: bool = False
     retry_after: float | None = None
+    at: float = field(default_factory=time.monotonic)
 
     def outcome(self) -> dict[str, Any]:
         attempt = self.attempt
         fields = {
             "output": attempt.result.get("output") if self.status == "succeeded" else None,
             "tokens": attempt.result.get("tokens"),
-            # What stopped a run says nothing about the task, and would hide the last error that does.
-            "error": self.error.encode(errors="replace").decode() if self.error and not self.halts else None,
+            "error": self._last_error(),
             "retry_after_seconds": self.retry_after,
         }
         given = {name: value for name, value in fields.items() if value is not None}
         return {"lease": attempt.job["lease"], "status": self.status, **given}
+
+    def _last_error(self) -> str | None:
+        # What stopped a run says nothing about the task, and would hide the last error that does.
+        if self.halts or not self.error:
+            return None
+        cause, newline, output = self.error.partition("\n")
+        kept = f" {self.attempt.kept} The next attempt starts without it." if self.attempt.kept else ""
+        return (cause + kept + newline + output).encode(errors="replace").decode()[:_ERROR_CHARACTERS]
 
 
 def run(site: Site, attempt: Attempt) -> Ended:
@@ -97,11 +107,10 @@ def _in_worktree(site: Site, branch: Branch, attempt: Attempt, env: Mapping[str,
             attempt.notes.append(NO_CHANGE)
             steps.check()
     except Conflict as conflict:
-        return _after_conflict(site, branch, attempt, str(conflict), tree.branch)
+        return _after_conflict(site, branch, attempt, str(conflict))
     finally:
         attempt.step = "tidying up"
-        if kept := worktrees.close(tree, branch.ref, subject):
-            attempt.notes.append(kept)
+        attempt.kept = worktrees.close(tree, branch.ref, subject)
     return Ended(attempt, "succeeded")
 
 
@@ -149,11 +158,11 @@ def _merged_before(site: Site, branch: Branch, attempt: Attempt) -> bool:
     return True
 
 
-def _after_conflict(site: Site, branch: Branch, attempt: Attempt, where: str, kept_on: str) -> Ended:
+def _after_conflict(site: Site, branch: Branch, attempt: Attempt, where: str) -> Ended:
     # Counted from the service's record, so the bound holds across runs.
     earlier = site.service.attempts(attempt.stopped, attempt.job["id"])[1:]
     since_last_try = takewhile(lambda each: each["status"] not in ("failed", "succeeded"), earlier)
     conflicts = sum((each["error"] or "").startswith(_CONFLICT) for each in since_last_try)
-    advice = f"Other work reached {branch.name} first. Do the task again on top of it; the last try is on {kept_on}."
     again = conflicts < site.service.options.conflict_retries
-    return Ended(attempt, "released" if again else "failed", f"{_CONFLICT} in {where}.\n{advice}")
+    error = f"{_CONFLICT} in {where}: other work reached {branch.name} first."
+    return Ended(attempt, "released" if again else "failed", error)

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from threading import Event
+from typing import Any
 
 from app.cli.worker.attempts import Ended
 from app.cli.worker.merging import Branch
@@ -22,22 +23,35 @@ class Cause:
 
 def causes(service: Service, until: Event) -> list[Cause]:
     """The root causes that someone has to act on. What follows from one shares its remedy, and is left out."""
-    found: dict[str, Cause] = {}
+    found: dict[str, tuple[str, dict[str, Any]]] = {}
     for status in ("failed", "ready", "stranded", "blocked", "skipped"):
         if status == "skipped" and found:  # only a rejection can hold a plan up and strand nothing
             break
         for task in service.explain(until, status=status)["tasks"]:
             for reason in task["reasons"]:
-                if remedy := reason.get("remedy"):
-                    whose = "" if reason["code"] in _OF_THE_PLAN else f"{clip(task['id'], 60)}: "
-                    found.setdefault(remedy, Cause(whose + reason["message"], remedy))
-    return list(found.values())[:_SHOWN]
+                if "remedy" in reason:
+                    found.setdefault(reason["remedy"], (task["id"], reason))
+    shown = list(found.items())[:_SHOWN]
+    return [Cause(_message(service, until, task, reason), remedy) for remedy, (task, reason) in shown]
+
+
+def _message(service: Service, until: Event, task: str, reason: dict[str, Any]) -> str:
+    if reason["code"] in _OF_THE_PLAN:
+        return str(reason["message"])
+    # An explanation quotes the start of an error, and a command's last words say more.
+    if reason["code"] == "failed" and (error := service.attempts(until, task)[0]["error"]):
+        return f"{clip(task, 60)} failed: {_last_line(error)}"
+    return f"{clip(task, 60)}: {reason['message']}"
+
+
+def _last_line(error: str) -> str:
+    return clip(error.strip().rpartition("\n")[2], 300)
 
 
 def quick_failures(tasks: str, last: Ended) -> str:
     return (
         f"{tasks} failed quickly, one after another, as with a rate limit or a lapsed login. They are ready again.\n"
-        f"The last one printed: {clip((last.error or '').splitlines()[-1], 300)}\n"
+        f"The last one: {_last_line(last.error or '')}\n"
         "Fix the cause and run this again. If the tasks themselves are at fault, add --quick-failures 0."
     )
 

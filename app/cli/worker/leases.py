@@ -27,6 +27,7 @@ class Attempt:
     last_line: str = ""
     result: dict[str, Any] = field(default_factory=dict)  # output and tokens
     notes: list[str] = field(default_factory=list)
+    kept: str | None = None  # where its work is, if that was not merged
     stopped: Event = field(default_factory=Event)
     why_stopped: str = ""
     reported: Event = field(default_factory=Event)

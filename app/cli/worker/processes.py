@@ -1,5 +1,6 @@
 """Runs one command in a process group of its own, and leaves nothing of it behind."""
 
+import re
 import subprocess
 import sys
 import time
@@ -13,7 +14,8 @@ from typing import IO
 from app.cli.worker import guard, tokens
 from app.cli.worker.options import Halt
 
-TAIL_CHARACTERS = 4_000
+_TAIL_CHARACTERS = 4_000
+_NOT_TEXT = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")  # colours, cursor moves and NUL
 _LINE_BYTES = 1 << 20
 
 
@@ -66,8 +68,9 @@ def run(command: Command, to_guard: IO[bytes], stopped: Event, show: Callable[[s
             while raw := output.readline(_LINE_BYTES):
                 line = tokens.hide(raw.decode(errors="replace"))
                 log.write(line.encode())
-                tail = (tail + line)[-TAIL_CHARACTERS:]
-                show(line)
+                shown = _NOT_TEXT.sub("", line).rstrip().rpartition("\r")[2]
+                tail = f"{tail}\n{shown}"[-_TAIL_CHARACTERS:]
+                show(shown)
 
     copier = Thread(target=copy, args=[process.stdout], daemon=True)
     try:
@@ -84,4 +87,4 @@ def run(command: Command, to_guard: IO[bytes], stopped: Event, show: Callable[[s
         process.wait()
     to_guard.write(b"-%d\n" % process.pid)
     copier.join(1)  # a daemon that left the group can hold the pipe open for ever
-    return Exit(code, tail.replace("\0", "").strip(), seconds)
+    return Exit(code, tail.strip(), seconds)

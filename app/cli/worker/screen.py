@@ -1,6 +1,5 @@
 """Progress: a line for each thing that happens and, on a terminal, a live table below them."""
 
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +17,6 @@ from app.cli.worker.ending import Cause
 from app.cli.worker.leases import Attempt
 from app.core.wording import clip, duration, printable
 
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LABELS = {"succeeded": ("succeeded", "green"), "failed": ("failed", "red"), "released": ("given back", "yellow")}
 _INDENT = " " * 11
 _ERROR_LINES = 3
@@ -55,8 +53,8 @@ class Screen:
         label, style = _LABELS[ended.status] if answer["accepted"] else ("lost", "yellow")
         if answer.get("status") == "skipped":
             label, style = "skipped", "yellow"
-        self.say(f"{_name(attempt)} ({duration(round(time.monotonic() - attempt.started, 1))})", style, label)
-        cause, *output = _plain(ended.error or "").split("\n")
+        self.say(f"{_name(attempt)} ({duration(round(ended.at - attempt.started, 1))})", style, label)
+        cause, *output = (ended.error or "").split("\n")
         details = [cause, *(clip(line, 200) for line in output[-_ERROR_LINES:])] if not ended.halts else []
         if not answer["accepted"] and ended.status == "succeeded":
             details.append(f"It finished, but the service refused the result: {answer['detail']}")
@@ -66,7 +64,7 @@ class Screen:
             details.append("It will be tried again.")
         for line in filter(None, details):
             self.say(_INDENT + line)
-        for note in attempt.notes:
+        for note in filter(None, [*attempt.notes, attempt.kept]):
             self.say(_INDENT + note, "yellow")
         if ended.status != "succeeded" and attempt.log.exists():
             self.say(f"{_INDENT}Log: {attempt.log}", "dim")
@@ -110,8 +108,9 @@ class Screen:
             table.add_column(no_wrap=True, overflow="ellipsis", ratio=ratio)
         for attempt in tuple(self._attempts):
             minutes, seconds = divmod(int(time.monotonic() - attempt.started), 60)
-            name, line = (printable(clip(text, 200)) for text in (_name(attempt), _plain(attempt.last_line)))
-            table.add_row(Text(attempt.step, "cyan"), Text(f"{minutes}:{seconds:02}"), Text(name), Text(line, "dim"))
+            name, line = (printable(clip(text, 200)) for text in (_name(attempt), attempt.last_line))
+            step = "stopping" if attempt.stopped.is_set() else attempt.step
+            table.add_row(Text(step, "cyan"), Text(f"{minutes}:{seconds:02}"), Text(name), Text(line, "dim"))
         counts = self._counts
         done = counts.get("succeeded", 0) + counts.get("skipped", 0)
         rest = (f", {n:,} {status}" for status, n in counts.items() if n and status not in ("succeeded", "skipped"))
@@ -121,8 +120,3 @@ class Screen:
 
 def _name(attempt: Attempt) -> str:
     return f"{clip(attempt.job['id'], 40)}  {clip(attempt.job['title'], 70)}".rstrip()
-
-
-def _plain(output: str) -> str:
-    """Without colours, and without what a carriage return has overwritten."""
-    return "\n".join(line.rstrip().rpartition("\r")[2] for line in _COLOURS.sub("", output).split("\n"))

@@ -41,10 +41,10 @@ class Service:
         while True:
             try:
                 reply = self.once(method, *parts, **request)
-            except Unreachable:
+            except Unreachable as error:
                 if not self.away:
                     self.away = True
-                    self.say(f"The service at {self.client.url} is not answering. Trying again until it does.")
+                    self.say(f"The service is not answering. Trying again until it does.\n  {error}")
                 if until.wait(pause):
                     raise
                 pause = min(2 * pause, 2)

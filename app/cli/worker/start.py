@@ -111,7 +111,7 @@ def _conclude(run: Run) -> int:
     screen.say(f"Plan {plan['id']} {state}: {counts}.", "bold red")
     if plan["state"] != "cancelled":
         screen.causes(ending.causes(service, until))
-        screen.say("Then run this command again.")
+        screen.say("Put that right, then run this command again.")
     if branch:
         screen.say(f"The work accepted so far is on the branch {branch.name}.")
     return UNFINISHED

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from app.cli.worker import handover, processes, results
+from app.cli.worker import handover, processes, results, tokens
 from app.cli.worker.leases import Attempt, Stopped
 from app.cli.worker.options import Halt, Options
 from app.cli.worker.processes import Command, Exit
-from app.core.wording import duration
+from app.core.wording import clip, duration
 
 _OUTPUT_CHARACTERS = 2_000  # a task's inputs share 16 KB
 _CANNOT_START = (126, 127)  # as the shell reports it
@@ -57,11 +57,11 @@ class Steps:
             return
         if done.code in _CANNOT_START:
             raise Halt(f"--check could not start.\n{done.tail}")
-        raise Failed(self._error(f"The check `{self.options.check}`", done))
+        raise Failed(self._error(f"The check `{clip(tokens.hide(self.options.check), 200)}`", done))
 
     def _shell(self, step: str, script: str) -> Exit:
         with self.attempt.log.open("ab") as log:
-            log.write(os.fsencode(f"--- {step}: {script}\n"))
+            log.write(os.fsencode(tokens.hide(f"--- {step}: {script}\n")))
         return self._run(step, ["/bin/sh", "-c", script], Path(os.devnull))
 
     def _run(self, step: str, argv: Sequence[str], stdin: Path) -> Exit:
