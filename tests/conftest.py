@@ -32,8 +32,9 @@ def second_server(server):
         yield running
 
 
-def wipe(database):
-    sql(database, "; ".join(f"DELETE FROM {table}" for table in reversed(Table.metadata.sorted_tables)))
+def wipe(database, keep=()):
+    tables = [table for table in reversed(Table.metadata.sorted_tables) if table.name not in keep]
+    sql(database, "; ".join(f"DELETE FROM {table}" for table in tables))
 
 
 @pytest.fixture

@@ -84,10 +84,15 @@ def upgrade() -> None:
     op.create_index(
         "edges_down",
         "edges",
-        [sa.literal_column("(plan + 0)"), sa.literal_column("(depends_on + 0)"), sa.literal_column("(task + 0)")],
+        [
+            sa.literal_column("(plan + 0)"),
+            sa.literal_column("(depends_on + 0)"),
+            sa.literal_column("(task + 0)"),
+            sa.literal_column("(revoked_in + 0)"),
+        ],
         unique=True,
         schema="longpole",
-        postgresql_where=sa.text("revoked_in IS NULL"),
+        postgresql_nulls_not_distinct=True,
     )
     op.create_table(
         "events",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from app.cli import actions, batches, files, help, sync, views, watch
+from app.cli import actions, batches, files, sync, views, watch
 
 _ON_TASK = {
     "approve": "Let a task that needs approval be dispatched.",
@@ -20,7 +20,6 @@ _ON_PLAN = {
 
 
 def register(cli: typer.Typer) -> None:
-    help.make_plain(cli)
     command: Callable[..., None]
     panel = "Plan files"
     cli.command("import", rich_help_panel=panel)(files.import_)

@@ -31,5 +31,5 @@ def guard_terms(actor: Actor | None, task_id: str, old: Terms, new: Terms) -> No
     """Refuse terms that drop an approval or use less of a pool."""
     if old.needs_approval and not new.needs_approval:
         require(actor, "admin", f"Dropping the approval of {task_id}")
-    if old.uses and not new.milestone and any(new.uses.get(pool, 0) < n for pool, n in old.uses.items()):
+    if any(new.uses.get(pool, 0) < n for pool, n in old.uses.items()):
         require(actor, "admin", f"Lowering what {task_id} uses of a pool")

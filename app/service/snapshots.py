@@ -147,7 +147,7 @@ def _rebuild(board: Board, saved: Snapshot, spec: PlanSpec) -> Loading[list[dict
         row = {**edge, "task": pair[0], "depends_on": pair[1]}
         if "revoked_at" in edge:
             # Revisions start again at 1, so what was revoked lies before them all, in its old order.
-            rows.append(row | {"added_in": at - len(saved.edges), "revoked_in": 0})
+            rows.append(row | dict.fromkeys(("added_in", "revoked_in"), at - len(saved.edges)))
         elif pair in board.linked:
             del board.linked[pair]
             rows.append(row | {"added_in": 1})

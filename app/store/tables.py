@@ -116,13 +116,12 @@ class Edges(Table, table=True):
 
     __table_args__ = (
         CheckConstraint("(revoked_in IS NULL) = (revoked_at IS NULL)", name="revoked_has_time"),
+        # Not partial, or a scan of all of it would tempt the planner. Still, one edge at most is in force.
         Index(
             "edges_down",
-            text("(plan + 0)"),
-            text("(depends_on + 0)"),
-            text("(task + 0)"),
+            *(text(f"({column} + 0)") for column in ("plan", "depends_on", "task", "revoked_in")),
             unique=True,
-            postgresql_where=text("revoked_in IS NULL"),
+            postgresql_nulls_not_distinct=True,
         ),
     )
     plan: int = _big(primary_key=True)

@@ -1,0 +1,63 @@
+"""The hot statements must use the right index whatever the statistics say, since their plans are kept."""
+
+import re
+
+import psycopg
+import pytest
+
+from app.store import database as connections
+from app.store import reads, writes
+from tests.harness import Api, Server, sql
+
+# Each part of a statement, and the indexes of the large tables that it goes by.
+READS = {
+    "tasks": {"tasks_pkey"},
+    "ids": {"specs_by_id", "tasks_pkey"},
+    "down": {"edges_down", "tasks_pkey"},
+    "up": {"edges_pkey", "tasks_pkey"},
+    "specs": {"specs_pkey"},
+    "attempts": {"attempts_pkey"},
+    "lanes": {"tasks_ready"},
+    "statuses": {"tasks_by_status"},
+    "due": {"tasks_due"},
+    "next_due": {"tasks_due"},
+    "held": {"holdings_by_name", "tasks_pkey"},
+    "busy": {"attempts_live", "tasks_pkey"},
+    "slice": {"tasks_pkey"},
+    "pairs": {"edges_pkey"},
+}
+LARGE = ("tasks", "specs", "edges", "attempts", "holdings")
+
+
+def nodes(node):
+    yield node
+    for child in node.get("Plans", ()):
+        yield from nodes(child)
+
+
+def indexes(conn, statement):
+    names = {}
+    numbered = re.sub(r"%\((\w+)\)s", lambda found: f"${names.setdefault(found[1], len(names) + 1)}", statement)
+    [[[explained]]] = psycopg.ClientCursor(conn).execute(f"EXPLAIN (GENERIC_PLAN, FORMAT JSON) {numbered}")
+    found = list(nodes(explained["Plan"]))
+    assert "Sort" not in {node["Node Type"] for node in found}
+    scans = [node for node in found if node.get("Relation Name") in LARGE and node["Node Type"].endswith("Scan")]
+    assert all("Index Cond" in scan or "TID Cond" in scan for scan in scans), scans
+    return {scan["Index Name"] for scan in scans if "Index Name" in scan}
+
+
+@pytest.mark.parametrize("statistics", ["none", "of an empty database", "of one tiny plan"])
+def test_every_hot_statement_is_a_few_index_lookups(database, statistics):
+    with Server(database) as server, Api(server.url) as api:
+        if statistics == "of one tiny plan":
+            api.plan("A B:A", defaults={"writes": ["a"]})
+            api.take()
+    if statistics != "none":
+        sql(database, "VACUUM ANALYZE")
+    with psycopg.connect(database) as conn:
+        for name, value in connections.SESSION.items():
+            conn.execute(f"SET {name} = '{value}'")
+        assert {part: indexes(conn, reads.statement((part,))) for part in READS} == READS
+        assert indexes(conn, writes.statement(True, ("tasks", "attempts", "ended"), False)) == {"holdings_pkey"}
+        briefing = {"specs_pkey", "edges_pkey", "tasks_pkey", "attempts_pkey"}
+        assert indexes(conn, writes.statement(True, (), True)) == briefing
