@@ -5,10 +5,13 @@ import json
 import os
 import signal
 import sys
+from collections import Counter, defaultdict
 from itertools import pairwise
+from math import ceil, isqrt
 from typing import Any
 
 _POINTS = 72  # to the inch
+_ROW = 6
 _SNAP = 6  # a smaller sidestep would only look like a wobble
 
 Point = tuple[float, float]
@@ -48,11 +51,22 @@ def lay_out(count: int, edges: list[list[int]], width: float, height: float, gap
 
     # The limits keep a tangled graph within seconds, for a few more crossings.
     effort = {"nslimit": 2, "mclimit": 0.3} if len(edges) > 200 else {}
-    graph = pygraphviz.AGraph(directed=True, nodesep=0.25, ranksep=gap / _POINTS, pack=16, **effort)
+    graph = pygraphviz.AGraph(directed=True, nodesep=0.25, ranksep=gap / _POINTS, **effort)
     graph.node_attr.update(shape="box", label="", fixedsize=True, width=width / _POINTS, height=height / _POINTS)
     graph.edge_attr.update(arrowhead="none")
     graph.add_nodes_from(range(count))
-    graph.add_edges_from(edges)
+    # Tasks with no edge, or with one to the same hub, would make one endless row. Fold them into several.
+    degree = Counter(n for edge in edges for n in edge)
+    alone = [n for n in range(count) if not degree[n]]
+    graph.add_edges_from(zip(alone, alone[max(_ROW, isqrt(len(alone) // 2)) :], strict=False), style="invis")
+    hubs: defaultdict[tuple[int, bool], list[list[int]]] = defaultdict(list)
+    for above, below in edges:
+        graph.add_edge(above, below)
+        if 1 in (degree[above], degree[below]):
+            hubs[(above, True) if degree[below] == 1 else (below, False)].append([above, below])
+    for spokes in hubs.values():
+        for at, edge in enumerate(spokes):
+            graph.get_edge(*edge).attr["minlen"] = 1 + at % min(ceil(len(spokes) / _ROW), _ROW)
     graph.layout("dot")
 
     def points(thing: Any) -> list[Point]:

@@ -18,7 +18,11 @@ export const explainError = (error) =>
 
 /** Resolves to the form's fields, or to null if it is dismissed. */
 export function ask(title, label, ...body) {
-  const controls = h("div.buttons", button("Cancel", () => dialog.close()), h("button.primary", { value: "yes" }, label));
+  const controls = h(
+    "div.buttons",
+    button("Cancel", () => dialog.close()),
+    h("button.primary", { value: "yes" }, label),
+  );
   const form = h("form.fields", { method: "dialog" }, h("h2", title), body, controls);
   const dialog = document.body.appendChild(h("dialog.card", { "aria-label": title }, form));
   dialog.showModal();
@@ -46,7 +50,11 @@ async function send(done, ...request) {
 
 const unstarted = (task) => !["running", "succeeded"].includes(task.status);
 const VERBS = {
-  Approve: { role: "admin", done: "Approved", fits: (task) => task.needs_approval && !task.approved && unstarted(task) },
+  Approve: {
+    role: "admin",
+    done: "Approved",
+    fits: (task) => task.needs_approval && !task.approved && unstarted(task),
+  },
   Reject: {
     role: "admin",
     done: "Rejected",
@@ -69,7 +77,8 @@ const VERBS = {
     done: "Skipped",
     fits: (task) => !["succeeded", "skipped"].includes(task.status) && !task.stopping,
     warning: "It will not run, and what waits for it is stranded.",
-    option: () => h("label.check", h("input", { type: "checkbox", name: "bypass" }), "Let its dependents go on without it"),
+    option: () =>
+      h("label.check", h("input", { type: "checkbox", name: "bypass" }), "Let its dependents go on without it"),
   },
 };
 
@@ -92,7 +101,9 @@ export function revokeButton(plan, { task, depends_on }) {
     const answer = await confirm("Revoke", "this edge", `${task} will no longer wait for ${depends_on}.`);
     if (answer) await send("", "DELETE", path("plans", plan, "edges", task, depends_on), { query: answer });
   };
-  return may("planner") && h("button.quiet", { onclick: act, "aria-label": `Revoke the edge to ${depends_on}` }, "Revoke");
+  return (
+    may("planner") && h("button.quiet", { onclick: act, "aria-label": `Revoke the edge to ${depends_on}` }, "Revoke")
+  );
 }
 
 const CONTROLS = { draft: ["Freeze", "active"], active: ["Pause", "paused"], paused: ["Resume", "active"] };

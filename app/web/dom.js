@@ -54,7 +54,8 @@ function update(old, fresh) {
     const value = fresh.getAttribute(name);
     if (name === "open" || old.getAttribute(name) === value) continue; // the reader opens and closes details
     if (value === null) old.removeAttribute(name);
-    else if (name === "style") old.style.cssText = value; // the policy forbids setting it as an attribute
+    else if (name === "style")
+      old.style.cssText = value; // the policy forbids setting it as an attribute
     else old.setAttribute(name, value);
   }
   for (const name of HANDLERS) old[name] = fresh[name];

@@ -12,9 +12,14 @@ export function forecast(found) {
     "div.card.forecast",
     h(
       "div",
-      known ? h("div.figures", figure("Likely time left", p50_seconds), figure("Nine times in ten, under", p90_seconds)) : h("p", found.summary),
+      known
+        ? h("div.figures", figure("Likely time left", p50_seconds), figure("Nine times in ten, under", p90_seconds))
+        : h("p", found.summary),
       bottleneck && [h("p", bottleneck.message), chips(bottleneck.tasks, bottleneck.tasks_total)],
-      waiting.length > 0 && [h("p", "Not counted: the wait for a person to act on"), chips(waiting, found.waiting_for_person_total)],
+      waiting.length > 0 && [
+        h("p", "Not counted: the wait for a person to act on"),
+        chips(waiting, found.waiting_for_person_total),
+      ],
       known && h("p.muted", `Basis: ${found.basis}`),
     ),
     curve?.length > 1 && slots(curve, found.slots),
@@ -26,7 +31,10 @@ function slots(curve, present) {
   const column = (point) =>
     h(
       "li",
-      { "aria-current": point.slots === present && "true", "aria-label": `${count(point.slots, "slot")}: ${duration(point.p50_seconds)}` },
+      {
+        "aria-current": point.slots === present && "true",
+        "aria-label": `${count(point.slots, "slot")}: ${duration(point.p50_seconds)}`,
+      },
       h("span", duration(point.p50_seconds)),
       h("i", { style: { "--part": point.p50_seconds / longest } }),
       h("b", point.slots),

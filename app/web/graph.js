@@ -6,11 +6,16 @@ import { icon, look } from "./parts.js";
 import { createViewport } from "./viewport.js";
 import { count, number } from "./words.js";
 
-const [LEGIBLE, COMFORTABLE] = [0.55, 0.85]; // scales
+const [LEGIBLE, COMFORTABLE] = [0.68, 0.85]; // scales
+const CROWD = 40; // more bold edges than this would drown the tasks
 
 export function createGraph() {
   const [world, legend] = [h("div.world"), h("div.legend")];
-  const frame = h("div.frame", { tabindex: 0, role: "group", "aria-label": "Graph. Arrow keys pan, plus and minus zoom, 0 fits." }, world);
+  const frame = h(
+    "div.frame",
+    { tabindex: 0, role: "group", "aria-label": "Graph. Arrow keys pan, plus and minus zoom, 0 fits." },
+    world,
+  );
   let shown;
   let query = "";
   const viewport = createViewport(frame, world, () => shown?.drawing ?? { width: 1, height: 1 });
@@ -29,7 +34,10 @@ export function createGraph() {
   function offset(task) {
     const { x, y, scale } = viewport.view;
     const [across, down] = middle(task);
-    return Math.max(Math.abs((x + across * scale) / frame.clientWidth - 0.5), Math.abs((y + down * scale) / frame.clientHeight - 0.5));
+    return Math.max(
+      Math.abs((x + across * scale) / frame.clientWidth - 0.5),
+      Math.abs((y + down * scale) / frame.clientHeight - 0.5),
+    );
   }
 
   function reveal(task) {
@@ -68,7 +76,10 @@ export function createGraph() {
     if (before && before.selected !== state.selected) reveal(find(state.selected));
   }
 
-  frame.addEventListener("focusin", ({ target }) => target.matches("a:focus-visible") && reveal(find(target.dataset.key)));
+  frame.addEventListener(
+    "focusin",
+    ({ target }) => target.matches("a:focus-visible") && reveal(find(target.dataset.key)),
+  );
   return {
     element: h("div.graph", frame, legend, controls),
     draw,
@@ -104,7 +115,11 @@ function picture({ drawing, explanation, attention, selected }, query) {
           task.more_below && "more-below",
           !`${task.id}\n${task.title}`.toLowerCase().includes(query) && "dim",
         ],
-        style: { translate: `${task.x}px ${task.y}px`, width: `${drawing.task_width}px`, height: `${drawing.task_height}px` },
+        style: {
+          translate: `${task.x}px ${task.y}px`,
+          width: `${drawing.task_width}px`,
+          height: `${drawing.task_height}px`,
+        },
       },
       h("b", task.title || task.id),
       icon(task.status),
@@ -121,7 +136,16 @@ function picture({ drawing, explanation, attention, selected }, query) {
     h("path", { d: "M0 .5 6.5 4 0 7.5z" }),
   );
   const edges = drawing.edges.toSorted((a, b) => a.on_longest_chain - b.on_longest_chain);
-  return [h("svg", { "aria-hidden": "true", width: 1, height: 1 }, h("defs", arrow), edges.map(edge)), drawing.tasks.map(node)];
+  const crowded = edges.filter((each) => each.on_longest_chain).length > CROWD;
+  return [
+    h(
+      "svg",
+      { "aria-hidden": "true", class: crowded && "crowded", width: 1, height: 1 },
+      h("defs", arrow),
+      edges.map(edge),
+    ),
+    drawing.tasks.map(node),
+  ];
 }
 
 function key({ drawing, plan, explanation }) {
@@ -129,7 +153,11 @@ function key({ drawing, plan, explanation }) {
   return [
     !plan.tasks_total && h("span", "This plan has no tasks yet."),
     length > 0 && h("span", h("i.stroke"), `Longest chain: ${count(length, "task")}`),
-    drawing.around && h("span", `${drawing.tasks.length} of ${number(plan.tasks_total)} tasks, around ${drawing.around}. Choose a task to move there.`),
+    drawing.around &&
+      h(
+        "span",
+        `${drawing.tasks.length} of ${number(plan.tasks_total)} tasks, around ${drawing.around}. Choose a task to move there.`,
+      ),
     drawing.rough && h("span", "Too tangled to lay out in time, so shown in rows."),
   ];
 }

@@ -13,12 +13,16 @@ async function importFile(file) {
   try {
     const read = await send(file, { dry_run: true, id: `preview-${Date.now()}` });
     let id = file.name.replace(/\.\w+$/, "") || "plan";
-    for (let problem = ""; ; ) {
+    for (let problem = ""; ;) {
       const answer = await ask(
         `Import ${file.name}?`,
         "Import",
         h("p", `Read as ${read.format}: ${count(read.tasks_total, "task")} and ${count(read.edges_total, "edge")}.`),
-        read.notes.length > 0 && h("ul.notes.muted", read.notes.map((note) => h("li", note.message, " ", note.ids.join(", ")))),
+        read.notes.length > 0 &&
+          h(
+            "ul.notes.muted",
+            read.notes.map((note) => h("li", note.message, " ", note.ids.join(", "))),
+          ),
         h("label", "Plan id", h("input", { name: "id", value: id, required: "", autocomplete: "off" })),
         h("p.error", problem),
       );

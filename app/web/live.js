@@ -27,7 +27,7 @@ async function nextEvent(plan, signal) {
   const url = `${path("plans", plan.id, "events")}?after=${plan.last_seq}`;
   const reply = await fetch(url, { headers: { Accept: "text/event-stream" }, signal });
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let chunk; !(chunk = await reader.read()).done; ) if (chunk.value.includes("data:")) return;
+  for (let chunk; !(chunk = await reader.read()).done;) if (chunk.value.includes("data:")) return;
 }
 
 /** Runs `refresh` until `left` aborts, one at a time. It may return a plan to follow. The result asks for a run now. */

@@ -6,7 +6,8 @@ import { brief, capital, local, number } from "./words.js";
 
 const RING = "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2";
 const SHAPES = {
-  blocked: "M6.5 2.2a6 6 0 0 1 3 0M12.3 3.8a6 6 0 0 1 1.5 2.7M13.8 9.5a6 6 0 0 1-1.5 2.7M9.5 13.8a6 6 0 0 1-3 0M3.7 12.2a6 6 0 0 1-1.5-2.7M2.2 6.5a6 6 0 0 1 1.5-2.7",
+  blocked:
+    "M6.5 2.2a6 6 0 0 1 3 0M12.3 3.8a6 6 0 0 1 1.5 2.7M13.8 9.5a6 6 0 0 1-1.5 2.7M9.5 13.8a6 6 0 0 1-3 0M3.7 12.2a6 6 0 0 1-1.5-2.7M2.2 6.5a6 6 0 0 1 1.5-2.7",
   ready: RING,
   running: `${RING}M8 5a3 3 0 0 1 0 6zM9.3 6.5v3`,
   succeeded: `${RING}M5.4 8.2l1.8 1.8 3.4-3.8`,
@@ -18,8 +19,16 @@ const SHAPES = {
 };
 // Plans' states and attempts' endings borrow the look of a task's status.
 const LOOKS = {
-  active: "running", draft: "blocked", draining: "paused", cancelled: "skipped", stuck: "stranded",
-  done_elsewhere: "succeeded", expired: "stranded", released: "skipped", reclaimed: "skipped", abandoned: "skipped",
+  active: "running",
+  draft: "blocked",
+  draining: "paused",
+  cancelled: "skipped",
+  stuck: "stranded",
+  done_elsewhere: "succeeded",
+  expired: "stranded",
+  released: "skipped",
+  reclaimed: "skipped",
+  abandoned: "skipped",
 };
 const PROGRESS = ["succeeded", "skipped", "running", "failed", "stranded", "ready", "blocked"];
 
@@ -28,7 +37,12 @@ export const look = (status) => `is-${LOOKS[status] ?? status}`;
 export const icon = (status) =>
   h(
     "svg.icon",
-    { viewBox: "0 0 16 16", class: look(status), role: "img", "aria-label": status === "person" ? "needs a person" : status },
+    {
+      viewBox: "0 0 16 16",
+      class: look(status),
+      role: "img",
+      "aria-label": status === "person" ? "needs a person" : status,
+    },
     h("path", { d: SHAPES[LOOKS[status] ?? status] }),
   );
 
@@ -51,14 +65,22 @@ export const reason = (each) => [h("p", local(each.message)), chips(each.tasks, 
 /** Something that needs a person, and perhaps the button that does it. */
 export function need({ task, title, reason }, plan = here().plan, action = null) {
   const name = task && h("a", { href: taskHref(task, plan) }, h("b", title || task), title && h("span.id", task));
-  return h("li", { key: reason.remedy }, icon("person"), h("div", name, h("p", { class: task && "muted" }, brief(reason))), action);
+  return h(
+    "li",
+    { key: reason.remedy },
+    icon("person"),
+    h("div", name, h("p", { class: task && "muted" }, brief(reason))),
+    action,
+  );
 }
 
 export const progress = (counts) =>
   h(
     "div.progress",
     { "aria-hidden": "true" },
-    PROGRESS.map((status) => counts[status] > 0 && h("i", { key: status, class: look(status), style: { flex: counts[status] } })),
+    PROGRESS.map(
+      (status) => counts[status] > 0 && h("i", { key: status, class: look(status), style: { flex: counts[status] } }),
+    ),
   );
 
 export const tally = (counts) =>
@@ -74,4 +96,5 @@ export const tally = (counts) =>
 export const section = (title, total, ...children) =>
   h("section", { key: title, "aria-label": title }, h("h3", title, total && h("span.muted", total)), children);
 
-export const button = (label, onclick, kind) => h("button", { key: label, type: "button", class: kind, onclick }, label);
+export const button = (label, onclick, kind) =>
+  h("button", { key: label, type: "button", class: kind, onclick }, label);

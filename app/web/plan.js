@@ -1,12 +1,12 @@
 // One plan: its graph or its time on the left, its queue or one task on the right.
 
 import { planButton } from "./actions.js";
-import { Refused, get, here, href, list, path } from "./api.js";
+import { Refused, get, here, href, path } from "./api.js";
 import { h, patch } from "./dom.js";
 import { createGraph } from "./graph.js";
 import { keepFresh, seldom } from "./live.js";
 import { badge, progress, tally } from "./parts.js";
-import { queue } from "./queue.js";
+import { queue, readQueue } from "./queue.js";
 import { createSearch } from "./search.js";
 import { readTask, taskPanel } from "./task.js";
 import { createTime } from "./time.js";
@@ -32,7 +32,12 @@ export function showPlan(root, id, left) {
     root.classList.toggle("missing", Boolean(missing));
     root.classList.toggle("has-task", Boolean(at.task));
     [graph.element.hidden, time.element.hidden] = [at.time, !at.time];
-    if (missing) return patch(head, h("h1", "No such plan"), h("p.muted", `There is no plan “${id}”. `, h("a", { href: "#/" }, "See all plans")));
+    if (missing)
+      return patch(
+        head,
+        h("h1", "No such plan"),
+        h("p.muted", `There is no plan “${id}”. `, h("a", { href: "#/" }, "See all plans")),
+      );
     if (!plan) return;
     patch(head, heading(plan, at));
     if (at.time) time.draw();
@@ -55,12 +60,16 @@ export function showPlan(root, id, left) {
   }
 
   async function readReasons() {
-    const [{ revision }, first] = [plan, !explanation];
-    explanation = await list(url("explain"), "tasks", listed);
+    const [{ revision, tasks_total }, first, chosen] = [plan, !explanation, task];
+    explanation = await readQueue(id, listed);
     explained = revision;
-    if (task.id) await readTask(id, task, "why");
     draw();
     if (first && drawing?.around) poke(); // to draw the longest chain, which is cheap now
+    if (!chosen.id) return;
+    const readWhy = () => readTask(id, chosen, "why").then(draw);
+    // Finding a task's root blockers can take a walk through much of the graph.
+    if (tasks_total > LARGE) (chosen.readWhy ??= seldom(readWhy))();
+    else await readWhy();
   }
   const readReasonsAside = seldom(readReasons);
 
@@ -69,6 +78,7 @@ export function showPlan(root, id, left) {
     plan = await get(url());
     missing = false;
     if (task.id !== at.task) task = { id: at.task };
+    if (!drawing) draw();
     await Promise.all([
       (at.time ? time.read() : readDrawing(at.task)).then(draw),
       at.task && readTask(id, task, "view", "edges").then(draw),
@@ -112,7 +122,8 @@ export function showPlan(root, id, left) {
 }
 
 function heading(plan, at) {
-  const tab = (label, time) => h("a", { href: href({ ...at, time }), "aria-current": at.time === time && "page" }, label);
+  const tab = (label, time) =>
+    h("a", { href: href({ ...at, time }), "aria-current": at.time === time && "page" }, label);
   return [
     h("div.title", h("h1", { title: plan.description }, plan.title || plan.id), badge(plan.state)),
     h("div.buttons", h("nav.tabs", { "aria-label": "View" }, tab("Graph", false), tab("Time", true)), planButton(plan)),

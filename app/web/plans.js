@@ -15,7 +15,9 @@ const ended = (plan) => !OPEN.includes(plan.state);
 /** Open plans first, however many ended ones come before them in the service's order. */
 async function readPlans(most) {
   const found = await list("/plans", "plans", most);
-  const open = found.next_cursor ? await Promise.all(OPEN.map((state) => list("/plans", "plans", most, { state }))) : [];
+  const open = found.next_cursor
+    ? await Promise.all(OPEN.map((state) => list("/plans", "plans", most, { state })))
+    : [];
   const plans = new Map([found, ...open].flatMap((page) => page.plans).map((plan) => [plan.id, plan]));
   return { ...found, plans: [...plans.values()].sort((a, b) => ended(a) - ended(b)) };
 }
@@ -31,10 +33,17 @@ export function showPlans(root, left) {
   }
 
   const poke = keepFresh(async () => {
-    const [plans, pools, agents] = await Promise.all([readPlans(most), list("/pools", "pools", most), list("/agents", "agents", most)]);
+    const [plans, pools, agents] = await Promise.all([
+      readPlans(most),
+      list("/pools", "pools", most),
+      list("/agents", "agents", most),
+    ]);
     const draw = () => patch(root, page(plans, pools, agents, attention, more));
     draw();
-    const registry = [pools.pools.map((pool) => pool.capacity), agents.agents.map((agent) => [agent.name, agent.capabilities])];
+    const registry = [
+      pools.pools.map((pool) => pool.capacity),
+      agents.agents.map((agent) => [agent.name, agent.capabilities]),
+    ];
     for (const plan of plans.plans) {
       const stamp = JSON.stringify([plan.created_at, plan.last_seq, registry]);
       if (left.aborted || ended(plan) || attention.get(plan.id)?.stamp === stamp) continue;
@@ -55,11 +64,25 @@ function page(plans, pools, agents, attention, more) {
   const none = (text) => h("li.muted", text);
   return [
     h("header", h("h1", "Plans"), h("span.muted", "Drop a plan file anywhere to import it"), importButton()),
-    h("div.plans", plans.plans.map((plan) => card(plan, needs(plan))), rest(plans)),
+    h(
+      "div.plans",
+      plans.plans.map((plan) => card(plan, needs(plan))),
+      rest(plans),
+    ),
     h(
       "aside",
-      section("Pools", null, h("ul.card", pools.total ? pools.pools.map(pool) : none("No pool limits any task.")), rest(pools)),
-      section("Agents", null, h("ul.card", agents.total ? agents.agents.map(agent) : none("No agent is registered.")), rest(agents)),
+      section(
+        "Pools",
+        null,
+        h("ul.card", pools.total ? pools.pools.map(pool) : none("No pool limits any task.")),
+        rest(pools),
+      ),
+      section(
+        "Agents",
+        null,
+        h("ul.card", agents.total ? agents.agents.map(agent) : none("No agent is registered.")),
+        rest(agents),
+      ),
     ),
   ];
 }
@@ -95,7 +118,11 @@ function gauge(name, used, capacity, ...detail) {
     { key: name },
     h("b", { title: name }, name),
     h("span.muted", `${full ? "Full · " : ""}${number(used)} of ${number(capacity)}`),
-    h("div.progress", h("i.is-running", { style: { flex: used } }), h("i.is-blocked", { style: { flex: Math.max(capacity - used, 0) } })),
+    h(
+      "div.progress",
+      h("i.is-running", { style: { flex: used } }),
+      h("i.is-blocked", { style: { flex: Math.max(capacity - used, 0) } }),
+    ),
     detail,
   );
 }
@@ -103,17 +130,27 @@ function gauge(name, used, capacity, ...detail) {
 const pool = (each) => gauge(each.name, each.in_use, each.capacity);
 
 function agent(each) {
-  const held = each.tasks.length > 0 && h("div.chips", each.tasks.map((task) => chip(task.id, task.plan)));
+  const held =
+    each.tasks.length > 0 &&
+    h(
+      "div.chips",
+      each.tasks.map((task) => chip(task.id, task.plan)),
+    );
   return gauge(each.name, each.running, each.max_running, held);
 }
 
 function welcome() {
   const example = '{"id": "first", "tasks": [{"id": "A"}, {"id": "B", "depends_on": ["A"]}]}';
-  const token = document.getElementById("identity").hasChildNodes() ? ' \\\n  -H "Authorization: Bearer $LONGPOLE_TOKEN"' : "";
+  const token = document.getElementById("identity").hasChildNodes()
+    ? ' \\\n  -H "Authorization: Bearer $LONGPOLE_TOKEN"'
+    : "";
   return h(
     "div.welcome",
     h("h1", "Add your first plan"),
-    h("p.muted", "A plan is a graph of tasks. Longpole hands them to your agents, longest chain first, and shows here what is running, next and stuck."),
+    h(
+      "p.muted",
+      "A plan is a graph of tasks. Longpole hands them to your agents, longest chain first, and shows here what is running, next and stuck.",
+    ),
     h(
       "div.drop",
       h("b", "Drop a plan file on this page"),

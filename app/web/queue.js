@@ -1,13 +1,24 @@
-// The queue: a plan's explanation, in the order that the service gives it.
+// The queue: a plan's explanation, with what runs on top, and the rest in the order that the service gives.
 
 import { taskButton } from "./actions.js";
-import { taskHref } from "./api.js";
+import { get, list, path, taskHref } from "./api.js";
 import { h } from "./dom.js";
 import { button, icon, need, section } from "./parts.js";
 import { brief, capital, local, number } from "./words.js";
 
 const HEADINGS = { chosen: "Next", ready: "Held back" };
 const REMEDIES = { awaiting_approval: "Approve", failed: "Retry" };
+const RUNNING_SHOWN = 20;
+
+export async function readQueue(plan, most) {
+  const url = path("plans", plan, "explain");
+  const found = await list(url, "tasks", most);
+  const { true: listed = [], false: others = [] } = Object.groupBy(found.tasks, (task) => task.status === "running");
+  // The next picks may have filled the page.
+  const crowded = listed.length < Math.min(found.counts.running, RUNNING_SHOWN);
+  const running = crowded ? (await get(url, { status: "running", page_size: RUNNING_SHOWN })).tasks : listed;
+  return { ...found, tasks: [...running, ...others] };
+}
 
 export function queue(plan, explanation, attention, more) {
   const groups = Map.groupBy(explanation?.tasks ?? [], (task) => (task.chosen ? "chosen" : task.status));

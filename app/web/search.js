@@ -18,7 +18,13 @@ export function createSearch(plan, highlight, left) {
     const found = q && (await get(path("plans", plan, "search"), { q }).catch(() => null));
     if (q !== input.value.trim()) return;
     const row = (task) =>
-      h("a.row", { href: taskHref(task.id), onclick: () => setTimeout(clear) }, icon(task.status), h("b", task.title || task.id), h("span.id", task.title && task.id));
+      h(
+        "a.row",
+        { href: taskHref(task.id), onclick: () => setTimeout(clear) },
+        icon(task.status),
+        h("b", task.title || task.id),
+        h("span.id", task.title && task.id),
+      );
     const note = found && (found.more ? "More tasks match. Keep typing." : !found.tasks.length && "No task matches.");
     patch(results, found && found.tasks.map(row), note && h("p.muted", note));
     highlight(q);

@@ -17,4 +17,7 @@ form.onsubmit = async (event) => {
 };
 
 // A link from another site arrives without the strict cookie, even for someone who is signed in.
-fetch("/whoami").then((reply) => reply.ok && enter(), () => {});
+fetch("/whoami").then(
+  (reply) => reply.ok && enter(),
+  () => {},
+);

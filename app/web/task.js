@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { badge, chip, chips, icon, reason, section } from "./parts.js";
 import { between, brief, capital, duration, moment, number } from "./words.js";
 
-const EDGES = 200;
+const [EDGES, BLOCKERS] = [200, 8];
 
 /** Fills in these parts of `task`. */
 export async function readTask(plan, task, ...parts) {
@@ -38,7 +38,8 @@ export function taskPanel(at, { view, why, edges, missing }) {
       edges && prerequisites(at.plan, edges),
       value("Output", view.output),
       value("Evidence", view.evidence),
-      view.attempts.length > 0 && section("Attempts", number(view.attempts_total), h("ol", view.attempts.toReversed().map(attempt))),
+      view.attempts.length > 0 &&
+        section("Attempts", number(view.attempts_total), h("ol", view.attempts.toReversed().map(attempt))),
       details(view, why),
     ],
   );
@@ -46,19 +47,48 @@ export function taskPanel(at, { view, why, edges, missing }) {
 
 function reasons(why) {
   const remedy = (each) => each.remedy && h("details", h("summary.muted", "From a terminal"), h("pre", each.remedy));
-  const blocker = (root) =>
-    h("li.entry", icon(root.status), chip(root.id), h("p.muted", brief(root.reasons[0])));
+  const blocker = ({ id, status, reasons: [first] }) =>
+    h(
+      "li.entry",
+      icon(status),
+      chip(id),
+      h("span.muted", status),
+      !["running", "chosen"].includes(first.code) && h("p.muted", brief(first)),
+    );
   return [
-    section("Why", null, h("ul.reasons", why.reasons.map((each) => h("li.card", { key: each.code }, reason(each), remedy(each))))),
-    why.root_blockers.length > 0 && section("Root blockers", number(why.root_blockers_total), h("ul", why.root_blockers.map(blocker))),
+    section(
+      "Why",
+      null,
+      h(
+        "ul.reasons",
+        why.reasons.map((each) => h("li.card", { key: each.code }, reason(each), remedy(each))),
+      ),
+    ),
+    why.root_blockers.length > 0 &&
+      section(
+        "Root blockers",
+        number(why.root_blockers_total),
+        h("ul", why.root_blockers.slice(0, BLOCKERS).map(blocker)),
+      ),
   ];
 }
 
 function prerequisites(plan, { edges, total }) {
   const live = (edge) =>
-    h("li.entry", { key: edge.depends_on }, chip(edge.depends_on), revokeButton(plan, edge), edge.reason && h("p.muted", edge.reason));
+    h(
+      "li.entry",
+      { key: edge.depends_on },
+      chip(edge.depends_on),
+      revokeButton(plan, edge),
+      edge.reason && h("p.muted", edge.reason),
+    );
   const gone = (edge) =>
-    h("li.entry", chip(edge.depends_on), h("span.muted", moment(edge.revoked_at)), edge.revoke_reason && h("p.muted", edge.revoke_reason));
+    h(
+      "li.entry",
+      chip(edge.depends_on),
+      h("span.muted", moment(edge.revoked_at)),
+      edge.revoke_reason && h("p.muted", edge.revoke_reason),
+    );
   const { false: inForce, true: revoked } = Object.groupBy(edges, (edge) => edge.revoked);
   return [
     inForce && section("Waits for", null, h("ul", inForce.map(live))),
@@ -69,7 +99,11 @@ function prerequisites(plan, { edges, total }) {
 
 function value(title, content) {
   if (content === null) return null;
-  return section(title, null, h("pre", { tabindex: 0 }, typeof content === "string" ? content : JSON.stringify(content, null, 2)));
+  return section(
+    title,
+    null,
+    h("pre", { tabindex: 0 }, typeof content === "string" ? content : JSON.stringify(content, null, 2)),
+  );
 }
 
 function attempt(each) {
@@ -96,12 +130,24 @@ function details(view, why) {
     Priority: view.priority,
     Complexity: view.complexity,
     Group: view.group && chip(view.group),
-    Pools: Object.entries(view.uses).map(([pool, units]) => `${pool} × ${units}`).join(", "),
+    Pools: Object.entries(view.uses)
+      .map(([pool, units]) => `${pool} × ${units}`)
+      .join(", "),
     Reads: view.reads.join(", "),
     Writes: view.writes.join(", "),
     Requires: view.requires.join(", "),
     Assignee: view.assignee,
     Retries: view.retries,
   }).filter(([, fact]) => fact);
-  return facts.length > 0 && section("Details", null, h("dl", facts.map(([name, fact]) => [h("dt.muted", name), h("dd", fact)])));
+  return (
+    facts.length > 0 &&
+    section(
+      "Details",
+      null,
+      h(
+        "dl",
+        facts.map(([name, fact]) => [h("dt.muted", name), h("dd", fact)]),
+      ),
+    )
+  );
 }

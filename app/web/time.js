@@ -18,7 +18,9 @@ export function createTime(id, draw) {
   let listed = ROUNDS_PAGE;
 
   const readForecast = seldom(async () => {
-    outlook = await get(url("forecast")).catch((error) => (error instanceof Refused ? { summary: error.message } : outlook));
+    outlook = await get(url("forecast")).catch((error) =>
+      error instanceof Refused ? { summary: error.message } : outlook,
+    );
     draw();
   }, FORECAST_MS);
 
@@ -40,7 +42,9 @@ export function createTime(id, draw) {
       section(
         "Rounds",
         number(rounds.total),
-        rounds.total ? h("div.card", rounds.rounds.map(round)) : h("p.card.note.muted", "No agent has asked for work yet."),
+        rounds.total
+          ? h("div.card", rounds.rounds.map(round))
+          : h("p.card.note.muted", "No agent has asked for work yet."),
         rounds.next_cursor && button("Show earlier rounds", more, "quiet"),
       ),
   ];
@@ -48,7 +52,8 @@ export function createTime(id, draw) {
 }
 
 function round(each) {
-  const passed = (task) => h("li", chip(task.id), h("span", task.reasons.map(({ message }) => local(message)).join(" ")));
+  const passed = (task) =>
+    h("li", chip(task.id), h("span", task.reasons.map(({ message }) => local(message)).join(" ")));
   const picked = `Gave ${each.picks.join(", ")}${each.picks_total > each.picks.length ? ` and ${number(each.picks_total - each.picks.length)} more` : ""}`;
   const { running, ready } = each.limits;
   return h(
@@ -66,7 +71,10 @@ function round(each) {
       h("p.muted", `${number(ready)} ready and ${number(running)} running at the time.`),
       chips(each.picks, each.picks_total),
       each.reasons.map(reason),
-      each.passed_over.length > 0 && [h("h4", each.passed_over_is_complete ? "Passed over" : "First passed over"), h("ul", each.passed_over.map(passed))],
+      each.passed_over.length > 0 && [
+        h("h4", each.passed_over_is_complete ? "Passed over" : "First passed over"),
+        h("ul", each.passed_over.map(passed)),
+      ],
     ),
   );
 }

@@ -6,6 +6,7 @@ import { icon, look } from "./parts.js";
 import { between, duration, moment } from "./words.js";
 
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
+const CROWD = 8; // with more attempts at once, an agent's bars lose their labels
 
 export function timeline({ attempts, now }) {
   if (!attempts.length) return h("p.card.note.muted", "No task has been started yet.");
@@ -36,13 +37,25 @@ export function timeline({ attempts, now }) {
         h("span", each.task),
       );
     });
-    return h("div.lane", { key: agent }, h("b", { title: agent }, agent), h("div", { style: { "--tracks": ends.length } }, bars));
+    return h(
+      "div.lane",
+      { key: agent },
+      h("b", { title: agent }, agent),
+      h("div", { class: ends.length > CROWD && "thin", style: { "--tracks": ends.length } }, bars),
+    );
   }
 
   const lanes = [...Map.groupBy(attempts, (each) => each.agent ?? "unnamed")];
   return h(
     "div.card.timeline",
-    h("div.lane.axis.muted", h("span"), h("div", TICKS.map((part) => h("span", moment(start + part * length))))),
+    h(
+      "div.lane.axis.muted",
+      h("span"),
+      h(
+        "div",
+        TICKS.map((part) => h("span", moment(start + part * length))),
+      ),
+    ),
     lanes.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true })).map(lane),
   );
 }

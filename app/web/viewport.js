@@ -1,6 +1,7 @@
 // Pan and zoom, by pointer, wheel, pinch and keyboard.
 
 const [SMALLEST, LARGEST] = [0.02, 2];
+const FAR = 0.35; // below this scale, text cannot be read
 const DRAG_PIXELS = 4;
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 const MARGIN = { x: 24, y: 52 }; // room for the controls that float above
@@ -14,6 +15,7 @@ export function createViewport(frame, world, size) {
     view.x += dx;
     view.y += dy;
     world.style.transform = `translate(${view.x}px, ${view.y}px) scale(${view.scale})`;
+    world.classList.toggle("far", view.scale < FAR);
   }
 
   function zoom(factor, x = frame.clientWidth / 2, y = frame.clientHeight / 2) {
@@ -37,10 +39,15 @@ export function createViewport(frame, world, size) {
 
   /** Centres on a point, but shows no more empty space than it must. */
   function approach(x, y, scale = view.scale) {
-    const within = (at, length, room) => (length < room ? length / 2 : Math.min(Math.max(at, room / 2), length - room / 2));
+    const within = (at, length, room) =>
+      length < room ? length / 2 : Math.min(Math.max(at, room / 2), length - room / 2);
     const room = (length, margin) => (length - 2 * margin) / scale;
     const { width, height } = size();
-    centre(within(x, width, room(frame.clientWidth, MARGIN.x)), within(y, height, room(frame.clientHeight, MARGIN.y)), scale);
+    centre(
+      within(x, width, room(frame.clientWidth, MARGIN.x)),
+      within(y, height, room(frame.clientHeight, MARGIN.y)),
+      scale,
+    );
   }
 
   function zoomAt(factor, clientX, clientY) {
