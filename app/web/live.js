@@ -7,6 +7,8 @@ const REST_MS = 300;
 const RETRY_MS = 1000;
 // Some changes make no event in this plan: a back-off ends, a heartbeat comes, another plan frees a pool.
 const QUIET_MS = 3000;
+const BURST_MS = 80; // events come in bursts: an outcome, then the dispatch that follows it
+const BUSY = 30; // after this many events in one turn, there will be more without asking
 
 function show(connected) {
   const badge = document.getElementById("connection");
@@ -22,17 +24,18 @@ function sleep(ms, signal) {
   });
 }
 
-/** Waits for the plan's next event, then hangs up: a busy plan sends thousands, and one is reason enough to look. */
+/** Waits for the plan's next burst of events. What they say does not matter: one is reason enough to look. */
 async function nextEvent(plan, signal) {
   const url = `${path("plans", plan.id, "events")}?after=${plan.last_seq}`;
   const reply = await fetch(url, { headers: { Accept: "text/event-stream" }, signal });
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let chunk; !(chunk = await reader.read()).done;) if (chunk.value.includes("data:")) return;
+  for (let chunk; !(chunk = await reader.read()).done;) if (chunk.value.includes("data:")) break;
+  await sleep(BURST_MS, signal);
 }
 
 /** Runs `refresh` until `left` aborts, one at a time. It may return a plan to follow. The result asks for a run now. */
 export function keepFresh(refresh, left) {
-  let turn;
+  let turn, seen;
   const poke = () => turn.abort();
   left.addEventListener("abort", poke);
   document.addEventListener("visibilitychange", poke, { signal: left });
@@ -48,8 +51,11 @@ export function keepFresh(refresh, left) {
         await sleep(Math.min(Math.max(REST_MS, performance.now() - started), QUIET_MS), turn.signal);
         // A hidden tab holds no connection, of which a browser has only six.
         if (document.hidden) await sleep(3_600_000, turn.signal);
-        const quiet = sleep(plan ? QUIET_MS : RETRY_MS, turn.signal);
-        await (plan ? Promise.race([quiet, nextEvent(plan, turn.signal).catch(() => {})]) : quiet);
+        if (!plan) await sleep(RETRY_MS, turn.signal);
+        else if (plan.last_seq - (seen ?? plan.last_seq) < BUSY) {
+          await Promise.race([sleep(QUIET_MS, turn.signal), nextEvent(plan, turn.signal).catch(() => {})]);
+        }
+        seen = plan?.last_seq;
       } catch (error) {
         console.warn(error);
         show(false);
