@@ -33,8 +33,10 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a fre
         database(None, Path(folder), own=True) as url,
     ):
         try:
-            # In a thread, since the service answers only once this callback has returned.
-            server.serve(url, "127.0.0.1", port, lambda at: Thread(target=begin, args=[at], daemon=True).start())
+            # The service answers `begin`'s requests only once this callback has returned.
+            server.serve(
+                url, "127.0.0.1", port, None, None, lambda at: Thread(target=begin, args=[at], daemon=True).start()
+            )
         except server.ServeError as error:
             fail(error)
 
