@@ -14,7 +14,7 @@ from random import Random
 from statistics import fmean
 
 from app.core import changes, search
-from app.core.board import Board
+from app.core.board import Board, at_once
 from app.core.model import Plan
 from app.core.simulate import chains, model_of, places_by, simulate
 
@@ -32,9 +32,8 @@ RULES = {
 def board_of(tasks, pools=None, **settings):
     """A plan as the service creates it, without a database."""
     now = datetime.now(UTC)
-    board = Board(Plan(0, "", now, "", pools=tuple(pools or ()), **settings), now)
-    board.creating = board.whole = board.stale_all = True
-    assert not list(changes.apply(board, changes.Edit(add_tasks=tasks), {}))
+    board = Board.for_new(Plan(0, "", now, "", pools=tuple(pools or ()), **settings), now)
+    at_once(changes.apply(board, changes.Edit(add_tasks=tasks), {}))
     return board
 
 

@@ -177,8 +177,12 @@ def test_a_file_or_a_snapshot_gets_a_planner_past_no_gate_either(clients):
     planner.post("/plans/import", file("review"), id="p")
     for status in ("pending", "done"):
         planner.post("/plans/import", file(status), id="p", update=True, expect=403)
-    snapshot = admin.get("/plans/p/export") | {"pools": {"new": 99}}
-    planner.post("/plans/import", snapshot, id="q", expect=403)
+    admin.act("1", "approve")
+    snapshot = admin.get("/plans/p/export")
+    planner.post("/plans/import", snapshot | {"pools": {"new": 99}}, id="q", expect=403)
+    for client, name, gated in (planner, "q", True), (admin, "r", False):
+        client.post("/plans/import", snapshot, id=name)
+        assert client.task("1", name)["awaiting_approval"] is gated
 
 
 def test_a_planners_edit_of_an_approved_task_needs_approval_again(clients):

@@ -7,10 +7,12 @@ from typing import Any
 
 from fastapi import FastAPI
 from pydantic import TypeAdapter
+from starlette.types import ASGIApp
 
-from app.api import access, errors
+from app.api import access, errors, mcp
+from app.api.express import Express
 from app.api.front import Front
-from app.api.routes import edges, explain, plans, probes, registry, tasks, views, work
+from app.api.routes import dashboard, edges, explain, plans, probes, registry, tasks, timing, views, work
 from app.schemas.replies import ProblemView
 from app.service.replica import Replica
 
@@ -50,7 +52,7 @@ class _Application(FastAPI):
         return spec
 
 
-def build(replica: Replica) -> FastAPI:
+def rest(replica: Replica) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with replica.running():
@@ -62,11 +64,15 @@ def build(replica: Replica) -> FastAPI:
         description=_ABOUT,
         lifespan=lifespan,
         redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (work, plans, tasks, edges, explain, views, registry, probes):
+    for module in (work, plans, tasks, edges, explain, timing, views, registry, probes, dashboard, mcp):
         app.include_router(module.routes)
     errors.install(app)
-    app.add_middleware(Front, replica=replica)
     return app
+
+
+def build(replica: Replica) -> ASGIApp:
+    return Front(Express(rest(replica)), replica)

@@ -14,7 +14,7 @@ from app.core.problems import Problem
 from app.schemas.fields import Body, Id, LeaseSeconds, Name, Names
 from app.schemas.plans import Because, Changes, PlanIn, Skip
 from app.schemas.work import Dispatch, Heartbeat, Outcome
-from app.service import dispatch, editing, imports, plans, reports, tasks
+from app.service import creation, dispatch, editing, imports, plans, reports, tasks
 from app.service import explain as explaining
 from app.service.paging import Paging
 from app.service.replica import Replica
@@ -121,7 +121,7 @@ class NewPlan(PlanIn):
 async def create_plan(caller: Caller, asked: NewPlan) -> Mapping[str, Any]:
     """Create a plan: tasks that wait for the ids in their `depends_on`. Give each a description that is enough
     to do it. Tasks whose `writes` paths overlap never run together. A higher `priority` goes first."""
-    created = await plans.create(caller.replica, caller.actor, asked, dry_run=asked.dry_run)
+    created = await creation.create(caller.replica, caller.actor, asked, dry_run=asked.dry_run)
     return _brief(created) | ({"dry_run": True} if asked.dry_run else {})
 
 

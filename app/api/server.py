@@ -11,7 +11,6 @@ from contextlib import suppress
 import uvicorn
 
 from app.api import access, application
-from app.service import tokens
 from app.service.replica import Replica
 
 
@@ -56,11 +55,24 @@ def _listen(host: str, port: int) -> socket.socket:
         raise ServeError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from None
 
 
+async def _needs_token(url: str) -> bool:
+    replica = Replica(url, prepare=False)
+    async with replica.db.pool:
+        return await replica.keyring.closed()
+
+
 def serve(
-    url: str, host: str, port: int, token: str | None, listen_url: str | None, announce: Callable[[str], None]
+    url: str,
+    host: str,
+    port: int,
+    token: str | None,
+    listen_url: str | None,
+    announce: Callable[[str], None],
+    *,
+    prepare: bool = True,
 ) -> None:
     """`url` is a migrated database. `announce` gets the service's address once it answers."""
-    if not access.is_loopback(host) and not token and not asyncio.run(tokens.exist(url)):
+    if not access.is_loopback(host) and not token and not asyncio.run(_needs_token(url)):
         raise ServeError(
             f"Whoever can add a task can run code on your agents, so serving on {host or 'every address'} needs "
             "a token. Set LONGPOLE_TOKEN, or make one with `longpole token create`."
@@ -73,4 +85,5 @@ def serve(
     gc.set_threshold(50_000, 20, 100)
     with _listen(host, port) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        _Server(Replica(url, token, listen_url), lambda: announce(address)).run([listener])
+        replica = Replica(url, token, listen_url, prepare=prepare)
+        _Server(replica, lambda: announce(address)).run([listener])

@@ -29,7 +29,7 @@ def _run(url: str | None, data_dir: Path | None, use_case: Callable[["Replica"],
 
     with database(url, data_dir) as ready:
         try:
-            return asyncio.run(run(Replica(ready)))
+            return asyncio.run(run(Replica(ready, prepare=False)))
         except Problem as problem:
             fail(problem)
 

@@ -55,14 +55,12 @@ def _of_tasks(tasks: Any, max_size: int | None) -> dict[str, Any]:
     from datetime import UTC, datetime
 
     from app.core import batches, changes
-    from app.core.board import Board
+    from app.core.board import Board, at_once
     from app.core.model import Plan
 
     now = datetime.now(UTC)
-    board = Board(Plan(0, "file", now, ""), now)
-    board.creating = board.whole = board.stale_all = True
-    for _ in changes.apply(board, changes.Edit(add_tasks=tasks, recording=True), {}):
-        pass  # a new board has nothing to load
+    board = Board.for_new(Plan(0, "file", now, ""), now)
+    at_once(changes.apply(board, changes.Edit(add_tasks=tasks, recording=True), {}))
     return batches.batches(list(board.tasks.values()), board.graph(), max_size)._asdict()
 
 

@@ -21,9 +21,10 @@ def serve(
 
     logs.configure(log_level)
     token = os.environ.get("LONGPOLE_TOKEN", "").strip() or None
+    prepare = os.environ.get("LONGPOLE_PREPARE") != "off"
     with suppress(KeyboardInterrupt), database(database_url, data_dir, own=True) as url:
         try:
-            server.serve(url, host, port, token, os.environ.get("LONGPOLE_LISTEN_URL"), _announce)
+            server.serve(url, host, port, token, os.environ.get("LONGPOLE_LISTEN_URL"), _announce, prepare=prepare)
         except server.ServeError as error:
             fail(error)
 

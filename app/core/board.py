@@ -40,6 +40,12 @@ Loading = Generator[Want, None, T]
 Pair = tuple[int, int]  # a task and its prerequisite
 
 
+def at_once(steps: Loading[object]) -> None:
+    """Run steps on a board that holds all they can want, as that of a new plan does."""
+    for want in steps:
+        raise LookupError(want)
+
+
 class Board:
     def __init__(self, plan: Plan, now: datetime) -> None:
         self.plan = plan
@@ -84,6 +90,14 @@ class Board:
         self.rounds: list[Any] = []
         self.pools_named: set[str] = set()
         self.plan_changed = self.milestones_changed = False
+
+    @classmethod
+    def for_new(cls, plan: Plan, now: datetime, actor: Actor | None = None) -> "Board":
+        board = cls(plan, now)
+        board.creating = board.whole = board.stale_all = True
+        board.actor = actor
+        board.emit("plan.created")
+        return board
 
     @property
     def reshaped(self) -> bool:

@@ -154,9 +154,7 @@ def _result(board: Board, task: Task) -> Reason:
     if task.status == "succeeded":
         return reason("succeeded", f"It was done{by}. {chosen}")
     cause = "its lease expired for the third time" if attempt.ending == "expired" else attempt.error
-    message = (
-        f"Attempt {attempt.number}{by} failed: {wording.clip(cause or 'no error was given').rstrip('.')}. {chosen}"
-    )
+    message = f"Attempt {attempt.number}{by} failed: {wording.last_line(cause or 'no error was given')}. {chosen}"
     return reason("failed", message, remedy=task_call(board, task, "retry"))
 
 

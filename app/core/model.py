@@ -133,7 +133,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     report: str | None = None  # digest of the outcome, to tell a repeat from a contradiction
     tokens: int | None = None
     topic: str | None = None  # of a success: what its duration is a sample of
-    # These three are written once. A board reads back no output, and only the start of the other two.
+    # These three are written once. A board reads back no output, and only a part of the other two.
     output: str | None = None  # JSON text
     evidence: str | None = None  # JSON text
     error: str | None = None

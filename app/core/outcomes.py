@@ -105,7 +105,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading
 def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
     task.tally.failures += 1
     final = not said.retryable or task.tally.failures > task.terms.retries
-    attempts.come_back(board, task, attempt, failed=final, data={"error": wording.clip(said.error or "")})
+    attempts.come_back(board, task, attempt, failed=final, data={"error": wording.last_line(said.error or "")})
     doubled = task.terms.retry_delay_seconds * 2 ** min(task.tally.failures - 1, 40)
     _back_off(board, task, max(min(doubled, limits.YEAR_SECONDS), said.retry_after_seconds or 0))
 

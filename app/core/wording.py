@@ -31,6 +31,11 @@ def clip(text: str, length: int = 120) -> str:
     return line if len(line) <= length else line[: length - 1] + "…"
 
 
+def last_line(error: str) -> str:
+    """The gist of an error: tools and tracebacks say it at the end."""
+    return clip(error.rstrip().rpartition("\n")[2]).rstrip(".")
+
+
 def printable(text: str) -> str:
     """Text that cannot steer a terminal: control and direction characters are spelled out."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -41,16 +41,20 @@ async def follow(replica: Replica, plan_id: str, after: int) -> AsyncGenerator[l
     if key is None:
         raise reads.no_plan(plan_id)
 
+    async def read(after: int) -> list[tuple[int, datetime, Event]] | None:
+        with suppress(Problem):  # the database is away; the stream outlasts that
+            async with replica.db.connection() as conn:
+                found = await records.events(conn, key, after, _STREAM_PAGE)
+                return found if found or await plans.id_of(conn, key) else None
+        return []
+
     async def pages(after: int) -> AsyncGenerator[list[EventView], None]:
         with replica.waiting.watch(plan_id) as changed:
             while not replica.waiting.closing:
                 changed.clear()
-                found = []
-                with suppress(Problem):  # the database is away; the stream outlasts that
-                    async with replica.db.connection() as conn:
-                        found = await records.events(conn, key, after, _STREAM_PAGE)
-                        if not found and await plans.id_of(conn, key) is None:
-                            return
+                # A reader that leaves in mid-query would otherwise cost the pool a connection.
+                if (found := await asyncio.shield(read(after))) is None:
+                    return
                 yield [_event(*entry) for entry in found]
                 after += len(found)
                 if len(found) < _STREAM_PAGE:

@@ -7,14 +7,13 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from app.core import merging, wording
-from app.core.changes import Edit
 from app.core.model import Actor
 from app.core.problems import Problem
 from app.formats import reading
 from app.schemas.fields import Id, Name, Title
 from app.schemas.plans import PlanIn
 from app.schemas.replies import Imported, Note
-from app.service import plans, snapshots
+from app.service import creation, plans, snapshots
 from app.service.replica import Replica
 from app.service.session import Session
 from app.store import plans as stored_plans
@@ -85,19 +84,16 @@ async def _create(replica: Replica, actor: Actor, found: reading.Reading, option
     body.tasks, body.workspace = found.tasks, options.workspace or body.workspace
     notes: list[Note] = [Note(**note) for note in found.notes]
 
-    async def fill(session: Session, edit: Edit, spec: PlanSpec) -> None:
-        await plans.add_tasks(session, edit, spec)
-        await stored_plans.set_source(session.conn, session.board.plan.key, _source(found, options.only, found.tasks))
-
+    extras = creation.Extras(source=await asyncio.to_thread(_source, found, options.only, found.tasks))
     try:
-        view = await plans.create(replica, actor, body, dry_run=options.dry_run, fill=fill)
+        view = await creation.create(replica, actor, body, dry_run=options.dry_run, extras=extras)
     except Problem as problem:
         if problem.code != "cycle":
             raise
         message = "Open tasks wait for each other, so the plan is a draft. Revoke one of these edges, then freeze it."
         notes.append(_note("cycle", message, problem.extra["cycle"]))
         body.state = "draft"
-        view = await plans.create(replica, actor, body, dry_run=options.dry_run, fill=fill)
+        view = await creation.create(replica, actor, body, dry_run=options.dry_run, extras=extras)
     return Imported(**view, format=found.format, notes=notes, created=True, changed=True)
 
 

@@ -1,25 +1,20 @@
 """Plans as wholes: create, read, configure, steer and delete."""
 
-import secrets
-from collections.abc import Awaitable, Callable, Mapping
-from datetime import datetime
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from app.core import actions, changes, limits, search, wording
+from app.core import actions, wording
 from app.core.board import Board
-from app.core.changes import Edit
 from app.core.model import STATUSES, Actor, Plan, State, Status
 from app.core.problems import Problem
-from app.schemas.plans import PlanIn, PlanPatch
+from app.schemas.plans import PlanPatch
 from app.schemas.replies import PlanItem, Plans, PlanView, Retried
-from app.service import idempotency, ordering
-from app.service.idempotency import Key
 from app.service.paging import Paging
 from app.service.replica import Replica
 from app.service.session import Session
 from app.service.signals import Change
 from app.service.tokens import LOCAL
-from app.store import plans, replies
+from app.store import plans
 from app.store.plans import PlanSpec
 
 
@@ -56,59 +51,8 @@ async def view(session: Session, spec: PlanSpec | None = None, *, saving: bool =
     return PlanView(**item, description=spec.description, defaults=spec.defaults, cycle=cycle)
 
 
-def _given(defaults: Mapping[str, Any] | None) -> dict[str, Any]:
+def given(defaults: Mapping[str, Any] | None) -> dict[str, Any]:
     return {name: value for name, value in (defaults or {}).items() if value is not None}
-
-
-async def create(
-    replica: Replica,
-    actor: Actor,
-    body: PlanIn,
-    key: Key | None = None,
-    *,
-    dry_run: bool = False,
-    created_at: datetime | None = None,
-    fill: Callable[[Session, Edit, PlanSpec], Awaitable[None]] | None = None,
-) -> PlanView:
-    """`fill` stands in for `add_tasks`, for an import that has more to store than tasks."""
-    edges = sum(len(task.get("depends_on") or ()) for task in body.tasks)
-    if edges > limits.EDGES:
-        raise Problem("too_large", f"A plan holds at most {limits.EDGES:,} edges. Use milestones to join them.")
-    spec = PlanSpec(body.title or "", body.description or "", _given(body.defaults))
-    settings = body.model_dump(include={"policy", "max_running", "priority", "workspace", "token_budget"})
-
-    async def act() -> PlanView:
-        async with replica.db.connection() as conn:
-            async with conn.transaction(force_rollback=dry_run):
-                now = await plans.now(conn)
-                name = body.id or f"plan-{secrets.token_hex(5)}"
-                plan = Plan(0, name, created_at or now, secrets.token_hex(16), body.state, body.state, **settings)
-                if not await plans.insert(conn, plan):
-                    raise Problem("plan_exists", f"The plan {name!r} exists. Choose another id, or delete it.")
-                await plans.set_spec(conn, plan.key, spec)
-                session = Session(conn, board := Board(plan, now))
-                board.creating = board.whole = board.stale_all = True
-                board.actor = actor
-                board.pools_named.update(spec.defaults.get("uses", ()))
-                board.emit("plan.created")
-                await (fill or add_tasks)(session, Edit(add_tasks=body.tasks, recording=True), spec)
-                await session.check_pools()
-                found = await view(session, spec)
-                if dry_run:
-                    return found
-                if order := await ordering.find(board, await ordering.prepare(session)):
-                    search.adopt(board, order)
-                if key:
-                    await replies.add(conn, key.reply(found))
-                await session.save()
-            replica.committed(board)
-            return found
-
-    return await idempotency.once(replica.db, None if dry_run else key, act)
-
-
-async def add_tasks(session: Session, edit: Edit, spec: PlanSpec) -> None:
-    await session.run(changes.apply(session.board, edit, spec.defaults), edit.size)
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str) -> PlanView:
@@ -126,7 +70,7 @@ async def listing(replica: Replica, paging: Paging, state: State | None, workspa
 async def patch(replica: Replica, actor: Actor, plan_id: str, body: PlanPatch) -> PlanView:
     fields = {name: getattr(body, name) for name in body.model_fields_set}
     if "defaults" in fields:
-        fields["defaults"] = _given(body.defaults)
+        fields["defaults"] = given(body.defaults)
 
     async def act(session: Session) -> PlanView:
         key = session.board.plan.key

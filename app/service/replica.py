@@ -21,8 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class Replica:
-    def __init__(self, url: str, token: str | None = None, listen_url: str | None = None) -> None:
-        self.db = Database(url)
+    def __init__(
+        self, url: str, token: str | None = None, listen_url: str | None = None, *, prepare: bool = True
+    ) -> None:
+        self.db = Database(url, prepare=prepare)
         self.keyring = Keyring(self.db, token)
         self.rounds = Rounds(self.db, self.committed)
         self.waiting = Waiting()

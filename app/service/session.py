@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -63,12 +63,12 @@ class Session:
                 want = replace(want, down=(), up=(), ids=())
         await reads.fill(self.conn, board, want)
 
-    async def check_pools(self) -> None:
+    async def check_pools(self, coming: Collection[str] = ()) -> None:
         """Refuse pools that an edit names and that do not exist."""
         plan, named = self.board.plan, self.board.pools_named
         if not named:
             return
-        if missing := sorted(named - (await registry.capacities(self.conn, named)).keys()):
+        if missing := sorted(named.difference(coming, await registry.capacities(self.conn, named))):
             known = [row["name"] for row in await registry.page(self.conn, Pools, "", 200)]
             detail = (
                 f"There is no pool {missing[0]!r}.{suggestion(missing[0], known)} "

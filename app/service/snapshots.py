@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from app.core import actions, changes, gates, lifecycle
+from app.core import actions, changes, lifecycle
 from app.core.board import Board, Loading, Want
-from app.core.changes import Edit
+from app.core.changes import Edit, Fields
 from app.core.edits import known
 from app.core.model import FINISHED, WAITING, Actor, Attempt, Task
 from app.core.problems import Problem
@@ -18,12 +18,11 @@ from app.schemas.fields import json_text
 from app.schemas.plans import PlanIn, PlanPatch, TaskFields
 from app.schemas.replies import PlanView
 from app.schemas.snapshot import FORMAT, VERSION, Progress, SavedAttempt, SavedTask, Snapshot
-from app.service import plans
+from app.service import creation
 from app.service.replica import Replica
 from app.service.session import Session
 from app.store import plans as stored_plans
-from app.store import records, registry, tables, writes
-from app.store.plans import PlanSpec
+from app.store import records, registry, writes
 
 _SLICE = 2_000  # tasks read and encoded at a time
 _DEPTH = 80  # outputs and metadata lie deeper here than in the requests that brought them
@@ -112,36 +111,32 @@ async def restore(
     # It starts as a draft, so that nothing moves before all of its progress is back.
     body = PlanIn(id=plan_id or saved.plan.id, state="draft", **settings)
 
-    async def fill(session: Session, _: Edit, spec: PlanSpec) -> None:
-        conn, board = session.conn, session.board
-        present = await registry.capacities(conn, saved.pools) if saved.pools else {}
-        for name in sorted(saved.pools.keys() - present.keys()):
-            gates.require(actor, "admin", f"Creating the pool {name}")
-            await registry.put(conn, tables.Pools, name, {"capacity": saved.pools[name]}, replace=False)
-        edges = await session.run(_rebuild(board, saved, spec), len(saved.tasks) + len(saved.edges))
-        await writes.restore_edges(conn, board.plan.key, edges)
-        if saved.source:
-            await stored_plans.set_source(conn, board.plan.key, saved.source.model_dump_json())
-
-    return await plans.create(replica, actor, body, dry_run=dry_run, fill=fill, created_at=saved.plan.created_at)
+    edges: list[dict[str, Any]] = []
+    extras = creation.Extras(
+        saved.source.model_dump_json() if saved.source else None,
+        saved.plan.created_at,
+        saved.pools,
+        lambda board, defaults: _rebuild(board, saved, defaults, edges),
+        lambda conn, key: writes.restore_edges(conn, key, edges),
+    )
+    return await creation.create(replica, actor, body, dry_run=dry_run, extras=extras)
 
 
-def _rebuild(board: Board, saved: Snapshot, spec: PlanSpec) -> Loading[list[dict[str, Any]]]:
-    """Returns the rows of the edges, which keep their own times."""
+def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[dict[str, Any]]) -> Loading[None]:
+    """Fills `rows` with the edges, which keep their own times."""
     adding = []
     for task in saved.tasks:
         fields: dict[str, Any] = {name: value for name, value in task.items() if name in TaskFields.__annotations__}
         status = "skipped" if task.get("progress", {}).get("stopping") else task["status"]
         adding.append(fields | {"id": task["id"], "status": None if status in WAITING | {"running"} else status})
     in_force = [edge for edge in saved.edges if "revoked_at" not in edge]
-    yield from changes.apply(board, Edit(add_tasks=adding, add_edges=in_force, recording=True), spec.defaults)
+    yield from changes.apply(board, Edit(add_tasks=adding, add_edges=in_force, recording=True), defaults)
     for n, task in enumerate(saved.tasks):
         _restore_progress(board, board.tasks[n], task)
     for filed in saved.source.tasks if saved.source else ():
         for name in (filed["id"], *(filed.get("depends_on") or ())):
             known(board, name, "The snapshot's `source`")
 
-    rows: list[dict[str, Any]] = []
     for at, edge in enumerate(saved.edges):
         pair = known(board, edge["task"], "An edge").n, known(board, edge["depends_on"], "An edge").n
         row = {**edge, "task": pair[0], "depends_on": pair[1]}
@@ -159,14 +154,15 @@ def _rebuild(board: Board, saved: Snapshot, spec: PlanSpec) -> Loading[list[dict
         yield from actions.control(board, "freeze")
         if saved.plan.paused or saved.plan.state == "paused":
             yield from actions.control(board, "pause")
-    return rows
 
 
 def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
     tally, progress = task.tally, saved.get("progress", {})
     board.specs[task.n].created_at = saved["created_at"]
     tally.failures, tally.expiries = progress.get("failures", 0), progress.get("expiries", 0)
-    tally.approved, tally.note = progress.get("approved", False), progress.get("note")
+    # Anyone can write a snapshot, so only an admin's brings approvals for work that is still to run.
+    trusted = task.status == "succeeded" or bool(board.actor and board.actor.may("admin"))
+    tally.approved, tally.note = trusted and progress.get("approved", False), progress.get("note")
     tally.rejected = progress.get("rejected", False) and task.status == "skipped"
     board.plan.ledger.rejected += tally.rejected
     flips = sorted(progress.get("flips", ()))

@@ -62,12 +62,6 @@ class Keyring:
             self._any, self._read_at = bool(rows), time.monotonic()
 
 
-async def exist(url: str) -> bool:
-    db = Database(url)
-    async with db.pool:
-        return bool(await listing(db))
-
-
 async def create(db: Database, name: str, role: Role) -> str:
     """The token itself, which is shown this once."""
     if not re.fullmatch(r"[\w.@-]{1,64}", name):

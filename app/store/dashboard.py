@@ -17,7 +17,7 @@ async def neighbours(conn: Connection, key: int, tasks: Collection[int], most: i
              WHERE plan = %(key)s AND task = w.n ORDER BY depends_on LIMIT %(most)s::int)
             UNION ALL
             (SELECT depends_on, task FROM longpole.effective_edges
-             WHERE plan = %(key)s AND depends_on = w.n ORDER BY task LIMIT %(most)s::int)) e"""
+             WHERE plan + 0 = %(key)s AND depends_on + 0 = w.n ORDER BY task + 0 LIMIT %(most)s::int)) e"""
     found = await rows(conn, query, {"key": key, "tasks": list(tasks), "most": most})
     return [(row["depends_on"], row["task"]) for row in found]
 

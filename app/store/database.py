@@ -47,6 +47,7 @@ _CONNECT = {
     "application_name": "longpole",
     "client_encoding": "UTF8",
 }
+_CONNECTIONS = 16
 _WAIT_SECONDS = 4  # for a connection
 OUTAGES = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
@@ -73,12 +74,12 @@ async def _check(conn: Connection) -> None:
 
 
 class Database:
-    def __init__(self, url: str, size: int = 16) -> None:
+    def __init__(self, url: str, *, prepare: bool = True) -> None:
         self._failed_at = -math.inf
         self.pool = AsyncConnectionPool(
-            kwargs=options(url) | {"prepare_threshold": 1},
+            kwargs=options(url) | {"prepare_threshold": 1 if prepare else None},
             min_size=1,
-            max_size=size,
+            max_size=_CONNECTIONS,
             max_waiting=1_000,
             timeout=_WAIT_SECONDS,
             reconnect_timeout=1,  # give up soon: the next request tries again, with no long back-off

@@ -67,7 +67,7 @@ _PARTS = {
         SELECT json_agg(a) FROM json_array_elements(%(attempts)s::json) AS w (v), LATERAL (
             SELECT task, serial, number, started_at, seen_at, expires_at, lease_seconds, why, agent, actor,
                 parent, delegated, ended_at, ending, report, tokens,
-                left(evidence, 500) AS evidence, left(error, 500) AS error
+                left(evidence, 500) AS evidence, right(error, 500) AS error
             FROM longpole.attempts WHERE plan = p.key AND task = (v->>0)::int AND serial >= (v->>1)::int
             OFFSET 0) a""",
     "lanes": """

@@ -10,7 +10,7 @@ from app.core.model import State
 from app.schemas.fields import Name
 from app.schemas.plans import Because, Changes, PlanIn, PlanPatch
 from app.schemas.replies import Changed, Imported, Plans, PlanView, Retried
-from app.service import editing, idempotency, imports, plans
+from app.service import creation, editing, idempotency, imports, plans
 
 routes = router("Plans")
 PLANNER = needs("planner")
@@ -29,7 +29,7 @@ async def create_plan(
     """With `dry_run`, the plan is checked and shown (200), and nothing is stored."""
     key = await asyncio.to_thread(idempotency.key_of, idempotency_key, caller, None, "plan", body)
     reply.status_code = 200 if dry_run else 201
-    return await plans.create(here, caller, body, key, dry_run=dry_run)
+    return await creation.create(here, caller, body, key, dry_run=dry_run)
 
 
 @routes.post(

@@ -9,7 +9,7 @@ from typing import Any
 from app.cli.worker.attempts import Ended
 from app.cli.worker.merging import Branch
 from app.cli.worker.service import Service
-from app.core.wording import clip, count, listing
+from app.core.wording import clip, count, last_line, listing
 
 _SHOWN = 10
 _OF_THE_PLAN = ("plan_not_active", "budget_exhausted", "plan_at_capacity")
@@ -32,26 +32,18 @@ def causes(service: Service, until: Event) -> list[Cause]:
                 if "remedy" in reason:
                     found.setdefault(reason["remedy"], (task["id"], reason))
     shown = list(found.items())[:_SHOWN]
-    return [Cause(_message(service, until, task, reason), remedy) for remedy, (task, reason) in shown]
+    return [Cause(_message(task, reason), remedy) for remedy, (task, reason) in shown]
 
 
-def _message(service: Service, until: Event, task: str, reason: dict[str, Any]) -> str:
-    if reason["code"] in _OF_THE_PLAN:
-        return str(reason["message"])
-    # An explanation quotes the start of an error, and a command's last words say more.
-    if reason["code"] == "failed" and (error := service.attempts(until, task)[0]["error"]):
-        return f"{clip(task, 60)} failed: {_last_line(error)}"
-    return f"{clip(task, 60)}: {reason['message']}"
-
-
-def _last_line(error: str) -> str:
-    return clip(error.strip().rpartition("\n")[2], 300)
+def _message(task: str, reason: dict[str, Any]) -> str:
+    message: str = reason["message"].partition(" When chosen:")[0]
+    return message if reason["code"] in _OF_THE_PLAN else f"{clip(task, 60)}: {message}"
 
 
 def quick_failures(tasks: str, last: Ended) -> str:
     return (
         f"{tasks} failed quickly, one after another, as with a rate limit or a lapsed login. They are ready again.\n"
-        f"The last one: {_last_line(last.error or '')}\n"
+        f"The last one: {last_line(last.error or '')}\n"
         "Fix the cause and run this again. If the tasks themselves are at fault, add --quick-failures 0."
     )
 

@@ -1,0 +1,53 @@
+"""`python -m bench [SECTION ...] [--graphs FOLDER]` prints the tables of docs/performance.md."""
+
+import argparse
+import asyncio
+import gc
+import tempfile
+from pathlib import Path
+
+import uvloop
+
+from app.store import embedded
+from bench import latency, scaling, throughput, work
+from bench.rig import heading, row, service
+from tests.harness import sql
+
+
+async def _work(postgres):
+    heading("`longpole work`", "Measure", "Figure")
+    async with service(postgres) as (server, _):
+        for name, figure in (await asyncio.to_thread(work.overhead, server.url)).items():
+            row(name, f"{figure:.1f}")
+
+
+SECTIONS = {
+    "sizes": lambda postgres, given: throughput.sizes(postgres, given.runs),
+    "graphs": lambda postgres, given: throughput.graphs(postgres, given.graphs),
+    "peers": lambda postgres, given: throughput.peers(postgres, given.runs),
+    "setups": lambda postgres, given: throughput.setups(postgres, given.runs),
+    "flat": lambda postgres, _: scaling.flat(postgres),
+    "crowded": lambda postgres, _: scaling.crowded(postgres),
+    "linear": lambda postgres, _: scaling.linear(postgres),
+    "importers": lambda postgres, given: scaling.importers(postgres, given.runs),
+    "waiting": lambda postgres, _: latency.waiting(postgres),
+    "neighbours": lambda postgres, _: latency.neighbours(postgres),
+    "memory": lambda postgres, _: latency.memory(postgres),
+    "work": lambda postgres, _: _work(postgres),
+    "soak": lambda postgres, _: throughput.soak(postgres),
+}
+
+parser = argparse.ArgumentParser(prog="python -m bench")
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"default: all of {', '.join(SECTIONS)}")
+parser.add_argument("--graphs", metavar="FOLDER", help="task graphs for the section `graphs`; see bench/order.py")
+parser.add_argument("--runs", type=int, default=3, help="each figure is the median of this many")
+given = parser.parse_args()
+if unknown := set(given.sections) - SECTIONS.keys():
+    parser.error(f"no such section: {', '.join(unknown)}")
+gc.set_threshold(100_000, 50, 100)  # the client holds large graphs, and must not stall on them
+
+with tempfile.TemporaryDirectory() as folder, embedded.postgres(Path(folder)) as url:
+    assert sql(url, "SELECT current_setting('fsync'), current_setting('synchronous_commit')") == [("on", "on")]
+    for section in given.sections or SECTIONS:
+        if section != "graphs" or given.graphs:
+            uvloop.run(SECTIONS[section](url, given))
