@@ -1,12 +1,10 @@
 """The hot statements must use the right index whatever the statistics say, since their plans are kept."""
 
-import re
-
 import psycopg
 import pytest
 
 from app.store import database as connections
-from app.store import reads, writes
+from app.store import prepared, reads, writes
 from tests.harness import Api, Server, sql
 
 # Each part of a statement, and the indexes of the large tables that it goes by.
@@ -36,9 +34,8 @@ def nodes(node):
 
 
 def indexes(conn, statement):
-    names = {}
-    numbered = re.sub(r"%\((\w+)\)s", lambda found: f"${names.setdefault(found[1], len(names) + 1)}", statement)
-    [[[explained]]] = psycopg.ClientCursor(conn).execute(f"EXPLAIN (GENERIC_PLAN, FORMAT JSON) {numbered}")
+    query = b"EXPLAIN (GENERIC_PLAN, FORMAT JSON) " + prepared.numbered(statement)[1]
+    [[[explained]]] = psycopg.ClientCursor(conn).execute(query)
     found = list(nodes(explained["Plan"]))
     assert "Sort" not in {node["Node Type"] for node in found}
     scans = [node for node in found if node.get("Relation Name") in LARGE and node["Node Type"].endswith("Scan")]

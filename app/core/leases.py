@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -19,10 +20,11 @@ class Address(NamedTuple):
 def issue(plan: Plan, attempt: Attempt) -> str:
     name = f"{plan.key}.{attempt.task}.{attempt.serial}"
     # The start time tells apart two attempts that got one serial, as after restoring a backup.
-    signed = f"{name}.{attempt.started_at.timestamp()}".encode()
-    return f"{name}.{blake2b(signed, key=plan.secret.encode(), digest_size=16).hexdigest()}"
+    signed = f"{plan.secret} {name} {attempt.started_at.second} {attempt.started_at.microsecond}"
+    return f"{name}.{blake2b(signed.encode(), digest_size=16).hexdigest()}"  # BLAKE2 needs no HMAC around it
 
 
+@lru_cache(maxsize=4096)  # each step of a report asks
 def address(lease: str) -> Address | None:
     match = _SHAPE.fullmatch(lease)
     return Address(int(match[1]), int(match[2]), int(match[3])) if match else None

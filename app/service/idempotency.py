@@ -15,8 +15,7 @@ import psycopg
 from app.core.model import Actor
 from app.core.problems import Problem
 from app.store import replies
-from app.store.database import Database
-from app.store.reads import as_json
+from app.store.database import Database, as_json
 from app.store.replies import Reply
 
 T = TypeVar("T")

@@ -17,8 +17,8 @@ from app.service import creation, plans, snapshots
 from app.service.replica import Replica
 from app.service.session import Session
 from app.store import plans as stored_plans
+from app.store.database import as_json
 from app.store.plans import PlanSpec
-from app.store.reads import as_json
 
 
 class Options(BaseModel):

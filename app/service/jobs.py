@@ -13,7 +13,6 @@ from app.store import briefs
 from app.store.briefs import Briefs, Group, Input
 from app.store.database import Connection
 
-
 Connect = Callable[[], AbstractAsyncContextManager[Connection]]
 
 

@@ -77,11 +77,11 @@ class Session:
             raise Problem("unknown_pool", detail)
         plan.pools = tuple(sorted(named.union(plan.pools)))
 
-    async def save(self, replies: Sequence[Reply] = (), brief: Sequence[Task] = ()) -> str:
+    async def save(self, replies: Sequence[Reply] = (), brief: Sequence[Task] = ()) -> bytes:
         """See `writes.save`."""
         board = self.board
         if not (board.events or board.changed or board.changed_attempts or board.rounds or board.plan_changed):
-            return ""
+            return b""
         if board.reshaped:
             board.plan.ledger.shape = secrets.token_hex(8)
         if len(board.tasks) > _HEAVY:

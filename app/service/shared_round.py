@@ -31,7 +31,7 @@ class Hunch:
 class Played(NamedTuple):
     board: Board
     answers: list[Answer]
-    briefs: str
+    briefs: bytes
 
 
 async def commit(conn: Connection, plan_id: str, batch: list[Call], hunch: Hunch) -> Played:

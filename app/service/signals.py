@@ -15,8 +15,7 @@ import psycopg
 from msgspec import Struct
 
 from app.core.problems import Problem
-from app.store.database import Connection, Database, options
-from app.store.reads import as_json
+from app.store.database import Connection, Database, as_json, options
 
 log = logging.getLogger(__name__)
 

@@ -24,6 +24,7 @@ class Try(NamedTuple):
     reply: Dispatched
     personal: bool = False  # another agent might have got another answer
     more: bool = False  # work may be left
+    final: bool = False  # no wait would bring work
 
 
 @dataclass(eq=False, slots=True)
@@ -115,7 +116,7 @@ class Waiting:
                 leads, waiter.leads = waiter.leads, False
                 changes, shared_changes = room.changes, self._shared_changes
                 try:
-                    reply, personal, more = await look()
+                    reply, personal, more, final = await look()
                 except Problem as problem:
                     if problem.status != 503 or not looked or expired or self.closing or gone.done():
                         raise
@@ -123,8 +124,8 @@ class Waiting:
                     continue
                 looked = True
                 idle = reply.get("idle")
-                if idle is None or (idle["state"] == "finished" and scope[0]):
-                    relay = len(room.waiters) if idle else 2 * more
+                if idle is None or final:
+                    relay = 2 * (more or final)
                     return reply
                 if idle["reason_counts"].keys() & _SHARED_CAUSES:
                     room.shared = True

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from app.core import limits
 from app.core.model import Task
-from app.store.database import Connection, value
-from app.store.reads import as_json
+from app.store import prepared
+from app.store.database import Connection, as_json
 
 PREREQUISITES = 1_000  # the most that one task's inputs look at
 
@@ -83,10 +83,10 @@ def subjects(tasks: Sequence[Task]) -> str:
 
 async def read(conn: Connection, key: int, which: str) -> Briefs | None:
     query = f"SELECT {QUERY} FROM (SELECT %(key)s::bigint AS key) p"
-    text = await value(conn, query, {"key": key, "brief": which})
+    text = await prepared.text(conn, query, {"key": key, "brief": which})
     return decode(text) if text else None
 
 
 async def groups(conn: Connection, key: int, ids: Collection[str]) -> list[Group]:
-    text = await value(conn, _GROUPS, {"key": key, "ids": as_json(list(ids))})
+    text = await prepared.text(conn, _GROUPS, {"key": key, "ids": as_json(list(ids))})
     return msgspec.json.decode(text or "[]", type=list[Group])

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
+import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow, dict_row
@@ -17,7 +18,6 @@ from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from app.core.problems import Problem
 
-Connection = psycopg.AsyncConnection[TupleRow]
 log = logging.getLogger(__name__)
 
 # Every query here is a handful of index lookups. A plan loaded a moment ago has no statistics, and
@@ -53,16 +53,16 @@ OUTAGES = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
 
+class Connection(psycopg.AsyncConnection[TupleRow]):
+    prepared: set[bytes] | None = None  # see `store.prepared`; None where nothing may be prepared
+
+
 class Conflict(Exception):
     """Someone else changed the plan since it was read. Start again, holding its lock."""
 
 
 def options(url: str) -> dict[str, Any]:
-    return {**_CONNECT, **conninfo_to_dict(url), "autocommit": True}
-
-
-async def _configure(conn: Connection) -> None:
-    await conn.execute("; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items()))
+    return {**_CONNECT, **conninfo_to_dict(url), "autocommit": True, "prepare_threshold": None}
 
 
 async def _check(conn: Connection) -> None:
@@ -75,18 +75,23 @@ async def _check(conn: Connection) -> None:
 
 class Database:
     def __init__(self, url: str, *, prepare: bool = True) -> None:
-        self._failed_at = -math.inf
+        self._prepare, self._failed_at = prepare, -math.inf
         self.pool = AsyncConnectionPool(
-            kwargs=options(url) | {"prepare_threshold": 1 if prepare else None},
+            connection_class=Connection,
+            kwargs=options(url),
             min_size=1,
             max_size=_CONNECTIONS,
             max_waiting=1_000,
             timeout=_WAIT_SECONDS,
             reconnect_timeout=1,  # give up soon: the next request tries again, with no long back-off
             reconnect_failed=self._note_failure,
-            configure=_configure,
+            configure=self._configure,
             open=False,
         )
+
+    async def _configure(self, conn: Connection) -> None:
+        conn.prepared = set() if self._prepare else None
+        await conn.execute("; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items()))
 
     def _note_failure(self, _: object) -> None:
         self._failed_at = time.monotonic()
@@ -129,7 +134,7 @@ class Database:
                 yield conn
             finally:
                 if not conn.broken:
-                    await conn.execute("COMMIT")  # a rollback would drop the prepared statements
+                    await conn.execute("COMMIT")
 
 
 def _away() -> Problem:
@@ -138,6 +143,10 @@ def _away() -> Problem:
 
 def overloaded() -> Problem:
     return Problem("overloaded", "Too many requests are waiting. Try again in a moment.")
+
+
+def as_json(thing: Any) -> str:
+    return msgspec.json.encode(thing).decode()
 
 
 async def value(conn: Connection, sql: str, params: Mapping[str, Any] | None = None) -> Any:

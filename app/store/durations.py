@@ -5,8 +5,7 @@ from collections.abc import Collection
 import msgspec
 
 from app.core.learning import OWN_PLAN, Sample
-from app.store.database import Connection, value
-from app.store.reads import as_json
+from app.store.database import Connection, as_json, value
 
 _SAMPLES = 300  # a topic
 

@@ -6,8 +6,8 @@ Only starting an attempt needs more than the plan: giving something back cannot 
 
 from collections.abc import Collection
 
-from app.store.database import Connection
-from app.store.reads import as_json
+from app.store import prepared
+from app.store.database import Connection, as_json
 
 _PLAN = "SELECT * FROM longpole.plans WHERE id = %(id)s FOR NO KEY UPDATE"
 # Each step counts the one before it, which fixes the order in which they run.
@@ -27,7 +27,7 @@ _ALL = f"""
 
 
 async def plan(conn: Connection, plan_id: str) -> None:
-    await conn.execute(_PLAN.replace("*", "key"), {"id": plan_id})
+    await prepared.text(conn, _PLAN.replace("*", "key"), {"id": plan_id})
 
 
 async def everything(
@@ -35,4 +35,4 @@ async def everything(
 ) -> None:
     """Lock the plan and all that its tasks can hold. `pools` and `paths` add to that."""
     params = {"id": plan_id, "agents": as_json(list(agents)), "pools": as_json(list(pools)), "paths": paths}
-    await conn.execute(_ALL, params)
+    await prepared.text(conn, _ALL, params)

@@ -25,7 +25,7 @@ class SchemaError(Exception):
 
 def engine(url: str) -> Engine:
     try:
-        settings: dict[str, Any] = options(url) | {"autocommit": False, "prepare_threshold": None}
+        settings: dict[str, Any] = options(url) | {"autocommit": False}
     except psycopg.ProgrammingError:
         # The driver's own message would quote the URL, password and all.
         raise SchemaError("The database URL is not of the form postgresql://user:password@host/name.") from None

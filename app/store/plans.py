@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from app.core.model import Plan
-from app.store.database import Connection, rows, value
-from app.store.reads import as_json
+from app.store import prepared
+from app.store.database import Connection, as_json, rows, value
 
 _BULK_TABLES = ("holdings", "attempts", "edges", "specs", "tasks", "events", "rounds")
 
@@ -113,8 +113,8 @@ async def offers(conn: Connection, workspace: str | None, tried: Collection[str]
                 UNION ALL
                 (SELECT * FROM longpole.plans WHERE due_at <= (SELECT at FROM longpole.now)
                     AND NOT offering AND state = 'active' AND {where} LIMIT %(most)s::int)) p) o"""
-    params = {"workspace": workspace, "tried": as_json(list(tried)), "most": str(most)}
-    return msgspec.json.decode(await value(conn, query, params) or "[]", type=list[Offer])
+    params = {"workspace": workspace, "tried": as_json(list(tried)), "most": most}
+    return msgspec.json.decode(await prepared.text(conn, query, params) or "[]", type=list[Offer])
 
 
 async def open_plans(conn: Connection, workspace: str | None, most: int) -> list[Plan]:

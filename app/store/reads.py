@@ -15,7 +15,8 @@ from app.core.board import Board, Want
 from app.core.claims import AGENT, POOL, Holder, subject
 from app.core.model import Agent, Attempt, Plan, Rank, Spec, Task
 from app.core.problems import Problem
-from app.store.database import Conflict, Connection, value
+from app.store import prepared
+from app.store.database import Conflict, Connection, as_json
 
 _SLICE = 5_000  # tasks a statement when reading a whole plan, so that no decoding stalls the event loop
 _LONG_REPLY = 500_000
@@ -138,10 +139,6 @@ class _Rows(Struct):
 _decode = msgspec.json.Decoder(_Rows).decode
 
 
-def as_json(thing: Any) -> str:
-    return msgspec.json.encode(thing).decode()
-
-
 @cache
 def statement(parts: tuple[str, ...]) -> str:
     fields = ", ".join(f"'{part}', ({_PARTS[part]})" for part in parts)
@@ -163,11 +160,11 @@ def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]
         lists["held"] = [name for name in want.held if not name.startswith(AGENT)]
         lists["busy"] = [subject(name) for name in want.held if name.startswith(AGENT)]
         lists["capacity"] = [subject(name) for name in want.held if name.startswith(POOL)]
-    params: dict[str, Any] = {part: as_json(list(items)) for part, items in lists.items() if items}
+    params: dict[str, Any] = {part: msgspec.json.encode(list(items)) for part, items in lists.items() if items}
     parts = list(params)
     if want.page:
         parts.append("lanes")
-        params["page"] = str(want.page)
+        params["page"] = want.page
         params["lanes"] = want.lanes and as_json({lane: (0, rank) for lane, rank in want.lanes.items()})
     if want.roster:
         parts.append("roster")
@@ -182,7 +179,7 @@ def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]
 
 
 async def _fetch(conn: Connection, plan_id: str, parts: list[str], params: dict[str, Any]) -> _Rows | None:
-    text = await value(conn, statement(tuple(parts)), params | {"id": plan_id})
+    text = await prepared.text(conn, statement(tuple(parts)), params | {"id": plan_id})
     if text is None:
         return None
     return await asyncio.to_thread(_decode, text) if len(text) > _LONG_REPLY else _decode(text)

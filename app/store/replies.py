@@ -1,8 +1,10 @@
 """The answers that idempotency keys were given."""
 
+import msgspec
 from msgspec import Struct
 
-from app.store.database import Connection, rows
+from app.store import prepared
+from app.store.database import Connection
 
 _EXPIRED = "at < (SELECT at FROM longpole.now) - interval '24 hours'"
 
@@ -15,15 +17,17 @@ class Reply(Struct):
     reply: str  # JSON text
 
 
+_FIND = f"""
+    SELECT json_build_array(bool_or({_EXPIRED}), json_agg(r ORDER BY part))::text
+    FROM longpole.replies r WHERE key = %(key)s"""
+
+
 async def find(conn: Connection, key: str) -> list[Reply]:
-    query = f"""
-        SELECT key, part, request, last, reply, {_EXPIRED} AS expired
-        FROM longpole.replies WHERE key = %(key)s ORDER BY part"""
-    found = await rows(conn, query, {"key": key})
-    if any([row.pop("expired") for row in found]):  # noqa: C419 - pops from every row
+    text = await prepared.text(conn, _FIND, {"key": key})
+    expired, found = msgspec.json.decode(text or b"", type=tuple[bool | None, list[Reply] | None])
+    if expired:
         await conn.execute("DELETE FROM longpole.replies WHERE key = %s", [key])
-        return []
-    return [Reply(**row) for row in found]
+    return [] if expired else found or []
 
 
 async def add(conn: Connection, reply: Reply) -> None:

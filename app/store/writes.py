@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from app.core.board import Board
 from app.core.model import Attempt, Plan, Spec, Task
-from app.store import briefs, tables
-from app.store.database import Conflict, Connection, value
-from app.store.reads import as_json
+from app.store import briefs, prepared, tables
+from app.store.database import Conflict, Connection, as_json
 from app.store.replies import Reply
 
 RUN = 200  # the most events, or rounds, in one row
@@ -127,7 +127,7 @@ def _statements(found: dict[str, Sequence[Any]]) -> Iterator[dict[str, Sequence[
             yield {part: items[at : at + step]}
 
 
-async def save(conn: Connection, board: Board, replies: Sequence[Reply] = (), brief: Sequence[Task] = ()) -> str:
+async def save(conn: Connection, board: Board, replies: Sequence[Reply] = (), brief: Sequence[Task] = ()) -> bytes:
     """Raises Conflict, having written nothing, if the plan has changed since it was read.
 
     To spare a round trip, it also returns the result of `briefs.QUERY` for the tasks in `brief`.
@@ -135,18 +135,18 @@ async def save(conn: Connection, board: Board, replies: Sequence[Reply] = (), br
     plan = board.plan
     found = {part: items for part, items in _rows(board, replies).items() if items}
     common = {
-        "key": str(plan.key),
-        "now": board.now.isoformat(),
-        "revision": str(plan.revision),
-        "version": str(plan.version),
+        "key": plan.key,
+        "now": board.now,
+        "revision": plan.revision,
+        "version": plan.version,
         "brief": briefs.subjects(brief),
     }
     plan.version += 1
-    common["plan"] = as_json(plan)
+    common["plan"] = msgspec.json.encode(plan)
 
-    async def send(first: bool, parts: dict[str, Sequence[Any]]) -> str:
-        params = common | {part: as_json(items) for part, items in parts.items()}
-        result: str | None = await value(conn, statement(first, tuple(parts), first and bool(brief)), params)
+    async def send(first: bool, parts: dict[str, Sequence[Any]]) -> bytes:
+        params = common | {part: msgspec.json.encode(items) for part, items in parts.items()}
+        result = await prepared.text(conn, statement(first, tuple(parts), first and bool(brief)), params)
         if result is None:
             raise Conflict
         return result

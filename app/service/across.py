@@ -1,0 +1,86 @@
+"""A dispatch that names no plan: which plans to ask, and what to say when none has work."""
+
+import heapq
+from collections import Counter
+from dataclasses import replace
+
+from app.core import rules
+from app.core.dispatching import Idle
+from app.core.model import Plan
+from app.core.problems import Problem
+from app.service.errand import Errand
+from app.store import plans, replies
+
+_PLANS_SUMMED_UP = 100
+
+
+async def gather(errand: Errand, wanted: int, part: int) -> None:
+    """Ask the best plans for their shares, and again for whatever they could not give."""
+    spent: set[str] = set()
+    shares = await _shares(errand, wanted, spent) if len(errand.riding) <= 1 else Counter()
+    # Outcomes can only better their own plan's claim, so if it comes first already, one round does both.
+    if errand.riding and shares.keys() != errand.riding.keys():
+        await errand.deliver()
+        shares = await _shares(errand, wanted, spent)
+    while shares:
+        for plan_id, share in shares.items():
+            given = 0
+            try:
+                given = len((await errand.ask(plan_id, share, part, wanted)).jobs)
+            except Problem as problem:
+                if problem.code != "plan_not_found":
+                    if errand.jobs:
+                        return  # the leases in hand must reach the caller
+                    raise
+            wanted, part = wanted - given, part + bool(given)
+            if given < share or errand.body.dry_run:
+                spent.add(plan_id)
+        shares = await _shares(errand, wanted, spent)
+    if not errand.body.dry_run:
+        await errand.deliver()  # their plan was deleted meanwhile
+    if wanted and part and errand.key:
+        async with errand.replica.db.connection() as conn:
+            await replies.add(conn, replace(errand.key, part=part).reply(None))
+
+
+async def _shares(errand: Errand, wanted: int, spent: set[str]) -> Counter[str]:
+    """Deal the tasks out one by one: higher priority, then fewest running, then oldest."""
+    shares: Counter[str] = Counter()
+    if not wanted:
+        return shares
+    async with errand.replica.db.connection() as conn:
+        offers = await plans.offers(conn, errand.body.workspace, spent, wanted + len(spent))
+    if not offers and errand.body.dry_run and errand.body.workspace is None:
+        shares.update(dict.fromkeys(sorted(errand.riding.keys() - spent)[:1], wanted))
+    heap = [(-offer.priority, offer.running, offer.key, offer.id, offer.ready) for offer in offers]
+    while heap and wanted:
+        priority, running, key, plan_id, ready = heapq.heappop(heap)
+        shares[plan_id] += 1
+        wanted -= 1
+        if shares[plan_id] < ready:
+            heapq.heappush(heap, (priority, running + 1, key, plan_id, ready))
+    return shares
+
+
+async def idle(errand: Errand) -> Idle:
+    async with errand.replica.db.connection() as conn:
+        unfinished = await plans.open_plans(conn, errand.body.workspace, _PLANS_SUMMED_UP)
+    asked = {name: each.served.idle for name, each in errand.answers.items() if each.served and each.served.idle}
+    idles = asked | {plan.id: _unasked(plan) for plan in unfinished if plan.id not in asked}
+    total = dict(sum((Counter(each["reason_counts"]) for each in idles.values()), Counter[str]()))
+    for state in ("waiting", "needs_person"):
+        for name, each in idles.items():
+            if each["state"] == state:
+                return Idle(state=each["state"], message=f"Plan {name}: {each['message']}", reason_counts=total)
+    return Idle(state="finished", message="No plan has work left.", reason_counts={})
+
+
+def _unasked(plan: Plan) -> Idle:
+    """For a plan that had nothing to offer."""
+    stops = rules.stops(plan, plan.running)
+    counts = {str(stop): plan.count("ready") for stop in stops} | {"running": plan.running}
+    spent = "budget_exhausted" in stops
+    if plan.control == "draining" or (plan.state == "active" and not spent and (plan.running or not stops)):
+        return Idle(state="waiting", message="Nothing can start until running work ends.", reason_counts=counts)
+    cause = "Its token budget is spent." if spent else f"It is {plan.state}."
+    return Idle(state="needs_person", message=f"{cause} Its explanation has the remedy.", reason_counts=counts)
