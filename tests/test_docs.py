@@ -25,7 +25,7 @@ def test_the_readmes_walk_through_prints_what_it_shows_and_the_worker_finishes_i
     [session] = re.findall(r"```console\n(.*?)```", README, re.DOTALL)
     steps = re.findall(r"^\$ (.*\n(?: {4}.*\n)*)((?:(?!\$ ).*\n)*)", session, re.MULTILINE)
     script = "".join(f"{command}echo; echo ---\n" for command, _ in steps).replace("localhost:8000", api.url)
-    printed = subprocess.run(["sh", "-e"], input=script, capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(["bash", "-e"], input=script, capture_output=True, text=True, check=True).stdout
     assert len(steps) == 5
     for (_, shown), real in zip(steps, printed.split("---\n"), strict=False):
         assert re.fullmatch(re.escape(shown.strip()).replace("…", ".*"), real.strip()), real
@@ -35,7 +35,11 @@ def test_the_readmes_walk_through_prints_what_it_shows_and_the_worker_finishes_i
 def test_the_readmes_import_work_and_sync_run_with_a_stand_in_agent(api, tmp_path):
     tools, repository = tmp_path / "bin", tmp_path / "shop"
     tools.mkdir()
-    scripts = {"longpole": f'exec {" ".join(LONGPOLE)} "$@"', "claude": 'echo done > "task-$LONGPOLE_ID"', "pytest": ""}
+    scripts = {
+        "longpole": f'exec {" ".join(LONGPOLE)} "$@"',
+        "claude": 'echo done > "task-$LONGPOLE_TASK_ID"',
+        "pytest": "",
+    }
     for name, script in scripts.items():
         (tools / name).write_text(f"#!/bin/sh\n{script}\n")
         (tools / name).chmod(0o755)
