@@ -82,7 +82,7 @@ def serve(
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536) if hard > 0 else 10_240, hard))
     # Large plans are worked on in threads; the event loop must get the interpreter back quickly.
     sys.setswitchinterval(0.0005)
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(20_000, 2, 2_000)  # short collections; `service.memory` runs the long ones
     with _listen(host, port) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         replica = Replica(url, token, listen_url, prepare=prepare)

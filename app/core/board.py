@@ -37,6 +37,7 @@ class Want(Struct):
 
 T = TypeVar("T")
 Loading = Generator[Want, None, T]
+Ends = dict[int, None]  # the far ends of a task's edges; a set would take three times the memory
 Pair = tuple[int, int]  # a task and its prerequisite
 
 
@@ -58,8 +59,8 @@ class Board:
         self.whole = False
         self.tasks: dict[int, Task] = {}
         self.ids: dict[str, Task] = {}
-        self.down: dict[int, set[int]] = {}
-        self.up: dict[int, set[int]] = {}
+        self.down: dict[int, Ends] = {}
+        self.up: dict[int, Ends] = {}
         self.specs: dict[int, Spec] = {}
         self.attempts: dict[int, dict[int, Attempt]] = {}
         self.agents: dict[str, Agent] = {}
@@ -152,7 +153,7 @@ class Board:
             found = [task for task in self.tasks.values() if task.status == status]
         return sorted((task for task in found if task.n >= start), key=lambda task: task.n)[:most]
 
-    def graph(self) -> list[set[int]]:
+    def graph(self) -> list[Ends]:
         """The dependents of every task of a whole board."""
         return [self.down[n] for n in range(self.plan.ledger.size)]
 

@@ -57,22 +57,20 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
     finished = [(known(board, fields["id"], "The file"), fields) for fields in edit.finish_tasks]
     yield from gates.guard(board, [task for task, _ in finished], "Marking this task as done")
     yield from _revoke_edges(board, edit, updated)
-    linked = yield from _add_edges(board, edit, added, updated)
+    yield from _add_edges(board, edit, added, updated)
+    asked_for = [] if edit.recording else [(board.tasks[n], board.tasks[above]) for n, above in board.linked]
     for task, fields in skipped:
         if fields.get("bypass"):
             yield from _bypass(board, task)
 
-    for n in sorted(
-        {n for n, above in board.linked if board.tasks[above].status != "succeeded"} if not board.creating else ()
-    ):
-        reopen_milestone(board, board.tasks[n])
-    settled = [
-        (task, fields["status"]) for task, fields in zip(added, edit.add_tasks, strict=True) if fields.get("status")
-    ]
-    for task, status in settled:
-        if status == "succeeded" and task.gated and not board.creating:
-            gates.require(board.actor, "admin", f"Adding {task.id} as done, past its approval,")
-        move(board, task, status)
+    if not board.creating:
+        for n in sorted({n for n, above in board.linked if board.tasks[above].status != "succeeded"}):
+            reopen_milestone(board, board.tasks[n])
+    for task, fields in zip(added, edit.add_tasks, strict=True):
+        if status := fields.get("status"):
+            if status == "succeeded" and task.gated and not board.creating:
+                gates.require(board.actor, "admin", f"Adding {task.id} as done, past its approval,")
+            move(board, task, status)
     for task, fields in finished:
         if task.status != "succeeded":
             finish_elsewhere(board, task, json.dumps(fields["evidence"]))
@@ -81,8 +79,7 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
     if before != len(board.events) and not board.creating:
         edits.revise(board)
     yield from settle(board)
-    if not edit.recording:
-        _check_started(linked)
+    _check_started(asked_for)
     return added
 
 
@@ -189,23 +186,25 @@ def _revoke_edges(board: Board, edit: Edit, updated: list[Task]) -> Loading[None
             edits.unlink(board, task, above, reason)
 
 
-def _add_edges(board: Board, edit: Edit, added: list[Task], updated: list[Task]) -> Loading[list[tuple[Task, Task]]]:
-    coming = [_ends(board, edge) for edge in edit.add_edges]
-    ids = board.ids
-    for task, fields in zip(added + updated, [*edit.add_tasks, *edit.update_tasks], strict=True):
-        for name in fields.get("depends_on") or ():
-            coming.append((task, ids.get(name) or known(board, name, f"The `depends_on` of {task.id}"), None))
-        for name in fields.get("needed_by") or ():
-            coming.append((known(board, name, f"The `needed_by` of {task.id}"), task, None))
-    yield from board.neighbours(up=(task.n for task, _, _ in coming), down=(above.n for _, above, _ in coming))
-    return [(task, above) for task, above, reason in coming if edits.link(board, task, above, reason)]
+def _add_edges(board: Board, edit: Edit, added: list[Task], updated: list[Task]) -> Loading[None]:
+    def coming() -> Iterator[tuple[Task, Task, str | None]]:
+        yield from (_ends(board, edge) for edge in edit.add_edges)
+        for task, fields in zip(added + updated, [*edit.add_tasks, *edit.update_tasks], strict=True):
+            for name in fields.get("depends_on") or ():
+                yield task, board.ids.get(name) or known(board, name, f"The `depends_on` of {task.id}"), None
+            for name in fields.get("needed_by") or ():
+                yield known(board, name, f"The `needed_by` of {task.id}"), task, None
+
+    yield from board.neighbours(up=(task.n for task, _, _ in coming()), down=(above.n for _, above, _ in coming()))
+    for task, above, reason in coming():
+        edits.link(board, task, above, reason)
 
 
 def _bypass(board: Board, task: Task) -> Loading[None]:
     yield from gates.guard(board, [task] if task.gated else [], f"Bypassing {task.id}")
     yield from board.neighbours(down=[task.n], up=[task.n])
-    below = [board.tasks[n] for n in sorted(board.down[task.n] - {task.n})]
-    above = [board.tasks[n] for n in sorted(board.up[task.n] - {task.n})]
+    below = [board.tasks[n] for n in sorted(board.down[task.n].keys() - {task.n})]
+    above = [board.tasks[n] for n in sorted(board.up[task.n].keys() - {task.n})]
     yield from board.neighbours(up=[t.n for t in below], down=[t.n for t in above])
     reason = f"{task.id} was bypassed"
     for dependent in below:

@@ -66,7 +66,7 @@ def add_task(board: Board, spec: Spec, terms: Terms) -> Task:
     ledger.counts["blocked"] = ledger.counts.get("blocked", 0) + 1
     board.tasks[task.n] = board.ids[task.id] = board.changed[task.n] = task
     board.specs[task.n] = board.changed_specs[task.n] = spec
-    board.down[task.n], board.up[task.n] = set(), set()
+    board.down[task.n], board.up[task.n] = {}, {}
     board.unsure.add(task.n)
     if terms is not _PLAIN:
         _note_needs(board, terms)
@@ -114,8 +114,7 @@ def link(board: Board, task: Task, above: Task, reason: str | None) -> bool:
     if ledger.edges >= limits.EDGES:
         raise Problem("too_large", f"A plan holds at most {limits.EDGES:,} edges. Use milestones to join them.")
     ledger.edges += 1
-    board.up[task.n].add(above.n)
-    board.down[above.n].add(task.n)
+    board.up[task.n][above.n] = board.down[above.n][task.n] = None
     board.linked[task.n, above.n] = reason
     _edge_changed(board, task, above, 1, reason)
     return True
@@ -123,8 +122,7 @@ def link(board: Board, task: Task, above: Task, reason: str | None) -> bool:
 
 def unlink(board: Board, task: Task, above: Task, reason: str | None) -> None:
     board.plan.ledger.edges -= 1
-    board.up[task.n].remove(above.n)
-    board.down[above.n].remove(task.n)
+    del board.up[task.n][above.n], board.down[above.n][task.n]
     if (task.n, above.n) in board.linked:
         del board.linked[task.n, above.n]
     else:

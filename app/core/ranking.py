@@ -66,7 +66,7 @@ def refresh(board: Board) -> Loading[None]:
     work as a pass over the whole plan would, it makes that pass, which names the cycle.
     """
     budget = 0 if board.stale_all or board.plan.ledger.cycle else board.plan.ledger.size
-    while budget > 0 and (board.stale or board.stale_above):
+    while budget > 0 and not board.whole and (board.stale or board.stale_above):
         yield from board.neighbours(up=board.stale_above)
         stale = board.stale.union(*(board.up[n] for n in board.stale_above))
         yield from board.neighbours(down=stale)

@@ -1,6 +1,5 @@
 """Bytes to a validated request, or to a refusal that names the place and the way out."""
 
-import re
 from collections.abc import Iterable
 from functools import cache
 from itertools import accumulate
@@ -19,8 +18,7 @@ _USUAL = {
     "name": "title", "parent": "group", "result": "output", "plan_id": "plan", "worker": "agent",
     "max_concurrency": "max_running", "limit": "page_size", "estimate": "estimate_seconds",
 }  # fmt: skip
-_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_SYNTAX = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
@@ -33,11 +31,15 @@ def load(data: bytes, depth: int = limits.JSON_DEPTH) -> Any:
         if "recursion" not in str(error):
             raise Problem("invalid", f"The body is not valid JSON: {error}.") from None
         raise _too_deep() from None
-    if data.count(b"[") + data.count(b"{") > depth:
-        steps = memoryview(_STRING.sub(b"", data).translate(_STEPS, _NOT_BRACKETS)).cast("b")
-        if max(accumulate(steps), default=0) > depth:
-            raise _too_deep()
+    if data.count(b"[") + data.count(b"{") > depth and _depth(data) > depth:
+        raise _too_deep()
     return value
+
+
+def _depth(data: bytes) -> int:
+    """Of valid JSON. With escapes and text gone, every second piece between quotes lies outside strings."""
+    bare = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_SYNTAX).replace(b'""', b"")
+    return max(accumulate(memoryview(b"".join(bare.split(b'"')[::2])).cast("b")), default=0)
 
 
 def _too_deep() -> Problem:

@@ -6,7 +6,7 @@ from app.core import graph, queue, ranking, wording
 from app.core.board import Board, Loading, Want
 from app.core.model import STATUSES, Actor, Task
 from app.schemas.dashboard import Drawing, DrawnEdge, DrawnTask, Match, Matches
-from app.service import explain, layout
+from app.service import layout, shapes
 from app.service.replica import Replica
 from app.service.session import Session
 from app.store import dashboard
@@ -62,7 +62,7 @@ async def draw(replica: Replica, actor: Actor, plan_id: str, around: str | None,
         await session.fill(Want(tasks=numbers))
         titles = await dashboard.titles(session.conn, plan.key, numbers)
         read = sorted(set(await dashboard.neighbours(session.conn, plan.key, numbers, most)))
-        outline = (await explain.shape(session)).chains if centre and chains else None
+        outline = (await shapes.of(session)).chains if centre and chains else None
 
     tasks, index = [board.tasks[n] for n in numbers], {n: at for at, n in enumerate(numbers)}
     edges = [(index[above], index[task]) for above, task in read if above in index and task in index]

@@ -1,58 +1,24 @@
 """Explanations: the decision that a dispatch would make now, with every task's reasons."""
 
-import asyncio
 from collections import Counter
-from dataclasses import dataclass
 
 import msgspec
 
-from app.core import explaining, graph, limits, queue, ranking, search, wording
-from app.core.board import Board, Want
+from app.core import explaining, limits, queue, search, wording
+from app.core.board import Want
 from app.core.decide import Decision
 from app.core.explaining import START
 from app.core.model import Actor, Status
-from app.schemas.replies import Blocker, Explanation, LongestChains, Searched, TaskExplanation
+from app.schemas.replies import Blocker, Explanation, Searched, TaskExplanation
 from app.schemas.work import Dispatch
-from app.service import calls, plans
+from app.service import calls, plans, shapes
 from app.service.paging import Paging
 from app.service.replica import Replica
 from app.service.session import Session
 
 SLOTS = 100
 _COUNTED = 250  # tasks behind `reason_counts`
-_CHAIN_CHARACTERS, _NEXT_CHARACTERS = 300, 8_000
-_SHAPES_KEPT = 64
-
-
-@dataclass(frozen=True)
-class Shape:
-    chains: graph.Chains | None  # None where the graph has a cycle
-    shown: LongestChains
-
-
-# By `Ledger.shape`, which names a committed topology and is never reused.
-_shapes: dict[str, Shape] = {}
-
-
-async def shape(session: Session) -> Shape:
-    board = session.board
-    name = board.plan.ledger.shape
-    if board.plan.ledger.cycle:
-        return Shape(None, LongestChains(length=0, total=0, total_is_exact=True, shown=[]))
-    if name not in _shapes:
-        # On a board of its own, so that the explanation does not drag the whole plan along.
-        whole = Session(session.conn, Board(board.plan, board.now))
-        tasks = await whole.run(whole.board.everything())
-        chains = await asyncio.to_thread(graph.longest_chains, whole.board.graph(), ranking.work_sizes(tasks))
-        shown = [wording.shortened([tasks[n].id for n in chain], _CHAIN_CHARACTERS) for chain in chains.shown]
-        exact = chains.total < limits.EXACT
-        if len(_shapes) >= _SHAPES_KEPT:
-            del _shapes[next(iter(_shapes))]
-        _shapes[name] = Shape(
-            graph.Chains(chains.length, chains.total, [], chains.members),
-            LongestChains(length=chains.length, total=chains.total, total_is_exact=exact, shown=shown),
-        )
-    return _shapes[name]
+_NEXT_CHARACTERS = 8_000
 
 
 def _first_want(asker: Dispatch) -> Want:
@@ -70,7 +36,7 @@ async def plan(
     section, *rank = paging.numbers(START[0], *map(float, START[1]))
     cursor = (max(section, 0), (rank[0], rank[1], rank[2], min(max(rank[3], -1), limits.TASKS)))
     async with replica.view(plan_id, actor, _first_want(asker)) as session:
-        board, outline = session.board, await shape(session)
+        board, outline = session.board, await shapes.of(session)
         decision = await _decide(session, asker)
         head = await session.run(explaining.listing(board, decision, None, START, _COUNTED))
         page = head[: paging.size + 1]
@@ -112,7 +78,7 @@ async def task(replica: Replica, actor: Actor, plan_id: str, task_id: str, asker
     async with replica.view(plan_id, actor, _first_want(asker)) as session:
         board = session.board
         subject = await session.run(board.find(task_id))
-        outline = await shape(session)
+        outline = await shapes.of(session)
         decision = await _decide(session, asker)
         roots = await session.run(explaining.root_blockers(board, subject))
         shown = roots[: limits.IDS_SHOWN]

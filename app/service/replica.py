@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from app.core.board import Board, Want
 from app.core.model import Actor
-from app.service import metrics
+from app.service import memory, metrics
 from app.service.deadlines import Deadlines
 from app.service.rounds import Rounds
 from app.service.session import Session
@@ -58,7 +58,13 @@ class Replica:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        chores = (self.signals.speak, self.signals.listen, self.deadlines.keep, self.waiting.look_again)
+        chores = (
+            self.signals.speak,
+            self.signals.listen,
+            self.deadlines.keep,
+            self.waiting.look_again,
+            memory.keep_small,
+        )
         async with self.db.pool:
             tasks = [asyncio.create_task(_for_ever(chore)) for chore in chores]
             try:

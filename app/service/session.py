@@ -57,7 +57,7 @@ class Session:
             # A walk that has cost as much as reading the whole plan would, or is about to, reads it.
             self._reads += 1
             allowance = 8 + board.stored // _TASKS_A_READ
-            wide = len(want.down) + len(want.up) > 4 * _HEAVY + board.stored // 4
+            wide = len(want.down) + len(want.up) + len(board.tasks) > 4 * _HEAVY + board.stored // 4
             if self._reads > allowance or wide:
                 await reads.fill(self.conn, board, Want(whole=True))
                 want = replace(want, down=(), up=(), ids=())

@@ -1,6 +1,5 @@
 """Snapshots: a plan with its tasks, outputs, attempts and revoked edges, out of one database and into another."""
 
-import asyncio
 from collections import defaultdict
 from datetime import datetime
 from typing import Any
@@ -25,6 +24,7 @@ from app.store import plans as stored_plans
 from app.store import records, registry, writes
 
 _SLICE = 2_000  # tasks read and encoded at a time
+_ENDS = ("task", "depends_on")
 _DEPTH = 80  # outputs and metadata lie deeper here than in the requests that brought them
 
 
@@ -59,18 +59,19 @@ async def export(session: Session) -> bytes:
     """The session must not have expired any lease: this is what is stored."""
     conn, board, plan = session.conn, session.board, session.board.plan
     size = plan.ledger.size
+    slices = [range(first, min(first + _SLICE, size)) for first in range(0, size, _SLICE)]
     tasks: list[msgspec.Raw] = []
-    edges: list[dict[str, Any]] = []
-    for first in range(0, size, _SLICE):
-        numbers = range(first, min(first + _SLICE, size))
+    edges: list[msgspec.Raw] = []
+    for numbers in slices:
         await session.fill(Want(tasks=numbers, specs=numbers))
         attempts = defaultdict(list)
-        for row in await records.attempts_between(conn, plan.key, first, numbers[-1]):
+        for row in await records.attempts_between(conn, plan.key, numbers[0], numbers[-1]):
             attempts[row["task"]].append(_saved_attempt(row))
-        saved = (_saved_task(board, board.tasks[n], attempts[n]) for n in numbers)
-        tasks += [msgspec.Raw(msgspec.json.encode(task)) for task in saved]
+        tasks += _encoded([_saved_task(board, board.tasks[n], attempts[n]) for n in numbers])
         board.specs.clear()
-        edges += map(_present, await records.edges_between(conn, plan.key, first, numbers[-1]))
+    for numbers in slices:
+        rows = await records.edges_between(conn, plan.key, numbers[0], numbers[-1])
+        edges += _encoded([_present(row) | {end: board.tasks[row[end]].id for end in _ENDS} for row in rows])
     spec, source = await stored_plans.spec(conn, plan.key), await stored_plans.source(conn, plan.key)
     named = {name: getattr(spec if hasattr(spec, name) else plan, name) for name in PlanPatch.model_fields}
     state = {"state": plan.state, "paused": plan.control == "paused", "tokens": plan.ledger.tokens}
@@ -80,13 +81,12 @@ async def export(session: Session) -> bytes:
         "plan": {"id": plan.id, **named, **state, "created_at": plan.created_at},
         "pools": await registry.capacities(conn, plan.pools) if plan.pools else {},
     }
+    return msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
 
-    def encode() -> bytes:
-        for edge in edges:
-            edge["task"], edge["depends_on"] = board.tasks[edge["task"]].id, board.tasks[edge["depends_on"]].id
-        return msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
 
-    return await asyncio.to_thread(encode)
+def _encoded(items: list[dict[str, Any]]) -> list[msgspec.Raw]:
+    """A run of a list's items as text, which takes a fraction of the memory."""
+    return [msgspec.Raw(msgspec.json.encode(items)[1:-1])] if items else []
 
 
 def parse(data: bytes, *, required: bool) -> Snapshot | None:

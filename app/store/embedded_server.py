@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil  # type: ignore[import-untyped, unused-ignore]
+import psutil
 from psycopg import pq
 
 from app.store.embedded_folder import CLUSTER, EmbeddedError, failure

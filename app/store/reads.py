@@ -1,7 +1,8 @@
 """Fills a board: whatever is wanted, in one statement with one JSON reply."""
 
 import asyncio
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -11,14 +12,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from app.core import limits
-from app.core.board import Board, Want
+from app.core.board import Board, Ends, Want
 from app.core.claims import AGENT, POOL, Holder, subject
 from app.core.model import Agent, Attempt, Plan, Rank, Spec, Task
 from app.core.problems import Problem
 from app.store import prepared
 from app.store.database import Conflict, Connection, as_json
 
-_SLICE = 5_000  # tasks a statement when reading a whole plan, so that no decoding stalls the event loop
+_SLICE = 2_000  # tasks a statement when reading a whole plan, so that no decoding stalls the event loop
 _LONG_REPLY = 500_000
 
 
@@ -103,6 +104,9 @@ _PARTS = {
     "slice": """
         SELECT json_agg(t) FROM longpole.tasks t
         WHERE plan = p.key AND n BETWEEN %(first)s::int AND %(last)s::int""",
+    "milestones": """
+        SELECT json_agg(n) FROM longpole.tasks
+        WHERE plan = p.key AND n BETWEEN %(first)s::int AND %(last)s::int AND terms->'milestone' IS NOT NULL""",
     "pairs": """
         SELECT json_build_array(json_agg(task), json_agg(depends_on)) FROM longpole.effective_edges
         WHERE plan = p.key AND task BETWEEN %(first)s::int AND %(last)s::int""",
@@ -133,6 +137,7 @@ class _Rows(Struct):
     held: _Holders = None
     busy: _Holders = None
     slice: _Tasks = None
+    milestones: list[int] | None = None
     pairs: tuple[list[int] | None, list[int] | None] = (None, None)
 
 
@@ -218,22 +223,36 @@ async def fill(conn: Connection, board: Board, want: Want) -> None:
         _place(board, want, await _more(conn, board, *request))
 
 
+async def _slices(conn: Connection, board: Board, part: str) -> AsyncIterator[tuple[_Rows, Iterable[tuple[int, int]]]]:
+    """A part of every task, and every edge, a slice at a time."""
+    for first in range(0, board.stored, _SLICE):
+        found = await _more(conn, board, [part, "pairs"], {"first": first, "last": first + _SLICE - 1})
+        yield found, zip(found.pairs[0] or (), found.pairs[1] or (), strict=True)
+
+
 async def _fill_whole(conn: Connection, board: Board) -> None:
     # Lists that were read before may have been edited since, so they stay as they are.
-    down = {n: set[int]() for n in range(board.stored) if n not in board.down}
-    up = {n: set[int]() for n in range(board.stored) if n not in board.up}
-    for first in range(0, board.stored, _SLICE):
-        found = await _more(conn, board, ["slice", "pairs"], {"first": first, "last": first + _SLICE - 1})
+    down, up = defaultdict[int, Ends](dict), defaultdict[int, Ends](dict)
+    async for found, pairs in _slices(conn, board, "slice"):
+        for n, above in pairs:
+            up[n][above] = down[above][n] = None
         for task in found.slice or ():
             board.add(task)
-        for n, above in zip(found.pairs[0] or (), found.pairs[1] or (), strict=True):
-            if n in up:
-                up[n].add(above)
-            if above in down:
-                down[above].add(n)
-    board.down |= down
-    board.up |= up
+            board.down.setdefault(task.n, down[task.n])
+            board.up.setdefault(task.n, up[task.n])
     board.whole, board.horizons = True, {}
+
+
+async def topology(conn: Connection, board: Board) -> tuple[list[list[int]], list[int]]:
+    """Each stored task's dependents, and its size in a chain: 0 for a milestone, else 1."""
+    down: list[list[int]] = [[] for _ in range(board.stored)]
+    sizes = [1] * board.stored
+    async for found, pairs in _slices(conn, board, "milestones"):
+        for n, above in pairs:
+            down[above].append(n)
+        for n in found.milestones or ():
+            sizes[n] = 0
+    return down, sizes
 
 
 def _place(board: Board, want: Want, found: _Rows) -> None:
@@ -241,11 +260,11 @@ def _place(board: Board, want: Want, found: _Rows) -> None:
         for task in tasks or ():
             board.add(task)
     for lists, asked, (near, far) in ((board.down, want.down, found.down), (board.up, want.up, found.up)):
-        fresh = {n: set[int]() for n in asked if n not in lists}
+        fresh: dict[int, Ends] = {n: {} for n in asked if n not in lists}
         for n, task in zip(near or (), far or (), strict=True):
             board.add(task)
             if n in fresh:
-                fresh[n].add(task.n)
+                fresh[n][task.n] = None
         lists.update(fresh)
     for spec in found.specs or ():
         board.specs.setdefault(spec.n, spec)

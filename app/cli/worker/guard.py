@@ -23,7 +23,7 @@ def _signal(group: int, number: int) -> bool:
 
 def _alive(groups: Collection[int]) -> bool:
     """Zombies do not count: in a container, nothing may ever reap them."""
-    import psutil  # type: ignore[import-untyped, unused-ignore]
+    import psutil
 
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
