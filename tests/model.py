@@ -137,8 +137,10 @@ class Model:
                 self.come_back(task, "failed" if task.expiries >= 3 else None)
         if self.control == "draining" and not self.having("running"):
             self.control = "cancelled"
+            for task in self.tasks.values():
+                task.late_ok = False
             for name in self.having("ready", "blocked", "stranded"):
-                self.tasks[name].result, self.tasks[name].late_ok = "skipped", False
+                self.tasks[name].result = "skipped"
 
 
 def _collide(writer, other):

@@ -149,3 +149,9 @@ def test_a_childs_heartbeats_keep_its_ancestors_alive_and_its_expiry_spares_them
     clock.advance(9)
     assert api.on(child, "heartbeat", expect=409)["code"] == "stale_lease"
     assert api.report(job)["status"] == "succeeded"
+
+
+def test_a_child_cannot_wait_for_tasks(api):
+    api.plan("A B")
+    child = api.on(api.take()[0], "delegate", task={})
+    assert api.report(child, "released", wait_for=["B"], expect=422)["code"] == "invalid"

@@ -202,3 +202,45 @@ def test_explain_names_the_stall_of_ready_work_that_nobody_asks_for(api, clock):
     api.take()
     clock.advance(600)
     assert "no worker has asked since 2030-01-01T00:00:00Z" in api.explain()["summary"]
+
+
+def test_any_value_that_was_accepted_can_be_handed_on(api):
+    odd = {"huge": -(10**4300 - 1), "tiny": 5e-324, "nul": "\0"}
+    api.plan(graph("A B:A", B={"metadata": odd}))
+    api.report(api.take()[0], output=odd)
+    [job] = api.take()
+    assert job["inputs"]["A"] == job["metadata"] == api.task("A")["output"] == odd
+    api.post("/plans/import", api.get("/plans/p/export"), id="copy")
+
+
+@pytest.mark.parametrize(("error", "code"), [("a\0b", "invalid"), ("x" * 300_000, "too_large")], ids=["NUL", "long"])
+def test_a_bad_error_text_spoils_only_its_own_outcome(api, error, code):
+    api.plan("A B")
+    a, b = api.take(2)
+    outcomes = [{"lease": a["lease"], "status": "failed", "error": error}, {"lease": b["lease"], "status": "succeeded"}]
+    assert [each["code"] for each in api.dispatch(outcomes=outcomes)["outcomes"]] == [code, None]
+
+
+@pytest.mark.parametrize("where", [{"plan": "p"}, {"plan": None}, {"plan": None, "workspace": "default"}])
+@pytest.mark.parametrize("outcome", [{"status": "succeeded"}, {"status": "released", "wait_for": ["B"]}])
+def test_a_dry_run_foretells_the_dispatch_with_its_outcomes(api, where, outcome):
+    api.plan("A B:A C", max_running=1)
+    outcomes = [{"lease": api.take()[0]["lease"], **outcome}]
+    dry, real = (api.dispatch(**where, outcomes=outcomes, dry_run=flag) for flag in (True, False))
+    assert (ids(dry["tasks"]), dry["outcomes"]) == (ids(real["tasks"]), real["outcomes"])
+
+
+def test_a_plan_of_another_workspace_is_not_found(api):
+    api.plan("A")
+    assert api.dispatch(workspace="other", expect=404)["code"] == "plan_not_found"
+
+
+@pytest.mark.parametrize("milestone", [False, True])
+def test_inputs_count_every_prerequisite_that_they_leave_out(api, milestone):
+    tasks = many(1200)
+    api.plan([*tasks, {"id": "join", "depends_on": ids(tasks), "milestone": milestone}, *graph("last:join")])
+    jobs = api.take(600) + api.take(600)
+    for half in (jobs[:600], jobs[600:]):
+        api.dispatch(limit=0, outcomes=[{"lease": job["lease"], "status": "succeeded", "output": 1} for job in half])
+    [job] = api.take()
+    assert len(job["inputs"]) + job["inputs_omitted_total"] == 1200

@@ -200,3 +200,32 @@ def test_if_revision_stops_the_second_of_two_planners_and_progress_does_not_trip
     first = api.post("/plans/p/changes", change, headers={"Idempotency-Key": "k"})
     assert api.post("/plans/p/changes", change, headers={"Idempotency-Key": "k"}) == first
     assert api.post("/plans/p/changes", change, expect=409)["code"] == "revision_conflict"
+
+
+@pytest.mark.parametrize("state", ["active", "draft"])
+@pytest.mark.parametrize("status", [None, "succeeded", "skipped"])
+def test_a_cycle_through_reached_milestones_is_found_and_not_circled(api, state, status):
+    api.plan(graph("M T:M", M={"milestone": True, "status": "succeeded"}), state=state)
+    ring = {"id": "X", "milestone": True, "status": status, "depends_on": ["M"], "needed_by": ["M"]}
+    reply = api.post("/plans/p/tasks", ring, expect=409 if state == "active" else 201)
+    assert (reply if state == "active" else api.get("/plans/p"))["cycle"] == ["M", "X", "M"]
+
+
+def test_a_finished_prerequisite_leaves_a_milestone_as_it_is(api):
+    api.plan(graph("M T:M", M={"milestone": True}))
+    before = len(api.events())
+    assert api.post("/plans/p/tasks", {"id": "P", "status": "succeeded", "needed_by": ["M"]})["now_ready"] == []
+    assert [event["type"] for event in api.events()[before:]] == ["task.added", "edge.added", "task.succeeded"]
+
+
+def test_a_bypass_cannot_make_running_work_wait(api):
+    api.plan(graph("A B:A C:B", A={"status": "succeeded"}, B={"status": "succeeded"}))
+    api.take()
+    for name in "BA":
+        api.act(name, "reopen")
+    assert api.act("B", "skip", bypass=True, expect=409)["code"] == "already_started"
+
+
+def test_groups_nest_64_deep_and_no_deeper(api):
+    for depth, expect in (64, 201), (65, 422):
+        api.plan([{"id": 0}, *({"id": n + 1, "group": n} for n in range(depth))], id=depth, expect=expect)

@@ -121,3 +121,17 @@ def test_graph_measures_agree_with_walking_every_path(monkeypatch):
         assert {n for n in range(size) if chains.members[n]} == {n for path in longest for n in path}
         reached = [len({path[-1] for path in paths if path[0] == n}) - 1 for n in range(size)]
         assert graphs.dependents(down, [1] * size) == reached
+
+
+@pytest.mark.parametrize(
+    ("policy", "order"), [("most_dependents", "A X Z"), ("longest_chain", "A X Z"), ("fifo", "X A Z")]
+)
+def test_a_task_that_comes_back_has_its_rank_whatever_happened_while_it_was_finished(api, policy, order):
+    api.plan(graph("Z X Y:X A B:A C:A", Z={"status": "skipped"}, A={"status": "skipped"}), policy=policy)
+    for name in "AZ":
+        api.act(name, "retry")
+    assert api.explain()["next"] == order.split()
+    api.act("Z", "skip")
+    api.patch("/plans/p", {"policy": "remaining_chain"})
+    api.act("Z", "retry")
+    assert api.explain()["next"] == ["A", "X", "Z"]

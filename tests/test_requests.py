@@ -98,3 +98,12 @@ def test_the_api_reference_has_examples_that_work(api):
     api.post("/plans", schemas["PlanIn"]["examples"][0])
     api.post("/plans/upload/changes", schemas["Changes"]["examples"][0])
     assert ids(api.post("/dispatch", schemas["Dispatch"]["examples"][0])["tasks"]) == ["A"]
+
+
+@pytest.mark.parametrize("number", [-(2**31 - 1), 2**31 - 1])
+def test_no_cursor_overflows(api, number):
+    api.plan("A B:A")
+    lists = {"tasks": 1, "events": 1, "rounds": 1, "days/2100-01-01": 1, "batches": 2, "edges": 3, "explain": 5}
+    for path, parts in lists.items():
+        status = {"status": "ready"} if path == "tasks" else {}
+        assert "total" in api.get(f"/plans/p/{path}", cursor="_".join([str(number)] * parts), **status)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -12,7 +13,7 @@ from app.core.model import ROLES
 from app.service.replica import Replica
 from tests.conftest import wipe
 from tests.harness import LONGPOLE, Api, Server, environment, eventually, graph, new_database, sql
-from tests.polling import stream
+from tests.polling import stream, until_waiting
 
 PLAN, TASK = "/plans/{id}", "/plans/{id}/tasks/{task}"
 LEASE = {"lease": "x"}
@@ -185,10 +186,25 @@ def test_a_file_or_a_snapshot_gets_a_planner_past_no_gate_either(clients):
         assert client.task("1", name)["awaiting_approval"] is gated
 
 
-def test_a_planners_edit_of_an_approved_task_needs_approval_again(clients):
-    clients["admin"].plan("A", defaults={"needs_approval": True})
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/tasks/A", {"description": "Something else"}),
+        ("/tasks/A", {"depends_on": []}),
+        ("", {"defaults": {"writes": ["/"]}}),
+    ],
+)
+def test_a_planners_edit_of_an_approved_task_needs_approval_again(clients, path, body):
+    clients["admin"].plan(graph("tests A:tests", A={"needs_approval": True}))
     clients["admin"].act("A", "approve")
-    assert clients["planner"].patch("/plans/p/tasks/A", {"description": "Something else"})["awaiting_approval"]
+    clients["planner"].patch(f"/plans/p{path}", body)
+    assert clients["planner"].task("A")["awaiting_approval"]
+
+
+def test_a_gate_added_to_the_defaults_holds_a_task_that_is_reopened(clients):
+    clients["admin"].plan(graph("A", A={"status": "succeeded"}))
+    clients["admin"].patch("/plans/p", {"defaults": {"needs_approval": True}})
+    assert clients["planner"].act("A", "reopen")["awaiting_approval"]
 
 
 def test_a_worker_only_adds_and_reclaims_only_what_its_token_took_and_events_say_who(clients):
@@ -216,15 +232,18 @@ def test_a_key_belongs_to_its_token(clients):
 
 def test_the_first_token_closes_the_service_and_revoking_the_last_does_not_reopen_it(database):
     with Server(database) as server, Api(server.url) as nobody:
-        nobody.plan("A")
-        secret = token(database, "create", "ci", "--role", "viewer")
+        nobody.plan([])
+        secret = token(database, "create", "ci", "--role", "worker")
         token(database, "create", "ci", "--role", "admin", expect=1)
         eventually(lambda: nobody.http.get("/plans").status_code == 401)
         assert secret not in json.dumps(sql(database, "SELECT t::text FROM longpole.tokens t"))
-        with Api(server.url, secret) as viewer, stream(viewer) as events:
+        with Api(server.url, secret) as worker, stream(worker) as events, ThreadPoolExecutor() as pool:
             assert next(events)["type"] == "plan.created"
+            waiter = pool.submit(worker.dispatch, wait_seconds=60, expect=401)
+            until_waiting(worker, 1)
             token(database, "revoke", "ci")
-            assert len(list(events)) == 1  # the stream ends
-            viewer.get("/plans", expect=401)
+            assert list(events) == []  # the stream ends
+            assert waiter.result(30)["code"] == "unauthorized"
+            worker.get("/plans", expect=401)
         nobody.get("/plans", expect=401)
-        assert token(database, "list").split("\t")[:2] == ["ci", "viewer"]
+        assert token(database, "list").split("\t")[:2] == ["ci", "worker"]

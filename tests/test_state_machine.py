@@ -176,6 +176,11 @@ class Machine(RuleBasedStateMachine):
         if model.status(name) == "succeeded":
             self.api.act(name, "skip", expect=409)
             return
+        started = [below for below in model.below(name) if model.tasks[below].result == "running"]
+        new = {(below, above) for below in started for above in model.above(name)} - model.edges
+        if bypass and any(model.status(above) != "succeeded" for _, above in new):
+            self.api.act(name, "skip", bypass=True, expect=409)
+            return
         if replace:
             change = {"skip_tasks": [{"id": name, "bypass": bypass}], "add_tasks": [self.new_task({}, [at])]}
             self.api.post("/plans/p/changes", change)

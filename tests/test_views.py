@@ -149,3 +149,11 @@ def test_the_text_of_an_explanation_is_aligned_and_cannot_steer_a_terminal(api):
         "A *     \\x1b[2Jred line  chosen   2      It heads a remaining chain of 2 tasks. It unlocks 任务.",
         "任务 *                   blocked  1      It waits for A.",
     ]
+
+
+def test_a_snapshot_imports_though_a_pool_of_its_finished_tasks_is_gone(api):
+    api.put("/pools/old", {"capacity": 1})
+    api.plan("A", defaults={"uses": {"old": 1}})
+    api.drain()
+    api.delete("/pools/old")
+    assert api.post("/plans/import", api.get("/plans/p/export"), id="copy")["state"] == "succeeded"

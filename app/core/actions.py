@@ -152,7 +152,7 @@ def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, An
         new = fields["defaults"]
         gates.guard_terms(board.actor, "new tasks", edits.terms_of({}, defaults), edits.terms_of({}, new))
         board.pools_named.update(new.get("uses", ()))
-        tasks = [task for task in (yield from board.everything()) if task.status != "succeeded"]
+        tasks = yield from board.everything()
         yield Want(specs=[task.n for task in tasks])
         for task in tasks:
             edits.set_terms(board, task, edits.terms_of(board.specs[task.n].given, new))

@@ -58,14 +58,10 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
     yield from gates.guard(board, [task for task, _ in finished], "Marking this task as done")
     yield from _revoke_edges(board, edit, updated)
     yield from _add_edges(board, edit, added, updated)
-    asked_for = [] if edit.recording else [(board.tasks[n], board.tasks[above]) for n, above in board.linked]
     for task, fields in skipped:
         if fields.get("bypass"):
             yield from _bypass(board, task)
 
-    if not board.creating:
-        for n in sorted({n for n, above in board.linked if board.tasks[above].status != "succeeded"}):
-            reopen_milestone(board, board.tasks[n])
     for task, fields in zip(added, edit.add_tasks, strict=True):
         if status := fields.get("status"):
             if status == "succeeded" and task.gated and not board.creating:
@@ -74,12 +70,17 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
     for task, fields in finished:
         if task.status != "succeeded":
             finish_elsewhere(board, task, json.dumps(fields["evidence"]))
+    if not board.creating:
+        gaining = {n for n, above in board.linked if n < board.stored and board.tasks[above].status != "succeeded"}
+        for n in sorted(gaining.difference(task.n for task, _ in finished)):
+            reopen_milestone(board, board.tasks[n])
     for task, fields in skipped:
         edits.skip(board, task, fields.get("reason"))
     if before != len(board.events) and not board.creating:
         edits.revise(board)
     yield from settle(board)
-    _check_started(asked_for)
+    if not edit.recording:
+        _check_started(board)
     return added
 
 
@@ -139,15 +140,12 @@ def _update(board: Board, task: Task, fields: Fields, defaults: Fields) -> None:
     board.specs[task.n] = board.changed_specs[task.n] = spec
     edits.set_terms(board, task, edits.terms_of(spec.given, defaults))
     board.emit("task.updated", task, {"fields": sorted(set(fields) - {"id", "depends_on"})})
-    if task.tally.approved and board.actor and not board.actor.may("admin"):
-        # What was approved is no longer what would run.
-        task.tally.approved = False
-        board.changed[task.n] = task
+    gates.withdraw_approval(board, task)
 
 
 def _check_groups(board: Board, tasks: list[Task]) -> Loading[None]:
     level = {task.terms.group: task.id for task in tasks if task.terms.group}
-    for _ in range(_GROUP_DEPTH):
+    for _ in range(_GROUP_DEPTH + 1):
         if not level:
             return
         yield from edits.load_ids(board, level)
@@ -214,8 +212,8 @@ def _bypass(board: Board, task: Task) -> Loading[None]:
                 edits.link(board, dependent, prerequisite, reason)
 
 
-def _check_started(linked: list[tuple[Task, Task]]) -> None:
-    for task, above in linked:
+def _check_started(board: Board) -> None:
+    for task, above in ((board.tasks[n], board.tasks[above]) for n, above in board.linked):
         if task.status in ("running", "succeeded") and above.status != "succeeded":
             way = "Have its worker release it with `wait_for`" if task.status == "running" else "Reopen it first"
             detail = f"{task.id} is {task.status}, so it cannot wait for {above.id}, which is not done. {way}."

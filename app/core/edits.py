@@ -12,7 +12,7 @@ import msgspec
 
 from app.core import lanes, limits, ranking, wording
 from app.core.board import Board, Loading, Pair, Want
-from app.core.gates import guard_terms
+from app.core.gates import guard_terms, withdraw_approval
 from app.core.lifecycle import move, recount
 from app.core.model import DEAD, Spec, Task, Terms
 from app.core.problems import Problem, suggestion
@@ -88,6 +88,7 @@ def set_terms(board: Board, task: Task, terms: Terms) -> None:
         detail = f"{task.id} is running, so what it holds cannot change. Wait for its report, or reclaim it."
         raise Problem("wrong_state", detail)
     task.terms = terms
+    withdraw_approval(board, task)
     board.milestones_changed |= old.milestone != terms.milestone
     board.changed[task.n] = task
     board.unsure.add(task.n)
@@ -122,6 +123,8 @@ def link(board: Board, task: Task, above: Task, reason: str | None) -> bool:
 
 def unlink(board: Board, task: Task, above: Task, reason: str | None) -> None:
     board.plan.ledger.edges -= 1
+    if above.status != "succeeded":
+        withdraw_approval(board, task)
     del board.up[task.n][above.n], board.down[above.n][task.n]
     if (task.n, above.n) in board.linked:
         del board.linked[task.n, above.n]

@@ -33,3 +33,10 @@ def guard_terms(actor: Actor | None, task_id: str, old: Terms, new: Terms) -> No
         require(actor, "admin", f"Dropping the approval of {task_id}")
     if any(new.uses.get(pool, 0) < n for pool, n in old.uses.items()):
         require(actor, "admin", f"Lowering what {task_id} uses of a pool")
+
+
+def withdraw_approval(board: Board, task: Task) -> None:
+    """After anyone but an admin changes a task, what was approved is no longer what would run."""
+    if task.tally.approved and board.actor is not None and not board.actor.may("admin"):
+        task.tally.approved = False
+        board.changed[task.n] = task

@@ -79,7 +79,10 @@ def _review(board: Board, task: Task) -> None:
 
 def spread(board: Board) -> Loading[None]:
     """Pass every change of status on to the dependents, and theirs on in turn."""
+    patience = 4 * board.plan.ledger.size
     while board.ripples:
+        if (patience := patience - 1) == 0:  # on a cycle, a success and a reopening can chase each other
+            yield from ranking.refuse_cycle(board)
         if board.ripples[0][0] not in board.down:
             yield from board.neighbours(down=[n for n, _, _ in board.ripples])
         source, unmet, dead = board.ripples.popleft()
@@ -112,8 +115,10 @@ def settle(board: Board) -> Loading[None]:
 def _skip_the_rest(board: Board) -> Loading[None]:
     board.plan.control = "cancelled"
     for task in (yield from board.everything()):
+        if task.tally.late_ok:
+            task.tally.late_ok, board.changed[task.n] = False, task
         if task.status in WAITING:
-            task.tally.note, task.tally.late_ok = "the plan was cancelled", False
+            task.tally.note = "the plan was cancelled"
             move(board, task, "skipped")
     yield from settle(board)
 

@@ -70,6 +70,8 @@ def _spend(board: Board, attempt: Attempt, tokens: int | None) -> None:
 
 
 def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading[bool]:
+    if said.wait_for and attempt.parent is not None:
+        raise Problem("invalid", "A delegated attempt has no prerequisites. Its parent can use `wait_for`.")
     digest = said.digest()
     if attempt.report is not None:
         if attempt.report != digest:

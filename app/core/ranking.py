@@ -44,7 +44,7 @@ def _place(board: Board, task: Task, follows: float, score: float) -> Place:
             if place.priority > priority:
                 priority = place.priority
     if task.status in FINISHED:
-        return replace(task.place, height=height + 1)
+        return replace(task.place, height=height + 1, follows=follows, score=score)
     weight = round(weight + size_of(task.terms, board.plan.ledger.sizing), 6)
     return Place(height + 1, chain + (not task.terms.milestone), weight, priority, follows, score)
 
@@ -121,6 +121,15 @@ def _id_order(tasks: list[Task]) -> list[int]:
     for position, task in enumerate(sorted(tasks, key=lambda task: graph.natural(task.id))):
         positions[task.n] = position
     return positions
+
+
+def refuse_cycle(board: Board) -> Loading[None]:
+    tasks = yield from board.everything()
+    try:
+        graph.order(board.graph())
+    except graph.CycleError as error:
+        if board.plan.control != "draft":
+            raise cycle_problem([tasks[n].id for n in error.cycle]) from None
 
 
 def cycle_problem(cycle: Sequence[str]) -> Problem:

@@ -15,7 +15,6 @@ from app.schemas.fields import (
     Name,
     Names,
     Seconds,
-    Text,
     Title,
     Tokens,
 )
@@ -31,7 +30,7 @@ class Outcome(Body):
     status: Literal["succeeded", "failed", "released", "done_elsewhere"]
     lease: Lease | None = Field(None, description="Needed for all but `done_elsewhere`.")
     output: Any = Field(None, description="Any JSON up to 256 KiB; dependents get it as an input.")
-    error: Text | None = None
+    error: str | None = Field(None, description="Up to 256 KiB; the next attempt gets it as `last_error`.")
     retryable: bool = True
     retry_after_seconds: Seconds | None = None
     wait_for: Annotated[list[Id], Field(max_length=limits.PAGE)] | None = Field(

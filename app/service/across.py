@@ -50,7 +50,7 @@ async def _shares(errand: Errand, wanted: int, spent: set[str]) -> Counter[str]:
         return shares
     async with errand.replica.db.connection() as conn:
         offers = await plans.offers(conn, errand.body.workspace, spent, wanted + len(spent))
-    if not offers and errand.body.dry_run and errand.body.workspace is None:
+    if not offers and errand.body.dry_run:
         shares.update(dict.fromkeys(sorted(errand.riding.keys() - spent)[:1], wanted))
     heap = [(-offer.priority, offer.running, offer.key, offer.id, offer.ready) for offer in offers]
     while heap and wanted:
@@ -79,8 +79,14 @@ def _unasked(plan: Plan) -> Idle:
     """For a plan that had nothing to offer."""
     stops = rules.stops(plan, plan.running)
     counts = {str(stop): plan.count("ready") for stop in stops} | {"running": plan.running}
-    spent = "budget_exhausted" in stops
-    if plan.control == "draining" or (plan.state == "active" and not spent and (plan.running or not stops)):
+    if plan.state == "active" and not plan.ledger.size:
+        return Idle(state="waiting", message="It has no tasks yet.", reason_counts=counts)
+    if "budget_exhausted" in stops:
+        cause = "Its token budget is spent."
+    elif plan.running and plan.state in ("active", "draining"):
         return Idle(state="waiting", message="Nothing can start until running work ends.", reason_counts=counts)
-    cause = "Its token budget is spent." if spent else f"It is {plan.state}."
+    elif plan.state == "active" and not stops:
+        return Idle(state="waiting", message="Work has just become ready.", reason_counts=counts)
+    else:
+        cause = "Its max_running is 0." if plan.state == "active" else f"It is {plan.state}."
     return Idle(state="needs_person", message=f"{cause} Its explanation has the remedy.", reason_counts=counts)

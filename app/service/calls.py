@@ -75,6 +75,9 @@ def unknown_agent(name: str) -> Problem:
 
 def ask_of(board: Board, body: Dispatch, limit: int) -> Ask:
     """The registered agents that `body` names must be on the board."""
+    if body.workspace not in (None, board.plan.workspace):
+        detail = f"Plan {board.plan.id!r} is in the workspace {board.plan.workspace!r}. Leave `workspace` out."
+        raise Problem("plan_not_found", detail)
     if body.agents:
         if unknown := [name for name in body.agents if name not in board.agents]:
             raise unknown_agent(unknown[0])

@@ -38,10 +38,14 @@ async def dispatch(
     if body.dry_run or not (body.wait_seconds and body.limit):
         return (await _look(errand)).reply
 
+    async def look() -> Try:
+        await replica.keyring.confirm(actor)
+        return await _look(errand)
+
     gone = asyncio.ensure_future(left())
     try:
         scope = body.plan, None if body.plan else body.workspace
-        reply = await replica.waiting.wait(scope, body.wait_seconds, lambda: _look(errand), gone)
+        reply = await replica.waiting.wait(scope, body.wait_seconds, look, gone)
         for job in reply["tasks"] if gone.done() else ():
             with suppress(Problem):
                 await reports.apply(replica, actor, job["plan"], Report("released", job["lease"] or ""))

@@ -39,6 +39,9 @@ class Errand:
             try:
                 said = reports.report_of(outcome)
                 plan_id = await reports.plan_of(self.replica, said.lease)
+                if self.body.dry_run and not reports.shares_a_round(said):
+                    async with self.replica.view(plan_id, self.actor) as session:  # a refusal would spoil the board
+                        await session.run(calls.report(session.board, said))
             except Problem as problem:
                 self._refuse(at, problem)
                 continue

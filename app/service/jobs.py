@@ -1,15 +1,14 @@
 """Turns started attempts into what an agent gets: the task, its context and its inputs."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-
-import msgspec
 
 from app.core import leases, limits, wording
 from app.core.board import Board
 from app.core.model import Attempt, Task
 from app.schemas.replies import Job
-from app.store import briefs
+from app.store import briefs, records
 from app.store.briefs import Briefs, Group, Input
 from app.store.database import Connection
 
@@ -44,7 +43,7 @@ async def build(connect: Connect, board: Board, started: Sequence[tuple[Task, At
             context=_context(preamble, groups, terms.group) if terms.group else preamble,
             inputs={},
             last_error=brief.last_error if attempt.number == 1 else _last_error(board, task, brief.last_error),
-            metadata=msgspec.json.decode(brief.meta) if brief.meta else {},
+            metadata=json.loads(brief.meta) if brief.meta else {},
             kind=terms.kind,
             uses=terms.uses,
             reads=terms.reads,
@@ -54,6 +53,9 @@ async def build(connect: Connect, board: Board, started: Sequence[tuple[Task, At
             if any(each.milestone for each in inputs):
                 inputs = await _through_milestones(connect, plan.key, inputs, behind)
             _add_inputs(board, job, inputs)
+            if len(inputs) > briefs.PREREQUISITES:
+                lists = {task.n: brief.inputs} | {each.n: behind[each.n] for each in inputs if each.n in behind}
+                job["inputs_omitted_total"] += await _unread(connect, plan.key, lists)
         jobs.append(job)
     return jobs
 
@@ -103,6 +105,13 @@ async def _through_milestones(
     return list(seen.values())
 
 
+async def _unread(connect: Connect, key: int, lists: dict[int, list[Input]]) -> int:
+    """How many prerequisites lie beyond the lists that were cut short."""
+    async with connect() as conn:
+        cut = [(n, len(inputs)) for n, inputs in lists.items() if len(inputs) > briefs.PREREQUISITES]
+        return sum([await records.edge_count(conn, key, n, revoked=False) - read for n, read in cut])
+
+
 def _add_inputs(board: Board, job: Job, inputs: list[Input]) -> None:
     room, omitted = limits.INPUT_BYTES, []
     for each in inputs[: briefs.PREREQUISITES]:
@@ -117,7 +126,7 @@ def _add_inputs(board: Board, job: Job, inputs: list[Input]) -> None:
             omitted.append(each.id)
         else:
             room -= size
-            job["inputs"][each.id] = msgspec.json.decode(output)
+            job["inputs"][each.id] = json.loads(output)
     omitted += [each.id for each in inputs[briefs.PREREQUISITES :]]
     if omitted:
         job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), len(omitted)

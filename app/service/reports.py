@@ -9,7 +9,8 @@ from app.core import attempts, delegation, leases
 from app.core.model import Actor
 from app.core.outcomes import Report
 from app.core.problems import Problem
-from app.schemas.fields import json_text
+from app.schemas import parsing
+from app.schemas.fields import Text, json_text
 from app.schemas.replies import Delegated, Renewed, Reported
 from app.schemas.work import Delegate, Heartbeat, Outcome
 from app.service import calls
@@ -31,6 +32,14 @@ def _stored(name: str, value: Any) -> str | None:
         raise Problem("too_large" if too_large else "invalid", f"`{name}`: {error}.") from None
 
 
+def _error(text: str) -> str:
+    # Checked here and not with the body, so that it spoils no other outcome of a dispatch.
+    try:
+        return parsing.validate(Text, text)
+    except Problem as problem:
+        raise Problem(problem.code, problem.detail.replace("The body", "`error`")) from None
+
+
 def report_of(body: Outcome, task_id: str | None = None) -> Report:
     if body.status != "done_elsewhere" and not body.lease:
         raise Problem("invalid", f"A `{body.status}` outcome needs the `lease` of its dispatch.")
@@ -47,7 +56,7 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
         task_id,
         output,
         evidence,
-        body.error,
+        body.error and _error(body.error),
         body.retryable,
         body.retry_after_seconds,
         tuple(body.wait_for or ()),

@@ -79,7 +79,8 @@ async def export(session: Session) -> bytes:
         "format": FORMAT,
         "version": VERSION,
         "plan": {"id": plan.id, **named, **state, "created_at": plan.created_at},
-        "pools": await registry.capacities(conn, plan.pools) if plan.pools else {},
+        # Finished tasks may name a pool that has been deleted since.
+        "pools": dict.fromkeys(plan.pools, 0) | (await registry.capacities(conn, plan.pools) if plan.pools else {}),
     }
     return msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
 

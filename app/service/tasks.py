@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from app.core import wording
+from app.core import limits, wording
 from app.core.board import Board, Want
 from app.core.model import Actor, Status, Task
 from app.schemas.replies import AttemptView, TaskItem, Tasks, TaskView
@@ -116,7 +116,7 @@ async def get(replica: Replica, actor: Actor, plan_id: str, task_id: str) -> Tas
 
 
 async def listing(replica: Replica, actor: Actor, plan_id: str, paging: Paging, status: Status | None) -> Tasks:
-    start, most = max(paging.numbers(-1)[0] + 1, 0), paging.size + 1
+    start, most = min(max(paging.numbers(-1)[0] + 1, 0), limits.TASKS), paging.size + 1
     async with replica.view(plan_id, actor) as session:
         board = session.board
         if status:

@@ -8,7 +8,7 @@ import time
 from hashlib import sha256
 from typing import Any
 
-from app.core.model import Role
+from app.core.model import Actor, Role
 from app.core.problems import Problem
 from app.service.signals import Change, notify
 from app.store import tokens
@@ -47,6 +47,14 @@ class Keyring:
             return ROOT, "admin"
         await self._refresh()
         return self._holders.get(hashed)
+
+    async def confirm(self, actor: Actor) -> None:
+        """Refuse a caller whose access has ended since its request began."""
+        if actor.name == ROOT or not await self.closed():
+            return
+        await self._refresh()
+        if (actor.name, actor.role) not in self._holders.values():
+            raise Problem("unauthorized", "Access has been revoked since this request began. Send a valid token.")
 
     async def _refresh(self) -> None:
         while time.monotonic() > self._read_at + _FRESH_SECONDS:

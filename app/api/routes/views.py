@@ -10,7 +10,6 @@ import msgspec
 from fastapi import Header, Path, Query, Request, Response
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
-from app.api import access
 from app.api.routing import Caller, Here, Page, PlanId, router
 from app.core import limits
 from app.core.problems import Problem
@@ -31,6 +30,7 @@ def _also(*media_types: str) -> dict[int | str, dict[str, Any]]:
 @routes.get("/plans/{id}/events", response_model=Events, responses=_also("text/event-stream"))
 async def list_events(
     here: Here,
+    caller: Caller,
     request: Request,
     plan: PlanId,
     page: Page,
@@ -47,7 +47,7 @@ async def list_events(
         async with aclosing(pages):
             async for events in pages:
                 try:  # a stream must not outlive its token
-                    await access.identify(request.scope, dict(request.scope["headers"]), here.keyring)
+                    await here.keyring.confirm(caller)
                 except Problem as problem:
                     if problem.status != 503 or events:
                         return
