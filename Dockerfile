@@ -18,5 +18,5 @@ USER 10001
 EXPOSE 8000
 # http.client, because urllib would send the check through $HTTP_PROXY.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
-    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); raise SystemExit(c.getresponse().status != 200)"]
+    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.getenv('LONGPOLE_PORT', 8000))); c.request('GET', '/health'); raise SystemExit(c.getresponse().status != 200)"]
 CMD ["longpole", "serve", "--host", "0.0.0.0"]

@@ -49,7 +49,7 @@ def test_the_readmes_import_work_and_sync_run_with_a_stand_in_agent(api, tmp_pat
     setup = "git init -q; git add .; git -c user.name=test -c user.email=test@example.com commit -qm start"
     env = environment(LONGPOLE_URL=api.url, XDG_STATE_HOME=str(tmp_path / "state"), HOME=str(tmp_path))
     env["PATH"] = f"{tools}:{env['PATH']}"
-    script = f"{setup}\n{commands}git show longpole/shop:task-1"
+    script = f"{setup}\n{commands}cat task-1"
     done = subprocess.run(["sh", "-ec", script], cwd=repository, env=env, capture_output=True, text=True, timeout=90)
     assert (done.returncode, done.stdout[-5:]) == (0, "done\n"), done.stderr
     assert '"status": "done"' in file.read_text()

@@ -118,6 +118,12 @@ def test_a_backup_of_a_running_service_restores_into_the_embedded_database_and_b
         assert copy.plan("X", id="next")["state"] == "active"
 
 
+def test_admin_commands_refuse_a_folder_with_no_database(tmp_path):
+    for command in (["backup", tmp_path / "dump"], ["token", "list"], ["prune"]):
+        assert "no Longpole database" in longpole(*command, "--data-dir", tmp_path / "typo", expect=1).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_prune_removes_only_old_finished_plans_and_only_when_told_to(api, server, clock):
     for name in ("old", "stuck", "open", "recent"):
         api.plan("A", id=name)

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from app.api import access, errors, mcp
 from app.api.express import Express
 from app.api.front import Front
-from app.api.routes import dashboard, edges, explain, plans, probes, registry, tasks, timing, views, work
+from app.api.routes import dashboard, edges, explain, plans, probes, reference, registry, tasks, timing, views, work
 from app.schemas.replies import ProblemView
 from app.service.replica import Replica
 
@@ -63,12 +63,12 @@ def rest(replica: Replica) -> FastAPI:
         version=version("longpole"),
         description=_ABOUT,
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (work, plans, tasks, edges, explain, timing, views, registry, probes, dashboard, mcp):
+    for module in (work, plans, tasks, edges, explain, timing, views, registry, probes, dashboard, reference, mcp):
         app.include_router(module.routes)
     errors.install(app)
     return app

@@ -18,7 +18,9 @@ _PANEL = "Administration (needs the database, not the service)"
 token = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
 
 
-def _run(url: str | None, data_dir: Path | None, use_case: Callable[["Replica"], Awaitable[T]]) -> T:
+def _run(
+    url: str | None, data_dir: Path | None, use_case: Callable[["Replica"], Awaitable[T]], *, create: bool = False
+) -> T:
     import asyncio
 
     from app.service.replica import Replica
@@ -27,7 +29,7 @@ def _run(url: str | None, data_dir: Path | None, use_case: Callable[["Replica"],
         async with replica.db.pool:
             return await use_case(replica)
 
-    with database(url, data_dir) as ready:
+    with database(url, data_dir, create=create) as ready:
         try:
             return asyncio.run(run(Replica(ready, prepare=False)))
         except Problem as problem:
@@ -44,7 +46,7 @@ def create_token(
     """Print a new token, this once. From the first one on, every caller needs a token."""
     from app.service import tokens
 
-    typer.echo(_run(database_url, data_dir, lambda replica: tokens.create(replica.db, name, role)))
+    typer.echo(_run(database_url, data_dir, lambda replica: tokens.create(replica.db, name, role), create=True))
     typer.echo("Keep it now: it is not shown again. Every caller needs a token, in LONGPOLE_TOKEN.", err=True)
 
 

@@ -25,20 +25,30 @@ def fail(message: object) -> NoReturn:
 
 
 @contextmanager
-def database(url: str | None, data_dir: Path | None, *, own: bool = False, migrate: bool = True) -> Iterator[str]:
-    """The URL of the database, running and migrated. `own` refuses a folder that a service is using."""
+def database(
+    url: str | None, data_dir: Path | None, *, own: bool = False, create: bool = False, migrate: bool = True
+) -> Iterator[str]:
+    """The URL of the database, running and migrated.
+
+    `own` refuses a folder that a service is using. Only `own` and `create` make a new embedded database.
+    """
     from app.store import embedded, migrations
 
-    # Leave through the `with` blocks, so that an embedded Postgres stops too.
+    # Leave through the `with` blocks, so that an embedded Postgres stops too. For a service that is no failure.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit(0))
+        signal.signal(number, lambda number, _: sys.exit(0 if own and migrate else 128 + number))
     with ExitStack() as stack:
         try:
             if url:
                 url = url.replace("postgresql+psycopg://", "postgresql://", 1)
             else:
-                start = embedded.postgres if own else embedded.attach
-                url = stack.enter_context(start(data_dir or embedded.default_data_dir()))
+                folder = data_dir or embedded.default_data_dir()
+                if not own and not embedded.exists(folder):
+                    hint = "Give the --data-dir or --database-url of your service."
+                    if not create:
+                        fail(f"There is no Longpole database in {folder}. {hint}")
+                    typer.echo(f"Making a new database in {folder}. If a service runs already: {hint}", err=True)
+                url = stack.enter_context((embedded.postgres if own else embedded.attach)(folder))
             if migrate:
                 migrations.upgrade(url)
         except (embedded.EmbeddedError, migrations.SchemaError) as error:

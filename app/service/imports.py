@@ -1,6 +1,7 @@
 """POST /plans/import: a plan file or a snapshot becomes a plan, or is merged into one."""
 
 import asyncio
+import json
 from typing import Literal
 
 import msgspec
@@ -40,6 +41,10 @@ class _Source(msgspec.Struct):
     tasks: list[dict[str, object]] = []
 
 
+def _stored(text: str) -> _Source:
+    return msgspec.convert(json.loads(text), _Source)  # msgspec alone refuses the largest integers
+
+
 async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> Imported:
     if options.update and options.id is None:
         raise Problem("invalid", "`update=true` needs the `id` of the plan to merge into.")
@@ -59,7 +64,7 @@ async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> 
             key = await stored_plans.key_of(conn, options.id)
             earlier = key and await stored_plans.source(conn, key)
         if key:
-            last = await asyncio.to_thread(msgspec.json.decode, earlier, type=_Source) if earlier else _Source("")
+            last = await asyncio.to_thread(_stored, earlier) if earlier else _Source("")
             options.only = options.only or last.only
             return await _update(replica, actor, options.id, await _read(data, options, last.tag), options)
     return await _create(replica, actor, await _read(data, options), options)
@@ -103,7 +108,7 @@ async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.R
         spec, stored = await stored_plans.spec(conn, key), await stored_plans.source(conn, key)
         last = _Source(found.format, found.tag, options.only)
         if stored:
-            last = await asyncio.to_thread(msgspec.json.decode, stored, type=_Source)
+            last = await asyncio.to_thread(_stored, stored)
         if last.format != found.format or last.tag not in (None, found.tag):
             origin = f"a {last.format} file" + (f" with the tag {last.tag!r}" if last.tag else "")
             way = "If this is that file, give the same `format` and `tag`. Otherwise import it under another id."

@@ -14,7 +14,7 @@ from app.store.embedded_folder import CLUSTER, EmbeddedError, FolderInUseError, 
 from app.store.embedded_programs import binaries
 from app.store.embedded_server import PORT, SOCKET, accepts_connections, running
 
-__all__ = ["EmbeddedError", "attach", "binaries", "default_data_dir", "postgres"]
+__all__ = ["EmbeddedError", "attach", "binaries", "default_data_dir", "exists", "postgres"]
 
 _LONGEST_SOCKET_PATH = 103  # On macOS; Linux allows 107.
 _ATTACH_SECONDS = 60
@@ -23,6 +23,10 @@ _ATTACH_SECONDS = 60
 def default_data_dir() -> Path:
     """Where the data lives unless the user says otherwise. Root's home is closed to Postgres's account."""
     return Path("/var/lib/longpole") if os.geteuid() == 0 else platformdirs.user_data_path("longpole")
+
+
+def exists(data_dir: Path) -> bool:
+    return os.path.isdir(data_dir.expanduser() / CLUSTER)
 
 
 @contextmanager
