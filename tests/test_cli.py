@@ -76,6 +76,57 @@ def test_import_then_sync_is_all_that_it_takes_and_the_repository_gains_no_file(
     assert sorted(os.listdir("..")) == [".git", "docs", "plan.md"]
 
 
+def test_import_sets_the_retries_and_keeps_the_other_defaults(cli, api):
+    cli("import", str(write("plan.md", PLAN)), "--id", "p", "--retries", "2")
+    api.report(*api.take(), "failed")
+    assert api.statuses()["a"] == "ready"
+    api.patch("/plans/p", {"defaults": {"priority": 3}})
+    cli("import", "plan.md", "--id", "p", "--update", "--retries", "1")
+    cli("import", "plan.md", "--id", "p", "--update", "--retries", "5", "--dry-run")
+    cli("import", "plan.md", "--id", "q", "--retries", "99999", code=2)
+    cli("sync")
+    assert api.get("/plans/p")["defaults"] == {"priority": 3, "retries": 1}
+
+
+def test_import_names_the_plan_after_the_repository_or_the_file_while_those_are_free(cli):
+    write("my plan.md", PLAN)
+    assert "shop would be active" in cli("import", "my plan.md", "--dry-run").out
+    names = [json.loads(cli("import", "my plan.md", "--json").out)["id"] for _ in range(3)]
+    assert names[:2] == ["shop", "my-plan"] and len(set(names)) == 3
+
+
+def test_sync_takes_a_plans_id(cli, api):
+    cli("import", str(write("plan.md", PLAN)), "--id", "p")
+    api.report(*api.take())
+    assert "Marked a" in cli("sync", "p").out
+    assert "longpole sync FILE --id PLAN" in cli("sync", "q", code=1).err
+
+
+def test_export_takes_its_format_from_the_suffix_unless_told(cli, api):
+    api.plan("A")
+    cli("export", "p", "-o", "out.md")
+    assert Path("out.md").read_text() == cli("export", "p", "--format", "markdown").out
+    cli("export", "p", "-o", "out.md", "--format", "snapshot")
+    assert json.loads(Path("out.md").read_text())
+
+
+def test_advice_names_commands_and_not_http_calls(cli, api):
+    cli("pool", "opus", "2")
+    api.plan(graph("A B", A={"uses": {"opus": 2}}))
+    cli("pool", "opus", "1")
+    assert "  longpole pool opus 2\n" in cli("explain", "p").out
+    assert cli("tasks", "q", code=1).err == "longpole: There is no plan 'q'. `longpole plans` lists them.\n"
+    for words in (["retry", "p", "X"], ["explain", "p", "X"], ["edge", "revoke", "p", "A", "B"]):
+        said = cli(*words, code=1).err
+        assert "longpole tasks" in said and "GET" not in said
+
+
+def test_a_missing_token_is_asked_for_by_its_variable(run, database):
+    with Server(database, LONGPOLE_TOKEN="admin-token-0123456789") as server:
+        said = run("plans", "--url", server.url, code=1).err
+    assert "Set LONGPOLE_TOKEN" in said and "Bearer" not in said
+
+
 def test_write_back_keeps_the_mode_and_the_symlink(cli, api):
     write("real.md", PLAN).chmod(0o640)
     Path("plan.md").symlink_to("real.md")
@@ -176,6 +227,7 @@ def test_a_snapshot_moves_a_plan_with_its_workspace(cli, api):
 
 def test_batches_of_a_file_need_no_service_and_can_be_written_back(run):
     file = write("handoff.json", {"planning": {"tasks_extracted": [task("A"), task("B", "A"), task("C", "A")]}})
+    assert "longest remaining chain has 2" in run("batches", "handoff.json").out
     assert "B, C" in run("batches", "handoff.json", "--write").out
     assert json.loads(file.read_text())["scheduling"] == {"status": "complete", "batches": [["A"], ["B", "C"]]}
     assert "handoff" in run("batches", str(write("plan.md", PLAN)), "--write", code=1).err

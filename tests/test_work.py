@@ -101,6 +101,7 @@ def test_the_result_file_gives_output_and_tokens_and_a_bad_one_is_pointed_out(ap
         (["--", "no-such-agent"], "not a program"),
         (["--", "{title}"], "must not choose what runs"),
         (["--", "true", "--{title}"], "would be an option"),
+        (["--check", "CI=1 no-such-checker -q 2>&1 && true", "--", "true"], "no-such-checker is not on your PATH"),
         (["--setup", "true", "--", "true"], "needs --worktrees"),
         (["--worktrees", "--", "true"], "inside a repository"),
     ],
@@ -116,14 +117,27 @@ def test_a_stuck_plan_ends_with_its_root_causes_and_their_remedies(api, rig):
     printed = rig.run("--", *sh('[ $LONGPOLE_TASK_ID != A ] || { echo "no such table"; exit 1; }'), expect=1)
     assert api.statuses() == {"A": "failed", "B": "stranded", "C": "stranded", "D": "succeeded"}
     ending = printed.partition("Plan p is stuck")[2]
-    assert "no such table" in ending and ending.count("/retry") == 1 and "/tasks/A/retry" in ending
+    assert "no such table" in ending and ending.count("longpole retry") == 1 and "longpole retry p A\n" in ending
+    assert "A had only one try" in ending and "--update --retries 2" in ending and "curl" not in ending
+
+
+def test_a_task_that_used_up_its_retries_is_not_said_to_have_had_one_try(api, rig):
+    api.plan("A", defaults={"retries": 1, "retry_delay_seconds": 0})
+    assert "--retries" not in rig.run("--", "false", expect=1)
+
+
+@pytest.mark.parametrize("check", ["./made", "cd . && ./made", "no-such-checker || ./made", "PATH=. made"])
+def test_a_task_may_create_the_check(api, rig, check):
+    api.plan("A")
+    printed = rig.run("--check", check, "--", *sh("echo true > made; chmod +x made"))
+    assert ("missing or not executable" in printed) == (check == "./made")
 
 
 @pytest.mark.parametrize(
     ("fields", "said", "release"),
     [
-        ({"defaults": {"needs_approval": True}}, "/A/approve", lambda api: api.act("A", "approve")),
-        ({}, "/resume", lambda api: api.post("/plans/p/resume")),
+        ({"defaults": {"needs_approval": True}}, "longpole approve p A", lambda api: api.act("A", "approve")),
+        ({}, "longpole resume p", lambda api: api.post("/plans/p/resume")),
         ({"token_budget": 0}, "token_budget", lambda api: api.patch("/plans/p", {"token_budget": 9})),
     ],
 )
@@ -141,7 +155,7 @@ def test_it_says_so_and_waits_for_a_person_unless_told_not_to(api, rig, fields, 
 def test_a_rejected_task_is_named_as_the_cause(api, rig):
     api.plan("A", defaults={"needs_approval": True})
     api.act("A", "reject")
-    assert "/tasks/A/approve" in rig.run("--", "true", expect=1)
+    assert "longpole approve p A" in rig.run("--", "true", expect=1)
 
 
 def test_a_cancelled_plan_is_no_success(api, rig):

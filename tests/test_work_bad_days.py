@@ -121,7 +121,7 @@ def test_a_stop_request_and_a_lost_lease_each_stop_the_command(api, rig, clock):
     assert "the task was skipped" in printed and "its lease was lost" in printed
 
 
-@pytest.mark.parametrize("args", [["--", "./agent"], ["--check", "no-such-checker", "--", "true"]])
+@pytest.mark.parametrize("args", [["--", "./agent"], ["--check", "true && no-such-checker", "--", "true"]])
 def test_a_command_that_cannot_start_fails_no_task(api, rig, args):
     (rig.cwd / "agent").write_text("#!/no/such/interpreter\n")
     (rig.cwd / "agent").chmod(0o755)

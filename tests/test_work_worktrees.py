@@ -226,3 +226,19 @@ def test_a_reopened_task_and_a_new_plan_under_the_same_id_do_run_again(api, repo
     api.report(api.take()[0], "released")
     repo.run("--worktrees", "--", *sh(APPEND))
     assert repo.git("show", "longpole/p:list").split() == ["A", "A", "A"]
+
+
+def test_setup_may_install_the_check_and_no_agent_runs_if_it_does_not(api, repo):
+    api.plan("A")
+    repo.env["PATH"] += f":{repo.out}"
+    args = ("--worktrees", "--check", "checker", "--", *sh(APPEND))
+    assert "checker is not on your PATH" in repo.run("--setup", "true", *args, expect=1)
+    assert repo.lines("ran") == [] and api.statuses() == {"A": "ready"}
+    repo.run("--setup", 'echo true > "$OUT/checker"; chmod +x "$OUT/checker"', *args)
+
+
+def test_the_ending_points_to_the_branch_only_if_it_holds_accepted_work(api, repo):
+    api.plan("A B:A")
+    assert "accepted so far" not in repo.run("--worktrees", "--", "false", expect=1)
+    api.act("A", "retry")
+    assert "accepted so far" in repo.run("--worktrees", "--", *sh("touch new; [ $LONGPOLE_TASK_ID = A ]"), expect=1)

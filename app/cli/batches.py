@@ -75,5 +75,5 @@ def _show(found: dict[str, Any]) -> None:
     summary = found["summary"]
     output.say(
         f"{count(summary['total_tasks'], 'task')}, at most {summary['max_parallelism']:,} at once. "
-        f"The longest chain has {summary['critical_path_length']:,}."
+        f"The longest remaining chain has {summary['critical_path_length']:,}."
     )

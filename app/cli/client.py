@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 import typer
 
+from app.cli import refusals
+
 DEFAULT_URL = "http://127.0.0.1:8000"
 Url = Annotated[str, typer.Option(envvar="LONGPOLE_URL", help="The service's address. LONGPOLE_TOKEN is its token.")]
 
@@ -14,7 +16,7 @@ class Refused(Exception):
     """The service answered with an error."""
 
     def __init__(self, status: int, problem: dict[str, Any]) -> None:
-        super().__init__(problem["detail"])
+        super().__init__(refusals.message(problem))
         self.status, self.code, self.problem = status, problem["code"], problem
 
 

@@ -35,14 +35,22 @@ def save(link: Link) -> None:
         output.say(f"{error.filename}: {error.strerror}. `longpole sync` will need the file and --id.", err=True)
 
 
-def within(place: Path, client: Client) -> list[Link]:
-    """The links of this file, or of the files in this folder, whose plans this service still has."""
+def _stored() -> list[Link]:
     found = []
     for stored in _folder().glob("*.json"):
         with suppress(OSError, ValueError, TypeError):  # half written, or removed meanwhile
             found.append(Link(**json.loads(stored.read_bytes())))
+    return found
+
+
+def of_plan(plan: str, client: Client) -> list[Link]:
+    return [link for link in _stored() if link.plan == plan and _is_live(link, client)]
+
+
+def within(place: Path, client: Client) -> list[Link]:
+    """The links of this file, or of the files in this folder, whose plans this service still has."""
     return sorted(
-        (link for link in found if Path(link.file).is_relative_to(place) and _is_live(link, client)),
+        (link for link in _stored() if Path(link.file).is_relative_to(place) and _is_live(link, client)),
         key=lambda link: (link.file, link.plan),
     )
 

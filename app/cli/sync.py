@@ -24,7 +24,9 @@ Tasks = list[dict[str, Any]]
 
 
 def sync(
-    file: Annotated[Path | None, typer.Argument(help="Default: every imported file of this repository.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE|PLAN]", help="Default: every imported file of this repository.")
+    ] = None,
     id: Annotated[str | None, typer.Option(help="The plan. Default: the one that the file was imported as.")] = None,
     format: Format = None,
     tag: Tag = None,
@@ -50,6 +52,13 @@ def _refuse(message: str) -> NoReturn:
 def _chosen(client: Client, file: Path | None, plan: str | None) -> list["Link"]:
     from app.cli import links
 
+    if file and plan is None and not os.path.isfile(file):
+        if named := links.of_plan(str(file), client):
+            return named
+        _refuse(
+            f"{file} is neither a file nor a plan that was imported on this machine. "
+            "Name both with `longpole sync FILE --id PLAN`."
+        )
     if file:
         disk.read(file)  # a mistyped name is not a file that was never imported
     place = file.resolve() if file else disk.repository(Path.cwd()) or Path.cwd()

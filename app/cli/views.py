@@ -1,19 +1,16 @@
 """Commands that only look."""
 
-import re
 from typing import Annotated, Literal
-from urllib.parse import unquote
 
 import typer
 
-from app.cli import output
+from app.cli import output, remedies
 from app.cli.calls import connect, everything
 from app.cli.client import DEFAULT_URL, Url, path
 from app.cli.output import Json, PlanId
 from app.core.wording import clip, duration, listing
 
 Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded"]
-_ACTION = re.compile(r"( *)curl -X POST \S+?/plans/([^/ ]+)(?:/tasks/([^/ ]+))?/([a-z]+)(?: -H .*)?")
 
 
 def plans(url: Url = DEFAULT_URL, json: Json = False) -> None:
@@ -45,14 +42,6 @@ def tasks(plan: PlanId, status: Status | None = None, url: Url = DEFAULT_URL, js
     return output.table(["TASK", "STATUS", "DEPENDS ON", "TITLE"], rows)
 
 
-def _say(url: str, line: str) -> None:
-    """The service gives remedies as curl calls. Most have a command here."""
-    if found := _ACTION.fullmatch(line):
-        indent, plan, task, verb = found.groups()
-        line = indent + output.command(url, verb, *map(unquote, filter(None, [plan, task])))
-    output.say(line)
-
-
 def explain(
     plan: PlanId,
     task: Annotated[str | None, typer.Argument(help="One task, with the blockers behind it.")] = None,
@@ -72,7 +61,7 @@ def explain(
         params = asker | {"round": round, "format": "json" if json else "text"}
         text = client.send("GET", path("plans", plan, "tasks", task, "explain"), params=params).decode()
         for line in text.rstrip("\n").split("\n"):
-            _say(url, line)
+            output.say(remedies.as_command(url, line))
         return
     if round is not None:
         raise typer.BadParameter("--round needs a TASK.")
@@ -87,7 +76,7 @@ def explain(
     if found["next_cursor"]:
         output.say(f"{len(table)} of {found['total']:,} shown. See others with --rows or --status.")
     for line in terminal.remedies(found):
-        _say(url, line)
+        output.say(remedies.as_command(url, line))
 
 
 def forecast(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from threading import Event
 from typing import Any
 
+from app.cli import output, remedies
 from app.cli.worker.attempts import Ended
 from app.cli.worker.merging import Branch
 from app.cli.worker.service import Service
@@ -32,7 +33,19 @@ def causes(service: Service, until: Event) -> list[Cause]:
                 if "remedy" in reason:
                     found.setdefault(reason["remedy"], (task["id"], reason))
     shown = list(found.items())[:_SHOWN]
-    return [Cause(_message(task, reason), remedy) for remedy, (task, reason) in shown]
+    url = service.options.url
+    return [Cause(_message(task, reason), remedies.as_command(url, remedy)) for remedy, (task, reason) in shown]
+
+
+def single_tries(service: Service, until: Event) -> Iterator[Cause]:
+    """Points out that failed tasks had no retries, which is the default."""
+    plan, params = service.options.plan, {"status": "failed", "page_size": _SHOWN}
+    failed = (task["id"] for task in service.insist(until, "GET", "plans", plan, "tasks", params=params)["tasks"])
+    if once := [name for name in failed if not service.insist(until, "GET", "plans", plan, "tasks", name)["retries"]]:
+        yield Cause(
+            f"{listing(once)} had only one try, as `retries` is 0. To have failed tasks tried again from now on:",
+            output.command(service.options.url, "import", "FILE", "--id", plan, "--update", "--retries", "2"),
+        )
 
 
 def _message(task: str, reason: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from app.cli.client import Client
-from app.cli.worker import ending, git, handover, merging, places, processes, tokens, worktrees
+from app.cli.worker import ending, git, handover, merging, places, preflight, processes, tokens, worktrees
 from app.cli.worker.attempts import Site
 from app.cli.worker.loop import Run
 from app.cli.worker.merging import Branch
@@ -49,8 +49,12 @@ def work(options: Options) -> int:
     service = Service(client, options, screen.say)
     plan = service.once("GET", "plans", options.plan)
     env, folder, cwd = tokens.environment(client), places.plan_folder(options.plan), Path.cwd()
+    if not options.setup:  # it may install the check, which is then looked for in each worktree
+        preflight.require(options.check, cwd, env)
     branch = Branch(git.find(cwd, env), options.plan, plan["created_at"]) if options.worktrees else None
     warnings = list(merging.prepare(branch)) if branch else []
+    if not options.setup:
+        warnings += preflight.doubts(options.check)
     if handover.runs_text_as_code(options.command):
         warnings.append('A placeholder in a shell script runs task text as code. Use "$LONGPOLE_TASK_ID" and the like.')
 
@@ -110,8 +114,8 @@ def _conclude(run: Run) -> int:
     state = {"stuck": "is stuck", "cancelled": "was cancelled"}.get(plan["state"], "is waiting for a person")
     screen.say(f"Plan {plan['id']} {state}: {counts}.", "bold red")
     if plan["state"] != "cancelled":
-        screen.causes(ending.causes(service, until))
+        screen.causes([*ending.causes(service, until), *ending.single_tries(service, until)])
         screen.say("Put that right, then run this command again.")
-    if branch:
+    if branch and branch.clone.git.maybe("rev-list", "-1", f"HEAD..{branch.ref}"):
         screen.say(f"The work accepted so far is on the branch {branch.name}.")
     return UNFINISHED

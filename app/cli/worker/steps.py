@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from app.cli.worker import handover, processes, results, tokens
+from app.cli.worker import handover, preflight, processes, results, tokens
 from app.cli.worker.leases import Attempt, Stopped
 from app.cli.worker.options import Halt, Options
 from app.cli.worker.processes import Command, Exit
@@ -34,8 +34,11 @@ class Steps:
     to_guard: IO[bytes]
 
     def setup(self) -> None:
-        if self.options.setup and (done := self._shell("setting up", self.options.setup)).code != 0:
+        if not self.options.setup:
+            return
+        if (done := self._shell("setting up", self.options.setup)).code != 0:
             raise Halt(self._error("--setup", done))
+        preflight.require(self.options.check, self.cwd, self.env)
 
     def agent(self) -> None:
         attempt = self.attempt

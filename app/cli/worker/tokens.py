@@ -42,6 +42,7 @@ def _refuse_admin(client: Client, token: str) -> None:
     try:
         holder = json.loads(client.send("GET", "/whoami", headers={"Authorization": f"Bearer {token}"}))
     except Refused as refusal:
-        raise Halt(f"{AGENTS} was refused: {refusal}") from None
+        cause = f"It is unknown or revoked. {remedy}" if refusal.code == "unauthorized" else refusal
+        raise Halt(f"{AGENTS} was refused. {cause}") from None
     if holder["role"] == "admin":
         raise Halt(f"{AGENTS} has an admin's rights, so an agent could approve its own work. {remedy}")
