@@ -130,6 +130,44 @@ def test_an_open_plan_comes_first_however_many_have_ended(page, api):
     expect(page.get_by_role("article").first).to_contain_text("open")
 
 
+def test_plans_show_their_ids_in_order_of_need(page, api):
+    for name in ("a-idle", "b-running", "d-stuck"):
+        api.plan("A", id=name, title="Same")
+    api.plan(graph("A B", A={"needs_approval": True}), id="c-asking", title="Same")
+    api.take(plan="b-running")
+    api.report(*api.take(plan="d-stuck"), "failed")
+    page.goto("/")
+    expect(page.locator("article header .id")).to_have_text(["d-stuck", "c-asking", "b-running", "a-idle"])
+
+
+def test_unregistered_agents_are_listed_and_a_silent_one_shows(page, api, clock):
+    api.plan(graph("A B", A={"title": "First"}, B={"title": "Second"}))
+    [job] = api.take(agent="w-2")
+    api.take(agent="w-10")
+    clock.advance(1195)
+    api.on(job, "heartbeat")
+    clock.advance(5)
+    alive, hung = "20 min · seen 5 s ago", "20 min · no heartbeat yet"
+    page.goto("/")
+    expect(region(page, "Agents").locator("li")).to_have_text([f"w-21 runningA{alive}", f"w-101 runningB{hung}"])
+    page.goto("/#/plans/p")
+    expect(region(page, "Running").locator(".id")).to_have_text(["A", "B"])
+    expect(region(page, "Running").locator(".pulse")).to_have_text([f"w-2 · {alive}", f"w-10 · {hung}"])
+
+
+def test_the_queue_does_not_wait_for_the_graph_and_the_panel_lists_an_implied_edge(page, api):
+    api.plan("A B:A C:A,B")
+    held = []
+    page.route("**/plans/p/drawing*", lambda route: held.append(route))
+    page.goto("/#/plans/p")
+    expect(page.locator(".queue .row")).to_have_count(3)
+    held[0].continue_()
+    page.unroute("**/plans/p/drawing*")
+    node(page, "C").click()
+    expect(page.locator(".edge")).to_have_count(2)
+    expect(region(page, "Waits for").get_by_role("link")).to_have_text(["A", "B"])
+
+
 def test_a_plan_marks_its_chain_and_next_picks_and_lists_the_queue_with_reasons(page, api):
     api.plan(graph("D A B:A C:B E", D={"writes": ["src"]}, A={"writes": ["src"]}))
     page.goto("/#/plans/p")

@@ -30,7 +30,13 @@ def line(size):
 def tangle():
     """Small enough to be drawn whole, and minutes of work for Graphviz."""
     pick = random.Random(1).sample
-    return [{"id": n, "depends_on": [n - 1, *pick(range(n - 1), min(n - 1, 4))] if n else []} for n in range(300)]
+    # The long edges pass a chain that has succeeded, so none of them is implied.
+    chain = [
+        {"id": n, "status": "succeeded", "depends_on": [n - 1] if n > 100 else list(range(100))}
+        for n in range(100, 200)
+    ]
+    last = [{"id": n, "depends_on": [199, *pick(range(100), 11)]} for n in range(200, 300)]
+    return [*({"id": n} for n in range(100)), *chain, *last]
 
 
 def graphviz(server):
@@ -48,7 +54,7 @@ def test_a_drawing_puts_prerequisites_above_and_no_task_on_another(api):
     drawing = api.get("/plans/p/drawing")
     at, width, height = places(drawing), drawing["task_width"], drawing["task_height"]
     assert (drawing["around"], drawing["rough"]) == (None, False)
-    assert pairs(drawing["edges"]) == pairs(api.get("/plans/p/edges")["edges"])
+    assert pairs(drawing["edges"]) == pairs(api.get("/plans/p/edges")["edges"]) - {("A", "D")}
     for edge in drawing["edges"]:
         (x, y), (to, bottom) = at[edge["depends_on"]], at[edge["task"]]
         assert y + height < bottom
@@ -81,6 +87,31 @@ def test_progress_moves_nothing_and_a_revoked_edge_leaves_the_drawing(api):
     assert [task["status"] for task in after["tasks"]] == ["succeeded", "ready", "blocked"]
     api.delete("/plans/p/edges/C/B")
     assert pairs(api.get("/plans/p/drawing")["edges"]) == {("A", "B")}
+
+
+@pytest.mark.parametrize("status", ["succeeded", "skipped"])
+def test_an_implied_edge_is_drawn_only_while_it_alone_holds_its_task_back(api, status):
+    api.plan("A B:A C:B D:C,A")
+    chain = {("A", "B"), ("B", "C"), ("C", "D")}
+    assert pairs(api.get("/plans/p/drawing")["edges"]) == chain
+    api.plan(graph("A B:A C:B D:C,A", C={"status": status}), id="q")
+    assert pairs(api.get("/plans/q/drawing")["edges"]) == chain | {("A", "D")}
+    api.report(*api.take(plan="q"))
+    assert pairs(api.get("/plans/q/drawing")["edges"]) == chain
+
+
+def test_running_lists_the_live_attempts_of_one_plan_or_all_up_to_a_bound(api):
+    api.put("/agents/ada", {})
+    api.plan("A B")
+    api.plan([{"id": n} for n in range(500)], id="q")
+    api.report(*api.take(agent="gone"))
+    api.take(agent="ada")
+    for _ in range(5):
+        api.take(100, plan="q", agent="bob")
+    found = api.get("/running")
+    assert (len(found["attempts"]), found["more"]) == (500, True)
+    assert {(each["agent"], each["registered"]) for each in found["attempts"]} == {("ada", True), ("bob", False)}
+    assert [(each["plan"], each["task"]) for each in api.get("/running", plan="p")["attempts"]] == [("p", "B")]
 
 
 def test_an_empty_plan_and_a_draft_with_a_cycle_can_be_drawn(api):
@@ -118,7 +149,7 @@ def test_a_graph_too_tangled_for_graphviz_blocks_nobody_and_is_tried_once(api, s
     with ThreadPoolExecutor() as threads:
         asked = [threads.submit(api.get, "/plans/p/drawing") for _ in range(3)]
         eventually(lambda: graphviz(server))
-        assert ids(api.take()) == ["0"]
+        assert len(api.take()) == 1
         assert len(graphviz(server)) == 1
     drawing = api.get("/plans/p/drawing")
     assert drawing["rough"]

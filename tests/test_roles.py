@@ -26,7 +26,7 @@ ROUTES = {
         ("GET", path): ("viewer", None)
         for path in (
             *("/", "/assets/{name}", "/docs", "/openapi.json", "/metrics", "/whoami"),
-            *("/plans", "/pools", "/pools/{name}", "/agents", "/agents/{name}"),
+            *("/plans", "/pools", "/pools/{name}", "/agents", "/agents/{name}", "/running"),
             *(PLAN, TASK, f"{TASK}/explain", f"{PLAN}/days/{{date}}"),
             *(f"{PLAN}/{view}" for view in ("tasks", "edges", "explain", "rounds", "events", "batches", "export")),
             *(f"{PLAN}/{view}" for view in ("forecast", "drawing", "search", "timeline", "attention")),

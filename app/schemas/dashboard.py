@@ -75,6 +75,25 @@ class Timeline(TypedDict):
     partial: bool
 
 
+class LiveAttempt(TypedDict):
+    """`registered` is about its agent. `silent_seconds` have passed since its start or its last heartbeat."""
+
+    plan: str
+    task: str
+    delegated: bool
+    agent: str | None
+    registered: bool
+    elapsed_seconds: float
+    silent_seconds: float
+
+
+class Running(TypedDict):
+    """`more` says that further attempts are live."""
+
+    attempts: list[LiveAttempt]
+    more: bool
+
+
 class Need(TypedDict):
     """`task` is null where the reason holds for the whole plan."""
 

@@ -41,6 +41,29 @@ async def _near(session: Session, centre: int) -> list[int]:
     return sorted(list(found)[:_NEAR_TASKS])
 
 
+def _unimplied(tasks: list[Task], edges: list[Edge]) -> list[Edge]:
+    """The edges that no longer path implies. A finished task holds nothing back, so it passes no waiting on."""
+    down: list[list[int]] = [[] for _ in tasks]
+    for above, task in edges:
+        down[above].append(task)
+    try:
+        order = graph.order(down)
+    except graph.CycleError:
+        return edges
+    # As bits: what lies two or more steps below each task, and what of that through unfinished tasks only.
+    children = [sum(1 << n for n in each) for each in down]
+    far, held = [0] * len(tasks), [0] * len(tasks)
+    for above in reversed(order):
+        for n in down[above]:
+            far[above] |= children[n] | far[n]
+            if tasks[n].status not in ("succeeded", "skipped"):
+                held[above] |= children[n] | held[n]
+    # With either end succeeded nobody waits on an edge, so any path will do, and progress moves nothing.
+    return [
+        (a, b) for a, b in edges if not (far if "succeeded" in (tasks[a].status, tasks[b].status) else held)[a] >> b & 1
+    ]
+
+
 def _longest(tasks: list[Task], edges: list[Edge]) -> tuple[bytes, bytes]:
     """Which tasks and which edges of a whole plan lie on a longest chain."""
     # Each edge becomes a node of no size, so that the core's answer covers edges too.
@@ -65,11 +88,13 @@ async def draw(replica: Replica, actor: Actor, plan_id: str, around: str | None,
         outline = (await shapes.of(session)).chains if centre and chains else None
 
     tasks, index = [board.tasks[n] for n in numbers], {n: at for at, n in enumerate(numbers)}
-    edges = [(index[above], index[task]) for above, task in read if above in index and task in index]
+    edges = _unimplied(tasks, [(index[a], index[b]) for a, b in read if a in index and b in index])
     on_chain = bytes(bool(outline and outline.members[n]) for n in numbers), bytes(len(edges))
     if not (centre or plan.ledger.cycle):
         on_chain = _longest(tasks, edges)
-    placed = await layout.of((plan.ledger.shape, centre and centre.n), [task.place.height for task in tasks], edges)
+    placed = await layout.of(
+        (plan.ledger.shape, centre and centre.n, *edges), [task.place.height for task in tasks], edges
+    )
 
     left, top = (min((point[axis] for point in placed.centres), default=0) for axis in (0, 1))
     more_above = {task for above, task in read if above not in index}

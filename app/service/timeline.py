@@ -1,9 +1,11 @@
 """Who worked on what, and when."""
 
+from typing import cast
+
 from app.core import wording
 from app.core.board import Want
 from app.core.model import Actor, Status
-from app.schemas.dashboard import Span, Timeline
+from app.schemas.dashboard import LiveAttempt, Running, Span, Timeline
 from app.service.replica import Replica
 from app.service.session import Session
 from app.store import dashboard, records
@@ -51,3 +53,9 @@ async def read(replica: Replica, actor: Actor, plan_id: str) -> Timeline:
         spans.append(span)
     partial = len(rows) == _ATTEMPTS or any(row["serial"] > _OF_ONE_TASK for row in rows)
     return Timeline(now=board.now, attempts=spans, partial=partial)
+
+
+async def running(replica: Replica, plan_id: str | None) -> Running:
+    async with replica.db.connection() as conn:
+        rows = await dashboard.live_attempts(conn, plan_id, _ATTEMPTS + 1)
+    return Running(attempts=cast(list[LiveAttempt], rows[:_ATTEMPTS]), more=len(rows) > _ATTEMPTS)

@@ -47,3 +47,19 @@ async def latest_attempts(conn: Connection, key: int, tasks: Collection[int], ea
             WHERE plan = %(key)s AND task = w.n ORDER BY serial DESC LIMIT %(each)s::int) a
         ORDER BY ended_at IS NULL DESC, started_at DESC, task DESC, serial DESC LIMIT %(most)s::int"""
     return await rows(conn, query, {"key": key, "tasks": list(tasks), "each": each, "most": most})
+
+
+async def live_attempts(conn: Connection, plan_id: str | None, most: int) -> list[Row]:
+    """In the order of the index `attempts_live`, so that no ended attempt is read."""
+    query = """
+        SELECT (SELECT id FROM longpole.plans WHERE key = a.plan) AS plan,
+            (SELECT id FROM longpole.tasks WHERE plan = a.plan AND n = a.task) AS task,
+            parent IS NOT NULL AS delegated, agent,
+            (SELECT true FROM longpole.agents WHERE name = a.agent) IS NOT NULL AS registered,
+            extract(epoch FROM (SELECT at FROM longpole.now) - started_at)::float AS elapsed_seconds,
+            extract(epoch FROM (SELECT at FROM longpole.now) - seen_at)::float AS silent_seconds
+        FROM longpole.attempts a
+        WHERE ending IS NULL
+            AND (%(plan)s::text IS NULL OR a.plan + 0 = (SELECT key FROM longpole.plans WHERE id = %(plan)s))
+        ORDER BY agent LIMIT %(most)s::int"""
+    return await rows(conn, query, {"plan": plan_id, "most": most})

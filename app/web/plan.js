@@ -25,6 +25,7 @@ export function showPlan(root, id, left) {
   let plan, drawing, explanation, explained, attention, missing;
   let task = {};
   let listed = QUEUE_PAGE;
+  const costly = () => plan.tasks_total > LARGE && explained !== plan.revision;
 
   function draw() {
     const at = here();
@@ -52,7 +53,7 @@ export function showPlan(root, id, left) {
 
   async function readDrawing(selected) {
     // A neighbourhood stays where it is until another task is chosen, however the work moves on.
-    const read = (around) => get(url("drawing"), { around, chains: explained === plan.revision });
+    const read = (around) => get(url("drawing"), { around, chains: !costly() });
     drawing = await read(selected ?? drawing?.around).catch((error) => {
       if (error instanceof Refused) return read();
       throw error;
@@ -64,7 +65,7 @@ export function showPlan(root, id, left) {
     explanation = await readQueue(id, listed);
     explained = revision;
     draw();
-    if (first && drawing?.around) poke(); // to draw the longest chain, which is cheap now
+    if (first && tasks_total > LARGE) poke(); // to draw the longest chain, which is cheap now
     if (!chosen.id) return;
     const readWhy = () => readTask(id, chosen, "why").then(draw);
     // Finding a task's root blockers can take a walk through much of the graph.
@@ -79,14 +80,16 @@ export function showPlan(root, id, left) {
     missing = false;
     if (task.id !== at.task) task = { id: at.task };
     if (!drawing) draw();
+    const aside = costly();
     await Promise.all([
       (at.time ? time.read() : readDrawing(at.task)).then(draw),
       at.task && readTask(id, task, "view", "edges").then(draw),
-      get(url("attention")).then((found) => (attention = found)),
+      get(url("attention"))
+        .then((found) => (attention = found))
+        .then(draw),
+      aside || readReasons(),
     ]);
-    draw();
-    if (plan.tasks_total > LARGE && explained !== plan.revision) readReasonsAside();
-    else await readReasons();
+    if (aside) readReasonsAside();
     return plan;
   }
 

@@ -5,21 +5,29 @@ import { h, patch } from "./dom.js";
 import { importButton } from "./importing.js";
 import { keepFresh } from "./live.js";
 import { badge, button, chip, need, progress, section, tally } from "./parts.js";
-import { number } from "./words.js";
+import { number, pulse } from "./words.js";
 
 const PAGE = 50;
-const NEEDS_SHOWN = 3;
+const [NEEDS_SHOWN, HELD_SHOWN] = [3, 3];
 const OPEN = ["stuck", "active", "paused", "draining", "draft"];
 const ended = (plan) => !OPEN.includes(plan.state);
 
-/** Open plans first, however many ended ones come before them in the service's order. */
+/** Includes the open plans, however many ended ones come before them in the service's order. */
 async function readPlans(most) {
   const found = await list("/plans", "plans", most);
   const open = found.next_cursor
     ? await Promise.all(OPEN.map((state) => list("/plans", "plans", most, { state })))
     : [];
   const plans = new Map([found, ...open].flatMap((page) => page.plans).map((plan) => [plan.id, plan]));
-  return { ...found, plans: [...plans.values()].sort((a, b) => ended(a) - ended(b)) };
+  return { ...found, plans: [...plans.values()] };
+}
+
+/** Stuck plans, then active ones that need a person, those at work, the idle, and the ended. */
+function urgency(plan, attention) {
+  if (ended(plan)) return 5;
+  if (plan.state === "stuck") return 0;
+  if (plan.state === "active" && attention?.needs.length) return plan.counts.running ? 1 : 2;
+  return plan.counts.running ? 3 : 4;
 }
 
 export function showPlans(root, left) {
@@ -33,12 +41,13 @@ export function showPlans(root, left) {
   }
 
   const poke = keepFresh(async () => {
-    const [plans, pools, agents] = await Promise.all([
+    const [plans, pools, agents, running] = await Promise.all([
       readPlans(most),
       list("/pools", "pools", most),
       list("/agents", "agents", most),
+      get("/running"),
     ]);
-    const draw = () => patch(root, page(plans, pools, agents, attention, more));
+    const draw = () => patch(root, page(plans, pools, agents, running, attention, more));
     draw();
     const registry = [
       pools.pools.map((pool) => pool.capacity),
@@ -57,16 +66,25 @@ export function showPlans(root, left) {
   }, left);
 }
 
-function page(plans, pools, agents, attention, more) {
+function page(plans, pools, agents, running, attention, more) {
   if (!plans.total) return welcome();
   const needs = (plan) => (ended(plan) ? null : attention.get(plan.id));
   const rest = (found) => found.next_cursor && button(`Show more of ${number(found.total)}`, more, "quiet");
   const none = (text) => h("li.muted", text);
+  const sorted = plans.plans.toSorted((a, b) => urgency(a, needs(a)) - urgency(b, needs(b)));
+  const guests = Map.groupBy(
+    running.attempts.filter((each) => !each.registered),
+    (each) => each.agent ?? "unnamed",
+  );
+  const everyone = [
+    ...agents.agents.map(agent),
+    ...[...guests].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true })).map(guest),
+  ];
   return [
     h("header", h("h1", "Plans"), h("span.muted", "Drop a plan file anywhere to import it"), importButton()),
     h(
       "div.plans",
-      plans.plans.map((plan) => card(plan, needs(plan))),
+      sorted.map((plan) => card(plan, needs(plan))),
       rest(plans),
     ),
     h(
@@ -80,7 +98,11 @@ function page(plans, pools, agents, attention, more) {
       section(
         "Agents",
         null,
-        h("ul.card", agents.total ? agents.agents.map(agent) : none("No agent is registered.")),
+        h(
+          "ul.card",
+          everyone.length ? everyone : none("No agent is at work or registered."),
+          running.more && none("More are at work than are shown."),
+        ),
         rest(agents),
       ),
     ),
@@ -96,6 +118,7 @@ function card(plan, attention) {
     h(
       "header",
       h("h2", h("a", { href: href({ plan: plan.id }) }, plan.title || plan.id)),
+      plan.title && h("span.id", { title: plan.id }, plan.id),
       badge(plan.state),
       h("span.muted", `${number(plan.counts.succeeded ?? 0)} of ${number(plan.tasks_total)}`),
     ),
@@ -137,6 +160,20 @@ function agent(each) {
       each.tasks.map((task) => chip(task.id, task.plan)),
     );
   return gauge(each.name, each.running, each.max_running, held);
+}
+
+/** A name that holds tasks without being registered, and so has no capacity to show. */
+function guest([name, attempts]) {
+  const held = (each) => h("div.held", chip(each.task, each.plan), h("span.muted", pulse(each)));
+  // The longest silent first, so that a hung attempt is never the one left out.
+  const shown = attempts.toSorted((a, b) => b.silent_seconds - a.silent_seconds).slice(0, HELD_SHOWN);
+  return h(
+    "li.gauge",
+    { key: name },
+    h("b", { title: name }, name),
+    h("span.muted", `${number(attempts.length)} running`),
+    shown.map(held),
+  );
 }
 
 function welcome() {

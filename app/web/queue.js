@@ -4,7 +4,7 @@ import { taskButton } from "./actions.js";
 import { get, list, path, taskHref } from "./api.js";
 import { h } from "./dom.js";
 import { button, icon, need, section } from "./parts.js";
-import { brief, capital, local, number } from "./words.js";
+import { brief, capital, local, number, pulse } from "./words.js";
 
 const HEADINGS = { chosen: "Next", ready: "Held back" };
 const REMEDIES = { awaiting_approval: "Approve", failed: "Retry" };
@@ -12,11 +12,12 @@ const RUNNING_SHOWN = 20;
 
 export async function readQueue(plan, most) {
   const url = path("plans", plan, "explain");
-  const found = await list(url, "tasks", most);
+  const [found, { attempts }] = await Promise.all([list(url, "tasks", most), get("/running", { plan })]);
   const { true: listed = [], false: others = [] } = Object.groupBy(found.tasks, (task) => task.status === "running");
   // The next picks may have filled the page.
   const crowded = listed.length < Math.min(found.counts.running, RUNNING_SHOWN);
   const running = crowded ? (await get(url, { status: "running", page_size: RUNNING_SHOWN })).tasks : listed;
+  for (const task of running) task.attempt = attempts.find((each) => each.task === task.id && !each.delegated);
   return { ...found, tasks: [...running, ...others] };
 }
 
@@ -39,6 +40,7 @@ export function queue(plan, explanation, attention, more) {
 }
 
 function row(task) {
+  const facts = [task.agent, task.attempt && pulse(task.attempt)];
   return h(
     "li",
     { key: task.id },
@@ -47,7 +49,8 @@ function row(task) {
       { href: taskHref(task.id) },
       icon(task.status),
       h("b", task.title || task.id),
-      h("span.id", (task.status === "running" && task.agent) || (task.title && task.id)),
+      h("span.id", task.title && task.id),
+      task.status === "running" && h("p.pulse", facts.filter(Boolean).join(" · ")),
       h("p.muted", task.reasons.map(brief).join(" ")),
     ),
   );

@@ -19,6 +19,10 @@ export function moment(value) {
   return at.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
 }
 
+/** How long a live attempt has run, and how long ago it last gave a sign of life. */
+export const pulse = ({ elapsed_seconds: elapsed, silent_seconds: silent }) =>
+  `${duration(Math.round(elapsed))} · ${silent < elapsed ? `seen ${duration(Math.round(silent))} ago` : "no heartbeat yet"}`;
+
 /** The service's sentence, with its times in the reader's zone. */
 export const local = (message) => message.replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, moment);
 

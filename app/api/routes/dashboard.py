@@ -9,7 +9,7 @@ from pydantic import Field
 from app.api import access
 from app.api.routing import Caller, Here, PlanId, needs, router
 from app.core.problems import Problem
-from app.schemas.dashboard import Attention, Drawing, Matches, Timeline
+from app.schemas.dashboard import Attention, Drawing, Matches, Running, Timeline
 from app.schemas.fields import NO_CONTROL, Body, Id
 from app.service import attention, drawing, timeline
 
@@ -85,8 +85,9 @@ async def sign_out(request: Request) -> Response:
 async def draw_plan(
     here: Here, caller: Caller, plan: PlanId, around: Id | None = None, chains: bool = False
 ) -> Drawing:
-    """The graph, laid out. Past 300 tasks or 1,500 edges, only what lies `around` a task (default: a busy one).
+    """The graph, laid out, without the edges that others imply.
 
+    Past 300 tasks or 1,500 edges, only what lies `around` a task (default: a busy one).
     There, tasks on a longest chain are marked only with `chains`, which reads the graph once after each edit.
     """
     return await drawing.draw(here, caller, plan, around, chains=chains)
@@ -104,6 +105,12 @@ async def search_tasks(
 async def get_timeline(here: Here, caller: Caller, plan: PlanId) -> Timeline:
     """Running attempts and the latest others: 500 in all, and 20 of any one task."""
     return await timeline.read(here, caller, plan)
+
+
+@routes.get("/running")
+async def list_running(here: Here, plan: Id | None = None) -> Running:
+    """Up to 500 live attempts, of one plan or of all, by the agent's name, whether or not it is registered."""
+    return await timeline.running(here, plan)
 
 
 @routes.get("/plans/{id}/attention")
