@@ -1,5 +1,6 @@
 """Two replicas and 32 workers under seeded faults: `python -m tests.faults.run FAULTS [SEED]`."""
 
+import logging
 import os
 import signal
 import sys
@@ -102,6 +103,7 @@ def run(running, faults, seed, strike=None):
 
 
 if __name__ == "__main__":
+    logging.disable()  # each crash of Postgres would be reported
     with tempfile.TemporaryDirectory() as temporary, cluster(Path(temporary)) as started:
         logs, struck = run(started, int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1)
         with Api(started.servers[0].url) as api:
