@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from bench.rig import WORKERS, drain, drop, heading, interleaved, layered, row, service, verdict
 from tests.harness import new_database, sql
 
-SECONDS = 6  # of each timed run that does not drain its whole plan
+SECONDS = 5  # of each timed run that does not drain its whole plan
 
 
 async def rate(postgres, tasks, *, replicas=1, database=None, **options):

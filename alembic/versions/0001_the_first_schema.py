@@ -289,10 +289,13 @@ def upgrade() -> None:
     )
     op.execute("CREATE VIEW longpole.now AS SELECT coalesce((SELECT at FROM longpole.clock), clock_timestamp()) AS at")
     # These churn like a queue. By default a vacuum would wait until a fifth of all history is dead.
-    for table in ("plans", "tasks", "attempts", "holdings"):
+    for table in ("tasks", "attempts"):
         op.execute(
             f"ALTER TABLE longpole.{table} "
-            "SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000)"
+            "SET (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 50000)"
         )
+    # Every query on these has one possible plan, so gathering statistics would only take time from rounds.
+    for table in ("tasks", "specs", "edges", "attempts", "events", "rounds"):
+        op.execute(f"ALTER TABLE longpole.{table} SET (autovacuum_analyze_threshold = 2000000000)")
     # Room on the page lets a round rewrite the plan's row without touching its indexes.
     op.execute("ALTER TABLE longpole.plans SET (fillfactor = 30)")

@@ -37,10 +37,7 @@ _SETTINGS = {
     "jit": "off",
     "random_page_cost": 1.1,
     # Every transition leaves a dead row at the head of the ready index.
-    "autovacuum_naptime": "5s",
-    "autovacuum_vacuum_scale_factor": 0.02,
-    "autovacuum_analyze_scale_factor": 0.05,
-    "autovacuum_vacuum_cost_limit": 1000,
+    "autovacuum_naptime": "20s",
     # Keep the log small, and free of the row values in statements and details.
     "log_checkpoints": "off",
     "log_min_error_statement": "panic",
