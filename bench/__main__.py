@@ -15,10 +15,10 @@ from tests.harness import sql
 
 
 async def _work(postgres):
-    heading("`longpole work`", "Measure", "Figure")
+    heading("`longpole work`", "A trivial command alone", "Under `work`", "Added to a task", "Target")
     async with service(postgres) as (server, _):
-        for name, figure in (await asyncio.to_thread(work.overhead, server.url)).items():
-            row(name, f"{figure:.1f}")
+        found = await asyncio.to_thread(work.overhead, server.url)
+    row(f"{found['direct_ms']:.1f} ms", f"{found['work_ms']:.1f} ms", f"{found['added_ms']:.1f} ms", "10 ms")
 
 
 SECTIONS = {

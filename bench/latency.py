@@ -102,4 +102,5 @@ async def memory(postgres):
             "1 GB",
         )
         await asyncio.sleep(5)
-        row("at rest after that", f"{process.memory_info().rss / 1e6:.0f} MB", "150 MB")
+        after = process.memory_info().rss / 1e6
+        row("at rest after that", f"{after:.0f} MB", "150 MB" + ", **missed**" * (after > 150))

@@ -4,7 +4,7 @@ from functools import partial
 from itertools import count
 
 from bench.plan_files import FILES
-from bench.rig import drain, encode, heading, interleaved, layered, row, service, successes, verdict
+from bench.rig import Http, drain, encode, heading, interleaved, layered, row, service, successes, verdict
 from tests.harness import sql
 
 SMALL, LARGE = 2_000, 200_000
@@ -73,7 +73,7 @@ async def flat(postgres):
 
 async def crowded(postgres):
     heading("Flat in what else the database holds", "Dispatch", "Few", "Many", "Ratio", "Target")
-    async with service(postgres) as (_, a), service(postgres) as (big, b):
+    async with service(postgres) as (small, a), service(postgres) as (big, b):
         for http, plans in (a, 10), (b, 1_000):
             for n in range(plans):
                 await http.post("/plans", {"id": n, "tasks": [{"id": m} for m in range(REPEATS + 1)]})
@@ -89,6 +89,7 @@ async def crowded(postgres):
             await b.post("/plans", {"id": f"past{n}", "tasks": [{"id": m} for m in range(LARGE)]})
             await drain([big.port], f"past{n}", limit=250)
         sql(postgres, "CHECKPOINT")
+        a = await Http.open(small.port)  # the service has closed the idle one
         for http in (a, b):
             await http.post("/plans", {"id": "p", "tasks": layered(SMALL)})
         await _compare("after none and a million finished tasks", _dispatch(a, "p"), _dispatch(b, "p"))
