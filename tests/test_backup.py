@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 import threading
 import time
-import uuid
 from contextlib import contextmanager
 from pathlib import Path
 from socket import socket
@@ -18,6 +17,7 @@ from psycopg.conninfo import make_conninfo
 
 from app.store.backup import BackupError, backup, restore
 from app.store.embedded import binaries, postgres
+from tests.harness import new_database, sql
 
 SCHEMA = """
     CREATE SCHEMA longpole;
@@ -37,18 +37,6 @@ PASSWORD = "s3cr@t/ 'word%"
 POSTGRES_15 = Path("/usr/lib/postgresql/15/bin")
 
 
-def run(url, statement):
-    with psycopg.connect(url, autocommit=True) as connection:
-        cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
-
-
-def new_database(server):
-    name = f"test_{uuid.uuid4().hex}"
-    run(server, f"CREATE DATABASE {name}")
-    return make_conninfo(server, dbname=name)
-
-
 def fill(url):
     with psycopg.connect(url) as connection:
         connection.execute(SCHEMA)
@@ -59,7 +47,7 @@ def fill(url):
 
 def contents(url):
     tables = ["alembic_version", "clock", "plan", "task", "ready", "percent()"]
-    return {table: run(url, f"SELECT * FROM longpole.{table}") for table in tables}
+    return {table: sql(url, f"SELECT * FROM longpole.{table}") for table in tables}
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +59,7 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="module")
 def source(server):
     url = fill(new_database(server))
-    run(url, "CREATE TABLE public.not_ours AS SELECT 1")
+    sql(url, "CREATE TABLE public.not_ours AS SELECT 1")
     return url
 
 
@@ -90,15 +78,15 @@ def target(server):
 def test_a_restore_brings_back_rows_sequences_and_constraints(source, file, target):
     restore(target, file)
     assert contents(target) == contents(source)
-    assert run(target, "INSERT INTO longpole.plan (name) VALUES ('next') RETURNING id") == [(len(NAMES) + 1,)]
+    assert sql(target, "INSERT INTO longpole.plan (name) VALUES ('next') RETURNING id") == [(len(NAMES) + 1,)]
     with pytest.raises(psycopg.errors.ForeignKeyViolation):
-        run(target, "INSERT INTO longpole.task (plan) VALUES (999)")
+        sql(target, "INSERT INTO longpole.task (plan) VALUES (999)")
 
 
 def test_other_schemas_are_neither_copied_nor_touched(file, target):
-    run(target, "CREATE TABLE public.theirs AS SELECT 7")
+    sql(target, "CREATE TABLE public.theirs AS SELECT 7")
     restore(target, file)
-    assert run(target, "SELECT *, to_regclass('public.not_ours') FROM public.theirs") == [(7, None)]
+    assert sql(target, "SELECT *, to_regclass('public.not_ours') FROM public.theirs") == [(7, None)]
 
 
 def test_a_backup_is_one_private_file(file):
@@ -119,26 +107,26 @@ def test_a_database_without_longpole_is_not_backed_up(target, tmp_path):
 
 
 def test_a_failed_backup_leaves_no_file(source, tmp_path):
-    run(source, "CREATE ROLE stranger LOGIN")
+    sql(source, "CREATE ROLE stranger LOGIN")
     with pytest.raises(BackupError, match="permission denied"):
         backup(make_conninfo(source, user="stranger"), tmp_path / "dump")
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_freshly_migrated_schema_is_replaced(source, file, target):
-    run(target, SCHEMA + "UPDATE longpole.alembic_version SET version_num = 'second'")
+    sql(target, SCHEMA + "UPDATE longpole.alembic_version SET version_num = 'second'")
     restore(target, file)
     assert contents(target) == contents(source)
 
 
 def test_a_restore_refuses_a_database_with_data_even_if_it_arrives_meanwhile(file, target):
-    run(target, SCHEMA)
+    sql(target, SCHEMA)
     with psycopg.connect(target) as writer:
         writer.execute("INSERT INTO longpole.plan (name) VALUES ('precious')")
 
         def commit_once_the_restore_waits():
             deadline = time.monotonic() + 10
-            while not run(target, "SELECT 1 FROM pg_locks WHERE NOT granted") and time.monotonic() < deadline:
+            while not sql(target, "SELECT 1 FROM pg_locks WHERE NOT granted") and time.monotonic() < deadline:
                 time.sleep(0.01)
             writer.commit()
 
@@ -147,18 +135,18 @@ def test_a_restore_refuses_a_database_with_data_even_if_it_arrives_meanwhile(fil
         with pytest.raises(BackupError, match="already holds Longpole data"):
             restore(target, file)
         committer.join()
-    assert run(target, "SELECT name FROM longpole.plan") == [("precious",)]
+    assert sql(target, "SELECT name FROM longpole.plan") == [("precious",)]
 
 
 def test_a_restore_does_not_drop_the_users_own_view(file, target):
-    run(target, SCHEMA + "CREATE VIEW public.report AS SELECT name FROM longpole.plan")
+    sql(target, SCHEMA + "CREATE VIEW public.report AS SELECT name FROM longpole.plan")
     with pytest.raises(BackupError, match="view report"):
         restore(target, file)
 
 
 @pytest.mark.parametrize("kept", [0, 100, -50])
 def test_a_truncated_backup_changes_nothing(file, target, tmp_path, kept):
-    run(target, SCHEMA)
+    sql(target, SCHEMA)
     before = contents(target)
     (tmp_path / "cut").write_bytes(file.read_bytes()[:kept])
     with pytest.raises(BackupError, match="Cannot restore"):

@@ -43,7 +43,6 @@ class Record(Struct, omit_defaults=True):
     picks: list[tuple[str, int, str | None]] = []  # task, serial, agent
     stops: list[Reason] = []
     passed: dict[str, list[Reason]] = {}
-    passed_total: int = 0  # at least this many
     cut: bool = False  # more were passed over than `passed` holds
     idle: str | None = None
 
@@ -104,7 +103,6 @@ def _note_passed(board: Board, decision: Decision, record: Record) -> Loading[No
         record.stops.append(reasons.all_busy(board, scene))
     for task, _ in decision.passed[:_PASSED_KEPT]:
         record.passed[task.id] = yield from reasons.of_task(board, scene, task)
-    record.passed_total = len(decision.passed)
     record.cut = len(decision.passed) > _PASSED_KEPT or any(board.plan.lanes[n].size > 1 for n in scene.closed)
 
 

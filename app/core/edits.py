@@ -107,10 +107,10 @@ def load_ends(board: Board, pairs: Collection[Pair]) -> Loading[None]:
     yield from board.neighbours(up=(task for task, _ in pairs), down=(above for _, above in pairs))
 
 
-def link(board: Board, task: Task, above: Task, reason: str | None) -> bool:
-    """Make `task` wait for `above`. False if it does already."""
+def link(board: Board, task: Task, above: Task, reason: str | None) -> None:
+    """Make `task` wait for `above`, unless it does already."""
     if above.n in board.up[task.n]:
-        return False
+        return
     ledger = board.plan.ledger
     if ledger.edges >= limits.EDGES:
         raise Problem("too_large", f"A plan holds at most {limits.EDGES:,} edges. Use milestones to join them.")
@@ -118,7 +118,6 @@ def link(board: Board, task: Task, above: Task, reason: str | None) -> bool:
     board.up[task.n][above.n] = board.down[above.n][task.n] = None
     board.linked[task.n, above.n] = reason
     _edge_changed(board, task, above, 1, reason)
-    return True
 
 
 def unlink(board: Board, task: Task, above: Task, reason: str | None) -> None:
