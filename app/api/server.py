@@ -11,6 +11,7 @@ from contextlib import suppress
 import uvicorn
 
 from app.api import access, application
+from app.api.protocol import Protocol
 from app.service.replica import Replica
 
 
@@ -24,7 +25,7 @@ class _Server(uvicorn.Server):
             uvicorn.Config(
                 application.build(replica),
                 loop="uvloop",
-                http="httptools",
+                http=Protocol,
                 ws="none",
                 log_config=None,
                 access_log=False,
