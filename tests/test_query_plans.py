@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from app.store import database as connections
-from app.store import prepared, reads, writes
+from app.store import prepared, read_parts, writes
 from tests.harness import Api, Server, sql
 
 # Each part of a statement, and the indexes of the large tables that it goes by.
@@ -23,6 +23,14 @@ READS = {
     "busy": {"attempts_live", "tasks_pkey"},
     "slice": {"tasks_pkey"},
     "pairs": {"edges_pkey"},
+}
+WRITES = {
+    "moved": {"tasks_pkey"},
+    "reranked": {"tasks_pkey"},
+    "specs": {"specs_pkey"},
+    "unlinked": {"edges_pkey"},
+    "attempts": {"attempts_pkey"},
+    "ended": {"holdings_pkey"},
 }
 LARGE = ("tasks", "specs", "edges", "attempts", "holdings")
 
@@ -54,7 +62,7 @@ def test_every_hot_statement_is_a_few_index_lookups(database, statistics):
     with psycopg.connect(database) as conn:
         for name, value in connections.SESSION.items():
             conn.execute(f"SET {name} = '{value}'")
-        assert {part: indexes(conn, reads.statement((part,))) for part in READS} == READS
-        assert indexes(conn, writes.statement(True, ("tasks", "attempts", "ended"), False)) == {"holdings_pkey"}
+        assert {part: indexes(conn, read_parts.statement((part,))) for part in READS} == READS
+        assert {part: indexes(conn, writes.statement(True, (part,), False)) for part in WRITES} == WRITES
         briefing = {"specs_pkey", "edges_pkey", "tasks_pkey", "attempts_pkey"}
         assert indexes(conn, writes.statement(True, (), True)) == briefing

@@ -7,7 +7,7 @@ from typing import Any
 from app.core import lanes, leases, limits
 from app.core.board import Board, Loading, Want
 from app.core.lifecycle import move, put_back, set_due, settle
-from app.core.model import Attempt, Ending, Task
+from app.core.model import Attempt, Ending, Holding, Task
 from app.core.problems import Problem
 
 
@@ -21,8 +21,9 @@ def begin(
     actor = board.actor.name if board.actor else None
     attempt = Attempt(task.n, serial, task.tally.attempts, now, now, expires_at, seconds, why, agent, actor)
     board.attempts.setdefault(task.n, {})[serial] = attempt
-    board.touch(attempt)
-    board.taken += [(name, units, task.n, serial) for name, units in takes]
+    board.begin(attempt)
+    for name, units in takes:
+        board.taken.append(Holding(name, units, task.n, serial))
     return attempt
 
 
@@ -113,7 +114,7 @@ def end(board: Board, task: Task, attempt: Attempt, ending: Ending) -> None:
             continue
         link.ending, link.ended_at = ending if link is attempt else "abandoned", board.now
         board.touch(link)
-        board.ended.append((task.n, link.serial))
+        board.ended.append(link)
         if link.parent is not None:
             board.emit("delegation.ended", task, {"agent": link.agent, "status": link.ending})
     set_due(board, task, due)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from app.core.claims import Held
-from app.core.model import Actor, Agent, Attempt, Event, Plan, Rank, Spec, Status, Task
+from app.core.model import Actor, Agent, Attempt, Event, Holding, Plan, Rank, Spec, Status, Task
 from app.core.problems import Problem
 
 
@@ -81,12 +81,14 @@ class Board:
         # What is to be written.
         self.stored = plan.ledger.size  # tasks from this `n` on are new
         self.changed: dict[int, Task] = {}
+        self.reranked: set[int] = set()  # those of them with new terms, or a new place or rank
         self.changed_specs: dict[int, Spec] = {}
         self.changed_attempts: dict[tuple[int, int], Attempt] = {}
+        self.begun: dict[tuple[int, int], Attempt] = {}  # those of them that are new
         self.linked: dict[Pair, str | None] = {}  # with the reason given
         self.unlinked: dict[Pair, str | None] = {}
-        self.taken: list[tuple[str, int, int, int]] = []  # name, units, task, serial
-        self.ended: list[tuple[int, int]] = []  # attempts that gave back what they held
+        self.taken: list[Holding] = []
+        self.ended: list[Attempt] = []  # these gave back what they held
         self.events: list[Event] = []
         self.rounds: list[Any] = []
         self.pools_named: set[str] = set()
@@ -114,6 +116,10 @@ class Board:
 
     def emit(self, kind: str, task: Task | None = None, data: dict[str, Any] | None = None) -> None:
         self.events.append(Event(kind, task.id if task else None, self.actor.name if self.actor else None, data))
+
+    def begin(self, attempt: Attempt) -> None:
+        at = attempt.task, attempt.serial
+        self.begun[at] = self.changed_attempts[at] = attempt
 
     def touch(self, attempt: Attempt) -> None:
         self.changed_attempts[attempt.task, attempt.serial] = attempt

@@ -91,6 +91,7 @@ def set_terms(board: Board, task: Task, terms: Terms) -> None:
     withdraw_approval(board, task)
     board.milestones_changed |= old.milestone != terms.milestone
     board.changed[task.n] = task
+    board.reranked.add(task.n)
     board.unsure.add(task.n)
     board.stale.add(task.n)
     lanes.reset(board, task)

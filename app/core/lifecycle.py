@@ -23,7 +23,7 @@ def move(board: Board, task: Task, status: Status, data: dict[str, Any] | None =
     if status == "ready":
         task.tally.ready_in = board.plan.version
         if board.plan.policy == "fifo":
-            task.rank = ranking.rank_of(task, board.plan)
+            ranking.put(board, task, task.place)
         lanes.enter(board, task)
         board.queue = None
     if (old in FINISHED) != (status in FINISHED):

@@ -85,7 +85,7 @@ class Tally(Struct, omit_defaults=True, gc=False):
     flips: tuple[datetime, ...] = ()  # when it finished, was reopened, finished again...
 
 
-class Task(Struct, gc=False):
+class Task(Struct, array_like=True, gc=False):
     n: int
     id: str
     terms: Terms
@@ -115,7 +115,7 @@ class Spec(Struct, gc=False):
     given: dict[str, Any] = {}  # the terms that it states itself
 
 
-class Attempt(Struct, omit_defaults=True, gc=False):
+class Attempt(Struct, array_like=True, gc=False):
     task: int
     serial: int
     number: int
@@ -137,6 +137,15 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     output: str | None = None  # JSON text
     evidence: str | None = None  # JSON text
     error: str | None = None
+
+
+class Holding(Struct, gc=False):
+    """Pool units or a path lock of a live attempt."""
+
+    name: str
+    units: int
+    task: int
+    serial: int
 
 
 class Agent(Struct, frozen=True):
@@ -219,7 +228,10 @@ class Plan(Struct):
     ledger: Ledger = field(default_factory=Ledger)
 
     def count(self, *statuses: Status) -> int:
-        return sum(self.ledger.counts.get(status, 0) for status in statuses)
+        total = 0
+        for status in statuses:  # a round asks a dozen times, and `sum` would take three times as long
+            total += self.ledger.counts.get(status, 0)
+        return total
 
 
 class Event(Struct, omit_defaults=True, gc=False):

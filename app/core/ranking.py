@@ -56,6 +56,7 @@ def put(board: Board, task: Task, place: Place) -> None:
     if moved or rank != task.rank:
         task.rank = rank
         board.changed[task.n] = task
+        board.reranked.add(task.n)
         board.queue = None
 
 

@@ -50,16 +50,16 @@ def agent_names(dispatches: Iterable[Dispatch | None]) -> set[str]:
 
 def first_want(calls: Sequence[Call], *, capped: bool) -> Want:
     """What the round is likely to need, so that most rounds read once."""
-    tries, below, page = [], [], 0
+    tries, below, page = set(), set(), 0
     for call in calls:
         page += call.limit
         if call.heartbeat and (at := leases.address(call.heartbeat[1].lease)):
-            tries.append((at.task, at.serial))
+            tries.add((at.task, at.serial))
         for report in call.reports:
             if at := leases.address(report.lease):
-                tries.append((at.task, at.serial))
+                tries.add((at.task, at.serial))
                 if report.status == "succeeded":
-                    below.append(at.task)
+                    below.add(at.task)
     return Want(
         attempts=tries,
         down=below,

@@ -19,7 +19,7 @@ from app.service.plans import given, view
 from app.service.replica import Replica
 from app.service.session import Session
 from app.store import plans, registry, replies, tables
-from app.store.database import Connection
+from app.store.connection import Connection
 from app.store.plans import PlanSpec
 
 

@@ -1,8 +1,9 @@
 """Turns started attempts into what an agent gets: the task, its context and its inputs."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+
+from pydantic_core import from_json
 
 from app.core import leases, limits, wording
 from app.core.board import Board
@@ -10,7 +11,8 @@ from app.core.model import Attempt, Task
 from app.schemas.replies import Job
 from app.store import briefs, records
 from app.store.briefs import Briefs, Group, Input
-from app.store.database import Connection
+from app.store.columns import array
+from app.store.connection import Connection
 
 Connect = Callable[[], AbstractAsyncContextManager[Connection]]
 
@@ -43,7 +45,7 @@ async def build(connect: Connect, board: Board, started: Sequence[tuple[Task, At
             context=_context(preamble, groups, terms.group) if terms.group else preamble,
             inputs={},
             last_error=brief.last_error if attempt.number == 1 else _last_error(board, task, brief.last_error),
-            metadata=json.loads(brief.meta) if brief.meta else {},
+            metadata=from_json(brief.meta) if brief.meta else {},
             kind=terms.kind,
             uses=terms.uses,
             reads=terms.reads,
@@ -99,8 +101,8 @@ async def _through_milestones(
         milestones = [n for n, each in fresh.items() if each.milestone]
         if missing := [n for n in milestones if n not in behind]:
             async with connect() as conn:
-                found = await briefs.read(conn, key, f"{{{','.join(map(str, missing))}}}")
-            behind.update(zip(missing, (b.inputs or [] for b in found.tasks) if found else (), strict=False))
+                found = await briefs.read(conn, key, array(missing))
+            behind.update(zip(missing, (b.inputs for b in found.tasks) if found else (), strict=False))
         level = [each for n in milestones for each in behind.get(n, ())]
     return list(seen.values())
 
@@ -126,7 +128,7 @@ def _add_inputs(board: Board, job: Job, inputs: list[Input]) -> None:
             omitted.append(each.id)
         else:
             room -= size
-            job["inputs"][each.id] = json.loads(output)
+            job["inputs"][each.id] = from_json(output)
     omitted += [each.id for each in inputs[briefs.PREREQUISITES :]]
     if omitted:
         job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), len(omitted)

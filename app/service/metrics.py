@@ -22,5 +22,5 @@ def count(board: Board) -> None:
     if board.rounds:
         ROUNDS.inc(len(board.rounds))
         DISPATCHED.inc(sum(len(record.picks) for record in board.rounds))
-    if expired := sum(board.attempts[n][serial].ending == "expired" for n, serial in board.ended):
+    if expired := sum(attempt.ending == "expired" for attempt in board.ended):
         EXPIRED.inc(expired)

@@ -10,7 +10,7 @@ from app.service.paging import Paging
 from app.service.replica import Replica
 from app.service.signals import Change
 from app.store import registry, tables
-from app.store.database import Connection
+from app.store.connection import Connection
 
 
 def _pool(row: dict[str, Any]) -> PoolView:

@@ -1,6 +1,5 @@
 """What a worker does with a lease: report, heartbeat, delegate."""
 
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -135,5 +134,5 @@ async def delegate(replica: Replica, actor: Actor, plan_id: str, task_id: str, b
         )
 
     paths = bool(fields.get("reads") or fields.get("writes"))
-    lock = partial(locks.everything, agents=(), pools=fields.get("uses") or (), paths=paths)
+    lock = locks.everything(plan_id, (), fields.get("uses") or (), paths=paths)
     return await replica.rounds.edit(plan_id, actor, act, lock)

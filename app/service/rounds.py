@@ -12,9 +12,10 @@ from app.core.problems import Problem
 from app.service import shared_round
 from app.service.calls import Answer, Call
 from app.service.session import Session
-from app.service.shared_round import Hunch, Played
-from app.store import locks
-from app.store.database import OUTAGES, Connection, Database, overloaded
+from app.service.shared_round import Pace, Played
+from app.store import locks, prepared
+from app.store.connection import Connection, Statement
+from app.store.database import OUTAGES, Database, overloaded
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ Entry = tuple[Call | Alone, asyncio.Future[Any]]
 class _Line:
     waiting: deque[Entry] = field(default_factory=deque)
     runner: asyncio.Task[None] | None = None
-    hunch: Hunch = field(default_factory=Hunch)
+    pace: Pace = field(default_factory=Pace)
 
 
 class Rounds:
@@ -50,16 +51,15 @@ class Rounds:
         plan_id: str,
         actor: Actor,
         act: Callable[[Session], Awaitable[T]],
-        lock: Callable[[Connection, str], Awaitable[None]] = locks.plan,
+        lock: Statement | None = None,
     ) -> T:
         """Run `act` in a transaction of its own, under the plan's lock, and save its board."""
 
         async def alone(conn: Connection) -> T:
-            async with conn.transaction():
-                await lock(conn, plan_id)
+            async with prepared.transaction(conn, lock or locks.plan(plan_id)):
                 session = await Session.open(conn, plan_id, actor)
                 result = await act(session)
-                await session.save()
+                await session.save(commit=True)
             self._committed(session.board)
             return result
 
@@ -121,8 +121,8 @@ class Rounds:
         try:
             if isinstance(work, Call):
                 shared = [call for call, _ in batch if isinstance(call, Call)]
-                played = await shared_round.commit(conn, plan_id, shared, line.hunch)
-                self._answering.add(task := asyncio.create_task(self._answer(batch, played)))
+                played = await shared_round.commit(conn, plan_id, shared, line.pace)
+                self._answering.add(task := asyncio.create_task(self._answer(batch, played, line.pace)))
                 task.add_done_callback(self._answering.remove)
             else:
                 _succeed(future, await work(conn))
@@ -135,10 +135,12 @@ class Rounds:
             for entry in batch:  # find out whose fault it was
                 await self._serve(conn, plan_id, line, [entry])
 
-    async def _answer(self, batch: list[Entry], played: Played) -> None:
+    async def _answer(self, batch: list[Entry], played: Played, pace: Pace) -> None:
         try:
             self._committed(played.board)
-            for (_, future), answer in zip(batch, await shared_round.complete(self._db, played), strict=True):
+            answers = await shared_round.complete(self._db, played)
+            await pace.has_read.wait()
+            for (_, future), answer in zip(batch, answers, strict=True):
                 _succeed(future, answer)
         except Exception as error:
             _fail(batch, error)

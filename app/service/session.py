@@ -12,7 +12,7 @@ from app.core.board import Board, Loading, Want
 from app.core.model import Actor, Task
 from app.core.problems import Problem, suggestion
 from app.store import reads, registry, writes
-from app.store.database import Connection
+from app.store.connection import Connection
 from app.store.replies import Reply
 from app.store.tables import Pools
 
@@ -77,7 +77,7 @@ class Session:
             raise Problem("unknown_pool", detail)
         plan.pools = tuple(sorted(named.union(plan.pools)))
 
-    async def save(self, replies: Sequence[Reply] = (), brief: Sequence[Task] = ()) -> bytes:
+    async def save(self, replies: Sequence[Reply] = (), brief: Sequence[Task] = (), *, commit: bool = False) -> bytes:
         """See `writes.save`."""
         board = self.board
         if not (board.events or board.changed or board.changed_attempts or board.rounds or board.plan_changed):
@@ -88,4 +88,4 @@ class Session:
             await asyncio.to_thread(lifecycle.summarize, board)
         else:
             lifecycle.summarize(board)
-        return await writes.save(self.conn, board, replies, brief)
+        return await writes.save(self.conn, board, replies, brief, commit=commit)

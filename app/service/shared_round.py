@@ -5,27 +5,32 @@ unchanged. Where that fails, or it could take something that other plans share, 
 locks of `store.locks` instead.
 """
 
+import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from app.core.board import Board
 from app.service import calls, jobs
 from app.service.calls import Answer, Call
 from app.service.session import Session
-from app.store import briefs, locks
-from app.store.database import Conflict, Connection, Database
+from app.store import briefs, locks, prepared
+from app.store.connection import Connection
+from app.store.database import Conflict, Database
 from app.store.replies import Reply
 
 _LOCKING_SECONDS = 2  # how long a plan that needed its locks is expected to need them again
 
 
 @dataclass(slots=True)
-class Hunch:
-    """What a plan's last transaction suggests of its next. A wrong hunch only costs a read."""
+class Pace:
+    """What links one transaction of a plan to the next."""
 
+    # Hunches. A wrong one only costs a read.
     lock_until: float = 0
     capped: bool = False
+    # The last transaction's replies wait for this. Sent during the next one's write, they hold nothing up.
+    has_read: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Played(NamedTuple):
@@ -34,29 +39,31 @@ class Played(NamedTuple):
     briefs: bytes
 
 
-async def commit(conn: Connection, plan_id: str, batch: list[Call], hunch: Hunch) -> Played:
-    if time.monotonic() > hunch.lock_until:
+async def commit(conn: Connection, plan_id: str, batch: list[Call], pace: Pace) -> Played:
+    if time.monotonic() > pace.lock_until:
         try:
-            return await _play(conn, plan_id, batch, hunch, locked=False)
+            return await _play(conn, plan_id, batch, pace, locked=False)
         except Conflict:
-            hunch.lock_until = time.monotonic() + _LOCKING_SECONDS
-    async with conn.transaction():
-        if any(call.limit for call in batch):
-            await locks.everything(conn, plan_id, calls.agent_names(call.dispatch for call in batch))
-        else:
-            await locks.plan(conn, plan_id)
-        return await _play(conn, plan_id, batch, hunch, locked=True)
+            pace.lock_until = time.monotonic() + _LOCKING_SECONDS
+    takes, agents = any(call.limit for call in batch), calls.agent_names(call.dispatch for call in batch)
+    async with prepared.transaction(conn, locks.everything(plan_id, agents) if takes else locks.plan(plan_id)):
+        return await _play(conn, plan_id, batch, pace, locked=True)
 
 
-async def _play(conn: Connection, plan_id: str, batch: list[Call], hunch: Hunch, *, locked: bool) -> Played:
-    want = calls.first_want(batch, capped=hunch.capped)
-    session = await Session.open(conn, plan_id, None, want)
+async def _play(conn: Connection, plan_id: str, batch: list[Call], pace: Pace, *, locked: bool) -> Played:
+    want = calls.first_want(batch, capped=pace.capped)
+    if not locked:  # a lock may be long in coming
+        pace.has_read.clear()
+    try:
+        session = await Session.open(conn, plan_id, None, want)
+    finally:
+        pace.has_read.set()
     board, plan = session.board, session.board.plan
-    hunch.capped = plan.max_running is not None
+    pace.capped = plan.max_running is not None
     if want.page and (plan.pools or plan.has_paths or board.agents):
         if not locked:
             raise Conflict
-        hunch.lock_until = time.monotonic() + _LOCKING_SECONDS
+        pace.lock_until = time.monotonic() + _LOCKING_SECONDS
     answers = await session.run(calls.play(board, batch))
     started, keyed = [], []
     for call, answer in zip(batch, answers, strict=True):
@@ -64,7 +71,7 @@ async def _play(conn: Connection, plan_id: str, batch: list[Call], hunch: Hunch,
             started += [task for task, _ in answer.served.started]
             if call.key:
                 keyed.append(_keyed(board, call, answer))
-    return Played(board, answers, await session.save(keyed, started))
+    return Played(board, answers, await session.save(keyed, started, commit=locked))
 
 
 def _keyed(board: Board, call: Call, answer: Answer) -> Reply:

@@ -15,7 +15,9 @@ import psycopg
 from msgspec import Struct
 
 from app.core.problems import Problem
-from app.store.database import Connection, Database, as_json, options
+from app.store import prepared
+from app.store.connection import Connection
+from app.store.database import Database, as_json, options
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ async def notify(conn: Connection, change: Change) -> None:
     payload = as_json(change)
     if len(payload.encode()) > _PAYLOAD_BYTES:
         payload = as_json(Change(unknown=True, sender=change.sender))
-    await conn.execute("SELECT pg_notify(%s, %s)", [_CHANNEL, payload])
+    await prepared.text(conn, f"SELECT pg_notify('{_CHANNEL}', %(payload)s)", {"payload": payload})
 
 
 class Signals:

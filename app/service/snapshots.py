@@ -22,6 +22,7 @@ from app.service.replica import Replica
 from app.service.session import Session
 from app.store import plans as stored_plans
 from app.store import records, registry, writes
+from app.store.writes import PastEdge
 
 _SLICE = 2_000  # tasks read and encoded at a time
 _ENDS = ("task", "depends_on")
@@ -112,7 +113,7 @@ async def restore(
     # It starts as a draft, so that nothing moves before all of its progress is back.
     body = PlanIn(id=plan_id or saved.plan.id, state="draft", **settings)
 
-    edges: list[dict[str, Any]] = []
+    edges: list[PastEdge] = []
     extras = creation.Extras(
         saved.source.model_dump_json() if saved.source else None,
         saved.plan.created_at,
@@ -123,7 +124,7 @@ async def restore(
     return await creation.create(replica, actor, body, dry_run=dry_run, extras=extras)
 
 
-def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[dict[str, Any]]) -> Loading[None]:
+def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[PastEdge]) -> Loading[None]:
     """Fills `rows` with the edges, which keep their own times."""
     adding = []
     for task in saved.tasks:
@@ -140,13 +141,13 @@ def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[dict[st
 
     for at, edge in enumerate(saved.edges):
         pair = known(board, edge["task"], "An edge").n, known(board, edge["depends_on"], "An edge").n
-        row = {**edge, "task": pair[0], "depends_on": pair[1]}
+        row: dict[str, Any] = {**edge, "task": pair[0], "depends_on": pair[1]}
         if "revoked_at" in edge:
             # Revisions start again at 1, so what was revoked lies before them all, in its old order.
-            rows.append(row | dict.fromkeys(("added_in", "revoked_in"), at - len(saved.edges)))
+            rows.append(PastEdge(**row, added_in=at - len(saved.edges), revoked_in=at - len(saved.edges)))
         elif pair in board.linked:
             del board.linked[pair]
-            rows.append(row | {"added_in": 1})
+            rows.append(PastEdge(**row, added_in=1))
 
     board.plan.ledger.tokens = saved.plan.tokens
     if saved.plan.state in ("draining", "cancelled"):
@@ -173,7 +174,7 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
     for each in sorted(saved.get("attempts", ()), key=lambda each: each["serial"]):
         if ("parent" in each) != ("delegated" in each) or each["serial"] == tally.serial:
             raise Problem("invalid_file", f"The attempts of {task.id} contradict each other. Export it again.")
-        board.touch(attempt := _restored_attempt(task, each, board.now))
+        board.begin(attempt := _restored_attempt(task, each, board.now))
         tally.serial = attempt.serial
         if attempt.parent is None:
             tally.current, tally.attempts = attempt.serial, attempt.number

@@ -8,7 +8,9 @@ from msgspec import Struct
 from app.core import limits
 from app.core.model import Task
 from app.store import prepared
-from app.store.database import Connection, as_json
+from app.store.columns import array
+from app.store.connection import Connection
+from app.store.database import as_json
 
 PREREQUISITES = 1_000  # the most that one task's inputs look at
 
@@ -27,7 +29,7 @@ class Brief(Struct, array_like=True, gc=False):
     description: str
     meta: str | None
     last_error: str | None
-    inputs: list[Input] | None
+    inputs: list[Input]
 
 
 class Briefs(Struct, array_like=True):
@@ -43,28 +45,29 @@ class Group(Struct):
     group: str | None
 
 
-_SIZE = "octet_length(a.output)"
+_INPUTS = f"""
+    SELECT json_build_array(depends_on, id, milestone, serial, size, CASE
+        WHEN size <= {limits.INPUT_BYTES} AND {limits.INPUT_BYTES} >= sum(size)
+            FILTER (WHERE size <= {limits.INPUT_BYTES}) OVER (ROWS UNBOUNDED PRECEDING)
+        THEN output END)
+    FROM (SELECT depends_on FROM longpole.effective_edges WHERE plan = p.key AND task = s.n
+          ORDER BY depends_on LIMIT {PREREQUISITES + 1}) e
+    CROSS JOIN LATERAL (
+        SELECT id, terms->'milestone' IS NOT NULL AS milestone, (tally->>'current')::int AS serial
+        FROM longpole.tasks WHERE plan = p.key AND n = depends_on OFFSET 0) t
+    LEFT JOIN LATERAL (
+        SELECT output, octet_length(output) AS size
+        FROM longpole.attempts WHERE plan = p.key AND task = depends_on AND serial = t.serial OFFSET 0) a ON true"""
+_LAST_ERROR = """
+    SELECT error FROM longpole.attempts WHERE plan = p.key AND task = s.n AND parent IS NULL AND error IS NOT NULL
+    ORDER BY serial DESC LIMIT 1"""
 QUERY = f"""(
-    SELECT json_build_array(title, description, (
-        SELECT json_agg(json_build_array(s.title, s.description, s.meta, CASE WHEN w.v < 0 THEN (
-            SELECT error FROM longpole.attempts
-            WHERE plan = p.key AND task = s.n AND parent IS NULL AND error IS NOT NULL
-            ORDER BY serial DESC LIMIT 1) END, (
-            SELECT json_agg(i) FROM (
-                SELECT json_build_array(t.n, t.id, t.terms->'milestone' IS NOT NULL, a.serial, {_SIZE}, CASE
-                    WHEN {_SIZE} <= {limits.INPUT_BYTES} AND {limits.INPUT_BYTES} >= sum({_SIZE})
-                        FILTER (WHERE {_SIZE} <= {limits.INPUT_BYTES}) OVER (ROWS UNBOUNDED PRECEDING)
-                    THEN a.output END) AS i
-                FROM (SELECT depends_on FROM longpole.effective_edges WHERE plan = p.key AND task = s.n
-                      ORDER BY depends_on LIMIT {PREREQUISITES + 1}) e
-                CROSS JOIN LATERAL (
-                    SELECT * FROM longpole.tasks WHERE plan = p.key AND n = e.depends_on LIMIT 1) t
-                LEFT JOIN LATERAL (
-                    SELECT * FROM longpole.attempts
-                    WHERE plan = p.key AND task = t.n AND serial = (t.tally->>'current')::int LIMIT 1) a ON true
-            ) inputs)))
-        FROM unnest(%(brief)s::int[]) AS w (v),
-        LATERAL (SELECT * FROM longpole.specs WHERE plan = p.key AND n = greatest(w.v, ~w.v) LIMIT 1) s
+    SELECT json_build_array(title, description, ARRAY(
+        SELECT (
+            SELECT json_build_array(
+                title, description, meta, CASE WHEN v < 0 THEN ({_LAST_ERROR}) END, ARRAY({_INPUTS}))
+            FROM longpole.specs s WHERE plan = p.key AND n = greatest(v, ~v))
+        FROM unnest(%(brief)s::int[]) AS w (v)
     ))::text FROM longpole.plan_specs WHERE plan = p.key)"""
 
 _GROUPS = """
@@ -76,12 +79,12 @@ _GROUPS = """
 decode = msgspec.json.Decoder(Briefs).decode
 
 
-def subjects(tasks: Sequence[Task]) -> str:
+def subjects(tasks: Sequence[Task]) -> bytes:
     """The parameter of QUERY: each `n`, complemented where an earlier attempt may have left an error."""
-    return f"{{{','.join([str(~task.n if task.tally.attempts > 1 else task.n) for task in tasks])}}}"
+    return array([~task.n if task.tally.attempts > 1 else task.n for task in tasks])
 
 
-async def read(conn: Connection, key: int, which: str) -> Briefs | None:
+async def read(conn: Connection, key: int, which: bytes) -> Briefs | None:
     query = f"SELECT {QUERY} FROM (SELECT %(key)s::bigint AS key) p"
     text = await prepared.text(conn, query, {"key": key, "brief": which})
     return decode(text) if text else None

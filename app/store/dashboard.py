@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from app.store.database import Connection, rows
+from app.store.connection import Connection
+from app.store.database import rows
 
 Row = dict[str, Any]
 _TITLE = "left(title, 480) AS title"

@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import TupleRow, dict_row
+from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
 from sqlalchemy import ClauseElement
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from app.core.problems import Problem
+from app.store.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +52,6 @@ _CONNECTIONS = 16
 _WAIT_SECONDS = 4  # for a connection
 OUTAGES = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
-
-
-class Connection(psycopg.AsyncConnection[TupleRow]):
-    prepared: set[bytes] | None = None  # see `store.prepared`; None where nothing may be prepared
 
 
 class Conflict(Exception):
@@ -118,6 +115,7 @@ class Database:
             try:
                 yield conn
             finally:
+                conn.unwatch()
                 await self.pool.putconn(conn)
         except (PoolTimeout, TooManyRequests):
             raise _away() if time.monotonic() < self._failed_at + _WAIT_SECONDS else overloaded() from None

@@ -5,7 +5,8 @@ from collections.abc import Collection
 import msgspec
 
 from app.core.learning import OWN_PLAN, Sample
-from app.store.database import Connection, as_json, value
+from app.store.connection import Connection
+from app.store.database import as_json, value
 
 _SAMPLES = 300  # a topic
 

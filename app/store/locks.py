@@ -6,13 +6,13 @@ Only starting an attempt needs more than the plan: giving something back cannot 
 
 from collections.abc import Collection
 
-from app.store import prepared
-from app.store.database import Connection, as_json
+from app.store.connection import Statement
+from app.store.database import as_json
 
-_PLAN = "SELECT * FROM longpole.plans WHERE id = %(id)s FOR NO KEY UPDATE"
+_PLAN = "SELECT {} FROM longpole.plans WHERE id = %(id)s FOR NO KEY UPDATE"
 # Each step counts the one before it, which fixes the order in which they run.
 _ALL = f"""
-    WITH p AS MATERIALIZED ({_PLAN}),
+    WITH p AS MATERIALIZED ({_PLAN.format("workspace, pools, has_paths")}),
     workspace AS MATERIALIZED (
         SELECT pg_advisory_xact_lock(1819307884, hashtext(workspace)) FROM p WHERE has_paths OR %(paths)s),
     pools AS MATERIALIZED (
@@ -26,13 +26,10 @@ _ALL = f"""
     SELECT (SELECT count(*) FROM workspace), (SELECT count(*) FROM pools), (SELECT count(*) FROM agents)"""
 
 
-async def plan(conn: Connection, plan_id: str) -> None:
-    await prepared.text(conn, _PLAN.replace("*", "key"), {"id": plan_id})
+def plan(plan_id: str) -> Statement:
+    return _PLAN.format("key"), {"id": plan_id}
 
 
-async def everything(
-    conn: Connection, plan_id: str, agents: Collection[str], pools: Collection[str] = (), *, paths: bool = False
-) -> None:
+def everything(plan_id: str, agents: Collection[str], pools: Collection[str] = (), *, paths: bool = False) -> Statement:
     """Lock the plan and all that its tasks can hold. `pools` and `paths` add to that."""
-    params = {"id": plan_id, "agents": as_json(list(agents)), "pools": as_json(list(pools)), "paths": paths}
-    await prepared.text(conn, _ALL, params)
+    return _ALL, {"id": plan_id, "agents": as_json(list(agents)), "pools": as_json(list(pools)), "paths": paths}

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from app.core.model import Plan
 from app.store import prepared
-from app.store.database import Connection, as_json, rows, value
+from app.store.connection import Connection
+from app.store.database import as_json, rows, value
 
 _BULK_TABLES = ("holdings", "attempts", "edges", "specs", "tasks", "events", "rounds")
 

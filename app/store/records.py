@@ -10,7 +10,8 @@ from sqlmodel import col, or_, select
 
 from app.core.dispatching import Record
 from app.core.model import Event
-from app.store.database import Connection, rows, value
+from app.store.connection import Connection
+from app.store.database import rows, value
 from app.store.tables import Attempts
 from app.store.writes import RUN
 

@@ -7,7 +7,8 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import any_, col, delete, func, literal, literal_column, select
 
 from app.core.claims import POOL
-from app.store.database import Connection, rows
+from app.store.connection import Connection
+from app.store.database import rows
 from app.store.tables import Agents, Attempts, Holdings, Plans, Pools, Tasks
 
 Row = dict[str, Any]

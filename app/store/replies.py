@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from app.store import prepared
-from app.store.database import Connection
+from app.store.connection import Connection
 
 _EXPIRED = "at < (SELECT at FROM longpole.now) - interval '24 hours'"
 

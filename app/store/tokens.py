@@ -5,7 +5,8 @@ from typing import Any
 from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import col, func, select, update
 
-from app.store.database import Connection, rows
+from app.store.connection import Connection
+from app.store.database import rows
 from app.store.tables import Tokens
 
 
