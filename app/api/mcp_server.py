@@ -21,6 +21,7 @@ from app.api.mcp_tools import TOOLS, Caller
 from app.api.routing import hang_up, parse_body
 from app.core import gates, limits
 from app.core.problems import Code, Problem, suggestion
+from app.service import turns
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,8 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
             del _waits[wait]
 
     # Through the same parser as a REST body, for the same limits and refusals.
-    asked = await parse_body(tool.arguments, pydantic_core.to_json(call.arguments or {}))
+    await turns.for_body(data := pydantic_core.to_json(call.arguments or {}))
+    asked = await parse_body(tool.arguments, data)
     return await tool.run(Caller(request.scope["replica"], actor, left), asked)
 
 

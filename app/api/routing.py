@@ -17,6 +17,7 @@ from app.core.model import Actor, Role
 from app.core.problems import Problem
 from app.schemas import parsing
 from app.schemas.fields import ID_PATTERN
+from app.service import turns
 from app.service.paging import Paging
 from app.service.replica import Replica
 
@@ -100,6 +101,7 @@ class Route(APIRoute):
                     raise parsing.unknown_name(name, known, "query parameter")
             if self.shape:
                 data = await read_body(request)
+                await turns.for_body(data)
                 request = _Parsed(request.scope, request.receive)
                 request.parsed = await parse_body(self.shape, data)
             return await handle(request)

@@ -26,7 +26,8 @@ def load(data: bytes, depth: int = limits.JSON_DEPTH) -> Any:
     """JSON with no NaN and no lone surrogate. An empty body is an empty object."""
     data = data.removeprefix(b"\xef\xbb\xbf")
     try:
-        value = pydantic_core.from_json(data, allow_inf_nan=False) if data.strip() else {}
+        # Cached values would outlive a large plan, each keeping a megabyte of its memory from the system.
+        value = pydantic_core.from_json(data, allow_inf_nan=False, cache_strings="keys") if data.strip() else {}
     except ValueError as error:
         if "recursion" not in str(error):
             raise Problem("invalid", f"The body is not valid JSON: {error}.") from None

@@ -14,7 +14,7 @@ from app.formats import reading
 from app.schemas.fields import Id, Name, Title
 from app.schemas.plans import PlanIn
 from app.schemas.replies import Imported, Note
-from app.service import creation, plans, snapshots
+from app.service import creation, plans, snapshots, turns
 from app.service.replica import Replica
 from app.service.session import Session
 from app.store import plans as stored_plans
@@ -48,6 +48,7 @@ def _stored(text: str) -> _Source:
 async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> Imported:
     if options.update and options.id is None:
         raise Problem("invalid", "`update=true` needs the `id` of the plan to merge into.")
+    await turns.for_body(data)
     if options.format in (None, "snapshot"):
         saved = await asyncio.to_thread(snapshots.parse, data, required=options.format == "snapshot")
         if saved is not None:

@@ -54,7 +54,9 @@ class Replica:
     async def view(self, plan_id: str, actor: Actor, want: Want | None = None) -> AsyncIterator[Session]:
         """The plan at one moment. Nothing done to this board is saved."""
         async with self.db.snapshot() as conn:
-            yield await Session.open(conn, plan_id, actor, want)
+            session = await Session.open(conn, plan_id, actor, want)
+            session.viewing = True
+            yield session
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -11,6 +11,7 @@ from app.core import attempts, lifecycle
 from app.core.board import Board, Loading, Want
 from app.core.model import Actor, Task
 from app.core.problems import Problem, suggestion
+from app.service import turns
 from app.store import reads, registry, writes
 from app.store.connection import Connection
 from app.store.replies import Reply
@@ -25,6 +26,7 @@ class Session:
     def __init__(self, conn: Connection, board: Board) -> None:
         self.conn = conn
         self.board = board
+        self.viewing = False  # it holds no lock and saves nothing
         self._reads = 0
 
     @classmethod
@@ -59,8 +61,10 @@ class Session:
             allowance = 8 + board.stored // _TASKS_A_READ
             wide = len(want.down) + len(want.up) + len(board.tasks) > 4 * _HEAVY + board.stored // 4
             if self._reads > allowance or wide:
-                await reads.fill(self.conn, board, Want(whole=True))
+                await self.fill(Want(whole=True))
                 want = replace(want, down=(), up=(), ids=())
+        if want.whole and self.viewing:
+            await turns.for_whole(board.plan)
         await reads.fill(self.conn, board, want)
 
     async def check_pools(self, coming: Collection[str] = ()) -> None:

@@ -17,7 +17,7 @@ from app.schemas.fields import json_text
 from app.schemas.plans import PlanIn, PlanPatch, TaskFields
 from app.schemas.replies import PlanView
 from app.schemas.snapshot import FORMAT, VERSION, Progress, SavedAttempt, SavedTask, Snapshot
-from app.service import creation
+from app.service import creation, turns
 from app.service.replica import Replica
 from app.service.session import Session
 from app.store import plans as stored_plans
@@ -59,6 +59,7 @@ def _saved_task(board: Board, task: Task, attempts: list[dict[str, Any]]) -> dic
 async def export(session: Session) -> bytes:
     """The session must not have expired any lease: this is what is stored."""
     conn, board, plan = session.conn, session.board, session.board.plan
+    await turns.for_whole(plan)
     size = plan.ledger.size
     slices = [range(first, min(first + _SLICE, size)) for first in range(0, size, _SLICE)]
     tasks: list[msgspec.Raw] = []
