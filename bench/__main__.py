@@ -9,7 +9,7 @@ from pathlib import Path
 import uvloop
 
 from app.store import embedded
-from bench import latency, scaling, throughput, work
+from bench import endpoints, latency, scaling, throughput, work
 from bench.rig import heading, row, service
 from tests.harness import sql
 
@@ -27,6 +27,7 @@ SECTIONS = {
     "peers": lambda postgres, given: throughput.peers(postgres, given.runs),
     "setups": lambda postgres, given: throughput.setups(postgres, given.runs),
     "flat": lambda postgres, _: scaling.flat(postgres),
+    "endpoints": lambda postgres, _: endpoints.endpoints(postgres),
     "crowded": lambda postgres, _: scaling.crowded(postgres),
     "linear": lambda postgres, _: scaling.linear(postgres),
     "importers": lambda postgres, given: scaling.importers(postgres, given.runs),

@@ -92,12 +92,12 @@ async def memory(postgres):
         tasks = layered(199_999, extra=lambda n: {"depends_on": [f"t{n - 101 + m}" for m in range(5) if n > 100]})
         watcher = asyncio.create_task(watch())
         await http.post("/plans", {"id": "p", "tasks": tasks})
-        for path in ("explain", "batches", "export"):
-            await http.send("GET", f"/plans/p/{path}")
+        readers = {path: await Http.open(server.port) for path in ("explain", "batches", "export", "days/2100-01-01")}
+        await asyncio.gather(*(reader.send("GET", f"/plans/p/{path}") for path, reader in readers.items()))
         await http.post("/plans/p/tasks", {"depends_on": ["t199998"], "priority": 1})
         watcher.cancel()
         row(
-            "peak: 200,000 tasks and a million edges created, explained, exported, edited",
+            "peak: 200,000 tasks and a million edges created, read by four clients at once, edited",
             f"{peak / 1e6:.0f} MB",
             "1 GB",
         )

@@ -72,8 +72,12 @@ async def _rpc(http, method, **arguments):
     return decode(reply)["response"]
 
 
-async def luigi_rate(tasks, seconds):
-    """Over HTTP against `luigid`, which keeps its state in memory."""
+async def luigi_rate(tasks, seconds, assistant):
+    """Over HTTP against `luigid`, which keeps its state in memory.
+
+    An ordinary worker has declared the graph itself, and is told at each call how much of it is left. An assistant
+    takes any task and is spared that count.
+    """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
@@ -81,12 +85,12 @@ async def luigi_rate(tasks, seconds):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with subprocess.Popen([Path(sys.executable).with_name("luigid"), *options], cwd=folder, **quiet) as luigid:
             try:
-                return await _drain_luigi(port, tasks, seconds)
+                return await _drain_luigi(port, tasks, seconds, assistant)
             finally:
                 luigid.kill()
 
 
-async def _drain_luigi(port, tasks, seconds):
+async def _drain_luigi(port, tasks, seconds, assistant):
     clients = []
     for _ in range(200):
         try:
@@ -94,15 +98,16 @@ async def _drain_luigi(port, tasks, seconds):
             break
         except OSError:
             await asyncio.sleep(0.1)
-    for task in tasks:
-        await _rpc(clients[0], "add_task", worker="planner", task_id=task["id"], deps=task["depends_on"])
+    for name in ["planner"] if assistant else [f"worker-{n}" for n in range(WORKERS)]:
+        for task in tasks:
+            await _rpc(clients[0], "add_task", worker=name, task_id=task["id"], deps=task["depends_on"])
     done, started = 0, time.perf_counter()
 
     async def work(http, name):
         nonlocal done
         while done < len(tasks) and time.perf_counter() - started < seconds:
-            if task := (await _rpc(http, "get_work", worker=name, assistant=True, current_tasks=[]))["task_id"]:
-                await _rpc(http, "add_task", worker=name, task_id=task, status="DONE", assistant=True)
+            if task := (await _rpc(http, "get_work", worker=name, assistant=assistant, current_tasks=[]))["task_id"]:
+                await _rpc(http, "add_task", worker=name, task_id=task, status="DONE", assistant=assistant)
                 done += 1
 
     await asyncio.gather(*(work(http, f"worker-{n}") for n, http in enumerate(clients)))

@@ -2,11 +2,14 @@
 
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import psycopg
 
 from tests.harness import eventually, ids, sql
+from tests.test_mcp import call as use_tool
+
+BLOCKED = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
 
 
 def test_32_callers_on_two_replicas_never_share_a_task_or_break_a_rule(api, other):
@@ -68,14 +71,48 @@ def test_32_callers_on_two_replicas_never_share_a_task_or_break_a_rule(api, othe
 def test_a_locked_plan_does_not_hold_up_another_and_its_callers_share_a_round(api, server):
     api.plan("A B C D")
     api.plan("X", id="q")
-    blocked = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
     with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
         holder.execute("SELECT FROM longpole.plans WHERE id = 'p' FOR UPDATE")
         takes = [pool.submit(api.take) for _ in range(3)]
         refused = pool.submit(api.dispatch, agents=["ghost"], expect=422)
-        eventually(lambda: sql(server.database, blocked))
+        eventually(lambda: sql(server.database, BLOCKED))
         assert ids(api.take(plan="q")) == ["X"]
-        assert len(sql(server.database, blocked)) == 1
+        assert len(sql(server.database, BLOCKED)) == 1
         holder.rollback()
         assert sorted(take.result()[0]["id"] for take in takes) == ["A", "B", "C"]
         assert refused.result()["code"] == "unknown_agent"
+
+
+def test_a_committed_round_is_answered_although_the_next_is_stuck_reading(api, server):
+    api.plan("A B", id="stuck")
+    url = server.database
+    with ThreadPoolExecutor() as pool, psycopg.connect(url) as writes, psycopg.connect(url) as reads:
+        writes.execute("SELECT FROM longpole.plans FOR UPDATE")
+        first = pool.submit(api.take, plan="stuck")
+        eventually(lambda: sql(url, BLOCKED))
+        reads.execute("LOCK longpole.agents")
+        second = pool.submit(api.take, plan="stuck", agent="ada")
+        assert not wait([second], 0.3).done
+        writes.rollback()
+        assert ids(first.result(10)) == ["A"] and not second.done()
+        reads.rollback()
+        assert ids(second.result(10)) == ["B"]
+
+
+def test_large_requests_take_turns_and_small_ones_go_past(api, server):
+    api.plan("A")
+    bulky = [{"id": n, "description": "x" * 250_000} for n in range(5)]
+    assert use_tool(api, "create_plan", id="wide", tasks=[{"id": n} for n in range(26_000)] + [bulky[0] | {"id": "x"}])
+    assert use_tool(api, "create_plan", id="bulky", tasks=bulky)["counts"] == {"ready": 5}
+    api.plan(bulky, id="bulky", expect=409)  # a refusal gives the turn back too
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute("SELECT FROM longpole.plans WHERE id = 'p' FOR UPDATE")
+        edit = pool.submit(api.post, "/plans/p/changes", {"add_tasks": bulky})
+        eventually(lambda: sql(server.database, BLOCKED))
+        batches, export = (pool.submit(api.get, f"/plans/wide/{view}") for view in ("batches", "export"))
+        created = pool.submit(api.plan, bulky, id="q")
+        assert len(api.take(plan="wide")) == 1 and len(api.get("/plans/bulky/export")["tasks"]) == 5
+        assert not wait([batches, export, created], 1.5).done
+        holder.rollback()
+        assert edit.result()["counts"]["ready"] == 6 and created.result()["counts"]["ready"] == 5
+        assert batches.result()["summary"]["total_tasks"] == len(export.result()["tasks"]) == 26_001

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import pytest
 
@@ -244,3 +245,23 @@ def test_inputs_count_every_prerequisite_that_they_leave_out(api, milestone):
         api.dispatch(limit=0, outcomes=[{"lease": job["lease"], "status": "succeeded", "output": 1} for job in half])
     [job] = api.take()
     assert len(job["inputs"]) + job["inputs_omitted_total"] == 1200
+
+
+@pytest.mark.parametrize("text", ["null", "NULL", '{"a",\\b}', "[1, 2]", " a\u2028b ", "%(key)s $1 ';--"])
+def test_text_that_looks_like_syntax_is_stored_as_it_is(api, text):
+    lines = f"{text}\n{text}\r\t\x01\\n"
+    terms = {"id": text, "title": text, "description": lines, "kind": text, "retries": 1, "retry_delay_seconds": 0}
+    api.plan([{"id": "first", "priority": 1}, terms, {"id": "after", "depends_on": [text]}])
+    first, job = api.take(2, agent=text)
+    # Beside an outcome that has none of these, so that each column starts with a null.
+    outcomes = [{"lease": first["lease"], "status": "succeeded"}]
+    api.dispatch(limit=0, outcomes=[*outcomes, {"lease": job["lease"], "status": "failed", "error": lines}])
+    again = api.dispatch()
+    [job] = again["tasks"]
+    shown = [job[name] for name in ("id", "title", "kind", "description", "last_error")]
+    assert shown == [text, text, text, lines, lines]
+    api.report(job, output=lines)
+    assert api.take()[0]["inputs"] == {text: lines}
+    path = f"/plans/p/tasks/{quote(text, safe='')}"
+    assert [attempt["agent"] for attempt in api.get(path)["attempts"]] == [text, None]
+    assert api.get(f"{path}/explain", round=again["round"])["status"] == "ready"

@@ -139,7 +139,7 @@ class Rounds:
         try:
             self._committed(played.board)
             answers = await shared_round.complete(self._db, played)
-            await pace.has_read.wait()
+            await pace.let_next_read()
             for (_, future), answer in zip(batch, answers, strict=True):
                 _succeed(future, answer)
         except Exception as error:

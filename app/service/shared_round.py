@@ -7,6 +7,7 @@ locks of `store.locks` instead.
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from app.store.database import Conflict, Database
 from app.store.replies import Reply
 
 _LOCKING_SECONDS = 2  # how long a plan that needed its locks is expected to need them again
+_READING_SECONDS = 0.02  # the longest that replies wait for the next transaction
 
 
 @dataclass(slots=True)
@@ -29,8 +31,14 @@ class Pace:
     # Hunches. A wrong one only costs a read.
     lock_until: float = 0
     capped: bool = False
-    # The last transaction's replies wait for this. Sent during the next one's write, they hold nothing up.
     has_read: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def let_next_read(self) -> None:
+        """Replies that are sent during the next transaction's write, and not its read, hold nothing up."""
+        if not self.has_read.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_READING_SECONDS):
+                    await self.has_read.wait()
 
 
 class Played(NamedTuple):
@@ -52,8 +60,7 @@ async def commit(conn: Connection, plan_id: str, batch: list[Call], pace: Pace) 
 
 async def _play(conn: Connection, plan_id: str, batch: list[Call], pace: Pace, *, locked: bool) -> Played:
     want = calls.first_want(batch, capped=pace.capped)
-    if not locked:  # a lock may be long in coming
-        pace.has_read.clear()
+    pace.has_read.clear()
     try:
         session = await Session.open(conn, plan_id, None, want)
     finally:
