@@ -53,7 +53,7 @@ async def _look(tour, _):
 
 async def _type(tour, number):
     if number % 4 == 0:
-        for words in (["plans"], ["tasks", "p"], ["explain", "p"]):
+        for words in (["plans"], ["tasks", "p", "--status", "running"], ["explain", "p"]):
             await tour.command(*words)
 
 

@@ -55,13 +55,11 @@ async def peers(postgres, runs):
         row(name, f"{mine:,.0f}/s", f"pgqueuer {theirs:,.0f}/s", *verdict(mine / theirs, least=target))
     for size, target in (1_000, 8), (10_000, 100):
         tasks = layered(size)
-        mine, theirs = await interleaved(runs, partial(rate, postgres, tasks), partial(luigi_rate, tasks, SECONDS))
-        row(
-            f"1 a call, {size:,} tasks",
-            f"{mine:,.0f}/s",
-            f"Luigi {theirs:,.0f}/s",
-            *verdict(mine / theirs, least=target),
-        )
+        luigis = (partial(luigi_rate, tasks, SECONDS, assistant) for assistant in (False, True))
+        mine, workers, assistants = await interleaved(runs, partial(rate, postgres, tasks), *luigis)
+        ours = f"1 a call, {size:,} tasks", f"{mine:,.0f}/s"
+        row(*ours, f"Luigi's workers {workers:,.0f}/s", *verdict(mine / workers, least=target))
+        row(*ours, f"Luigi's assistants {assistants:,.0f}/s", f"{mine / assistants:.2f}x", "")
 
     async def create():
         async with service(postgres) as (_, http):
