@@ -1,7 +1,9 @@
 """A dispatch that names no plan: which plans to ask, and what to say when none has work."""
 
+import asyncio
 import heapq
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
 
 from app.core import rules
@@ -10,8 +12,12 @@ from app.core.model import Plan
 from app.core.problems import Problem
 from app.service.errand import Errand
 from app.store import plans, replies
+from app.store.database import Database
+from app.store.plans import Offer
 
 _PLANS_SUMMED_UP = 100
+
+_unsent: dict[Hashable, asyncio.Task[list[Offer]]] = {}
 
 
 async def gather(errand: Errand, wanted: int, part: int) -> None:
@@ -43,13 +49,26 @@ async def gather(errand: Errand, wanted: int, part: int) -> None:
             await replies.add(conn, replace(errand.key, part=part).reply(None))
 
 
+async def _offers(db: Database, workspace: str | None, spent: frozenset[str], most: int) -> list[Offer]:
+    """Requests that arrive together share one read. None joins a read that is under way, which may be stale."""
+    question = db, workspace, spent, most
+
+    async def read() -> list[Offer]:
+        del _unsent[question]
+        async with db.connection() as conn:
+            return await plans.offers(conn, workspace, spent, most)
+
+    if question not in _unsent:
+        _unsent[question] = asyncio.create_task(read())
+    return await asyncio.shield(_unsent[question])
+
+
 async def _shares(errand: Errand, wanted: int, spent: set[str]) -> Counter[str]:
     """Deal the tasks out one by one: higher priority, then fewest running, then oldest."""
     shares: Counter[str] = Counter()
     if not wanted:
         return shares
-    async with errand.replica.db.connection() as conn:
-        offers = await plans.offers(conn, errand.body.workspace, spent, wanted + len(spent))
+    offers = await _offers(errand.replica.db, errand.body.workspace, frozenset(spent), wanted + len(spent))
     if not offers and errand.body.dry_run:
         shares.update(dict.fromkeys(sorted(errand.riding.keys() - spent)[:1], wanted))
     heap = [(-offer.priority, offer.running, offer.key, offer.id, offer.ready) for offer in offers]
