@@ -102,17 +102,20 @@ def test_a_committed_round_is_answered_although_the_next_is_stuck_reading(api, s
 def test_large_requests_take_turns_and_small_ones_go_past(api, server):
     api.plan("A")
     bulky = [{"id": n, "description": "x" * 250_000} for n in range(5)]
-    assert use_tool(api, "create_plan", id="wide", tasks=[{"id": n} for n in range(26_000)] + [bulky[0] | {"id": "x"}])
+    api.plan([{"id": n} for n in range(26_000)], id="wide")
     assert use_tool(api, "create_plan", id="bulky", tasks=bulky)["counts"] == {"ready": 5}
     api.plan(bulky, id="bulky", expect=409)  # a refusal gives the turn back too
-    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+    with ThreadPoolExecutor(30) as pool, psycopg.connect(server.database) as holder:
         holder.execute("SELECT FROM longpole.plans WHERE id = 'p' FOR UPDATE")
         edit = pool.submit(api.post, "/plans/p/changes", {"add_tasks": bulky})
         eventually(lambda: sql(server.database, BLOCKED))
-        batches, export = (pool.submit(api.get, f"/plans/wide/{view}") for view in ("batches", "export"))
+        # More than there are connections.
+        *batches, export = (pool.submit(api.get, f"/plans/wide/{view}") for view in ["batches"] * 17 + ["export"])
         created = pool.submit(api.plan, bulky, id="q")
+        assert not wait([*batches, export, created], 1.5).done
         assert len(api.take(plan="wide")) == 1 and len(api.get("/plans/bulky/export")["tasks"]) == 5
-        assert not wait([batches, export, created], 1.5).done
         holder.rollback()
         assert edit.result()["counts"]["ready"] == 6 and created.result()["counts"]["ready"] == 5
-        assert batches.result()["summary"]["total_tasks"] == len(export.result()["tasks"]) == 26_001
+        assert (
+            {each.result()["summary"]["total_tasks"] for each in batches} == {len(export.result()["tasks"])} == {26_000}
+        )

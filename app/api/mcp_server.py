@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -77,7 +78,8 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
     # Through the same parser as a REST body, for the same limits and refusals.
     await turns.for_body(data := pydantic_core.to_json(call.arguments or {}))
     asked = await parse_body(tool.arguments, data)
-    return await tool.run(Caller(request.scope["replica"], actor, left), asked)
+    run = partial(tool.run, Caller(request.scope["replica"], actor, left), asked)
+    return await (turns.read(run) if tool.role == "viewer" else run())
 
 
 async def _call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
@@ -104,7 +104,7 @@ class Route(APIRoute):
                 await turns.for_body(data)
                 request = _Parsed(request.scope, request.receive)
                 request.parsed = await parse_body(self.shape, data)
-            return await handle(request)
+            return await (turns.read(partial(handle, request)) if request.method == "GET" else handle(request))
 
         return guarded
 

@@ -84,7 +84,7 @@ class Board:
         self.reranked: set[int] = set()  # those of them with new terms, or a new place or rank
         self.changed_specs: dict[int, Spec] = {}
         self.changed_attempts: dict[tuple[int, int], Attempt] = {}
-        self.begun: dict[tuple[int, int], Attempt] = {}  # those of them that are new
+        self.begun: set[tuple[int, int]] = set()  # those of them that are new
         self.linked: dict[Pair, str | None] = {}  # with the reason given
         self.unlinked: dict[Pair, str | None] = {}
         self.taken: list[Holding] = []
@@ -118,8 +118,8 @@ class Board:
         self.events.append(Event(kind, task.id if task else None, self.actor.name if self.actor else None, data))
 
     def begin(self, attempt: Attempt) -> None:
-        at = attempt.task, attempt.serial
-        self.begun[at] = self.changed_attempts[at] = attempt
+        self.begun.add((attempt.task, attempt.serial))
+        self.touch(attempt)
 
     def touch(self, attempt: Attempt) -> None:
         self.changed_attempts[attempt.task, attempt.serial] = attempt

@@ -54,9 +54,7 @@ class Replica:
     async def view(self, plan_id: str, actor: Actor, want: Want | None = None) -> AsyncIterator[Session]:
         """The plan at one moment. Nothing done to this board is saved."""
         async with self.db.snapshot() as conn:
-            session = await Session.open(conn, plan_id, actor, want)
-            session.viewing = True
-            yield session
+            yield await Session.open(conn, plan_id, actor, want)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

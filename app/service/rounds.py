@@ -59,7 +59,7 @@ class Rounds:
             async with prepared.transaction(conn, lock or locks.plan(plan_id)):
                 session = await Session.open(conn, plan_id, actor)
                 result = await act(session)
-                await session.save(commit=True)
+                await session.save()
             self._committed(session.board)
             return result
 

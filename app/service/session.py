@@ -26,7 +26,6 @@ class Session:
     def __init__(self, conn: Connection, board: Board) -> None:
         self.conn = conn
         self.board = board
-        self.viewing = False  # it holds no lock and saves nothing
         self._reads = 0
 
     @classmethod
@@ -63,7 +62,7 @@ class Session:
             if self._reads > allowance or wide:
                 await self.fill(Want(whole=True))
                 want = replace(want, down=(), up=(), ids=())
-        if want.whole and self.viewing:
+        if want.whole:
             await turns.for_whole(board.plan)
         await reads.fill(self.conn, board, want)
 

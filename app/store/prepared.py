@@ -40,7 +40,7 @@ def _send(conn: Connection, sql: str, params: Mapping[str, Any]) -> None:
 
 
 async def _results(conn: Connection, ends: int) -> list[pq.abc.PGresult]:
-    """libpq ends each statement's results with a None, as it does those of a pipeline."""
+    """libpq gives a None after each statement's results, and one more after a pipeline's. `ends` counts them."""
     pgconn, results = conn.pgconn, []
     while pgconn.flush():
         await conn.writable()

@@ -23,13 +23,25 @@ def _numbers(name: str) -> str:
     return f"unnest(%({name})s::int[]) AS w (v)"
 
 
-# The fields of a `Task` and of an `Attempt`, in their order.
-_TASK = """concat(
-    '[', n, ',', to_json(id), ',', terms, ',"', status, '",', unmet, ',', dead, ',[', array_to_string(rank, ','),
-    '],"', lane, '",', coalesce(to_json(due_at), 'null'), ',', place, ',', tally, ']')"""
-_ATTEMPT = """json_build_array(
-    task, serial, number, started_at, seen_at, expires_at, lease_seconds, why, agent, actor, parent, delegated,
-    ended_at, ending, report, tokens, NULL, NULL, left(evidence, 500), right(error, 500))"""
+def _fields(struct: type[Struct], between: str, **instead: str) -> str:
+    return between.join(instead.get(field, field) for field in struct.__struct_fields__)
+
+
+# A round reads several tasks for each that it starts, and `concat` is the cheapest way to write their JSON.
+_TASK = "concat('[', {}, ']')".format(
+    _fields(
+        Task,
+        ", ',', ",
+        id="to_json(id)",
+        status="""'"', status, '"'""",
+        lane="""'"', lane, '"'""",
+        rank="'[', array_to_string(rank, ','), ']'",
+        due_at="coalesce(to_json(due_at), 'null')",
+    )
+)
+_ATTEMPT = "json_build_array({})".format(
+    _fields(Attempt, ", ", topic="NULL", output="NULL", evidence="left(evidence, 500)", error="right(error, 500)")
+)
 
 
 def _list(query: str) -> str:

@@ -79,7 +79,8 @@ def _update(rows: Columns, keys: int, write_once: Sequence[str] = ()) -> _Part:
 
 
 _PLAN = [field for field in Plan.__struct_fields__ if field not in ("key", "id", "created_at", "secret")]
-_MOVED = ("n", "status", "unmet", "dead", "lane", "due_at", "tally")
+_RERANKED = ("terms", "place", "rank")
+_MOVED = [field for field in Task.__struct_fields__ if field not in ("id", *_RERANKED)]
 _RENEWED = ("task", "serial", "seen_at", "expires_at", "lease_seconds", "ended_at", "ending", "report", "tokens")
 _RESULT = ("output", "evidence", "error", "topic")
 _NOW, _REVISION = "%(now)s::timestamptz", "%(revision)s::bigint"
@@ -94,7 +95,7 @@ _SWAPPED = "SELECT %(key)s::bigint AS key"
 _PARTS = {
     "new_tasks": _insert(Columns("new_tasks", tables.Tasks, Task.__struct_fields__), plan="p.key"),
     "moved": _update(Columns("moved", tables.Tasks, _MOVED), 1),
-    "reranked": _update(Columns("reranked", tables.Tasks, [*_MOVED, "terms", "place", "rank"]), 1),
+    "reranked": _update(Columns("reranked", tables.Tasks, [*_MOVED, *_RERANKED]), 1),
     "new_specs": _insert(Columns("new_specs", tables.Specs, Spec.__struct_fields__), plan="p.key"),
     "specs": _update(Columns("specs", tables.Specs, ["n", "title", "description", "meta", "given"]), 1),
     "unlinked": _Part(
@@ -145,7 +146,7 @@ def _rows(board: Board, replies: Sequence[Reply]) -> _Rows:
         "specs": [spec for n, spec in board.changed_specs.items() if n < stored],
         "unlinked": [Edge(*pair, reason) for pair, reason in board.unlinked.items()],
         "linked": [Edge(*pair, reason) for pair, reason in board.linked.items()],
-        "begun": list(board.begun.values()),
+        "begun": [board.changed_attempts[at] for at in board.begun],
         "attempts": [attempt for at, attempt in board.changed_attempts.items() if at not in board.begun],
         "ended": board.ended if plan.pools or plan.has_paths else (),
         "taken": board.taken,
@@ -163,8 +164,8 @@ async def save(
 ) -> bytes:
     """Raises Conflict, having written nothing, if the plan has changed since it was read.
 
-    To spare round trips, it also returns the result of `briefs.QUERY` for the tasks in `brief`, and
-    with `commit` it may end the open transaction.
+    To spare round trips, it also returns the result of `briefs.QUERY` for the tasks in `brief`. And with
+    `commit`, a write that fits one statement ends the open transaction, which must have written nothing else.
     """
     plan = board.plan
     found = {part: items for part, items in _rows(board, replies).items() if items}
