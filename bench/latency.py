@@ -86,9 +86,15 @@ async def memory(postgres):
                 peak = max(peak, process.memory_info().rss)
                 await asyncio.sleep(0.02)
 
-        await http.post("/plans", {"id": "small", "tasks": layered(1_000)})
-        await http.call("GET", "/plans/small/explain")
-        row("at rest", f"{process.memory_info().rss / 1e6:.0f} MB", "150 MB")
+        async def rest(when):
+            await asyncio.sleep(5)
+            resident = process.memory_info().rss / 1e6
+            row(f"at rest{when}", f"{resident:.0f} MB", "150 MB" + ", **missed**" * (resident > 150))
+
+        for size in (1_000, 100_000):
+            await http.post("/plans", {"id": size, "tasks": layered(size)})
+            await http.call("GET", f"/plans/{size}/explain")
+            await rest(f", once {size:,} tasks are created and explained")
         tasks = layered(199_999, extra=lambda n: {"depends_on": [f"t{n - 101 + m}" for m in range(5) if n > 100]})
         watcher = asyncio.create_task(watch())
         await http.post("/plans", {"id": "p", "tasks": tasks})
@@ -101,6 +107,4 @@ async def memory(postgres):
             f"{peak / 1e6:.0f} MB",
             "1 GB",
         )
-        await asyncio.sleep(5)
-        after = process.memory_info().rss / 1e6
-        row("at rest after that", f"{after:.0f} MB", "150 MB" + ", **missed**" * (after > 150))
+        await rest(" after that")
