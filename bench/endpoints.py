@@ -13,7 +13,8 @@ from tests.harness import LONGPOLE, environment
 TOURS = 20
 VIEWS = (
     *("/health", "/ready", "/whoami", "/metrics", "/", "/plans", "/running", "/pools", "/agents"),
-    *(f"/plans/p/{view}" for view in ("attention", "timeline", "drawing", "search?q=t1", "tasks/t9/explain?round=1")),
+    *(f"/plans/p/{view}" for view in ("attention", "timeline", "drawing", "search?q=t1")),
+    "/plans/p/tasks/t1500/explain?round=1",
 )
 _MCP = "Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n"
 

@@ -139,7 +139,9 @@ class Rounds:
         try:
             self._committed(played.board)
             answers = await shared_round.complete(self._db, played)
-            await pace.let_next_read()
+            # A worker that names no plan must choose one before it is back, so it needs the head start.
+            if not any(isinstance(call, Call) and call.dispatch and not call.dispatch.plan for call, _ in batch):
+                await pace.let_next_read()
             for (_, future), answer in zip(batch, answers, strict=True):
                 _succeed(future, answer)
         except Exception as error:
