@@ -10,6 +10,7 @@ import uuid
 from urllib.parse import quote
 
 import httpx2
+import psutil
 import psycopg
 from psycopg.conninfo import make_conninfo
 
@@ -35,7 +36,9 @@ def new_database(admin_url):
 
 def cut_connections(url):
     others = "datname = current_database() AND pid <> pg_backend_pid()"
-    sql(url, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+    cut = [pid for pid, _ in sql(url, f"SELECT pid, pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")]
+    # That only sends a signal, and a request that beat it would rightly get a 503.
+    eventually(lambda: not any(map(psutil.pid_exists, cut)))
 
 
 def eventually(check, seconds=10):

@@ -79,7 +79,8 @@ def test_logs_are_json_with_request_ids_and_hold_no_secret(database):
         api.get("/plans", token="the-secret-token", expect=422)
         cut_connections(database)
         name = api.http.get("/plans/p").headers["x-request-id"]
-        log = eventually(lambda: f'"{name}"' in server.log() and server.log())
+        # The pool's warning has this id too, and the request's own line comes only after its reply.
+        log = eventually(lambda: f'"{name}", "method"' in server.log() and server.log())
     lines = {line.get("request_id"): line for line in map(json.loads, log.splitlines())}
     assert (lines["mine-1"]["status"], lines["mine-1"]["actor"], lines[name]["status"]) == (201, "root", 200)
     assert not [secret for secret in ("the-secret-token", "hunter2", job["lease"][-32:]) if secret in log]
