@@ -41,6 +41,10 @@ def cut_connections(url):
     eventually(lambda: not any(map(psutil.pid_exists, cut)))
 
 
+def lock_waiters(url):
+    return sql(url, "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()")
+
+
 def eventually(check, seconds=10):
     """The first truthy result of `check`."""
     deadline = time.monotonic() + seconds

@@ -6,10 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import psycopg
 
-from tests.harness import eventually, ids, sql
+from tests.harness import eventually, ids, lock_waiters
 from tests.test_mcp import call as use_tool
-
-BLOCKED = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
 
 
 def test_32_callers_on_two_replicas_never_share_a_task_or_break_a_rule(api, other):
@@ -75,9 +73,9 @@ def test_a_locked_plan_does_not_hold_up_another_and_its_callers_share_a_round(ap
         holder.execute("SELECT FROM longpole.plans WHERE id = 'p' FOR UPDATE")
         takes = [pool.submit(api.take) for _ in range(3)]
         refused = pool.submit(api.dispatch, agents=["ghost"], expect=422)
-        eventually(lambda: sql(server.database, BLOCKED))
+        eventually(lambda: lock_waiters(server.database))
         assert ids(api.take(plan="q")) == ["X"]
-        assert len(sql(server.database, BLOCKED)) == 1
+        assert len(lock_waiters(server.database)) == 1
         holder.rollback()
         assert sorted(take.result()[0]["id"] for take in takes) == ["A", "B", "C"]
         assert refused.result()["code"] == "unknown_agent"
@@ -89,7 +87,7 @@ def test_a_committed_round_is_answered_although_the_next_is_stuck_reading(api, s
     with ThreadPoolExecutor() as pool, psycopg.connect(url) as writes, psycopg.connect(url) as reads:
         writes.execute("SELECT FROM longpole.plans FOR UPDATE")
         first = pool.submit(api.take, plan="stuck")
-        eventually(lambda: sql(url, BLOCKED))
+        eventually(lambda: lock_waiters(url))
         reads.execute("LOCK longpole.agents")
         second = pool.submit(api.take, plan="stuck", agent="ada")
         assert not wait([second], 0.3).done
@@ -108,7 +106,7 @@ def test_large_requests_take_turns_and_small_ones_go_past(api, server):
     with ThreadPoolExecutor(30) as pool, psycopg.connect(server.database) as holder:
         holder.execute("SELECT FROM longpole.plans WHERE id = 'p' FOR UPDATE")
         edit = pool.submit(api.post, "/plans/p/changes", {"add_tasks": bulky})
-        eventually(lambda: sql(server.database, BLOCKED))
+        eventually(lambda: lock_waiters(server.database))
         # More than there are connections.
         *batches, export = (pool.submit(api.get, f"/plans/wide/{view}") for view in ["batches"] * 17 + ["export"])
         created = pool.submit(api.plan, bulky, id="q")

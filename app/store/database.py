@@ -115,7 +115,6 @@ class Database:
             try:
                 yield conn
             finally:
-                conn.unwatch()
                 await self.pool.putconn(conn)
         except (PoolTimeout, TooManyRequests):
             raise _away() if time.monotonic() < self._failed_at + _WAIT_SECONDS else overloaded() from None

@@ -4,8 +4,9 @@ A cursor's adapters and bookkeeping would cost a tenth of the round's time. psyc
 is off, since it drops every prepared statement of a connection at each rollback.
 """
 
+import asyncio
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
 from itertools import count
@@ -39,14 +40,25 @@ def _send(conn: Connection, sql: str, params: Mapping[str, Any]) -> None:
         conn.pgconn.send_query_prepared(name, values)
 
 
+async def _until(watch: Callable[..., object], unwatch: Callable[[int], object], socket: int) -> None:
+    # Each wait watches anew: uvloop silently drops the watch on a socket that was reset.
+    ready = asyncio.get_running_loop().create_future()
+    watch(socket, lambda: None if ready.done() else ready.set_result(None))
+    try:
+        await ready
+    finally:
+        unwatch(socket)
+
+
 async def _results(conn: Connection, ends: int) -> list[pq.abc.PGresult]:
     """libpq gives a None after each statement's results, and one more after a pipeline's. `ends` counts them."""
-    pgconn, results = conn.pgconn, []
+    loop, pgconn, results = asyncio.get_running_loop(), conn.pgconn, []
     while pgconn.flush():
-        await conn.writable()
+        await _until(loop.add_writer, loop.remove_writer, pgconn.socket)
     while ends:
         while pgconn.is_busy():
-            await conn.receive()
+            await _until(loop.add_reader, loop.remove_reader, pgconn.socket)
+            pgconn.consume_input()
         if (result := pgconn.get_result()) is None:
             ends -= 1
         else:
@@ -68,24 +80,20 @@ async def text(conn: Connection, sql: str, params: Mapping[str, Any], *, commit:
     """
     ahead, conn.ahead = conn.ahead, ()
     statements = [*ahead, (sql, params), _COMMIT] if commit else [*ahead, (sql, params)]
-    try:
-        for each, _ in statements:
-            if conn.prepared is not None and each not in conn.prepared:
-                conn.pgconn.send_prepare(*numbered(each)[:2])
-                await _results(conn, 1)
-                conn.prepared.add(each)
-        if len(statements) == 1:
-            _send(conn, sql, params)
-            [result, *_] = await _results(conn, 1)
-        else:
-            conn.pgconn.enter_pipeline_mode()
-            for statement in statements:
-                _send(conn, *statement)
-            conn.pgconn.pipeline_sync()
-            result = (await _results(conn, len(statements) + 1))[len(ahead)]
-    except BaseException:
-        conn.unwatch()  # libpq may have closed the socket, and its number will be used again
-        raise
+    for each, _ in statements:
+        if conn.prepared is not None and each not in conn.prepared:
+            conn.pgconn.send_prepare(*numbered(each)[:2])
+            await _results(conn, 1)
+            conn.prepared.add(each)
+    if len(statements) == 1:
+        _send(conn, sql, params)
+        [result, *_] = await _results(conn, 1)
+    else:
+        conn.pgconn.enter_pipeline_mode()
+        for statement in statements:
+            _send(conn, *statement)
+        conn.pgconn.pipeline_sync()
+        result = (await _results(conn, len(statements) + 1))[len(ahead)]
     return result.get_value(0, 0) if result.ntuples else None
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.faults import checker
 from tests.faults.run import cluster, run
-from tests.harness import Api, Server, eventually, ids, new_database, sql
+from tests.harness import Api, Server, eventually, ids, lock_waiters, new_database, sql
 from tests.polling import stream, until_waiting, waiting
 
 
@@ -95,8 +95,7 @@ def test_overload_is_a_503_and_not_an_endless_queue(database):
         holder.execute("SELECT FROM longpole.plans FOR UPDATE")
         clients = [waiting(server, wait_seconds=0)]
         try:
-            blocked = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
-            eventually(lambda: sql(database, blocked))
+            eventually(lambda: lock_waiters(database))
             clients += [waiting(server, wait_seconds=0, limit=1000) for _ in range(200)]
             refused = select.select(clients, [], [], 30)[0][0].recv(1000)
             assert refused.startswith(b"HTTP/1.1 503") and b"retry-after: 1" in refused
@@ -113,10 +112,33 @@ def test_sigterm_lets_a_running_round_finish(database):
         holder.execute("SELECT FROM longpole.plans FOR UPDATE")
         with ThreadPoolExecutor() as pool:
             taken = pool.submit(api.take)
-            eventually(lambda: sql(database, "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"))
+            eventually(lambda: lock_waiters(database))
             server.process.terminate()
             sockets = psutil.Process(server.process.pid).net_connections
             eventually(lambda: all(each.status != psutil.CONN_LISTEN for each in sockets("tcp")))
             holder.rollback()
             assert ids(taken.result()) == ["A"]
         assert server.process.wait(20) == 0
+
+
+@pytest.mark.parametrize("needs", [{}, {"writes": ["a"]}], ids=["one statement", "a pipeline"])
+def test_a_connection_that_is_reset_with_a_statement_unread_does_not_hang_its_plan(database, needs):
+    """The last words of the backend and the reset then reach the service at once."""
+    with Server(database) as server, Api(server.url) as api:
+        api.plan("A B", defaults=needs)
+        api.report(api.take()[0])
+        ours = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'longpole'"
+        backends, service = [psutil.Process(pid) for (pid,) in sql(database, ours)], psutil.Process(server.process.pid)
+        for backend in backends:
+            backend.suspend()
+        with waiting(server, wait_seconds=0) as client:
+            assert not select.select([client], [], [], 0.2)[0]
+            service.suspend()
+            for backend in backends:
+                backend.terminate()
+                backend.resume()
+            psutil.wait_procs(backends, 10)
+            service.resume()
+            client.settimeout(10)
+            assert client.recv(12) == b"HTTP/1.1 503"
+        assert ids(api.take()) == ["B"]
