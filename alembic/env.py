@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from app.store.tables import SCHEMA, Table
+from longpole.store.tables import SCHEMA, Table
 
 context.configure(
     connection=context.config.attributes["connection"],

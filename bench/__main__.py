@@ -8,10 +8,10 @@ from pathlib import Path
 
 import uvloop
 
-from app.store import embedded
 from bench import endpoints, latency, scaling, throughput, work
 from bench.rig import heading, row, service
-from tests.harness import sql
+from longpole.store import embedded
+from tests.support.harness import sql
 
 
 async def _work(postgres):

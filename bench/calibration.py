@@ -6,10 +6,10 @@ Each run draws a plan, how far its estimates are off, a history to learn from an
 from random import Random
 from statistics import fmean
 
-from app.core import forecast
-from app.core.learning import Lessons, Sample, topic_of
-from app.core.simulate import places_by, simulate
 from bench.order import board_of, model_on
+from longpole.core.forecast import estimate as forecast
+from longpole.core.forecast.learning import Lessons, Sample, topic_of
+from longpole.core.forecast.simulate import places_by, simulate
 
 
 def one_run(seed, most_tasks):

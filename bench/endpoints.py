@@ -8,7 +8,7 @@ from statistics import median
 
 from bench.rig import encode, heading, layered, row, service, verdict
 from bench.scaling import LARGE, SMALL
-from tests.harness import LONGPOLE, environment
+from tests.support.harness import LONGPOLE, environment
 
 TOURS = 20
 VIEWS = (

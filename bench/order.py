@@ -13,10 +13,11 @@ from pathlib import Path
 from random import Random
 from statistics import fmean
 
-from app.core import changes, search
-from app.core.board import Board, at_once
-from app.core.model import Plan
-from app.core.simulate import chains, model_of, places_by, simulate
+from longpole.core.board import Board, at_once
+from longpole.core.editing import changes
+from longpole.core.forecast import order_search
+from longpole.core.forecast.simulate import chains, model_of, places_by, simulate
+from longpole.core.model import Plan
 
 DEFAULT = "Longpole's default"
 RULES = {
@@ -62,9 +63,9 @@ def makespan(graph, slots, rule, estimates, timings):
     ]
     policy = {"barriers": "fifo", "plain": "remaining_chain"}.get(rule, rule)
     board = board_of(with_barriers(tasks) if rule == "barriers" else tasks, pools, policy=policy, max_running=slots)
-    if rule == "remaining_chain" and not search.obstacle(board.plan):
+    if rule == "remaining_chain" and not order_search.obstacle(board.plan):
         started = time.process_time()
-        search.adopt(board, search.search(board, pools, Random(0).random))
+        order_search.adopt(board, order_search.search(board, pools, Random(0).random))
         timings.append(time.process_time() - started)
     model = model_on(board, pools, slots)
     places = [0] * len(model.tasks) if policy == "fifo" else places_by([task.rank for task in model.sources])

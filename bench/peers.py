@@ -18,7 +18,7 @@ from pgqueuer.ports.repository import EntrypointExecutionParameter
 from psycopg.conninfo import conninfo_to_dict
 
 from bench.rig import WORKERS, Http, decode, drop, encode
-from tests.harness import new_database
+from tests.support.harness import new_database
 
 
 @asynccontextmanager

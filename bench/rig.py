@@ -8,7 +8,7 @@ from statistics import median
 
 import msgspec
 
-from tests.harness import Server, new_database, sql
+from tests.support.harness import Server, new_database, sql
 
 WORKERS = 8
 encode, decode = msgspec.json.encode, msgspec.json.decode

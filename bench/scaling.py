@@ -5,7 +5,7 @@ from itertools import count
 
 from bench.plan_files import FILES
 from bench.rig import Http, drain, encode, heading, interleaved, layered, row, service, successes, verdict
-from tests.harness import sql
+from tests.support.harness import sql
 
 SMALL, LARGE = 2_000, 200_000
 REPEATS = 60

@@ -13,7 +13,7 @@ from pathlib import Path
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from bench.rig import WORKERS, drain, drop, heading, interleaved, layered, row, service, verdict
-from tests.harness import new_database, sql
+from tests.support.harness import new_database, sql
 
 SECONDS = 5  # of each timed run that does not drain its whole plan
 

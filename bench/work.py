@@ -11,7 +11,7 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from app.cli.client import Client
+from longpole.cli.client import Client
 
 TARGET_MS = 10
 _COMMAND = ["true"]
@@ -28,7 +28,7 @@ def overhead(url: str, tasks: int = 300) -> dict[str, float]:
     with closing(client.http), tempfile.TemporaryDirectory() as folder:
         client.call("POST", "/plans", {"id": plan, "tasks": [{"id": f"T{n}"} for n in range(tasks)]})
         subprocess.run(
-            [sys.executable, "-m", "app", "work", plan, "--url", url, "--", *_COMMAND],
+            [sys.executable, "-m", "longpole", "work", plan, "--url", url, "--", *_COMMAND],
             cwd=Path(__file__).parents[1],
             env=os.environ | {"XDG_STATE_HOME": folder},
             stdout=subprocess.DEVNULL,

@@ -2,9 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from app.store import embedded
-from app.store.tables import Table
-from tests.harness import Api, Server, new_database, sql
+from longpole.store import embedded
+from longpole.store.tables import Table
+from tests.support.harness import Api, Server, new_database, sql
 
 
 @pytest.fixture(scope="session")

@@ -5,9 +5,9 @@ from textwrap import dedent
 
 import pytest
 
-from app.core.problems import Problem
-from app.formats.reading import read
-from app.schemas.plans import PlanIn
+from longpole.core.problems import Problem
+from longpole.formats.reading import read
+from longpole.schemas.plans import PlanIn
 
 
 def encoded(source):

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.core.problems import Problem
-from app.formats.reading import FORMATS
-from app.formats.syncing import write_back
 from bench.plan_files import FILES
+from longpole.core.problems import Problem
+from longpole.formats.reading import FORMATS
+from longpole.formats.syncing import write_back
 from tests.formats.results import Result
 
 OPENINGS = ["", "# ", "## ", "### ", "- ", "- [ ] ", "- [x] ", "  - [ ] ", "> ", "    ", "| ", "1. [-] "]

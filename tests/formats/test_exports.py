@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from app.core.model import FINISHED, STATUSES
-from app.formats.exports import ExportPlan, ExportTask, export, markdown_text
-from app.schemas.fields import ID_PATTERN
+from longpole.core.model import FINISHED, STATUSES
+from longpole.formats.exports import ExportPlan, ExportTask, export, markdown_text
+from longpole.schemas.fields import ID_PATTERN
 from tests.formats.results import Result
 
 AWKWARD = [

@@ -10,9 +10,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from app.store import embedded
+from longpole.store import embedded
 from tests.conftest import Clock
-from tests.harness import LONGPOLE, Api, Server, graph, sql
+from tests.support.harness import LONGPOLE, Api, Server, graph, sql
 
 HERE = Path(__file__).parent
 VIEWS = ("export", "events", "rounds", "tasks/A", "tasks/held/explain?round=2")

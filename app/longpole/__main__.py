@@ -1,0 +1,3 @@
+from longpole.cli.main import main
+
+main()

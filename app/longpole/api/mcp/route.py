@@ -1,0 +1,20 @@
+"""`/mcp`: the route in front of the MCP server."""
+
+import asyncio
+from importlib import import_module
+
+from fastapi import Request, Response
+
+from longpole.api.routing import needs, read_body, router
+
+routes = router("MCP")
+
+
+@routes.post("/mcp", include_in_schema=False, openapi_extra=needs("viewer"))
+async def mcp(request: Request) -> Response:
+    """Each tool checks its own role too."""
+    body = await read_body(request)
+    # The SDK costs 35 MB and most of a second, so only a replica that is asked loads it.
+    server = await asyncio.to_thread(import_module, "longpole.api.mcp.server")
+    answer: Response = server.Answer(body)
+    return answer

@@ -1,0 +1,138 @@
+"""The tools on the official SDK. It is stateless, so any replica can serve any call."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+import pydantic_core
+from fastapi import Response
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Message, Receive, Scope, Send
+
+from longpole.api.mcp import brevity
+from longpole.api.mcp.tools import TOOLS, Caller
+from longpole.api.middleware import request_id
+from longpole.api.routing import hang_up, parse_body
+from longpole.core import limits, permissions
+from longpole.core.problems import Code, Problem, suggestion
+from longpole.service.runtime import large_requests
+
+log = logging.getLogger(__name__)
+
+_INSTRUCTIONS = (
+    "Longpole schedules a graph of tasks among agents. To work: take_work, do the task, report, and repeat. "
+    "To plan: create_plan or import_plan, then edit_plan. When nothing moves, explain says why."
+)
+_ASK_AGAIN = "Wait a few seconds, then call again."
+# A refusal's own way out may be a REST call.
+_NEXT: dict[Code, str] = {
+    "plan_not_found": "Call list_plans for the ids.",
+    "task_not_found": "Call explain with the plan for its tasks.",
+    "edge_not_found": "Call get_task for a task's prerequisites.",
+    "unknown_pool": "No tool makes a pool: ask a person, or leave `uses` out.",
+    "stale_lease": "Stop working on this task and call take_work.",
+    "database_unavailable": _ASK_AGAIN,
+    "overloaded": _ASK_AGAIN,
+}
+_LISTED = [
+    types.Tool(
+        name=name,
+        description=tool.about,
+        input_schema=brevity.schema(tool.arguments),
+        annotations=types.ToolAnnotations(read_only_hint=tool.role == "viewer", open_world_hint=False),
+    )
+    for name, tool in TOOLS.items()
+]
+# Calls that are waiting for work, with their token's name and their request id.
+_waits: dict[asyncio.Future[None], tuple[str, object]] = {}
+
+
+async def _list_tools(context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
+    return types.ListToolsResult(tools=_LISTED)
+
+
+async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> Any:
+    request: Any = context.request
+    actor = request.scope["actor"]
+    if (tool := TOOLS.get(call.name)) is None:
+        hint = suggestion(call.name, TOOLS) or f" The tools are: {', '.join(TOOLS)}."
+        raise Problem("not_found", f"There is no tool {call.name[:200]!r}.{hint}")
+    permissions.require(actor, tool.role, f"The tool {call.name}")
+
+    async def left() -> None:
+        wait = asyncio.ensure_future(hang_up(request)())
+        _waits[wait] = actor.name, context.request_id
+        try:
+            await asyncio.wait([wait])
+        finally:
+            wait.cancel()
+            del _waits[wait]
+
+    # Through the same parser as a REST body, for the same limits and refusals.
+    await large_requests.for_body(data := pydantic_core.to_json(call.arguments or {}))
+    asked = await parse_body(tool.arguments, data)
+    run = partial(tool.run, Caller(request.scope["replica"], actor, left), asked)
+    return await (large_requests.read(run) if tool.role == "viewer" else run())
+
+
+async def _call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
+    try:
+        text = msgspec.json.encode(brevity.reply(await _run(context, call))).decode()
+        return types.CallToolResult(content=[types.TextContent(text=text)])
+    except Problem as problem:
+        text = f"{problem.code}: {problem.detail} {_NEXT.get(problem.code, '')}".rstrip()
+    except Exception:
+        log.exception("A tool failed")
+        text = f"internal: Longpole failed. Its log has more, under {request_id.get()}."
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+
+
+_SERVER: Server[Any] = Server(
+    "longpole",
+    version=version("longpole"),
+    instructions=_INSTRUCTIONS,
+    on_list_tools=_list_tools,
+    on_call_tool=_call_tool,
+)
+
+
+def _hear_cancellation(sender: str, body: bytes) -> None:
+    """Older clients give up on a call with a notification, and keep its connection open.
+
+    Two clients of one token may use the same request id. The other one then only has to ask again.
+    """
+    if len(body) < 10_000 and b"cancelled" in body:
+        with suppress(ValueError):
+            call = sender, types.CancelledNotification.model_validate_json(body).params.request_id
+            for wait, waiter in _waits.items():
+                if waiter == call:
+                    wait.cancel()
+
+
+class Answer(Response):
+    """Lets the SDK answer a request whose body has been read."""
+
+    def __init__(self, request_body: bytes) -> None:
+        super().__init__()
+        self._request_body = request_body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        _hear_cancellation(scope["actor"].name, self._request_body)
+        unread: list[Message] = [{"type": "http.request", "body": self._request_body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        # The SDK's own Host check stays off: the access rules have run already.
+        manager = StreamableHTTPSessionManager(
+            _SERVER, stateless=True, json_response=True, max_request_body_size=limits.BODY_BYTES
+        )
+        async with manager.run():
+            await manager.handle_request(scope, replay, send)

@@ -1,0 +1,234 @@
+"""The MCP tools: for each, its role, its arguments and the use case that it calls."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from inspect import getdoc
+from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+
+from pydantic import Field
+
+from longpole.core import limits, permissions
+from longpole.core.editing import actions
+from longpole.core.model import Actor, Role, State, Status
+from longpole.core.problems import Problem
+from longpole.schemas.fields import Body, Id, LeaseSeconds, Name, Names
+from longpole.schemas.plans import Because, Changes, PlanIn, Skip
+from longpole.schemas.work import Dispatch, Heartbeat, Outcome
+from longpole.service.dispatch import handler, reports
+from longpole.service.paging import Paging
+from longpole.service.plans import creation, editing, imports, manage, tasks
+from longpole.service.replica import Replica
+from longpole.service.views import explain as explaining
+
+_PAGE = 20
+
+
+class Caller(NamedTuple):
+    replica: Replica
+    actor: Actor
+    left: Callable[[], Awaitable[None]]  # returns when the client has stopped listening
+
+
+Run = Callable[[Caller, Any], Awaitable[Mapping[str, Any]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    role: Role
+    about: str
+    arguments: type[Body]
+    run: Run
+
+
+TOOLS: dict[str, Tool] = {}
+# `steer` checks these on top of its own role.
+ACTIONS: dict[str, Role] = {
+    "reclaim": "worker",
+    **dict.fromkeys(("retry", "skip", "reopen", "freeze", "pause", "resume", "cancel"), "planner"),
+    **dict.fromkeys(("approve", "reject"), "admin"),
+}
+
+
+def _tool(role: Role) -> Callable[[Run], Run]:
+    def add(run: Run) -> Run:
+        TOOLS[run.__name__] = Tool(role, " ".join((getdoc(run) or "").split()), get_type_hints(run)["asked"], run)
+        return run
+
+    return add
+
+
+def _only(reply: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: reply[name] for name in names if name in reply}
+
+
+def _brief(plan: Mapping[str, Any], *more: str) -> dict[str, Any]:
+    counts = {status: number for status, number in plan["counts"].items() if number}
+    return _only(plan, "id", "title", "state", "workspace", "revision", "cycle", *more) | {"counts": counts}
+
+
+class OneTask(Body):
+    plan: Id
+    task: Id
+
+
+class Listing(Body, Paging):
+    page_size: int | None = Field(_PAGE, ge=1, le=limits.PAGE)
+
+
+class PlanListing(Listing):
+    state: State | None = None
+    workspace: Name | None = None
+
+
+@_tool("viewer")
+async def list_plans(caller: Caller, asked: PlanListing) -> Mapping[str, Any]:
+    """List plans, with their state and task counts."""
+    found = await manage.listing(caller.replica, asked, asked.state, asked.workspace)
+    return {**found, "plans": [_brief(plan) for plan in found["plans"]]}
+
+
+class Question(Listing):
+    plan: Id
+    task: Id | None = None
+    status: Status | None = Field(None, description="Only tasks with this status.")
+    slots: int = Field(explaining.SLOTS, ge=0, le=limits.DISPATCH, description="Free workers to assume.")
+    agent: Id | None = None
+    capabilities: Names | None = None
+
+
+@_tool("viewer")
+async def explain(caller: Caller, asked: Question) -> Mapping[str, Any]:
+    """List a plan's tasks, those that would run next first, each with why it is chosen or held back.
+    With `task`, one task and the root blockers behind it. Changes nothing."""
+    asker = Dispatch(limit=asked.slots, agent=asked.agent, capabilities=asked.capabilities)
+    if asked.task is not None:
+        return await explaining.task(caller.replica, caller.actor, asked.plan, asked.task, asker)
+    found = await explaining.plan(caller.replica, caller.actor, asked.plan, asker, asked, asked.status)
+    chains = {**found["longest_chains"], "shown": found["longest_chains"]["shown"][:1]}
+    return {**found, **_brief(found), "longest_chains": chains}
+
+
+@_tool("viewer")
+async def get_task(caller: Caller, asked: OneTask) -> Mapping[str, Any]:
+    """Read one task in full: description, prerequisites, attempts, errors and output."""
+    return await tasks.get(caller.replica, caller.actor, asked.plan, asked.task)
+
+
+class NewPlan(PlanIn):
+    dry_run: bool = False
+
+
+@_tool("planner")
+async def create_plan(caller: Caller, asked: NewPlan) -> Mapping[str, Any]:
+    """Create a plan: tasks that wait for the ids in their `depends_on`. Give each a description that is enough
+    to do it. Tasks whose `writes` paths overlap never run together. A higher `priority` goes first."""
+    created = await creation.create(caller.replica, caller.actor, asked, dry_run=asked.dry_run)
+    return _brief(created) | ({"dry_run": True} if asked.dry_run else {})
+
+
+class PlanFile(Body, imports.Options):
+    text: str = Field(description="The file's content.")
+
+
+@_tool("planner")
+async def import_plan(caller: Caller, asked: PlanFile) -> Mapping[str, Any]:
+    """Create a plan from a Markdown, spec-kit, Task Master, Beads or handoff file, or merge a changed file into
+    its plan. Read the `notes`: they say what was inferred or dropped."""
+    imported = await imports.run(caller.replica, caller.actor, asked.text.encode(), asked)
+    return _brief(imported, "format", "created", "changed", "notes") | ({"dry_run": True} if asked.dry_run else {})
+
+
+class PlanChanges(Changes):
+    plan: Id
+
+
+@_tool("worker")
+async def edit_plan(caller: Caller, asked: PlanChanges) -> Mapping[str, Any]:
+    """Change a plan, also while it runs, all or nothing. In an edge, `task` waits for `depends_on`. A new task's
+    `needed_by` makes existing tasks wait for it. A worker may only add tasks and edges."""
+    changed = await editing.change(caller.replica, caller.actor, asked.plan, asked)
+    return {**changed, **_brief(changed)}
+
+
+class Wanted(Body):
+    plan: Id | None = Field(None, description="Default: any plan.")
+    workspace: Name | None = None
+    agent: Id | None = Field(None, description="Your name.")
+    capabilities: Names | None = None
+    limit: int = Field(1, ge=1, le=limits.DISPATCH)
+    wait_seconds: Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS, description="Wait for work, up to 60.")] = 0
+    lease_seconds: LeaseSeconds | None = None
+
+
+@_tool("worker")
+async def take_work(caller: Caller, asked: Wanted) -> Mapping[str, Any]:
+    """Take the next task that can start. Do it, then call `report` with its `lease`. With no task, `idle.state` is
+    `waiting` (call again with `wait_seconds` 30), `needs_person` (stop and pass on the message) or `finished`."""
+    gone = False
+
+    async def left() -> None:
+        nonlocal gone
+        await caller.left()
+        gone = True
+
+    found = await handler.dispatch(caller.replica, caller.actor, Dispatch(**vars(asked)), None, left)
+    if gone:  # any tasks have been given back
+        return {"tasks": [], "idle": {"state": "waiting", "message": "The wait was cancelled. Ask again."}}
+    return _only(found, "tasks", "idle")
+
+
+class TaskOutcome(Outcome, OneTask):
+    pass
+
+
+@_tool("worker")
+async def report(caller: Caller, asked: TaskOutcome) -> Mapping[str, Any]:
+    """End a task that you took: `succeeded` with an `output`, `failed` with an `error`, or `released` to give it
+    back. `done_elsewhere` records work done without a lease, and needs the role planner. Safe to repeat."""
+    return await reports.outcome(caller.replica, caller.actor, asked.plan, asked.task, asked)
+
+
+class TaskHeartbeat(Heartbeat, OneTask):
+    pass
+
+
+@_tool("worker")
+async def heartbeat(caller: Caller, asked: TaskHeartbeat) -> Mapping[str, Any]:
+    """Extend a lease before its `lease_expires_at`. If `stop` is true, stop working and report `released`."""
+    return await reports.heartbeat(caller.replica, caller.actor, asked.plan, asked.task, asked)
+
+
+class Steering(Because):
+    plan: Id
+    action: Literal["approve", "reject", "retry", "skip", "reopen", "reclaim", "freeze", "pause", "resume", "cancel"]
+    task: Id | None = None
+    bypass: bool = Field(False, description="With `skip`: its dependents go on without it.")
+    cascade: bool = Field(False, description="With `reopen`: also the successes built on it.")
+
+
+@_tool("worker")
+async def steer(caller: Caller, asked: Steering) -> Mapping[str, Any]:
+    """With `task`: approve or reject it (only if a person said so), retry it, skip it, reopen a wrong success, or
+    reclaim it from a dead worker. Without: retry all that failed, freeze a draft, pause, resume or cancel the plan."""
+    replica, actor, action = caller.replica, caller.actor, asked.action
+    permissions.require(actor, ACTIONS[action], f"The action `{action}`")
+    for option, owner in (("bypass", "skip"), ("cascade", "reopen")):
+        if getattr(asked, option) and action != owner:
+            raise Problem("invalid", f"`{option}` goes only with the action `{owner}`.")
+    if action in actions.CONTROLS:
+        if asked.task is not None:
+            raise Problem("invalid", f"`{action}` acts on the whole plan. Leave `task` out, or use `skip`.")
+        return _brief(await manage.control(replica, actor, asked.plan, action, asked.reason))
+    if asked.task is None:
+        if action != "retry":
+            raise Problem("invalid", f"`{action}` needs a `task`.")
+        return _brief(await manage.retry(replica, actor, asked.plan), "retried", "retried_total")
+    if action == "skip":
+        skip = Skip(reason=asked.reason, bypass=asked.bypass)
+        acted = await editing.skip(replica, actor, asked.plan, asked.task, skip)
+    else:
+        options = {"cascade": asked.cascade} if action == "reopen" else {}
+        act = partial(getattr(actions, action), reason=asked.reason, **options)
+        acted = await editing.act_on(replica, actor, asked.plan, asked.task, act)
+    return _only(acted, "id", "status", "stopping", "now_ready", "now_ready_total")

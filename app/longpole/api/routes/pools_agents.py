@@ -1,0 +1,53 @@
+"""Pools and agents."""
+
+from fastapi import Response
+
+from longpole.api.routing import Page, ThisReplica, needs, router
+from longpole.schemas.pools_agents import AgentIn, Agents, AgentView, PoolIn, Pools, PoolView
+from longpole.service import pools_agents
+
+routes = router("Pools and agents")
+
+
+@routes.get("/pools")
+async def list_pools(replica: ThisReplica, page: Page) -> Pools:
+    return await pools_agents.pools(replica, page)
+
+
+@routes.get("/pools/{name}")
+async def get_pool(replica: ThisReplica, name: str) -> PoolView:
+    return await pools_agents.pool(replica, name)
+
+
+@routes.put("/pools/{name}", openapi_extra=needs("admin"))
+async def put_pool(replica: ThisReplica, name: str, body: PoolIn) -> PoolView:
+    """Shrinking a pool interrupts nothing."""
+    return await pools_agents.put_pool(replica, name, body)
+
+
+@routes.delete("/pools/{name}", status_code=204, response_class=Response, openapi_extra=needs("admin"))
+async def delete_pool(replica: ThisReplica, name: str) -> None:
+    """Refused while an unfinished task uses the pool."""
+    await pools_agents.delete_pool(replica, name)
+
+
+@routes.get("/agents")
+async def list_agents(replica: ThisReplica, page: Page) -> Agents:
+    return await pools_agents.agents(replica, page)
+
+
+@routes.get("/agents/{name}")
+async def get_agent(replica: ThisReplica, name: str) -> AgentView:
+    """With the tasks that it holds. An unregistered name is found while it holds any."""
+    return await pools_agents.agent(replica, name)
+
+
+@routes.put("/agents/{name}", openapi_extra=needs("planner"))
+async def put_agent(replica: ThisReplica, name: str, body: AgentIn = AgentIn()) -> AgentView:
+    return await pools_agents.put_agent(replica, name, body)
+
+
+@routes.delete("/agents/{name}", status_code=204, response_class=Response, openapi_extra=needs("planner"))
+async def delete_agent(replica: ThisReplica, name: str) -> None:
+    """Its running tasks go on."""
+    await pools_agents.delete_agent(replica, name)

@@ -1,0 +1,39 @@
+"""Liveness, readiness, metrics, and who is asking."""
+
+from types import SimpleNamespace
+
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from longpole.api.routing import Caller, ThisReplica, router
+from longpole.schemas.access import Identity
+from longpole.service.runtime import gauges
+
+routes = router("Operations")
+
+
+@routes.get("/health")
+async def health() -> dict[str, str]:
+    """The process is alive. Needs no token."""
+    return {"status": "ok"}
+
+
+@routes.get("/ready")
+async def ready(replica: ThisReplica) -> dict[str, str]:
+    """The database answers. Needs no token."""
+    await replica.ping()
+    return {"status": "ready"}
+
+
+@routes.get("/metrics", response_class=PlainTextResponse)
+async def metrics(replica: ThisReplica, caller: Caller) -> PlainTextResponse:
+    """For Prometheus."""
+    found = await gauges.read(replica, caller)
+    text = generate_latest() + generate_latest(SimpleNamespace(collect=lambda: found))
+    return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@routes.get("/whoami")
+async def whoami(caller: Caller) -> Identity:
+    """The caller's token. Where none is needed, everyone is the admin `local`."""
+    return Identity(name=caller.name, role=caller.role)

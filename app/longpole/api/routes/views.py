@@ -1,0 +1,92 @@
+"""Events, batches, days and exports."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from datetime import date
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import Header, Path, Query, Request, Response
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+
+from longpole.api.routing import Caller, Page, PlanId, ThisReplica, router
+from longpole.core import limits
+from longpole.core.problems import Problem
+from longpole.formats.exports import ExportFormat
+from longpole.schemas.fields import Name
+from longpole.schemas.history import BatchesView, DayView, Events
+from longpole.service.views import history, whole_plan
+
+routes = router("Views")
+_PING_SECONDS = 10
+_MARKDOWN = "text/markdown; charset=utf-8"
+
+
+def _also(*media_types: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {media_type: {} for media_type in media_types}}}
+
+
+@routes.get("/plans/{id}/events", response_model=Events, responses=_also("text/event-stream"))
+async def list_events(
+    replica: ThisReplica,
+    caller: Caller,
+    request: Request,
+    plan: PlanId,
+    page: Page,
+    after: Annotated[int, Query(ge=0, le=limits.EXACT)] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=limits.EXACT)] = None,
+) -> Any:
+    """A page of events, or with `Accept: text/event-stream`, all of them as they come."""
+    if "text/event-stream" not in request.headers.get("accept", ""):
+        return await history.events(replica, plan, after, page)
+    pages = await history.follow(replica, plan, after if last_event_id is None else last_event_id)
+
+    async def stream() -> AsyncIterator[bytes]:
+        pinged = 0.0
+        async with aclosing(pages):
+            async for events in pages:
+                try:  # a stream must not outlive its token
+                    await replica.token_cache.confirm(caller)
+                except Problem as problem:
+                    if problem.status != 503 or events:
+                        return
+                if events:
+                    lines = ((msgspec.json.encode(event).decode(), event) for event in events)
+                    yield b"".join(format_sse_event(data_str=t, event=e["type"], id=str(e["seq"])) for t, e in lines)
+                elif time.monotonic() > pinged + _PING_SECONDS:
+                    pinged = time.monotonic()
+                    yield KEEPALIVE_COMMENT
+
+    return EventSourceResponse(stream(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+
+
+@routes.get("/plans/{id}/batches")
+async def list_batches(
+    replica: ThisReplica, caller: Caller, plan: PlanId, page: Page, max_size: Annotated[int | None, Query(ge=1)] = None
+) -> BatchesView:
+    """Unfinished tasks by level, each level by complexity and then plan order."""
+    return await whole_plan.batches(replica, caller, plan, max_size, page)
+
+
+@routes.get("/plans/{id}/days/{date}", response_model=DayView, responses=_also("text/markdown"))
+async def get_day(
+    replica: ThisReplica,
+    caller: Caller,
+    plan: PlanId,
+    day: Annotated[date, Path(alias="date", ge=date(1971, 1, 1), lt=date(9000, 1, 1))],
+    page: Page,
+    tz: Name = "UTC",
+    format: Literal["json", "markdown"] = "json",
+) -> Any:
+    if format == "markdown":
+        return Response(await whole_plan.day_markdown(replica, caller, plan, day, tz), media_type=_MARKDOWN)
+    return await whole_plan.day(replica, caller, plan, day, tz, page)
+
+
+@routes.get("/plans/{id}/export", responses=_also("text/markdown", "text/plain", "text/vnd.graphviz"))
+async def export_plan(
+    replica: ThisReplica, caller: Caller, plan: PlanId, format: Literal["snapshot"] | ExportFormat = "snapshot"
+) -> Response:
+    body, media_type = await whole_plan.export(replica, caller, plan, format)
+    return Response(body, media_type=media_type)

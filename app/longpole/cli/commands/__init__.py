@@ -1,0 +1,46 @@
+"""The commands that work on plans, and where `--help` shows them."""
+
+from collections.abc import Callable
+
+import typer
+
+from longpole.cli.commands import batches, change, files, look, sync, watch
+
+_ON_TASK = {
+    "approve": "Let a task that needs approval be dispatched.",
+    "reject": "Skip a task that needs approval.",
+    "reclaim": "End the lease of a worker that is dead.",
+}
+_ON_PLAN = {
+    "pause": "Dispatch nothing more. Running tasks may still report.",
+    "resume": "Undo a pause.",
+    "freeze": "Make a draft active.",
+    "cancel": "Let running tasks end, then skip the rest.",
+}
+
+
+def register(cli: typer.Typer) -> None:
+    command: Callable[..., None]
+    panel = "Plan files"
+    cli.command("import", rich_help_panel=panel)(files.import_)
+    for command in (sync.sync, files.export, batches.batches):
+        cli.command(rich_help_panel=panel)(command)
+
+    for command in (look.plans, look.tasks, look.explain, look.forecast, watch.watch, look.pools, look.agents):
+        cli.command(rich_help_panel="Look")(command)
+
+    panel = "Change tasks"
+    for command in (change.add, change.retry, change.skip, change.done, change.reopen):
+        cli.command(rich_help_panel=panel)(command)
+    for verb, about in _ON_TASK.items():
+        cli.command(verb, help=about, rich_help_panel=panel)(change.on_task(verb))
+    edge = typer.Typer(help="Add or revoke an edge.", no_args_is_help=True)
+    edge.command("add")(change.add_edge)
+    edge.command("revoke")(change.revoke_edge)
+    cli.add_typer(edge, name="edge", rich_help_panel=panel)
+
+    panel = "Change plans and pools"
+    for verb, about in _ON_PLAN.items():
+        cli.command(verb, help=about, rich_help_panel=panel)(change.on_plan(verb))
+    for command in (change.delete, change.pool):
+        cli.command(rich_help_panel=panel)(command)

@@ -1,0 +1,80 @@
+"""`longpole batches`, of a plan or straight from a file."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from longpole.cli import disk, output
+from longpole.cli.calls import connect, pages
+from longpole.cli.client import DEFAULT_URL, Url, path
+from longpole.cli.commands.files import Format, Only, Tag
+from longpole.cli.output import Json
+from longpole.core.problems import Problem
+from longpole.core.wording import count
+
+
+def batches(
+    source: Annotated[str, typer.Argument(metavar="FILE|PLAN", help="A file needs no service.")],
+    max_size: Annotated[int | None, typer.Option(ge=1, help="Most tasks in a batch.")] = None,
+    write: Annotated[bool, typer.Option("--write", help="Put the schedule into a handoff file.")] = False,
+    format: Format = None,
+    tag: Tag = None,
+    only: Only = None,
+    url: Url = DEFAULT_URL,
+    json: Json = False,
+) -> None:
+    """Show unfinished tasks in batches that can run together."""
+    file = Path(source)
+    for_file = write or format or tag or only or "/" in source or file.suffix in (".md", ".json", ".jsonl")
+    found: dict[str, Any]
+    if for_file or file.is_file():
+        from longpole.formats import reading, syncing
+
+        data = disk.read(file)
+        with disk.about(file):
+            plan = reading.read(data, format, tag=tag, only=only)
+            found = _of_tasks(plan.tasks, max_size) | {"notes": plan.notes}
+            if write and plan.format != "handoff":
+                raise Problem("invalid_file", f"Only a handoff file holds a schedule, and this is {plan.format}.")
+            if write:
+                disk.replace(file, data, syncing.write_schedule(data, found["batches"]))
+    else:
+        every = list(pages(connect(url), path("plans", source, "batches"), max_size=max_size))
+        found = {"batches": [batch for page in every for batch in page["batches"]], "summary": every[-1]["summary"]}
+    if json:
+        output.as_json(found)
+        return
+    _show(found)
+    if write:
+        output.say(f"Wrote the schedule to {file}.", "green")
+
+
+def _of_tasks(tasks: Any, max_size: int | None) -> dict[str, Any]:
+    """Creates the plan in memory, as the service would."""
+    from datetime import UTC, datetime
+
+    from longpole.core.board import Board, at_once
+    from longpole.core.editing import changes
+    from longpole.core.explain import batches
+    from longpole.core.model import Plan
+
+    now = datetime.now(UTC)
+    board = Board.for_new(Plan(0, "file", now, ""), now)
+    at_once(changes.apply(board, changes.Edit(add_tasks=tasks, recording=True), {}))
+    return batches.batches(list(board.tasks.values()), board.graph(), max_size)._asdict()
+
+
+def _show(found: dict[str, Any]) -> None:
+    if found.get("notes"):
+        output.notes(found["notes"])
+        output.say()
+    if not found["batches"]:
+        output.say("No task is left to do.")
+        return
+    output.table(["BATCH", "TASKS"], ([n, ", ".join(ids)] for n, ids in enumerate(found["batches"], 1)))
+    summary = found["summary"]
+    output.say(
+        f"{count(summary['total_tasks'], 'task')}, at most {summary['max_parallelism']:,} at once. "
+        f"The longest remaining chain has {summary['critical_path_length']:,}."
+    )

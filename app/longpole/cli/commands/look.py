@@ -1,0 +1,122 @@
+"""Commands that only look."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from longpole.cli import output, remedies
+from longpole.cli.calls import connect, everything
+from longpole.cli.client import DEFAULT_URL, Url, path
+from longpole.cli.output import Json, PlanId
+from longpole.core.wording import clip, duration, listing
+
+Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded"]
+
+
+def plans(url: Url = DEFAULT_URL, json: Json = False) -> None:
+    """List the plans."""
+    found = everything(connect(url), "/plans")
+    if json:
+        output.as_json({"plans": found})
+    elif found:
+        rows = ([p["id"], p["state"], p["workspace"], output.counts(p), clip(p["title"], 60)] for p in found)
+        output.table(["PLAN", "STATE", "WORKSPACE", "TASKS", "TITLE"], rows)
+    else:
+        output.say(f"There are no plans. Bring one: {output.command(url, 'import', 'FILE', '--id', 'NAME')}")
+
+
+def tasks(plan: PlanId, status: Status | None = None, url: Url = DEFAULT_URL, json: Json = False) -> None:
+    """List a plan's tasks."""
+    found = everything(connect(url), path("plans", plan, "tasks"), status=status)
+    if json:
+        return output.as_json({"tasks": found})
+    rows = (
+        [
+            task["id"],
+            task["status"],
+            listing(task["depends_on"], task["depends_on_total"]) or "-",
+            task["title"] + " (needs approval)" * task["awaiting_approval"],
+        ]
+        for task in found
+    )
+    return output.table(["TASK", "STATUS", "DEPENDS ON", "TITLE"], rows)
+
+
+def explain(
+    plan: PlanId,
+    task: Annotated[str | None, typer.Argument(help="One task, with the blockers behind it.")] = None,
+    slots: Annotated[int | None, typer.Option(help="Free workers to assume. Default: 100.")] = None,
+    agent: Annotated[str | None, typer.Option(help="As if this agent asked.")] = None,
+    status: Annotated[Status | None, typer.Option(help="Only these tasks.")] = None,
+    rows: Annotated[int, typer.Option(help="Tasks to show, up to 1,000.")] = 20,
+    round: Annotated[int | None, typer.Option(help="With TASK: as it stood in this past round.")] = None,
+    url: Url = DEFAULT_URL,
+    json: Json = False,
+) -> None:
+    """Say what runs next, and why the rest does not."""
+    from longpole.formats import terminal
+
+    client, asker = connect(url), {"slots": slots, "agent": agent}
+    if task is not None:
+        params = asker | {"round": round, "format": "json" if json else "text"}
+        text = client.send("GET", path("plans", plan, "tasks", task, "explain"), params=params).decode()
+        for line in text.rstrip("\n").split("\n"):
+            output.say(remedies.as_command(url, line))
+        return
+    if round is not None:
+        raise typer.BadParameter("--round needs a TASK.")
+    found = client.call("GET", path("plans", plan, "explain"), status=status, page_size=rows, **asker)
+    if json:
+        output.as_json(found)
+        return
+    for line in terminal.heading(found):
+        output.prose(line)
+    heads, *table = terminal.rows(found)
+    output.table(heads, table)
+    if found["next_cursor"]:
+        output.say(f"{len(table)} of {found['total']:,} shown. See others with --rows or --status.")
+    for line in terminal.remedies(found):
+        output.say(remedies.as_command(url, line))
+
+
+def forecast(
+    plan: PlanId,
+    slots: Annotated[int | None, typer.Option(help="Workers to assume.")] = None,
+    url: Url = DEFAULT_URL,
+    json: Json = False,
+) -> None:
+    """Say how long the rest will take, and what would speed it up."""
+    found = connect(url).call("GET", path("plans", plan, "forecast"), slots=slots)
+    if json:
+        output.as_json(found)
+        return
+    output.prose(found["summary"])
+    output.prose(f"Basis: {found['basis']}")
+    if found["bottleneck"]:
+        output.prose(f"Bottleneck: {found['bottleneck']['message']}")
+    if waiting := listing(found["waiting_for_person"], found["waiting_for_person_total"]):
+        output.prose(f"Waiting for a person: {waiting}")
+    if found["curve"]:
+        output.say()
+        output.table(["SLOTS", "LIKELY TIME"], ([at["slots"], duration(at["p50_seconds"])] for at in found["curve"]))
+
+
+def pools(url: Url = DEFAULT_URL, json: Json = False) -> None:
+    """List the pools."""
+    found = everything(connect(url), "/pools")
+    if json:
+        return output.as_json({"pools": found})
+    if not found:
+        return output.say(f"There are no pools. Make one: {output.command(url, 'pool', 'NAME', 'CAPACITY')}")
+    return output.table(["POOL", "IN USE", "CAPACITY"], ([p["name"], p["in_use"], p["capacity"]] for p in found))
+
+
+def agents(url: Url = DEFAULT_URL, json: Json = False) -> None:
+    """List the registered agents."""
+    found = everything(connect(url), "/agents")
+    if json:
+        return output.as_json({"agents": found})
+    if not found:
+        return output.say("No agent is registered. Workers need not be, unless they are to have a cap or be assigned.")
+    rows = ([a["name"], f"{a['running']} of {a['max_running']}", ", ".join(a["capabilities"])] for a in found)
+    return output.table(["AGENT", "RUNNING", "CAPABILITIES"], rows)

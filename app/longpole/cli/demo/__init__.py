@@ -1,0 +1,1 @@
+"""`longpole demo`: a throwaway service with simulated agents."""

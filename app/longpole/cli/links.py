@@ -1,0 +1,64 @@
+"""Which file each plan came from. Kept in the user's state folder, so that no repository is littered."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from platformdirs import user_state_path
+
+from longpole.cli import output
+from longpole.cli.client import Client, Refused, path
+from longpole.formats.sources import Format
+
+
+class Link(NamedTuple):
+    file: str
+    plan: str
+    created_at: str  # tells the plan from a later one, or one on another service, that has its id
+    format: Format | None
+    tag: str | None
+
+
+def _folder() -> Path:
+    return user_state_path("longpole") / "links"
+
+
+def save(link: Link) -> None:
+    """A plan follows one file: this replaces its earlier link."""
+    name = hashlib.sha256(json.dumps([link.plan, link.created_at]).encode()).hexdigest()[:32]
+    try:
+        _folder().mkdir(parents=True, exist_ok=True)
+        (_folder() / f"{name}.json").write_text(json.dumps(link._asdict()))
+    except OSError as error:
+        output.say(f"{error.filename}: {error.strerror}. `longpole sync` will need the file and --id.", err=True)
+
+
+def _stored() -> list[Link]:
+    found = []
+    for stored in _folder().glob("*.json"):
+        with suppress(OSError, ValueError, TypeError):  # half written, or removed meanwhile
+            found.append(Link(**json.loads(stored.read_bytes())))
+    return found
+
+
+def of_plan(plan: str, client: Client) -> list[Link]:
+    return [link for link in _stored() if link.plan == plan and _is_live(link, client)]
+
+
+def within(place: Path, client: Client) -> list[Link]:
+    """The links of this file, or of the files in this folder, whose plans this service still has."""
+    return sorted(
+        (link for link in _stored() if Path(link.file).is_relative_to(place) and _is_live(link, client)),
+        key=lambda link: (link.file, link.plan),
+    )
+
+
+def _is_live(link: Link, client: Client) -> bool:
+    try:
+        return bool(client.call("GET", path("plans", link.plan))["created_at"] == link.created_at)
+    except Refused as refusal:
+        if refusal.code != "plan_not_found":
+            raise
+        return False

@@ -1,0 +1,30 @@
+"""The `longpole` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from longpole.cli import commands, help
+from longpole.cli.client import Refused, Unreachable
+from longpole.cli.commands import admin, serve, work
+from longpole.cli.demo import command as demo
+from longpole.core.wording import printable
+
+REFUSED, UNREACHABLE = 1, 3  # exit codes; 2 is a usage error
+
+cli = typer.Typer(
+    help="Schedule a graph of tasks for a team of AI agents.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # its tracebacks can show tokens
+)
+help.make_plain(cli)
+for module in (serve, demo, work, commands, admin):
+    module.register(cli)
+
+
+def main() -> None:
+    try:
+        cli()
+    except (Refused, Unreachable) as error:
+        typer.echo(f"longpole: {printable(str(error))}", err=True)
+        sys.exit(REFUSED if isinstance(error, Refused) else UNREACHABLE)

@@ -1,0 +1,1 @@
+"""Changes that people and agents make to a plan."""

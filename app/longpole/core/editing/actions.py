@@ -1,0 +1,164 @@
+"""What people do to a task or a plan, short of editing its graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from longpole.core import limits, permissions, wording
+from longpole.core.board import Board, Loading, Want
+from longpole.core.editing import steps
+from longpole.core.execution import attempts
+from longpole.core.execution.lifecycle import move, put_back, set_due, settle, spread
+from longpole.core.model import Control, Task
+from longpole.core.problems import Problem
+from longpole.core.scheduling import lanes, ranking
+
+
+def _wrong(task: Task, way_out: str) -> Problem:
+    return Problem("wrong_state", f"{task.id} is {task.status}. {way_out}")
+
+
+def _start_over(board: Board, task: Task, action: str, reason: str | None) -> None:
+    tally = task.tally
+    tally.failures = tally.expiries = 0
+    tally.late_ok, tally.note = False, None
+    steps.clear_rejection(board, task)
+    set_due(board, task, None)
+    board.emit(action, task, {"reason": reason} if reason else None)
+    put_back(board, task)
+
+
+def retry(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    steps.require_open(board)
+    if task.tally.stopping:
+        task.tally.stopping, task.tally.note = False, None
+        board.changed[task.n] = task
+        board.emit("task.retried", task)
+    elif task.status in ("failed", "skipped"):
+        _start_over(board, task, "task.retried", reason)
+    else:
+        raise _wrong(task, "Only a failed or skipped task can be retried; its explanation says what it needs.")
+    yield from settle(board)
+
+
+def retry_all(board: Board) -> Loading[list[str]]:
+    steps.require_open(board)
+    failed = yield from board.having("failed", limits.TASKS)
+    for task in failed:
+        _start_over(board, task, "task.retried", None)
+    yield from settle(board)
+    return [task.id for task in failed]
+
+
+def reopen(board: Board, task: Task, reason: str | None, *, cascade: bool) -> Loading[None]:
+    steps.require_open(board)
+    if task.status != "succeeded":
+        raise _wrong(task, "Only a succeeded task can be reopened.")
+    if task.terms.milestone and not task.unmet:
+        raise _wrong(task, "It is a milestone and would succeed again at once. Reopen a prerequisite.")
+    below = (yield from board.reach([task.n], {"succeeded"}, up=False)) if cascade else set()
+    if running := board.names(n for n in below if board.tasks[n].status == "running"):
+        detail = f"{wording.listing(running)} is running on the result of {task.id}. Reclaim or skip it first."
+        raise Problem("wrong_state", detail)
+    undone = [task, *(board.tasks[n] for n in below - {task.n} if board.tasks[n].status == "succeeded")]
+    # Prerequisites first, so that none is ready for a moment while one of its own is still to come.
+    for each in sorted(undone, key=lambda each: (-each.place.height, each.n)):
+        if each.status == "succeeded":
+            _start_over(board, each, "task.reopened", reason)
+            yield from spread(board)
+    yield from settle(board)
+
+
+def reclaim(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    if task.status != "running":
+        raise _wrong(task, "Only a running task has a lease to reclaim.")
+    yield from attempts.load(board, [task])
+    attempt = attempts.live(board, task)[0]
+    if board.actor and board.actor.name != attempt.actor:
+        permissions.require(board.actor, "planner", "Reclaiming a task that another token took")
+    attempts.end(board, task, attempt, "reclaimed")
+    attempts.come_back(board, task, attempt, data={"agent": attempt.agent, "reason": reason})
+    yield from settle(board)
+
+
+def approve(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    steps.require_open(board)
+    if not task.terms.needs_approval:
+        raise _wrong(task, "It needs no approval.")
+    if task.gated:
+        task.tally.approved = True
+        board.changed[task.n] = task
+        board.unsure.add(task.n)
+        lanes.reset(board, task)
+        board.emit("task.approved", task, {"reason": reason} if reason else None)
+        if task.tally.rejected:
+            _start_over(board, task, "task.retried", None)
+    yield from settle(board)
+
+
+def reject(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    steps.require_open(board)
+    if not task.terms.needs_approval or task.status in ("running", "succeeded"):
+        raise _wrong(task, "Only a task that needs approval and has not started can be rejected. Skip it instead.")
+    if not task.tally.rejected:
+        tally = task.tally
+        tally.approved, tally.rejected, tally.late_ok = False, True, False
+        tally.note = reason and wording.clip(reason, 200)
+        board.plan.ledger.rejected += 1
+        board.changed[task.n] = task
+        board.emit("task.rejected", task, {"reason": reason} if reason else None)
+        if task.status != "skipped":
+            move(board, task, "skipped")
+    yield from settle(board)
+
+
+# What each call turns a plan into, and from which states.
+CONTROLS: dict[str, tuple[Control, tuple[Control, ...]]] = {
+    "freeze": ("active", ("draft", "active")),
+    "pause": ("paused", ("active", "paused")),
+    "resume": ("active", ("paused", "active")),
+    "cancel": ("draining", ("draft", "active", "paused", "draining", "cancelled")),
+}
+
+
+def control(board: Board, verb: str, reason: str | None = None) -> Loading[None]:
+    plan = board.plan
+    target, sources = CONTROLS[verb]
+    if plan.control not in sources or (verb == "cancel" and plan.state == "succeeded"):
+        ways = {"draft": "Freeze it first.", "paused": "Resume it instead."}
+        detail = f"Cannot {verb} plan {plan.id!r}: it is {plan.state}. {ways.get(plan.state, 'It has ended.')}"
+        raise Problem("wrong_state", detail)
+    if plan.control == "draft" and verb == "freeze":
+        if plan.ledger.cycle:
+            raise ranking.cycle_problem(plan.ledger.cycle)
+        board.unsure.update(task.n for task in (yield from board.having("ready", limits.TASKS)))
+    if plan.control not in (target, "cancelled"):
+        plan.control = target
+        plan.state = plan.state if plan.state == "succeeded" else target
+        board.emit(f"plan.{target}", None, {"state": target, "reason": reason})
+    yield from settle(board)
+
+
+def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, Any]) -> Loading[None]:
+    """Change a plan's own fields. `defaults` are its present ones."""
+    plan = board.plan
+    if fields.get("token_budget", plan.token_budget) != plan.token_budget:
+        permissions.require(board.actor, "admin", "Changing the token budget")
+    if fields.get("workspace", plan.workspace) != plan.workspace and plan.has_paths and plan.count("running"):
+        detail = "Running tasks hold paths in the present workspace. Pause the plan and let them finish."
+        raise Problem("wrong_state", detail)
+    board.stale_all = fields.get("policy", plan.policy) != plan.policy
+    if plan.ledger.search and (board.stale_all or fields.get("max_running", plan.max_running) != plan.max_running):
+        plan.ledger.search, board.stale_all = None, True  # it was found for other limits
+    for name in ("policy", "max_running", "priority", "workspace", "token_budget"):
+        setattr(plan, name, fields.get(name, getattr(plan, name)))
+    if fields.get("defaults", defaults) != defaults:
+        new = fields["defaults"]
+        permissions.guard_terms(board.actor, "new tasks", steps.terms_of({}, defaults), steps.terms_of({}, new))
+        board.pools_named.update(new.get("uses", ()))
+        tasks = yield from board.everything()
+        yield Want(specs=[task.n for task in tasks])
+        for task in tasks:
+            steps.set_terms(board, task, steps.terms_of(board.specs[task.n].given, new))
+    board.emit("plan.updated", None, {"fields": sorted(fields)})
+    steps.revise(board)
+    yield from settle(board)

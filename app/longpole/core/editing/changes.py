@@ -1,0 +1,221 @@
+"""One edit of a plan, all or nothing. Creating a plan is an edit of an empty one."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from longpole.core import permissions
+from longpole.core.board import Board, Loading, Want
+from longpole.core.editing import steps
+from longpole.core.editing.steps import known
+from longpole.core.execution.lifecycle import move, reopen_milestone, settle
+from longpole.core.execution.outcomes import finish_elsewhere
+from longpole.core.model import Spec, Task
+from longpole.core.problems import Problem
+
+Fields = Mapping[str, Any]
+_GROUP_DEPTH = 64
+
+
+class Edit(Struct):
+    """Validated request bodies, under their names in the API."""
+
+    add_tasks: Sequence[Fields] = ()
+    update_tasks: Sequence[Fields] = ()
+    skip_tasks: Sequence[Fields] = ()
+    add_edges: Sequence[Fields] = ()
+    revoke_edges: Sequence[Fields] = ()
+    finish_tasks: Sequence[Fields] = ()  # done elsewhere: `id` and `evidence`
+    recording: bool = False  # a creation or import states what is, so finished work may wait for open work
+
+    @property
+    def size(self) -> int:
+        tasks = (*self.add_tasks, *self.update_tasks, *self.skip_tasks, *self.finish_tasks)
+        return len(tasks) + len(self.add_edges) + len(self.revoke_edges)
+
+
+def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
+    """Returns the tasks that were added."""
+    steps.require_open(board)
+    if edit.update_tasks or edit.skip_tasks or edit.revoke_edges or edit.finish_tasks:
+        permissions.require(board.actor, "planner", "Changing or removing tasks and edges")
+    before = len(board.events)
+    yield from steps.load_ids(board, _mentioned(edit))
+    added = []
+    for fields in edit.add_tasks:
+        name = fields.get("id") or (yield from _free_id(board))
+        added.append(_add(board, name, fields, defaults))
+    updated = [known(board, fields["id"], "`update_tasks`") for fields in edit.update_tasks]
+    if missing := [task.n for task in updated if task.n not in board.specs]:
+        yield Want(specs=missing)
+    for task, fields in zip(updated, edit.update_tasks, strict=True):
+        _update(board, task, fields, defaults)
+    yield from _check_groups(board, added + updated)
+
+    skipped = [(known(board, fields["id"], "`skip_tasks`"), fields) for fields in edit.skip_tasks]
+    finished = [(known(board, fields["id"], "The file"), fields) for fields in edit.finish_tasks]
+    yield from permissions.guard(board, [task for task, _ in finished], "Marking this task as done")
+    yield from _revoke_edges(board, edit, updated)
+    yield from _add_edges(board, edit, added, updated)
+    for task, fields in skipped:
+        if fields.get("bypass"):
+            yield from _bypass(board, task)
+
+    for task, fields in zip(added, edit.add_tasks, strict=True):
+        if status := fields.get("status"):
+            if status == "succeeded" and task.gated and not board.creating:
+                permissions.require(board.actor, "admin", f"Adding {task.id} as done, past its approval,")
+            move(board, task, status)
+    for task, fields in finished:
+        if task.status != "succeeded":
+            finish_elsewhere(board, task, json.dumps(fields["evidence"]))
+    if not board.creating:
+        gaining = {n for n, above in board.linked if n < board.stored and board.tasks[above].status != "succeeded"}
+        for n in sorted(gaining.difference(task.n for task, _ in finished)):
+            reopen_milestone(board, board.tasks[n])
+    for task, fields in skipped:
+        steps.skip(board, task, fields.get("reason"))
+    if before != len(board.events) and not board.creating:
+        steps.revise(board)
+    yield from settle(board)
+    if not edit.recording:
+        _check_started(board)
+    return added
+
+
+def _mentioned(edit: Edit) -> Iterator[str]:
+    for fields in (*edit.add_tasks, *edit.update_tasks, *edit.skip_tasks, *edit.finish_tasks):
+        yield from filter(None, [fields.get("id"), fields.get("group")])
+        yield from fields.get("depends_on") or ()
+        yield from fields.get("needed_by") or ()
+    for edge in (*edit.add_edges, *edit.revoke_edges):
+        yield from (edge["task"], edge["depends_on"])
+
+
+def _free_id(board: Board) -> Loading[str]:
+    number = board.plan.ledger.size + 1
+    while True:
+        name = f"task-{number}"
+        yield from steps.load_ids(board, [name])
+        if name not in board.ids:
+            return name
+        number += 1
+
+
+def _metadata(fields: Fields) -> str | None:
+    return json.dumps(fields["metadata"], ensure_ascii=False) if fields.get("metadata") else None
+
+
+def _add(board: Board, name: str, fields: Fields, defaults: Fields) -> Task:
+    if twin := board.ids.get(name):
+        if twin.n < board.stored:
+            raise Problem("task_exists", f"The plan already has a task {name!r}. Choose another id.")
+        raise Problem("duplicate_id", f"Two tasks have the id {name!r}. Give each its own.")
+    given = {key: value for key, value in fields.items() if key in steps.TERMS and value is not None}
+    terms = steps.terms_of(given, defaults)
+    if given and defaults:
+        # Whoever creates a plan sets its use of pools.
+        usual = defaults if not board.creating else {"needs_approval": defaults.get("needs_approval", False)}
+        permissions.guard_terms(board.actor, name, steps.terms_of({}, usual), terms)
+    title, description = fields.get("title") or "", fields.get("description") or ""
+    spec = Spec(board.plan.ledger.size, name, board.now, title, description, _metadata(fields), given)
+    return steps.add_task(board, spec, terms)
+
+
+def _update(board: Board, task: Task, fields: Fields, defaults: Fields) -> None:
+    old = board.specs[task.n]
+    given = old.given | {key: value for key, value in fields.items() if key in steps.TERMS}
+    spec = Spec(
+        old.n,
+        old.id,
+        old.created_at,
+        fields.get("title", old.title) or "",
+        fields.get("description", old.description) or "",
+        _metadata(fields) if "metadata" in fields else old.meta,
+        {key: value for key, value in given.items() if value is not None},
+    )
+    if spec == old:
+        return
+    board.specs[task.n] = board.changed_specs[task.n] = spec
+    steps.set_terms(board, task, steps.terms_of(spec.given, defaults))
+    board.emit("task.updated", task, {"fields": sorted(set(fields) - {"id", "depends_on"})})
+    permissions.withdraw_approval(board, task)
+
+
+def _check_groups(board: Board, tasks: list[Task]) -> Loading[None]:
+    level = {task.terms.group: task.id for task in tasks if task.terms.group}
+    for _ in range(_GROUP_DEPTH + 1):
+        if not level:
+            return
+        yield from steps.load_ids(board, level)
+        groups = [known(board, name, f"The `group` of {member}") for name, member in level.items()]
+        level = {group.terms.group: group.id for group in groups if group.terms.group}
+    detail = f"The group {next(iter(level), '')!r} contains itself, or groups nest over {_GROUP_DEPTH} deep."
+    raise Problem("invalid", detail)
+
+
+def _ends(board: Board, edge: Fields) -> tuple[Task, Task, str | None]:
+    return (
+        known(board, edge["task"], "An edge"),
+        known(board, edge["depends_on"], "An edge"),
+        edge.get("reason"),
+    )
+
+
+def _revoke_edges(board: Board, edit: Edit, updated: list[Task]) -> Loading[None]:
+    going = [_ends(board, edge) for edge in edit.revoke_edges]
+    replaced = [
+        (task, set(fields["depends_on"] or ()))
+        for task, fields in zip(updated, edit.update_tasks, strict=True)
+        if "depends_on" in fields
+    ]
+    yield from board.neighbours(up=[each[0].n for each in going] + [task.n for task, _ in replaced])
+    for task, above, _ in going:
+        if above.n not in board.up[task.n]:
+            detail = f"{task.id} does not wait for {above.id}. GET /plans/{board.plan.id}/edges lists the edges."
+            raise Problem("edge_not_found", detail, status=422)
+    for task, kept in replaced:
+        going += [(task, board.tasks[n], None) for n in sorted(board.up[task.n]) if board.tasks[n].id not in kept]
+    yield from permissions.guard(board, [above for _, above, _ in going], "Revoking this edge")
+    yield from board.neighbours(down=[above.n for _, above, _ in going])
+    for task, above, reason in going:
+        if above.n in board.up[task.n]:
+            steps.unlink(board, task, above, reason)
+
+
+def _add_edges(board: Board, edit: Edit, added: list[Task], updated: list[Task]) -> Loading[None]:
+    def coming() -> Iterator[tuple[Task, Task, str | None]]:
+        yield from (_ends(board, edge) for edge in edit.add_edges)
+        for task, fields in zip(added + updated, [*edit.add_tasks, *edit.update_tasks], strict=True):
+            for name in fields.get("depends_on") or ():
+                yield task, board.ids.get(name) or known(board, name, f"The `depends_on` of {task.id}"), None
+            for name in fields.get("needed_by") or ():
+                yield known(board, name, f"The `needed_by` of {task.id}"), task, None
+
+    yield from board.neighbours(up=(task.n for task, _, _ in coming()), down=(above.n for _, above, _ in coming()))
+    for task, above, reason in coming():
+        steps.link(board, task, above, reason)
+
+
+def _bypass(board: Board, task: Task) -> Loading[None]:
+    yield from permissions.guard(board, [task] if task.gated else [], f"Bypassing {task.id}")
+    yield from board.neighbours(down=[task.n], up=[task.n])
+    below = [board.tasks[n] for n in sorted(board.down[task.n].keys() - {task.n})]
+    above = [board.tasks[n] for n in sorted(board.up[task.n].keys() - {task.n})]
+    yield from board.neighbours(up=[t.n for t in below], down=[t.n for t in above])
+    reason = f"{task.id} was bypassed"
+    for dependent in below:
+        if dependent.status != "succeeded":
+            steps.unlink(board, dependent, task, reason)
+            for prerequisite in above:
+                steps.link(board, dependent, prerequisite, reason)
+
+
+def _check_started(board: Board) -> None:
+    for task, above in ((board.tasks[n], board.tasks[above]) for n, above in board.linked):
+        if task.status in ("running", "succeeded") and above.status != "succeeded":
+            way = "Have its worker release it with `wait_for`" if task.status == "running" else "Reopen it first"
+            detail = f"{task.id} is {task.status}, so it cannot wait for {above.id}, which is not done. {way}."
+            raise Problem("already_started", detail)

@@ -1,0 +1,175 @@
+"""Merges a changed plan file into its plan.
+
+Only what differs from the file's last import is applied, so progress and edits made through the API
+survive, and the same file twice changes nothing.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from longpole.core import wording
+from longpole.core.board import Board, Loading, Want
+from longpole.core.editing import actions, changes
+from longpole.core.editing.changes import Edit, Fields
+from longpole.core.model import FINISHED, WAITING, Task
+from longpole.core.problems import Problem
+
+_LEFT = "it left the file"
+_NOT_TEXT = ("id", "depends_on", "status")
+
+
+class Merged(NamedTuple):
+    baseline: dict[str, Fields]  # what the next merge compares with
+    noted: dict[str, list[str]]  # ids, by the kinds in NOTES
+
+
+NOTES = {
+    "added": "New tasks were added.",
+    "updated": "Unstarted tasks took the file's new text.",
+    "marked_done": "The file marks these tasks as done.",
+    "cancelled": "The file marks these tasks as cancelled, so they were skipped.",
+    "left_the_file": "These unstarted tasks left the file, so they were skipped.",
+    "returned": "These tasks are back in the file, so they may run again.",
+    "still_running": "The file marks these tasks as finished, but they are running. Merge again when they end.",
+    "stays_finished": "The file opens these tasks again, but they stay finished. Reopen or retry them to rerun.",
+}
+
+
+def merge(
+    board: Board, old: Mapping[str, Fields], tasks: Sequence[Fields], defaults: Fields, *, whole_file: bool
+) -> Loading[Merged]:
+    """`whole_file` says that a task missing from `tasks` has left the file."""
+    everything = yield from board.everything()
+    yield Want(specs=[task.n for task in everything])
+    new = {fields["id"]: fields for fields in tasks}
+    _refuse_renumbering(board, old, new)
+    _refuse_collisions(board, old, new)
+    noted: dict[str, list[str]] = {kind: [] for kind in NOTES}
+    lists: dict[str, list[Any]] = {name: [] for name in Edit.__struct_fields__ if name != "recording"}
+    baseline = dict(new) if whole_file else {**old, **new}
+    for name, fields in new.items():
+        task = board.ids.get(name)
+        if task is None:
+            lists["add_tasks"].append(fields)
+            noted["added"].append(name)
+            continue
+        was = old.get(name, {})
+        if _has_left(task) and not fields.get("status"):
+            was = _as_filed(board, task)
+            yield from actions.retry(board, task, "it is back in the file")
+            noted["returned"].append(name)
+        if not _compare_text(task, was, fields, lists, noted) and was:
+            baseline[name] = {**_text(was), **{key: fields[key] for key in _NOT_TEXT if key in fields}}
+        gains = _compare_edges(board, task, was, fields, lists)
+        if not _compare_status(task, was, fields, lists, noted, gains):
+            baseline[name] = {**baseline[name], "status": was.get("status")}
+    for name in old if whole_file else ():
+        if name not in new and board.ids[name].status in WAITING:
+            lists["skip_tasks"].append({"id": name, "reason": _LEFT})
+            noted["left_the_file"].append(name)
+    if any(lists.values()):
+        yield from changes.apply(board, Edit(**lists, recording=True), defaults)
+    return Merged(baseline, {kind: ids for kind, ids in noted.items() if ids})
+
+
+def _has_left(task: Task) -> bool:
+    return task.status == "skipped" and task.tally.note == _LEFT
+
+
+def _as_filed(board: Board, task: Task) -> Fields:
+    """Stands in for the baseline of a task that left the file. Its id may now mean other work."""
+    spec = board.specs[task.n]
+    texts = {"title": spec.title, "description": spec.description, "metadata": json.loads(spec.meta or "null")}
+    return {
+        **spec.given,
+        **{key: text for key, text in texts.items() if text},
+        "depends_on": board.names(board.up[task.n]),
+    }
+
+
+def _text(fields: Fields) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in _NOT_TEXT}
+
+
+def _refuse_renumbering(board: Board, old: Mapping[str, Fields], new: Mapping[str, Fields]) -> None:
+    reused = [
+        name
+        for name, fields in new.items()
+        if (task := board.ids.get(name)) and task.status in FINISHED and not task.terms.milestone
+        if not fields.get("status") and not _has_left(task)
+        if (fields.get("title") or "") not in (board.specs[task.n].title, old.get(name, {}).get("title"))
+    ]
+    if reused:
+        before = board.specs[board.ids[reused[0]].n].title
+        raise Problem(
+            "wrong_state",
+            f"The file shows {wording.listing(reused)} as open under another title, but the plan has finished "
+            f"that id (as {wording.clip(before)!r}). If the file was renumbered, import it as a new plan. "
+            "If the task was only reworded, mark it as done in the file.",
+            tasks=wording.shown(reused),
+        )
+
+
+def _refuse_collisions(board: Board, old: Mapping[str, Fields], new: Mapping[str, Fields]) -> None:
+    """A task added through the API has an id that the file's own tool takes for free."""
+    for name in new if old else ():
+        if name not in old and (task := board.ids.get(name)) and task.status not in FINISHED:
+            title = board.specs[task.n].title
+            if title not in ("", new[name].get("title")):
+                raise Problem(
+                    "wrong_state",
+                    f"{name} is new in the file, but the plan already has that id (as {wording.clip(title)!r}). "
+                    "In the file, give it another id, or that title if it is the same task.",
+                    tasks=[name],
+                )
+
+
+def _compare_text(
+    task: Task, was: Fields, fields: Fields, lists: dict[str, list[Any]], noted: dict[str, list[str]]
+) -> bool:
+    """False if the text has to wait until the task can start again."""
+    # A milestone's text is the context of its members, so it follows the file even once reached.
+    if not task.terms.milestone and (task.status not in {*WAITING, "failed"} or fields.get("status")):
+        return False
+    keys = sorted(_text(was).keys() | _text(fields).keys())
+    if task.status == "succeeded" and "needs_approval" in keys:
+        keys.remove("needs_approval")  # it is past its gate, and only an admin could drop that
+    if changed := {key: fields.get(key) for key in keys if fields.get(key) != was.get(key)}:
+        lists["update_tasks"].append({"id": task.id, **changed})
+        noted["updated"].append(task.id)
+    return True
+
+
+def _compare_edges(board: Board, task: Task, was: Fields, fields: Fields, lists: dict[str, list[Any]]) -> bool:
+    """Whether the task gains a prerequisite."""
+    before, after = (dict.fromkeys(each.get("depends_on") or ()) for each in (was, fields))
+    gained = [name for name in after if name not in before]
+    lists["add_edges"] += [{"task": task.id, "depends_on": name, "reason": "new in the file"} for name in gained]
+    for name in before:
+        if name not in after and board.ids[name].n in board.up[task.n]:
+            lists["revoke_edges"].append({"task": task.id, "depends_on": name, "reason": _LEFT})
+    return bool(gained)
+
+
+def _compare_status(
+    task: Task, was: Fields, fields: Fields, lists: dict[str, list[Any]], noted: dict[str, list[str]], gains: bool
+) -> bool:
+    """False if the file's mark cannot be applied yet."""
+    mark, done = fields.get("status"), {"id": task.id, "evidence": "marked as done in the plan's file"}
+    if mark == task.status == "succeeded" and gains:
+        lists["finish_tasks"].append(done)  # a finished parent stays finished
+    elif mark == was.get("status") or (mark and task.status in (mark, "succeeded")):
+        pass
+    elif task.status == "running" and mark == "succeeded":
+        noted["still_running"].append(task.id)
+        return False
+    elif mark == "succeeded":
+        lists["finish_tasks"].append(done)
+        noted["marked_done"].append(task.id)
+    elif mark == "skipped":
+        lists["skip_tasks"].append({"id": task.id, "reason": "cancelled in the file"})
+        noted["cancelled"].append(task.id)
+    elif task.status in FINISHED and not task.terms.milestone:
+        noted["stays_finished"].append(task.id)
+    return True

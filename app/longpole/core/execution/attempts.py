@@ -1,0 +1,165 @@
+"""Attempts: how one starts, stays alive and ends without a report."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any
+
+from longpole.core import limits
+from longpole.core.board import Board, Loading, Want
+from longpole.core.execution import leases
+from longpole.core.execution.lifecycle import move, put_back, set_due, settle
+from longpole.core.model import Attempt, Ending, Holding, Task
+from longpole.core.problems import Problem
+from longpole.core.scheduling import lanes
+
+
+def begin(
+    board: Board, task: Task, agent: str | None, seconds: float, why: str, takes: Iterable[tuple[str, int]]
+) -> Attempt:
+    """A new attempt on the task, holding `takes`."""
+    task.tally.serial += 1
+    serial, now = task.tally.serial, board.now
+    expires_at = now + timedelta(seconds=seconds)
+    actor = board.actor.name if board.actor else None
+    attempt = Attempt(task.n, serial, task.tally.attempts, now, now, expires_at, seconds, why, agent, actor)
+    board.attempts.setdefault(task.n, {})[serial] = attempt
+    board.begin(attempt)
+    for name, units in takes:
+        board.taken.append(Holding(name, units, task.n, serial))
+    return attempt
+
+
+def begin_own(
+    board: Board, task: Task, agent: str | None, seconds: float, why: str, takes: Iterable[tuple[str, int]]
+) -> Attempt:
+    """A new attempt that is not delegated. It supersedes every earlier one."""
+    task.tally.attempts += 1
+    task.tally.late_ok = False
+    attempt = begin(board, task, agent, seconds, why, takes)
+    task.tally.current = attempt.serial
+    return attempt
+
+
+def load(board: Board, tasks: Iterable[Task]) -> Loading[None]:
+    """Put each task's current attempt on the board, with those that it delegated."""
+    missing = [
+        (task.n, task.tally.current)
+        for task in tasks
+        if task.tally.current and task.tally.current not in board.attempts.get(task.n, ())
+    ]
+    if missing:
+        yield Want(attempts=missing)
+
+
+def live(board: Board, task: Task) -> list[Attempt]:
+    """The running attempt, then its child, and so on."""
+    attempts = board.attempts.get(task.n, {})
+    return [attempts[serial] for serial in sorted(attempts) if attempts[serial].ending is None]
+
+
+def find(board: Board, lease: str, task_id: str | None) -> Loading[tuple[Task, Attempt]]:
+    """The attempt that a lease names, live or not."""
+    named = None if task_id is None else (yield from board.find(task_id))
+    at = leases.address(lease)
+    if at and at.plan == board.plan.key and (named is None or named.n == at.task):
+        if at.serial not in board.attempts.get(at.task, ()):
+            yield Want(attempts=[(at.task, at.serial)])
+        attempt = board.attempts.get(at.task, {}).get(at.serial)
+        if attempt and leases.opens(lease, board.plan, attempt):
+            task = board.tasks[at.task]
+            if attempt.parent is not None:
+                yield from load(board, [task])
+            return task, attempt
+    raise unknown_lease()
+
+
+def unknown_lease() -> Problem:
+    detail = "This lease was not issued for this task. Send the `lease` of its dispatch reply, unchanged."
+    return Problem("stale_lease", detail)
+
+
+def stale(task: Task, attempt: Attempt) -> Problem:
+    return Problem(
+        "stale_lease",
+        f"This lease has ended ({attempt.ending}), and {task.id} is now {task.status}. "
+        "Stop working on it and ask for a new task.",
+    )
+
+
+def renew(board: Board, task: Task, attempt: Attempt) -> None:
+    """Extend a live attempt's lease, and those of the attempts that wait for it."""
+    until = attempt.expires_at = board.now + timedelta(seconds=attempt.lease_seconds)
+    chain = live(board, task)
+    for above in chain:
+        if above.serial <= attempt.serial:
+            above.seen_at = board.now
+            above.expires_at = max(above.expires_at, until, board.now + timedelta(seconds=above.lease_seconds))
+            board.touch(above)
+    set_due(board, task, min(link.expires_at for link in chain))
+
+
+def heartbeat(board: Board, lease: str, task_id: str, seconds: float | None) -> Loading[tuple[Task, Attempt]]:
+    task, attempt = yield from find(board, lease, task_id)
+    if attempt.ending is not None:
+        raise stale(task, attempt)
+    attempt.lease_seconds = seconds or attempt.lease_seconds
+    renew(board, task, attempt)
+    return task, attempt
+
+
+def end(board: Board, task: Task, attempt: Attempt, ending: Ending) -> None:
+    """End a live attempt and all that it delegated, giving back what they hold."""
+    due = None
+    for link in live(board, task):
+        if link.serial < attempt.serial:
+            due = min(due or link.expires_at, link.expires_at)
+            continue
+        link.ending, link.ended_at = ending if link is attempt else "abandoned", board.now
+        board.touch(link)
+        board.ended.append(link)
+        if link.parent is not None:
+            board.emit("delegation.ended", task, {"agent": link.agent, "status": link.ending})
+    set_due(board, task, due)
+
+
+def come_back(
+    board: Board, task: Task, attempt: Attempt, *, failed: bool = False, data: dict[str, Any] | None = None
+) -> None:
+    """Give a task its status after an attempt that brought no result."""
+    data = {"attempt": attempt.number, **(data or {})}
+    if board.plan.control == "draining" and not task.tally.stopping:
+        task.tally.stopping, task.tally.note = True, "the plan was cancelled"
+    if failed and not task.tally.stopping:
+        move(board, task, "failed", data)
+        return
+    board.emit(f"attempt.{attempt.ending}", task, data)
+    if task.tally.stopping:
+        task.tally.stopping = task.tally.late_ok = False
+        move(board, task, "skipped")
+    else:
+        put_back(board, task)
+
+
+def expire(board: Board) -> Loading[None]:
+    """End the leases and back-offs whose time has come."""
+    plan = board.plan
+    if plan.due_at is None or plan.due_at > board.now:
+        return
+    yield Want(due=True)
+    due = [task for task in board.tasks.values() if task.due_at and task.due_at <= board.now]
+    yield from load(board, [task for task in due if task.status == "running"])
+    plan.due_at, board.plan_changed = board.next_due, True
+    for task in sorted(due, key=lambda task: task.n):
+        if task.status != "running":
+            set_due(board, task, None)
+            lanes.reset(board, task)
+            board.emit("task.backoff_ended", task)
+            continue
+        attempt = next(link for link in live(board, task) if link.expires_at <= board.now)
+        end(board, task, attempt, "expired")
+        if attempt.parent is None:
+            task.tally.expiries += 1
+            task.tally.late_ok = True
+            failed = task.tally.expiries >= limits.EXPIRIES
+            come_back(board, task, attempt, failed=failed, data={"agent": attempt.agent, "expired": True})
+    yield from settle(board)

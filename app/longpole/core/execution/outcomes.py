@@ -1,0 +1,146 @@
+"""Reports from workers. Work may run more than once; exactly one result is accepted."""
+
+from datetime import timedelta
+from hashlib import blake2b
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from longpole.core import limits, permissions, wording
+from longpole.core.board import Board, Loading
+from longpole.core.editing import steps
+from longpole.core.execution import attempts
+from longpole.core.execution.lifecycle import move, set_due, settle
+from longpole.core.forecast.learning import topic_of
+from longpole.core.model import Attempt, Task
+from longpole.core.problems import Problem
+
+
+class Report(Struct, frozen=True):
+    status: Literal["succeeded", "failed", "released", "done_elsewhere"]
+    lease: str = ""
+    task: str | None = None  # when the request's path names it
+    output: str | None = None  # JSON text
+    evidence: str | None = None  # JSON text
+    error: str | None = None
+    retryable: bool = True
+    retry_after_seconds: float | None = None
+    wait_for: tuple[str, ...] = ()
+    tokens: int | None = None
+    content: bytes = b""  # the output or evidence with its keys sorted
+
+    def digest(self) -> str:
+        said = (self.status, self.content, self.error, self.retryable, self.wait_for)
+        return blake2b(repr(said).encode(), digest_size=8).hexdigest()
+
+
+class Accepted(NamedTuple):
+    task: str
+    status: str  # the task's, or for a delegated attempt its own
+    now_ready: list[str]
+    repeat: bool
+
+
+def report(board: Board, said: Report) -> Loading[Accepted]:
+    """Apply one outcome. A refusal changes nothing but the count of tokens.
+
+    The exception is `wait_for`, which edits the graph and so needs a transaction of its own.
+    """
+    since = len(board.events)
+    if said.status == "done_elsewhere":
+        task = yield from board.find(said.task or "")
+        repeat = yield from _done_elsewhere(board, task, said)
+        status = ""
+    else:
+        task, attempt = yield from attempts.find(board, said.lease, said.task)
+        repeat = yield from _leased(board, task, attempt, said)
+        status = said.status if attempt.parent is not None else ""
+    yield from settle(board)
+    woken = [e.task for e in board.events[since:] if e.type == "task.ready" and e.task and e.task != task.id]
+    return Accepted(task.id, status or task.status, woken, repeat)
+
+
+def _spend(board: Board, attempt: Attempt, tokens: int | None) -> None:
+    if tokens is None or attempt.tokens is not None:
+        return
+    ledger, budget = board.plan.ledger, board.plan.token_budget
+    attempt.tokens = tokens
+    board.touch(attempt)
+    before, ledger.tokens = ledger.tokens, min(ledger.tokens + tokens, limits.EXACT)
+    if budget is not None and before < budget <= ledger.tokens:
+        board.emit("plan.budget_exhausted", None, {"tokens": ledger.tokens, "token_budget": budget})
+
+
+def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading[bool]:
+    if said.wait_for and attempt.parent is not None:
+        raise Problem("invalid", "A delegated attempt has no prerequisites. Its parent can use `wait_for`.")
+    digest = said.digest()
+    if attempt.report is not None:
+        if attempt.report != digest:
+            detail = f"This attempt was already reported as {attempt.ending}, differently. That report stands."
+            raise Problem("outcome_conflict", detail)
+        _spend(board, attempt, said.tokens)
+        return True
+    _spend(board, attempt, said.tokens)
+    if attempt.ending is None:
+        attempts.end(board, task, attempt, said.status)
+    elif said.status == "succeeded" and task.tally.late_ok and attempt.serial == task.tally.current:
+        attempt.ending, attempt.ended_at, task.tally.late_ok = "succeeded", board.now, False
+        board.touch(attempt)
+    else:
+        raise attempts.stale(task, attempt)
+    attempt.report, attempt.output, attempt.error = digest, said.output, said.error
+    attempt.seen_at = board.now
+
+    if attempt.parent is not None:
+        attempts.renew(board, task, board.attempts[task.n][attempt.parent])
+    elif said.status == "succeeded" and not task.tally.stopping:
+        attempt.topic = topic_of(task.terms, board.plan.workspace)
+        move(board, task, "succeeded")
+    elif said.status == "failed":
+        _fail(board, task, attempt, said)
+    else:
+        yield from steps.wait_for(board, task, said.wait_for)
+        attempts.come_back(board, task, attempt)
+        _back_off(board, task, said.retry_after_seconds)
+    return False
+
+
+def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
+    task.tally.failures += 1
+    final = not said.retryable or task.tally.failures > task.terms.retries
+    attempts.come_back(board, task, attempt, failed=final, data={"error": wording.last_line(said.error or "")})
+    doubled = task.terms.retry_delay_seconds * 2 ** min(task.tally.failures - 1, 40)
+    _back_off(board, task, max(min(doubled, limits.YEAR_SECONDS), said.retry_after_seconds or 0))
+
+
+def _back_off(board: Board, task: Task, seconds: float | None) -> None:
+    if seconds and task.status in ("ready", "blocked", "stranded"):
+        set_due(board, task, board.now + timedelta(seconds=seconds))
+
+
+def _done_elsewhere(board: Board, task: Task, said: Report) -> Loading[bool]:
+    permissions.require(board.actor, "planner", "Marking work as done elsewhere")
+    if task.status == "succeeded":
+        yield from attempts.load(board, [task])
+        last = board.attempts.get(task.n, {}).get(task.tally.current)
+        if last and last.report == said.digest():
+            return True
+        raise Problem("outcome_conflict", f"{task.id} has already succeeded. Reopen it if that was wrong.")
+    steps.require_open(board)
+    yield from permissions.guard(board, [task], "Marking this task as done")
+    attempt = finish_elsewhere(board, task, said.evidence)
+    attempt.report, attempt.output = said.digest(), said.output
+    _spend(board, attempt, said.tokens)
+    return False
+
+
+def finish_elsewhere(board: Board, task: Task, evidence: str | None) -> Attempt:
+    if task.status == "running":
+        detail = f"{task.id} is running. Wait for its worker's report, or reclaim it first."
+        raise Problem("wrong_state", detail)
+    attempt = attempts.begin_own(board, task, None, 0, "It was done elsewhere.", ())
+    attempt.ending, attempt.ended_at, attempt.evidence = "done_elsewhere", board.now, evidence
+    steps.clear_rejection(board, task)
+    move(board, task, "succeeded", {"done_elsewhere": True})
+    return attempt

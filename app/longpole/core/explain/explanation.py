@@ -1,0 +1,223 @@
+"""Every task's reasons, around one decision."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from functools import reduce
+from operator import or_
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from longpole.core import limits, wording
+from longpole.core.board import Board, Loading, Want
+from longpole.core.execution import attempts
+from longpole.core.explain import reasons
+from longpole.core.explain.reasons import Reason, reason, task_call
+from longpole.core.graph import Chains
+from longpole.core.model import DEAD, FINISHED, Attempt, Rank, Status, Task
+from longpole.core.scheduling import ready_queue
+from longpole.core.scheduling.decide import Decision
+from longpole.core.scheduling.dispatch import trouble
+
+SECTIONS = ("chosen", "running", "ready", "failed", "stranded", "blocked", "succeeded", "skipped")
+# A place in the listing: a section, and the rank or plan order of the last task before it.
+Cursor = tuple[int, Rank]
+START: Cursor = (0, (-limits.EXACT, 0, 0, -1))
+_LASTING = ("awaiting_approval", "exceeds_pool")
+
+
+class Explained(TypedDict):
+    """`chain` counts the unfinished tasks from this one on. `unlocks` wait for nothing else."""
+
+    id: str
+    title: str
+    status: Status
+    chosen: bool
+    chain: int
+    on_longest_chain: bool
+    unlocks: list[str]
+    unlocks_total: int
+    reasons: list[Reason]
+    agent: NotRequired[str | None]
+    last_seen_at: NotRequired[datetime]
+
+
+def listing(
+    board: Board, decision: Decision, only: Status | None, cursor: Cursor, most: int
+) -> Loading[list[tuple[Task, Cursor]]]:
+    """Tasks in the order of an explanation, each with the cursor that follows it."""
+    picked = {pick.task.n for pick in decision.scene.picks}
+    found: list[tuple[Task, Cursor]] = []
+    for at, section in list(enumerate(SECTIONS))[cursor[0] :]:
+        status: Status = "ready" if section == "chosen" else section  # type: ignore[assignment]
+        room, after = most - len(found), (cursor if at == cursor[0] else START)[1]
+        if not room or only not in (None, status):
+            continue
+        if status != "ready":
+            tasks = yield from board.having(status, room, int(after[3]) + 1)
+        else:
+            if section == "ready" and board.horizons:
+                starts = {lane: max(edge, after) for lane, edge in board.horizons.items()}
+                yield Want(page=room + len(picked) + len(board.changed) + 1, lanes=starts)
+            ranked = (task for task in ready_queue.ready(board) if task.rank > after)
+            tasks = [task for task in ranked if (task.n in picked) == (section == "chosen")][:room]
+        found += [(task, (at, task.rank)) for task in tasks]
+    return found
+
+
+def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> Loading[dict[int, list[Reason]]]:
+    """The reasons of each of these tasks."""
+    scene = decision.scene
+    waiting = [task for task in tasks if task.status in ("blocked", "stranded")]
+    yield from board.neighbours(up=[task.n for task in waiting])
+    yield from attempts.load(board, [t for t in tasks if t.status in ("running", "succeeded", "failed")])
+    if want := ready_queue.unread(board, waiting + [task for task in tasks if task.status == "ready"], scene.ask):
+        yield want
+        scene.units = board.held.units | scene.units
+    roots = yield from _roots(board, [task for task in waiting if task.status == "stranded"])
+    shared = yield from reasons.of_plan(board, scene)
+    picks = {pick.task.n: pick for pick in scene.picks}
+
+    found: dict[int, list[Reason]] = {}
+    for task in tasks:
+        if task.n in picks:
+            found[task.n] = [reason("chosen", reasons.why(picks[task.n], scene))]
+        elif task.status == "ready":
+            found[task.n] = yield from reasons.of_ready(board, decision, task, shared)
+        elif task.status in ("blocked", "stranded"):
+            own = yield from reasons.of_task(board, scene, task)
+            found[task.n] = _unmet(board, task, roots.get(task.n, []))
+            found[task.n] += [each for each in own if each["code"] in _LASTING]
+            found[task.n] += [each for each in shared if each["code"] != "plan_at_capacity"]
+        else:
+            found[task.n] = [_result(board, task)]
+    return found
+
+
+def _roots(board: Board, stranded: list[Task]) -> Loading[dict[int, list[Task]]]:
+    """The failed or skipped tasks at the root of each stranding."""
+    above = yield from board.reach([task.n for task in stranded], {"stranded"}, up=True)
+    tasks = [board.tasks[n] for n in sorted(above.union(task.n for task in stranded))]
+    roots = [task for task in tasks if task.status in ("failed", "skipped")]
+    bit = {task.n: at for at, task in enumerate(roots)}
+    masks: dict[int, int] = {}
+    for task in sorted(tasks, key=lambda task: -task.place.height):
+        if task.status == "stranded":
+            causes = (1 << bit[n] if n in bit else masks.get(n, 0) for n in board.up[task.n])
+            masks[task.n] = reduce(or_, causes)
+    return {
+        task.n: [root for root, set_ in zip(roots, bin(masks[task.n])[:1:-1], strict=False) if set_ == "1"]
+        for task in stranded
+    }
+
+
+def _unmet(board: Board, task: Task, roots: list[Task]) -> list[Reason]:
+    found = []
+    if failed := [root for root in roots if root.status == "failed"]:
+        ids = [root.id for root in failed]
+        message = f"It cannot start because {wording.listing(ids)} failed."
+        found.append(reason("upstream_failed", message, ids, remedy=task_call(board, failed[0], "retry")))
+    if skipped := [root for root in roots if root.status == "skipped"]:
+        ids = [root.id for root in skipped]
+        message = f"It cannot start because {wording.listing(ids)} {'was' if len(ids) == 1 else 'were'} skipped."
+        found.append(reason("upstream_skipped", message, ids, remedy=task_call(board, skipped[0], "retry")))
+    settled = DEAD | {"succeeded"} if found else {"succeeded"}
+    if ids := board.names(n for n in board.up[task.n] if board.tasks[n].status not in settled):
+        found.append(waits_for(ids))
+    return found
+
+
+def waits_for(ids: list[str]) -> Reason:
+    return reason("waiting_on_dependency", f"It waits for {wording.listing(ids)}.", ids)
+
+
+def _current(board: Board, task: Task) -> Attempt | None:
+    return board.attempts.get(task.n, {}).get(task.tally.current)
+
+
+def _result(board: Board, task: Task) -> Reason:
+    attempt, tally = _current(board, task), task.tally
+    if task.status == "skipped":
+        message = f"It was {'rejected' if tally.rejected else 'skipped'}{f': {tally.note}' if tally.note else ''}."
+        remedy = task_call(board, task, "approve" if tally.rejected else "retry")
+        return reason("skipped", message, remedy="" if board.plan.control == "cancelled" else remedy)
+    if attempt is None or (task.terms.milestone and attempt.ending != "done_elsewhere"):
+        passed = task.terms.milestone and not task.unmet
+        return reason("succeeded", "This milestone is reached." if passed else "It was done before it was added.")
+    if attempt.ending == "done_elsewhere":
+        evidence = (attempt.evidence or "").strip('"')
+        return reason("done_elsewhere", f"It was done elsewhere: {wording.clip(evidence)}")
+    chosen = f"When chosen: {attempt.why}"
+    by = f" by {attempt.agent}" if attempt.agent else ""
+    if task.status == "running":
+        stopping = " It was skipped and is asked to stop." if tally.stopping else ""
+        seen, until = wording.moment(attempt.seen_at), wording.moment(attempt.expires_at)
+        return reason("running", f"It is being run{by}: last seen {seen}, lease until {until}.{stopping} {chosen}")
+    if task.status == "succeeded":
+        return reason("succeeded", f"It was done{by}. {chosen}")
+    cause = "its lease expired for the third time" if attempt.ending == "expired" else attempt.error
+    message = f"Attempt {attempt.number}{by} failed: {wording.last_line(cause or 'no error was given')}. {chosen}"
+    return reason("failed", message, remedy=task_call(board, task, "retry"))
+
+
+def describe(
+    board: Board, decision: Decision, chains: Chains | None, found: dict[int, list[Reason]], tasks: list[Task]
+) -> Loading[list[Explained]]:
+    yield from board.neighbours(down=[task.n for task in tasks if task.status != "succeeded"])
+    if missing := [task.n for task in tasks if task.n not in board.specs]:
+        yield Want(specs=missing)
+    agents = {pick.task.n: pick.agent.name for pick in decision.scene.picks}
+    items = []
+    for task in tasks:
+        below = [board.tasks[n] for n in board.down[task.n]] if task.status != "succeeded" else []
+        unlocks = board.names(t.n for t in below if t.unmet == 1 and t.status in ("blocked", "stranded"))
+        item = Explained(
+            id=task.id,
+            title=wording.clip(board.specs[task.n].title),
+            status=task.status,
+            chosen=task.n in agents,
+            chain=0 if task.status in FINISHED else task.place.chain,
+            on_longest_chain=bool(chains and chains.members[task.n]),
+            unlocks=wording.shown(unlocks),
+            unlocks_total=len(unlocks),
+            reasons=found[task.n],
+        )
+        if task.status == "running" and (attempt := _current(board, task)):
+            item["agent"], item["last_seen_at"] = attempt.agent, attempt.seen_at
+        elif agents.get(task.n):
+            item["agent"] = agents[task.n]
+        items.append(item)
+    return items
+
+
+def root_blockers(board: Board, task: Task) -> Loading[list[Task]]:
+    """The tasks behind a task's unmet prerequisites that wait for nothing themselves."""
+    waiting: set[Status] = {"blocked", "stranded"}
+    above = yield from board.reach([task.n] if task.status in waiting else [], waiting, up=True)
+    tasks = (board.tasks[n] for n in above)
+    roots = [root for root in tasks if root.status not in waiting and root.status != "succeeded"]
+    return sorted(roots, key=lambda root: (root.status not in DEAD, root.rank))
+
+
+def summary(board: Board, decision: Decision, found: dict[int, list[Reason]]) -> str:
+    plan = board.plan
+    done = f"{plan.count('succeeded'):,} of {wording.count(plan.ledger.size, 'task')} succeeded"
+    parts = [f"{done}, {plan.count('running'):,} running." if plan.count("running") else f"{done}."]
+    if plan.ledger.cycle:
+        parts.append(f"This draft has a cycle: {wording.path(plan.ledger.cycle)}.")
+    elif picks := [pick.task.id for pick in decision.scene.picks]:
+        asked = plan.ledger.asked_at
+        since = f"since {wording.moment(asked)}" if asked else "yet"
+        parts.append(f"Next: {wording.listing(picks)}. Work is ready, and no worker has asked {since}.")
+    elif plan.state in ("succeeded", "cancelled"):
+        parts.append("The plan is finished." if plan.state == "succeeded" else "The plan was cancelled.")
+    elif held := [(board.tasks[n].id, each[0]) for n, each in found.items() if board.tasks[n].status == "ready"]:
+        commonest = Counter(each["code"] for _, each in held).most_common(1)[0][0]
+        name, cause = next(pair for pair in held if pair[1]["code"] == commonest)
+        parts.append(f"Nothing can start now. {name}: {cause['message']}")
+    elif plan.control != "active":
+        parts.append(f"The plan is {plan.control}.")
+    if problems := trouble(board):
+        parts.append(f"{'It is stuck' if plan.state == 'stuck' else 'Needs attention'}: {problems}.")
+    return " ".join(parts)

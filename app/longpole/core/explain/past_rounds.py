@@ -1,0 +1,49 @@
+"""Why a task was or was not chosen in a past round, from the round's record and the events before it."""
+
+from collections.abc import Iterable, Mapping
+
+from longpole.core import wording
+from longpole.core.execution.lifecycle import EVENTS
+from longpole.core.explain import reasons
+from longpole.core.explain.explanation import waits_for
+from longpole.core.explain.reasons import Reason, reason
+from longpole.core.model import Event, Status
+from longpole.core.scheduling.dispatch import Record
+
+_STATUS_AFTER = {kind: status for status, kind in EVENTS.items()}
+
+
+def statuses(events: Iterable[Event]) -> dict[str, Status]:
+    """Where these events left each task. A task that they never moved is blocked."""
+    return {e.task: _STATUS_AFTER[e.type] for e in events if e.task and e.type in _STATUS_AFTER}
+
+
+def explain(record: Record, task: str, status: Status, above: Mapping[str, Status], why: str | None) -> list[Reason]:
+    """`above` holds its prerequisites at the time, and `why` the reason of its attempt, if it was picked."""
+    if why is not None:
+        return [reason("chosen", why)]
+    if status == "ready":
+        return _ready(record, task)
+    if status not in ("blocked", "stranded"):
+        return [reason(status, f"It was {status} at the time.")]
+    found = []
+    if failed := [name for name, state in above.items() if state == "failed"]:
+        found.append(reason("upstream_failed", f"{wording.listing(failed)} had failed.", failed))
+    if skipped := [name for name, state in above.items() if state == "skipped"]:
+        found.append(reason("upstream_skipped", f"{wording.listing(skipped)} had been skipped.", skipped))
+    if unmet := [name for name, state in above.items() if state not in ("succeeded", "failed", "skipped")]:
+        found.append(waits_for(unmet))
+    return found
+
+
+def _ready(record: Record, task: str) -> list[Reason]:
+    if task in record.passed:
+        return record.stops + record.passed[task]
+    winners = [name for name, _, _ in record.picks]
+    if record.cut:
+        message = (
+            f"It was ready and not picked. The record keeps only the first {len(record.passed)} tasks that were "
+            "passed over, so it cannot tell whether a rule held this one back or it was outranked."
+        )
+        return [*record.stops, reason("not_recorded", message)]
+    return record.stops + ([reasons.outranked(winners)] if winners else [])

@@ -1,0 +1,159 @@
+"""When a plan will finish: the simulator, run on durations drawn from what is known."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate
+from math import exp, log, sqrt
+from statistics import NormalDist, fmean, median, stdev
+from typing import Literal, NamedTuple
+
+from longpole.core import wording
+from longpole.core.forecast.learning import Belief, Lessons
+from longpole.core.forecast.simulate import Meter, Model, OverBudget, chains, exclusive, loads, places_by, simulate
+from longpole.core.scheduling.holdings import POOL, subject
+
+_LOOKS, _CURVE_LOOKS = 330_000, 120_000  # together about two thirds of a second
+_FEWEST, _MOST = 2, 300
+_LADDER = sorted({1, *(2**power * factor for power in range(18) for factor in (2, 3))})
+_POINTS = 5
+_NO_HELP = 1.02  # within this factor of the best possible, more slots do not help
+_NORMAL = NormalDist()
+
+
+class Limit(NamedTuple):
+    kind: Literal["chain", "slots", "pool", "path"]
+    name: str | None
+    tasks: list[str]
+    message: str
+
+
+class Outlook(NamedTuple):
+    p50: float
+    p90: float
+    samples: int
+    limit: Limit
+    curve: list[tuple[int, float]]
+    saturated: bool  # more slots than the curve's last would not help
+
+
+def beliefs_of(model: Model, lessons: Lessons) -> list[Belief] | None:
+    """None where nothing is known of any task. Otherwise the median of the known fills the gaps."""
+    nothing = Belief(0, 0, 0, "", "estimate")
+    found = [nothing if task.terms.milestone else lessons.belief(task.terms) for task in model.sources]
+    known = [belief.median for belief in found if belief and belief is not nothing]
+    if not known:
+        return None
+    fill = Belief(median(known), 0.8, 0.5, "filled", "filled")
+    return [belief or fill for belief in found]
+
+
+def basis(model: Model, beliefs: Sequence[Belief], lessons: Lessons) -> str:
+    counts = Counter(b.basis for b, task in zip(beliefs, model.tasks, strict=True) if not task.terms.milestone)
+    past = wording.count(sum(map(len, lessons.samples.values())), "finished attempt")
+    words = {
+        "estimate": "estimates, not yet checked against finished work",
+        "corrected": f"estimates, corrected by how far they were off in {past}",
+        "learned": f"durations learned from {past}",
+        "filled": "the median of the others, since nothing is known of them",
+    }
+    return "; ".join(f"{wording.count(count, 'task')} by {words[name]}" for name, count in counts.most_common()) + "."
+
+
+def _draws(
+    beliefs: Sequence[Belief], elapsed: Mapping[int, float], noise: Callable[[], float], quantile: float
+) -> list[float]:
+    """What is left of each task in one possible future. `quantile` sets the error of the largest family."""
+
+    def normal(low: float = 0) -> float:
+        return _NORMAL.inv_cdf(min(max(low + (1 - low) * noise(), 1e-9), 1 - 1e-9))
+
+    families = [name for name, _ in Counter(belief.family for belief in beliefs if belief.median).most_common()]
+    shared = {name: normal() if at else _NORMAL.inv_cdf(quantile) for at, name in enumerate(families)}
+    seconds = [b.median and b.median * exp(b.doubt * shared[b.family] + b.spread * normal()) for b in beliefs]
+    for n, spent in elapsed.items():
+        belief = beliefs[n]
+        if belief.median and spent > 0:  # it is known to take longer than it has so far
+            centre = belief.median * exp(belief.doubt * shared[belief.family])
+            total = centre * exp(belief.spread * normal(_NORMAL.cdf(log(spent / centre) / belief.spread)))
+            seconds[n] = total - spent if total > spent else spent * belief.spread * noise()
+    return seconds
+
+
+def outlook(
+    model: Model, beliefs: Sequence[Belief], elapsed: Mapping[int, float], noise: Callable[[], float], *, fifo: bool
+) -> Outlook:
+    """`elapsed` holds the seconds for which each running task has run."""
+    ranks = [task.rank for task in model.sources]
+    places = [int(rank[0]) for rank in ranks] if fifo else places_by(ranks)
+
+    def length(model: Model, seconds: Sequence[float], meter: Meter) -> float:
+        meter.left -= 2 * len(seconds)
+        return max(simulate(model, places, seconds, meter, fifo=fifo))
+
+    typical = [max(belief.median - elapsed.get(n, 0), belief.median / 10) for n, belief in enumerate(beliefs)]
+    meter = Meter(1e15)
+    length(model, typical, meter)
+    cost = 1e15 - meter.left
+    count = int(min(max(_LOOKS // cost, _FEWEST), _MOST))
+    futures = [_draws(beliefs, elapsed, noise, (at + 0.5) / count) for at in range(count)]
+    logs = [log(max(length(model, seconds, Meter()), 1e-6)) for seconds in futures]
+    # Few samples span less of the shared error than there is, and know their own spread less well.
+    spanned = stdev(_NORMAL.inv_cdf((at + 0.5) / count) for at in range(count))
+    p50, spread = exp(fmean(logs)), stdev(logs) / spanned * sqrt(1 + 1 / count)
+    p90 = p50 * exp(_NORMAL.inv_cdf(0.9) * spread)
+
+    curve: list[tuple[int, float]] = []
+    saturated = False
+    with suppress(OverBudget):
+        meter, few = Meter(_CURVE_LOOKS), int(min(max(_CURVE_LOOKS // cost // (_POINTS + 2), 1), 10))
+        some = futures[count // (2 * few) :: max(count // few, 1)][:few]
+
+        def mean(slots: int | None) -> float:
+            return fmean(length(replace(model, slots=slots), seconds, meter) for seconds in some)
+
+        unlimited = [simulate(replace(model, slots=None), places, seconds, meter, fifo=fifo) for seconds in some]
+        best = fmean(map(max, unlimited))
+        scale = p50 / ((mean(model.slots) if model.slots else best) or 1)
+        for slots in _slot_counts(model.slots, max(map(_peak, unlimited, some))):
+            seconds = p50 if slots == model.slots else mean(slots) * scale
+            curve.append((slots, min(seconds, curve[-1][1]) if curve else seconds))
+            if saturated := seconds <= best * scale * _NO_HELP:
+                break
+    return Outlook(p50, p90, count, _limit(model, typical), curve, saturated)
+
+
+def _peak(ends: Sequence[float], seconds: Sequence[float]) -> int:
+    """The most tasks that run at once."""
+    spans = [(end - length * (1 - 1e-9), end) for end, length in zip(ends, seconds, strict=True) if length]
+    steps = sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans])
+    return max(accumulate(step for _, step in steps), default=1)
+
+
+def _slot_counts(now: int | None, peak: int) -> list[int]:
+    """A few counts from the present one, or else from a few, up to the most that the plan can use."""
+    first = now or max(peak // 8, 1)
+    steps = [slots for slots in _LADDER if first < slots < peak]
+    return sorted({first, *steps[:: -(-len(steps) // (_POINTS - 2)) or 1], max(peak, first)})
+
+
+def _limit(model: Model, seconds: Sequence[float]) -> Limit:
+    """Whatever alone would make the plan take longest."""
+    lengths = chains(model, seconds)
+    chain = [max(range(len(lengths)), key=lengths.__getitem__)]
+    name, load = max(loads(model, seconds).items(), key=lambda item: item[1], default=("", 0.0))
+    filled = sum(seconds) / model.slots if model.slots else 0
+    longest = max(lengths[chain[0]], load, filled)
+    takes = wording.duration(longest)
+    if longest <= lengths[chain[0]] * (1 + 1e-9):
+        while model.down[chain[-1]]:
+            chain.append(max(model.down[chain[-1]], key=lengths.__getitem__))
+        ids = [model.tasks[n].id for n in chain if not model.tasks[n].terms.milestone]
+        return Limit("chain", None, ids, f"The chain {wording.path(ids)} alone takes {takes}.")
+    if filled > load:
+        return Limit("slots", None, [], f"The work fills {wording.count(model.slots or 0, 'slot')} for {takes}.")
+    ids = [task.id for task in model.tasks if name in dict(exclusive(model, task))]
+    kind: Literal["pool", "path"] = "pool" if name.startswith(POOL) else "path"
+    message = f"The {kind} {subject(name)} is needed by {wording.count(len(ids), 'task')}, which fill it for {takes}."
+    return Limit(kind, subject(name), ids, message)

@@ -1,0 +1,102 @@
+"""What finished attempts teach about how long tasks take. Durations are taken to be lognormal."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from math import exp, log, sqrt
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from longpole.core.model import Task, Terms
+from longpole.core.scheduling.ranking import USUAL_COMPLEXITY
+from longpole.core.scheduling.sizing import class_of
+
+OWN_PLAN = ""  # the topic of tasks that say nothing of their size: only their own plan can teach
+_ENOUGH = 3  # samples that make a class of its own
+_USUAL_SPREAD, _SPREAD_WEIGHT = 0.4, 1  # assumed until samples say otherwise, with the weight of this many
+_UNTESTED_DOUBT = 0.2  # how far a plan's estimates may all be off in one direction
+_SHORTEST = 1e-3
+_CLASSES_KEPT = 100  # they are stored in the row that every round rewrites
+
+
+class Sample(Struct, frozen=True):
+    seconds: float
+    estimate_seconds: float | None
+    complexity: float | None
+
+
+class Belief(NamedTuple):
+    """`spread` is one task's own. `doubt` is that of the median, which all tasks of a `family` share."""
+
+    median: float
+    spread: float
+    doubt: float
+    family: str
+    basis: Literal["estimate", "corrected", "learned", "filled"]
+
+
+def topic_of(terms: Terms, workspace: str) -> str | None:
+    """Tasks of one kind teach each other anywhere. Tasks with only a size do so within a workspace."""
+    if terms.kind is not None:
+        return f"kind\t{terms.kind}"
+    if terms.estimate_seconds is not None or terms.complexity is not None:
+        return f"workspace\t{workspace}"
+    return None
+
+
+def _fit(logs: Sequence[float]) -> tuple[float, float, float]:
+    mean = fmean(logs)
+    squares = sum((value - mean) ** 2 for value in logs) + _SPREAD_WEIGHT * _USUAL_SPREAD**2
+    spread = sqrt(squares / (len(logs) - 1 + _SPREAD_WEIGHT))
+    return exp(mean), spread, spread / sqrt(len(logs))
+
+
+class Lessons:
+    def __init__(self, samples: Mapping[str, Sequence[Sample]], workspace: str) -> None:
+        self.samples, self._workspace = samples, workspace
+        groups: defaultdict[tuple[str, float | str | None], list[float]] = defaultdict(list)
+        for topic, found in samples.items():
+            for sample in found:
+                length = log(max(sample.seconds, _SHORTEST))
+                groups[topic, sample.complexity].append(length)
+                groups[topic, "per point"].append(length - log(sample.complexity or USUAL_COMPLEXITY))
+                if sample.estimate_seconds:
+                    groups[topic, "error"].append(length - log(sample.estimate_seconds))
+        self._fits = {key: (len(logs), *_fit(logs)) for key, logs in groups.items()}
+
+    def belief(self, terms: Terms) -> Belief | None:
+        topic = topic_of(terms, self._workspace) or OWN_PLAN
+        if terms.estimate_seconds is not None:
+            count, ratio, spread, doubt = self._fits.get((topic, "error"), (0, 1, 0, 0))
+            if count < _ENOUGH:
+                return Belief(terms.estimate_seconds, _USUAL_SPREAD, _UNTESTED_DOUBT, "estimates", "estimate")
+            return Belief(terms.estimate_seconds * ratio, spread, doubt, f"{topic}\terror", "corrected")
+        count, median, spread, doubt = self._fits.get((topic, terms.complexity), (0, 0, 0, 0))
+        if count >= _ENOUGH:
+            return Belief(median, spread, doubt, f"{topic}\t{terms.complexity}", "learned")
+        count, median, spread, doubt = self._fits.get((topic, "per point"), (0, 0, 0, 0))
+        if count:
+            return Belief(median * (terms.complexity or USUAL_COMPLEXITY), spread, doubt, topic, "learned")
+        return None
+
+    def stand_ins(self, wanted: Mapping[str, Terms]) -> dict[str, float]:
+        """Seconds for the classes that `wanting` gives, as the ranking will use them."""
+        found: dict[str, float] = {}
+        for name, terms in wanted.items():
+            if len(found) < _CLASSES_KEPT and (belief := self.belief(terms)):
+                # They are set beside estimates, so they take on the estimates' usual error.
+                count, ratio, *_ = self._fits.get((topic_of(terms, self._workspace) or OWN_PLAN, "error"), (0, 1))
+                found[name] = float(f"{belief.median / (ratio if count >= _ENOUGH else 1):.3g}")
+        return found
+
+
+def wanting(tasks: Iterable[Task]) -> dict[str, Terms]:
+    """One example of each class of task for which a learned duration would stand in.
+
+    Complexity alone ranks a plan well, so it is turned into seconds only beside estimates or kinds.
+    """
+    work = [task.terms for task in tasks if not task.terms.milestone]
+    if all(terms.estimate_seconds is None and terms.kind is None for terms in work):
+        return {}
+    return {class_of(t): t for t in work if t.estimate_seconds is None and (t.kind or t.complexity)}

@@ -1,0 +1,154 @@
+"""Searches for an order that finishes a limited plan sooner than longest chain first.
+
+It simulates a few priority lists, improves the best by forward-backward passes, and then tries
+shaken copies of the best. The work is bounded by a count, so the result is the same everywhere.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from longpole.core import wording
+from longpole.core.board import Board
+from longpole.core.forecast.simulate import (
+    Meter,
+    Model,
+    OverBudget,
+    chains,
+    exclusive,
+    loads,
+    model_of,
+    places_by,
+    simulate,
+)
+from longpole.core.model import Plan, Search
+from longpole.core.scheduling import ranking
+from longpole.core.scheduling.sizing import size_of
+
+LOOKS = 300_000  # about a third of a second
+MOST_SIMULATIONS = 1_024
+MOST_TASKS = 5_000  # beyond this the looks would not pay for two simulations
+
+
+class Found(NamedTuple):
+    search: Search
+    shifts: dict[int, float]  # by `n`: added to a task's chain, they sort the tasks into the order found
+
+
+def obstacle(plan: Plan) -> str | None:
+    """Why there is nothing to search for, if so."""
+    if plan.policy != "remaining_chain":
+        return "Only the policy remaining_chain is searched."
+    if plan.ledger.cycle:
+        return "The draft has a cycle."
+    if plan.ledger.sizing.basis != "estimate_seconds":
+        return "The plan has no estimates, and no durations are known for its kinds."
+    if not (plan.max_running or plan.pools or plan.has_paths):
+        return "The plan has no max_running, pool or path, so the order does not change when it ends."
+    if plan.ledger.size - plan.count("succeeded", "skipped") > MOST_TASKS:
+        return f"More than {MOST_TASKS:,} tasks are left, which is too many to search."
+    return None
+
+
+def search(board: Board, pools: Mapping[str, int], noise: Callable[[], float]) -> Found:
+    """The board is whole and ranked. `noise` gives seeded numbers between 0 and 1."""
+    plan = board.plan
+    tasks = [board.tasks[n] for n in range(plan.ledger.size)]
+    model = model_of(tasks, board.graph(), pools, plan.max_running)
+    seconds = [size_of(task.terms, plan.ledger.sizing) for task in model.sources]
+    trials = _Trials(model, seconds)
+    with suppress(OverBudget):
+        trials.run(noise)
+    found = Search(trials.plain, trials.best, trials.count, plan.revision)
+    if found.saving <= found.plain_seconds * 1e-6:
+        return Found(replace(found, best_seconds=found.plain_seconds), {})
+    # The task in place k gets the k-th longest chain as its score. Tasks added later then fall in between.
+    weights = sorted((task.place.weight for task in model.sources), reverse=True)
+    apart = max(weights[0], 1) * 1e-10
+    places = zip(model.sources, places_by(trials.keys), strict=True)
+    return Found(found, {task.n: weights[at] - at * apart - task.place.weight for task, at in places})
+
+
+def adopt(board: Board, found: Found) -> None:
+    board.plan.ledger.search = found.search
+    for task in board.tasks.values():
+        ranking.put(board, task, replace(task.place, score=found.shifts.get(task.n, 0)))
+
+
+def describe(plan: Plan) -> str | None:
+    found = plan.ledger.search
+    if found is None or not found.saving:
+        return None
+    edited = "" if found.revision == plan.revision else ", before later edits"
+    return (
+        f"A search changed the order, which should save {wording.duration(found.saving)} of "
+        f"{wording.duration(found.plain_seconds)} ({found.saving / found.plain_seconds:.1%}){edited}."
+    )
+
+
+class _Trials:
+    """Keeps the best list tried so far, as one sort key a task."""
+
+    def __init__(self, model: Model, seconds: list[float]) -> None:
+        self.model, self.mirror, self.seconds = model, model.mirrored(), seconds
+        self.priorities = [-task.place.priority for task in model.sources]
+        self.meter = Meter(LOOKS)
+        self.chains = chains(model, seconds)
+        self.bound = max([0, *self.chains, *loads(model, seconds).values(), sum(seconds) / (model.slots or 1e18)])
+        if all(float(length).is_integer() for length in seconds):
+            self.bound = -(-round(self.bound, 6) // 1)
+        self.keys: Sequence[float] = []
+        self.plain = self.best = 0.0
+        self.count = 0
+
+    def _simulate(self, model: Model, keys: Sequence[object]) -> list[float]:
+        self.meter.left -= len(keys)
+        if self.count >= MOST_SIMULATIONS or (self.count and self.best <= self.bound * (1 + 1e-9)):
+            raise OverBudget
+        ends = simulate(model, places_by(keys), self.seconds, self.meter)
+        self.count += 1
+        return ends
+
+    def forward(self, keys: Sequence[float]) -> list[float]:
+        """A task's priority outranks any list."""
+        ends = self._simulate(self.model, list(zip(self.priorities, keys, strict=True)))
+        if (length := max(ends, default=0)) < self.best or self.count == 1:
+            self.best, self.keys = length, keys
+        return ends
+
+    def improve(self, ends: list[float]) -> tuple[float, Sequence[float]]:
+        """Schedule backwards from the end, latest first, and then forwards in the order that this gives."""
+        keys = [-end for end in self._simulate(self.mirror, [-end for end in ends])]
+        ends[:] = self.forward(keys)
+        return max(ends), keys
+
+    def run(self, noise: Callable[[], float]) -> None:
+        plain = places_by([(-task.place.weight, -task.place.follows) for task in self.model.sources])
+        tried = [self.forward(plain)]
+        self.plain = self.best
+        tried += [self.forward(keys) for keys in self._lists()]
+        kept: list[tuple[float, Sequence[float]]] = []
+        for ends in sorted(tried, key=max)[:3]:
+            kept += [self.improve(ends), self.improve(ends)]
+        typical = sum(self.seconds) / len(self.seconds)
+        while True:
+            kept = sorted(kept, key=lambda entry: entry[0])[:6]
+            base, reach = kept[int(noise() ** 2 * len(kept))][1], typical * 4 * noise()
+            ends = self.forward([key + reach * (noise() - 0.5) for key in base])
+            kept.insert(0, self.improve(ends))
+
+    def _lists(self) -> Iterator[list[float]]:
+        model, seconds = self.model, self.seconds
+        for own in (0.5, 1.0):  # less weight on a task's own length favours those that free others soon
+            yield [own * length - chain for chain, length in zip(self.chains, seconds, strict=True)]
+        # All the work downstream, each task's shared out among its prerequisites.
+        work = list(seconds)
+        for n in reversed(model.order):
+            work[n] += sum(work[dependent] / len(model.up[dependent]) for dependent in model.down[n])
+        yield [-amount for amount in work]
+        if load := loads(model, seconds):
+            top = max(load.values()) or 1
+            strain = [sum(share * load[name] / top for name, share in exclusive(model, task)) for task in model.tasks]
+            yield [-c for c in chains(model, [length * (1 + s) for length, s in zip(seconds, strain, strict=True)])]

@@ -1,0 +1,173 @@
+"""Plays a plan forward with the decision function of dispatch, as if agents asked the moment a task ended."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from heapq import heappop, heappush, merge
+
+from longpole.core import graph, limits
+from longpole.core.model import FINISHED, Plan, Task, Terms
+from longpole.core.scheduling.decide import decide
+from longpole.core.scheduling.holdings import POOL, Held
+from longpole.core.scheduling.rules import ANYONE, Ask, Pick, Scene
+
+_CROWD = 16  # this many tasks with the same needs are passed over together, like a lane
+_NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)  # no simulated task backs off
+
+
+class OverBudget(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class Meter:
+    """Counts work in looks at a task, so that a limit on it is the same on every machine."""
+
+    left: float = float("inf")
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """The unfinished part of a plan, numbered from 0. It waits for no person and no particular agent."""
+
+    sources: list[Task]
+    tasks: list[Task]
+    down: list[list[int]]
+    up: list[list[int]]
+    order: list[int]
+    running: list[int]
+    held: Held
+    crowds: list[int]  # each task's, or 0
+    slots: int | None
+
+    def mirrored(self) -> "Model":
+        return replace(self, down=self.up, up=self.down, order=self.order[::-1], running=[])
+
+
+def model_of(tasks: Sequence[Task], down: graph.Graph, pools: Mapping[str, int], slots: int | None) -> Model:
+    sources = [task for task in tasks if task.status not in FINISHED]
+    index = {task.n: at for at, task in enumerate(sources)}
+    below = [[index[n] for n in down[task.n] if n in index and tasks[n].status != "running"] for task in sources]
+    above: list[list[int]] = [[] for _ in sources]
+    for at, dependents in enumerate(below):
+        for n in dependents:
+            above[n].append(at)
+    held, plain = Held(""), Terms()
+    held.capacity = {POOL + name: capacity for name, capacity in pools.items()}
+    copies = []
+    for at, task in enumerate(sources):
+        terms = task.terms
+        bare = terms.milestone or terms.uses or terms.reads or terms.writes
+        kept = (
+            Terms(uses=terms.uses, reads=terms.reads, writes=terms.writes, milestone=terms.milestone) if bare else plain
+        )
+        copies.append(Task(at, task.id, kept, "ready"))
+        for name, units in held.claims(copies[-1]).pools:
+            held.capacity[name] = max(held.capacity.get(name, 0), units)
+    claims = [held.claims(task) for task in copies]
+    common = [each for each, count in Counter(claims).items() if count >= _CROWD and each.takes]
+    crowd = {each: number for number, each in enumerate(common, 1)}
+    running = [at for at, task in enumerate(sources) if task.status == "running"]
+    crowds = [crowd.get(each, 0) for each in claims]
+    return Model(sources, copies, below, above, graph.order(below), running, held, crowds, slots or None)
+
+
+def simulate(
+    model: Model, places: Sequence[int], seconds: Sequence[float], meter: Meter | None = None, *, fifo: bool = False
+) -> list[float]:
+    """When each task ends. Lower `places` go first; with `fifo`, equal ones go by when they became ready.
+
+    Raises OverBudget when the meter runs out.
+    """
+    tasks, down, crowds, size = model.tasks, model.down, model.crowds, len(model.tasks)
+    meter = meter or Meter()
+    plan = Plan(0, "", _NO_TIME, "", max_running=model.slots)
+    scene = Scene(plan, model.held, Ask(limits.TASKS), _NO_TIME)
+    unmet, ends = [len(above) for above in model.up], [0.0] * size
+    keys = [0] * size  # a task's place in its queue; the task itself is the remainder
+    queues: dict[int, list[int]] = {0: []}
+    loose = queues[0]
+    finishing: list[tuple[float, int, Pick]] = []
+    for n in model.running:
+        scene.take(pick := Pick(tasks[n], ANYONE[0], ""))
+        heappush(finishing, (seconds[n], n, pick))
+        unmet[n] = -1
+    woken, now, step = [n for n in range(size) if not unmet[n]], 0.0, 0
+
+    def until_passed_over(queue: list[int]) -> Iterator[int]:
+        for key in queue:
+            yield key
+            if not scene.picks or scene.picks[-1].task.n != key % size:
+                return
+
+    def finish(n: int) -> None:
+        ends[n] = now
+        for dependent in down[n]:
+            unmet[dependent] -= 1
+            if not unmet[dependent]:
+                woken.append(dependent)
+
+    while True:
+        for n in woken:
+            if tasks[n].terms.milestone:
+                finish(n)
+            else:
+                keys[n] = (places[n] * (size + 1) + step) * size + n
+                insort(queues.setdefault(crowds[n], []) if crowds[n] else loose, keys[n])
+        woken.clear()
+        scene.picks, scene.takers = [], {}
+        lanes = (
+            [until_passed_over(queue) for crowd, queue in queues.items() if crowd and queue] if len(queues) > 1 else ()
+        )
+        if loose or lanes:
+            passed = decide(scene, (tasks[key % size] for key in (merge(loose, *lanes) if lanes else loose))).passed
+            meter.left -= len(passed) + 4 * len(scene.picks) + 4 * len(lanes) + 3
+            if meter.left < 0:
+                raise OverBudget
+        for pick in scene.picks:
+            n = pick.task.n
+            queue = queues[crowds[n]]
+            del queue[bisect_left(queue, keys[n])]
+            heappush(finishing, (now + seconds[n], n, pick))
+        if not finishing:
+            return ends
+        now, step = finishing[0][0], step + fifo
+        while finishing and finishing[0][0] <= now:
+            _, n, pick = heappop(finishing)
+            scene.give_back(pick)
+            finish(n)
+
+
+def places_by(keys: Sequence[object]) -> list[int]:
+    """Each task's position when sorted by these keys, then by plan order."""
+    places = [0] * len(keys)
+    for place, n in enumerate(sorted(range(len(keys)), key=keys.__getitem__)):  # type: ignore[arg-type]
+        places[n] = place
+    return places
+
+
+def chains(model: Model, seconds: Sequence[float]) -> list[float]:
+    """The seconds of the longest chain from each task on."""
+    found = list(seconds)
+    for n in reversed(model.order):
+        if model.down[n]:
+            found[n] += max([found[dependent] for dependent in model.down[n]])
+    return found
+
+
+def loads(model: Model, seconds: Sequence[float]) -> dict[str, float]:
+    """The seconds for which each pool, and each path that is written, must at least be busy."""
+    found: Counter[str] = Counter()
+    for task, length in zip(model.tasks, seconds, strict=True):
+        for name, units in exclusive(model, task):
+            found[name] += length * units  # type: ignore[assignment]
+    return dict(found)
+
+
+def exclusive(model: Model, task: Task) -> Iterator[tuple[str, float]]:
+    """The pools and written paths that a task takes, each with its share of the whole."""
+    for name, units in model.held.claims(task).takes:
+        if name.startswith((POOL, "write\t")):
+            yield name, units / model.held.capacity.get(name, 1)

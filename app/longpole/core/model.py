@@ -1,0 +1,241 @@
+"""The things that are scheduled. Each struct mirrors a row; a task is known inside its plan by `n`."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded"]
+Control = Literal["draft", "active", "paused", "draining", "cancelled"]
+State = Literal["draft", "active", "paused", "draining", "cancelled", "succeeded", "stuck"]
+Policy = Literal["remaining_chain", "longest_chain", "most_dependents", "simplest_first", "fifo"]
+Assignment = Literal["round_robin", "least_busy", "capability_match", "dependency_first", "composite"]
+Ending = Literal["succeeded", "failed", "released", "expired", "reclaimed", "abandoned", "done_elsewhere"]
+Role = Literal["viewer", "worker", "planner", "admin"]
+# Lowest goes first: negated priority, the policy's two measures, plan order.
+Rank = tuple[float, float, float, float]
+
+STATUSES: tuple[Status, ...] = ("blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded")
+ROLES: tuple[Role, ...] = ("viewer", "worker", "planner", "admin")
+FINISHED = frozenset({"succeeded", "skipped"})
+# These follow from the prerequisites alone.
+WAITING = frozenset({"blocked", "ready", "stranded"})
+# These strand their dependents.
+DEAD = frozenset({"failed", "skipped", "stranded"})
+
+
+class Actor(Struct, frozen=True):
+    """Who makes a request: a token's name and role."""
+
+    name: str
+    role: Role
+    origin: str = ""  # the address at which it reached the service
+    bearer: bool = False  # whether it had to show a token
+
+    def may(self, role: Role) -> bool:
+        return ROLES.index(self.role) >= ROLES.index(role)
+
+
+class Terms(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The fields of a task that scheduling reads, with the plan's defaults filled in."""
+
+    priority: int = 0
+    estimate_seconds: float | None = None
+    complexity: float | None = None
+    kind: str | None = None
+    uses: dict[str, int] = {}
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
+    assignee: str | None = None
+    needs_approval: bool = False
+    retries: int = 0
+    retry_delay_seconds: float = 10.0
+    lease_seconds: float = 3600.0
+    milestone: bool = False
+    group: str | None = None
+
+
+class Place(Struct, frozen=True, array_like=True, gc=False):
+    """Where a task stands in the graph, seen from the work that follows it."""
+
+    height: int = 0  # longest path from here, finished tasks included: falls along every edge
+    chain: int = 0  # unfinished tasks on the longest path from here
+    weight: float = 0.0  # the heaviest such path, by size
+    priority: int = 0  # its own, or that of unfinished work that waits for it
+    # Only a pass over the whole plan sets these two, so that a small edit stays small.
+    follows: float = 0.0  # the tasks downstream, each shared out among its prerequisites
+    score: float = 0.0  # the policy's measure, or the search's shift of `weight`
+
+
+class Tally(Struct, omit_defaults=True, gc=False):
+    """What has happened to a task."""
+
+    serial: int = 0  # of its newest attempt, delegated ones included
+    current: int = 0  # serial of its newest attempt that is not delegated
+    attempts: int = 0
+    failures: int = 0
+    expiries: int = 0
+    late_ok: bool = False  # its last lease expired, and nothing has superseded that attempt
+    approved: bool = False
+    rejected: bool = False
+    stopping: bool = False  # skipped while running
+    note: str | None = None  # why it was skipped
+    ready_in: int = 0  # the plan's version when it last became ready
+    flips: tuple[datetime, ...] = ()  # when it finished, was reopened, finished again...
+
+
+class Task(Struct, array_like=True, gc=False):
+    n: int
+    id: str
+    terms: Terms
+    status: Status = "blocked"
+    unmet: int = 0  # prerequisites that have not succeeded
+    dead: int = 0  # those of them that are failed, skipped or stranded
+    rank: Rank = (0, 0, 0, 0)
+    lane: str = ""
+    due_at: datetime | None = None  # when its first lease or its back-off ends
+    place: Place = Place()
+    tally: Tally = field(default_factory=Tally)
+
+    @property
+    def gated(self) -> bool:
+        return self.terms.needs_approval and not self.tally.approved
+
+
+class Spec(Struct, gc=False):
+    """What the planner said of a task. Kept apart from the row that changes on every transition."""
+
+    n: int
+    id: str
+    created_at: datetime
+    title: str = ""
+    description: str = ""
+    meta: str | None = None  # its metadata, as JSON text
+    given: dict[str, Any] = {}  # the terms that it states itself
+
+
+class Attempt(Struct, array_like=True, gc=False):
+    task: int
+    serial: int
+    number: int
+    started_at: datetime
+    seen_at: datetime
+    expires_at: datetime
+    lease_seconds: float
+    why: str
+    agent: str | None = None
+    actor: str | None = None
+    parent: int | None = None  # serial of the attempt that delegated it
+    delegated: dict[str, Any] | None = None  # the delegated task's id and title
+    ended_at: datetime | None = None
+    ending: Ending | None = None
+    report: str | None = None  # digest of the outcome, to tell a repeat from a contradiction
+    tokens: int | None = None
+    topic: str | None = None  # of a success: what its duration is a sample of
+    # These three are written once. A board reads back no output, and only a part of the other two.
+    output: str | None = None  # JSON text
+    evidence: str | None = None  # JSON text
+    error: str | None = None
+
+
+class Holding(Struct, gc=False):
+    """Pool units or a path lock of a live attempt."""
+
+    name: str
+    units: int
+    task: int
+    serial: int
+
+
+class Agent(Struct, frozen=True):
+    """Who may take tasks. One that is not registered has no cap."""
+
+    name: str | None
+    capabilities: tuple[str, ...] = ()
+    description: str = ""
+    max_running: int | None = None
+
+
+class Sizing(Struct, frozen=True):
+    """What a task weighs in a chain."""
+
+    basis: Literal["estimate_seconds", "complexity", "count"] = "count"
+    fill: float | None = None  # the median, where some task gives no value
+    learned: dict[str, float] = {}  # seconds by class of task, standing in for missing estimates
+
+
+class Search(Struct, frozen=True):
+    """The simulated seconds to finish, in the plain chain order and in the order that was kept."""
+
+    plain_seconds: float
+    best_seconds: float
+    simulations: int
+    revision: int
+
+    @property
+    def saving(self) -> float:
+        return self.plain_seconds - self.best_seconds
+
+
+class Lane(Struct, array_like=True):
+    """Ready tasks that share the needs named by the lane, and can be passed over together."""
+
+    size: int
+    floor: Rank  # no member ranks before this, so a read can start past dead index entries
+
+
+class Ledger(Struct, omit_defaults=True):
+    """A plan's bookkeeping, which no query filters on."""
+
+    counts: dict[Status, int] = {}
+    size: int = 0
+    edges: int = 0
+    rejected: int = 0
+    tokens: int = 0
+    events: int = 0
+    rounds: int = 0
+    last_agent: str | None = field(default=None, name="turn")  # who got the last task
+    sizing: Sizing = Sizing()
+    search: Search | None = None
+    cycle: tuple[str, ...] = ()  # only in a draft
+    topology: str = field(default="", name="shape")  # a name for the graph, for caches; never reused
+    idle: dict[str, int] = {}  # the rounds that gave each idle answer since the last event
+    asked_at: datetime | None = None
+    has_gates: bool = False  # whether any task has ever needed approval
+
+
+class Plan(Struct):
+    key: int
+    id: str
+    created_at: datetime
+    secret: str  # signs leases
+    control: Control = "active"
+    state: State = "active"
+    policy: Policy = "remaining_chain"
+    max_running: int | None = None
+    priority: int = 0
+    workspace: str = "default"
+    token_budget: int | None = None
+    revision: int = 1  # counts edits, for `if_revision`
+    version: int = 0  # counts writes, for the round's compare-and-swap
+    running: int = 0
+    offering: bool = False  # has ready tasks, and no rule stops the whole plan
+    due_at: datetime | None = None  # no task is due before this
+    pools: tuple[str, ...] = ()  # every pool that a task has named
+    has_paths: bool = False
+    lanes: dict[str, Lane] = {}
+    ledger: Ledger = field(default_factory=Ledger)
+
+    def count(self, *statuses: Status) -> int:
+        total = 0
+        for status in statuses:  # a round asks a dozen times, and `sum` would take three times as long
+            total += self.ledger.counts.get(status, 0)
+        return total
+
+
+class Event(Struct, omit_defaults=True, gc=False):
+    type: str
+    task: str | None = None
+    actor: str | None = None
+    data: dict[str, Any] | None = None

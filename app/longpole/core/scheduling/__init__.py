@@ -1,0 +1,1 @@
+"""Which ready tasks start, in what order, and on which agent."""

@@ -1,0 +1,177 @@
+"""One request's round: decide, start the picks, and keep a record of why."""
+
+from collections import Counter
+from datetime import timedelta
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+from typing_extensions import TypedDict
+
+from longpole.core import wording
+from longpole.core.board import Board, Loading
+from longpole.core.execution import attempts
+from longpole.core.execution.lifecycle import move, set_due
+from longpole.core.explain import reasons
+from longpole.core.explain.reasons import Reason
+from longpole.core.model import Attempt, Task
+from longpole.core.scheduling import lanes, ready_queue
+from longpole.core.scheduling.decide import Decision
+from longpole.core.scheduling.holdings import Holder
+from longpole.core.scheduling.rules import Ask
+
+_PASSED_KEPT = 10
+_IDLE_ANSWERS_KEPT = 32
+_ASKED_PRECISION = timedelta(seconds=10)  # so that idle polls seldom write
+
+
+class Idle(TypedDict):
+    """Why no task was given. `waiting`: ask again. `needs_person`: someone has to act first."""
+
+    state: Literal["waiting", "needs_person", "finished"]
+    message: str
+    reason_counts: dict[str, int]
+
+
+class Record(Struct, omit_defaults=True):
+    """What a round saw and did. Its size does not depend on the plan's."""
+
+    seq: int  # the last event before it
+    revision: int
+    size: int
+    request: dict[str, Any]
+    running: int
+    ready: int
+    max_running: int | None = None
+    picks: list[tuple[str, int, str | None]] = []  # task, serial, agent
+    stops: list[Reason] = []
+    passed: dict[str, list[Reason]] = {}
+    cut: bool = False  # more were passed over than `passed` holds
+    idle: str | None = None
+
+
+class Served(NamedTuple):
+    round: int
+    started: list[tuple[Task, Attempt]]
+    idle: Idle | None
+    personal: bool  # another agent might have got another answer
+
+
+def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str, Any]) -> Loading[Served]:
+    plan, ledger = board.plan, board.plan.ledger
+    decision = yield from ready_queue.choose(board, ask)
+    scene = decision.scene
+    record = Record(
+        ledger.events + len(board.events),
+        plan.revision,
+        ledger.size,
+        request,
+        plan.count("running"),
+        plan.count("ready"),
+        plan.max_running,
+    )
+    if record.ready > len(scene.picks):
+        yield from _note_passed(board, decision, record)
+    idle = None if scene.picks else (yield from _idle(board, decision, record))
+    started = _start(board, decision, lease_seconds)
+    record.picks = [(task.id, attempt.serial, attempt.agent) for task, attempt in started]
+    if decision.passed:
+        lanes.park(board, decision.passed, scene.closed)
+    if started or ledger.asked_at is None or board.now - ledger.asked_at > _ASKED_PRECISION:
+        ledger.asked_at, board.plan_changed = board.now, True
+    personal = bool(idle and idle["reason_counts"].keys() & {"no_eligible_agent", "agent_busy"})
+    return Served(_keep(board, record, idle), started, idle, personal)
+
+
+def _start(board: Board, decision: Decision, lease_seconds: float | None) -> list[tuple[Task, Attempt]]:
+    scene, started = decision.scene, []
+    board.plan.ledger.last_agent = scene.last_agent
+    for pick in scene.picks:
+        task, agent = pick.task, pick.agent.name
+        seconds = lease_seconds or task.terms.lease_seconds
+        why = reasons.why(pick, scene)
+        attempt = attempts.begin_own(board, task, agent, seconds, why, board.held.claims(task).takes)
+        move(board, task, "running", {"agent": agent, "attempt": attempt.number})
+        set_due(board, task, attempt.expires_at)
+        for name, units in scene.takes(pick):
+            board.held.add(name, units, Holder(board.plan.id, task.id))
+        started.append((task, attempt))
+    return started
+
+
+def _note_passed(board: Board, decision: Decision, record: Record) -> Loading[None]:
+    scene = decision.scene
+    record.stops = yield from reasons.of_plan(board, scene)
+    if not any(map(scene.has_room, scene.ask.agents)):
+        record.stops.append(reasons.all_busy(board, scene))
+    for task, _ in decision.passed[:_PASSED_KEPT]:
+        record.passed[task.id] = yield from reasons.of_task(board, scene, task)
+    record.cut = len(decision.passed) > _PASSED_KEPT or any(board.plan.lanes[n].size > 1 for n in scene.closed)
+
+
+def _idle(board: Board, decision: Decision, record: Record) -> Loading[Idle]:
+    plan, scene = board.plan, decision.scene
+    counts: Counter[str] = Counter({stop["code"]: record.ready for stop in record.stops})
+    # One task speaks for all that have its need.
+    examples: dict[str, Task] = {}
+    for task, holdback in decision.passed:
+        counts[holdback.code] += plan.lanes[task.lane].size if task.lane in scene.closed else 1
+        examples.setdefault(holdback.need, task)
+    hindered = []
+    for task in examples.values():
+        hindered.append((task, (yield from reasons.of_task(board, scene, task))))
+    counts.update(running=record.running, waiting_on_dependency=plan.count("blocked"))
+    counts.update(failed=plan.count("failed"), stranded=plan.count("stranded"))
+
+    def answer(state: Literal["waiting", "needs_person", "finished"], message: str) -> Idle:
+        return Idle(state=state, message=message, reason_counts=dict(+counts))
+
+    if plan.state in ("succeeded", "cancelled"):
+        return answer("finished", "Every task is done." if plan.state == "succeeded" else "The plan was cancelled.")
+    if plan.state == "stuck":
+        return answer("needs_person", f"Nothing can run: {trouble(board)}. The plan's explanation has remedies.")
+    for stop in record.stops or (yield from reasons.of_plan(board, scene)):
+        if "remedy" in stop:
+            return answer("needs_person", stop["message"])
+        if record.ready or stop["code"] == "plan_not_active":
+            return answer("waiting", stop["message"])
+    if passing := [(task, found) for task, found in hindered if not any("remedy" in each for each in found)]:
+        return answer("waiting", f"{passing[0][0].id} is next. {passing[0][1][0]['message']}")
+    if record.running:
+        return answer("waiting", f"Nothing can start until running work ends ({record.running:,} running).")
+    if hindered:
+        task, found = hindered[0]
+        return answer("needs_person", f"{task.id} is next. {next(e['message'] for e in found if 'remedy' in e)}")
+    return answer("waiting", "The plan has no tasks yet.")
+
+
+def trouble(board: Board) -> str:
+    plan = board.plan
+    counts = {
+        "failed": plan.count("failed"),
+        "rejected": plan.ledger.rejected,
+        "stranded": plan.count("stranded"),
+    }
+    return ", ".join(f"{wording.count(number, 'task')} {word}" for word, number in counts.items() if number)
+
+
+def _keep(board: Board, record: Record, idle: Idle | None) -> int:
+    """Record the round, unless it is an idle one whose answer is on record already."""
+    ledger = board.plan.ledger
+    if idle:
+        record.idle = idle["message"]
+        causes = [(each["code"], each["tasks"]) for found in record.passed.values() for each in found]
+        answer = repr((idle["state"], idle["reason_counts"], causes)).encode()
+        key = f"{record.seq}:{blake2b(answer, digest_size=6).hexdigest()}"
+        if key in ledger.idle:
+            return ledger.idle[key]
+        current = [item for item in ledger.idle.items() if item[0].startswith(f"{record.seq}:")]
+        ledger.idle = dict(current[-_IDLE_ANSWERS_KEPT:]) | {key: ledger.rounds + 1}
+    else:
+        ledger.idle = {}
+    ledger.rounds += 1
+    for found in (record.stops, *record.passed.values()):
+        for each in found:
+            each.pop("remedy", None)
+    board.rounds.append(record)
+    return ledger.rounds

@@ -1,0 +1,66 @@
+"""What running tasks hold. A pool, a path lock and an agent are each one name with units in use."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from longpole.core.model import Task, Terms
+from longpole.core.scheduling import paths
+
+
+class Claims(NamedTuple):
+    pools: tuple[tuple[str, int], ...] = ()  # names and units
+    clashes: tuple[str, ...] = ()  # path locks that nobody may be holding
+    takes: tuple[tuple[str, int], ...] = ()  # all that it holds while it runs
+
+    @property
+    def names(self) -> list[str]:
+        """What must be read to know whether it can start."""
+        return [*(name for name, _ in self.pools), *self.clashes]
+
+
+class Holder(Struct, frozen=True):
+    plan: str
+    task: str
+
+
+NOTHING = Claims()
+POOL, AGENT = "pool\t", "agent\t"  # ids, workspaces and paths cannot contain a tab
+
+
+def subject(name: str) -> str:
+    """The pool, agent or path that a held name is about."""
+    return name.rpartition("\t")[2]
+
+
+def claims_of(terms: Terms, workspace: str) -> Claims:
+    if terms.milestone or not (terms.uses or terms.reads or terms.writes):
+        return NOTHING
+    pools = tuple((POOL + pool, units) for pool, units in sorted(terms.uses.items()))
+    locks = paths.locks(terms.reads, terms.writes)
+    clashes = {f"{other}\t{workspace}\t{path}": 1 for mode, path in locks for other in paths.CLASHES[mode]}
+    taken = tuple((f"{mode}\t{workspace}\t{path}", 1) for mode, path in locks)
+    return Claims(pools, tuple(clashes), pools + taken)
+
+
+class Held:
+    """The holdings, across all plans, of the names that have been read."""
+
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace
+        self.known: set[str] = set()
+        self.units: dict[str, int] = {}
+        self.capacity: dict[str, int] = {}
+        self.holders: dict[str, list[Holder]] = {}  # the first few
+        self.unnamed: dict[str, int] = {}  # how many more there are
+        self._claims: dict[int, Claims] = {}
+
+    def claims(self, task: Task) -> Claims:
+        found = self._claims.get(task.n)
+        if found is None:
+            found = self._claims[task.n] = claims_of(task.terms, self.workspace)
+        return found
+
+    def add(self, name: str, units: int, holder: Holder) -> None:
+        self.units[name] = self.units.get(name, 0) + units
+        self.holders.setdefault(name, []).append(holder)

@@ -1,0 +1,69 @@
+"""Lanes keep a full pool or a held path from costing a read of every task that waits for it.
+
+Ready tasks start in the lane "". When many are passed over for one need, they move to a lane named
+after it. From then on, if that need holds back one of them, it holds back the rest, unread.
+A lane's name only grows, so a task moves at most once for each need that it has.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from functools import lru_cache
+from hashlib import blake2b
+
+from longpole.core.board import Board
+from longpole.core.model import Lane, Task
+from longpole.core.scheduling.rules import Holdback
+
+_CROWD = 32  # fewer than this are cheaper to read again than to keep a lane for
+_MOST_NEEDS = 16
+
+
+@lru_cache(maxsize=1024)
+def _token(need: str) -> str:
+    return blake2b(need.encode(), digest_size=8).hexdigest()
+
+
+def shared(lane: str, holdbacks: Iterable[Holdback]) -> Holdback | None:
+    """The first of a member's holdbacks that the whole lane has."""
+    tokens = lane.split()
+    return next((holdback for holdback in holdbacks if _token(holdback.need) in tokens), None)
+
+
+def enter(board: Board, task: Task, name: str = "") -> None:
+    task.lane = name
+    board.plan.lanes.setdefault(name, Lane(0, task.rank)).size += 1
+    board.changed[task.n] = task
+
+
+def leave(board: Board, task: Task) -> None:
+    board.plan.lanes[task.lane].size -= 1
+    task.lane = ""
+
+
+def reset(board: Board, task: Task) -> None:
+    """Call when a task's needs have changed."""
+    if task.lane:
+        leave(board, task)
+        enter(board, task)
+
+
+def park(board: Board, passed: list[tuple[Task, Holdback]], closed: Container[str]) -> None:
+    crowds: defaultdict[tuple[str, str], list[Task]] = defaultdict(list)
+    for task, holdback in passed:
+        if task.lane not in closed:
+            crowds[task.lane, holdback.need].append(task)
+    for (lane, need), tasks in crowds.items():
+        name = " ".join(sorted({*lane.split()[: _MOST_NEEDS - 1], _token(need)}))
+        if name != lane and (len(tasks) >= _CROWD or name in board.plan.lanes):
+            for task in tasks:
+                leave(board, task)
+                enter(board, task, name)
+
+
+def tidy(board: Board) -> None:
+    """Drop empty lanes, and raise each floor as far as what was read allows."""
+    floors = dict(board.horizons)
+    for task in board.tasks.values():
+        if task.status == "ready" and (task.lane not in floors or task.rank < floors[task.lane]):
+            floors[task.lane] = task.rank
+    board.plan.lanes = {name: Lane(lane.size, floors[name]) for name, lane in board.plan.lanes.items() if lane.size}

@@ -1,0 +1,163 @@
+"""The order in which ready tasks are offered."""
+
+from collections.abc import Sequence
+from math import fsum
+
+from msgspec.structs import replace
+
+from longpole.core import graph, wording
+from longpole.core.board import Board, Loading
+from longpole.core.model import FINISHED, Place, Plan, Rank, Task
+from longpole.core.problems import Problem
+from longpole.core.scheduling.sizing import size_of, sizing_of
+
+USUAL_COMPLEXITY = 5
+# Their measure is over the whole graph, so any change of shape ranks the whole plan again.
+WHOLE_PLAN_POLICIES = ("longest_chain", "most_dependents")
+OFF_CHAIN = 2**20  # added to the position in id order; above any plan's size
+
+
+def rank_of(task: Task, plan: Plan) -> Rank:
+    place = task.place
+    if plan.ledger.cycle or plan.policy in WHOLE_PLAN_POLICIES:
+        return -place.priority, place.score, 0, task.n
+    if plan.policy == "remaining_chain":
+        return -place.priority, -place.weight - place.score, -place.follows, task.n
+    if plan.policy == "simplest_first":
+        return -place.priority, task.terms.complexity or USUAL_COMPLEXITY, 0, task.n
+    return -place.priority, task.tally.ready_in, 0, task.n
+
+
+def _place(board: Board, task: Task, follows: float, score: float) -> Place:
+    height = chain = 0
+    weight, priority = 0.0, task.terms.priority
+    for n in board.down[task.n]:
+        dependent = board.tasks[n]
+        place = dependent.place
+        if place.height > height:
+            height = place.height
+        if dependent.status not in FINISHED:
+            if place.chain > chain:
+                chain = place.chain
+            if place.weight > weight:
+                weight = place.weight
+            if place.priority > priority:
+                priority = place.priority
+    if task.status in FINISHED:
+        return replace(task.place, height=height + 1, follows=follows, score=score)
+    weight = round(weight + size_of(task.terms, board.plan.ledger.sizing), 6)
+    return Place(height + 1, chain + (not task.terms.milestone), weight, priority, follows, score)
+
+
+def put(board: Board, task: Task, place: Place) -> None:
+    """Give a task its place and the rank that follows from it."""
+    moved, task.place = place != task.place, place
+    rank = rank_of(task, board.plan)
+    if moved or rank != task.rank:
+        task.rank = rank
+        board.changed[task.n] = task
+        board.reranked.add(task.n)
+        board.queue = None
+
+
+def refresh(board: Board) -> Loading[None]:
+    """Bring ranks up to date, moving up from the stale tasks only as far as something changes.
+
+    Heights fall along every edge, so on a cycle this would climb for ever. Once it has done as much
+    work as a pass over the whole plan would, it makes that pass, which names the cycle.
+    """
+    budget = 0 if board.stale_all or board.plan.ledger.cycle else board.plan.ledger.size
+    while budget > 0 and not board.whole and (board.stale or board.stale_above):
+        yield from board.neighbours(up=board.stale_above)
+        stale = board.stale.union(*(board.up[n] for n in board.stale_above))
+        yield from board.neighbours(down=stale)
+        board.stale, board.stale_above = set(), set()
+        for task in sorted((board.tasks[n] for n in stale), key=lambda task: task.place.height):
+            budget -= 1 + len(board.down[task.n]) // 8
+            place = _place(board, task, task.place.follows, task.place.score)
+            if place != task.place:
+                board.stale_above.add(task.n)
+            put(board, task, place)
+    if board.stale_all or board.stale or board.stale_above:
+        _rank_all(board, (yield from board.everything()))
+
+
+def _rank_all(board: Board, tasks: list[Task]) -> None:
+    ledger, down = board.plan.ledger, board.graph()
+    board.stale, board.stale_above, board.stale_all = set(), set(), False
+    ledger.sizing, ledger.cycle = sizing_of(tasks, ledger.sizing.learned), ()
+    try:
+        order = graph.order(down)
+    except graph.CycleError as error:
+        ledger.search = None
+        ledger.cycle = tuple(tasks[n].id for n in error.cycle)
+        if board.plan.control in ("active", "paused"):
+            raise cycle_problem(ledger.cycle) from None
+        for task, position in zip(tasks, _id_order(tasks), strict=True):
+            put(board, task, Place(score=position))
+        return
+    scores = _scores(board.plan, tasks, down)
+    shares = [0.0] * len(tasks)  # a task and what follows it, divided among its prerequisites
+    for n in reversed(order):
+        follows = fsum([shares[dependent] for dependent in down[n]])
+        shares[n] = (follows + (not tasks[n].terms.milestone)) / (len(board.up[n]) or 1)
+        put(board, tasks[n], _place(board, tasks[n], round(follows, 3), scores[n]))
+
+
+def _scores(plan: Plan, tasks: list[Task], down: graph.Graph) -> Sequence[float]:
+    if plan.policy == "most_dependents":
+        return [-count for count in graph.dependents(down, work_sizes(tasks))]
+    if plan.policy == "longest_chain":
+        members = graph.longest_chains(down, work_sizes(tasks)).members
+        return [at + (0 if members[n] else OFF_CHAIN) for n, at in enumerate(_id_order(tasks))]
+    return [task.place.score if plan.ledger.search else 0 for task in tasks]
+
+
+def work_sizes(tasks: Sequence[Task]) -> list[int]:
+    return [0 if task.terms.milestone else 1 for task in tasks]
+
+
+def _id_order(tasks: list[Task]) -> list[int]:
+    positions = [0] * len(tasks)
+    for position, task in enumerate(sorted(tasks, key=lambda task: graph.natural(task.id))):
+        positions[task.n] = position
+    return positions
+
+
+def refuse_cycle(board: Board) -> Loading[None]:
+    tasks = yield from board.everything()
+    try:
+        graph.order(board.graph())
+    except graph.CycleError as error:
+        if board.plan.control != "draft":
+            raise cycle_problem([tasks[n].id for n in error.cycle]) from None
+
+
+def cycle_problem(cycle: Sequence[str]) -> Problem:
+    detail = f"These tasks would wait for each other: {wording.path(cycle)}. Drop one of the edges."
+    return Problem("cycle", detail, cycle=list(cycle))
+
+
+def why(task: Task, plan: Plan) -> str:
+    """What its rank says for a task."""
+    place, basis = task.place, plan.ledger.sizing.basis
+    if plan.policy == "remaining_chain":
+        text = f"heads a remaining chain of {wording.count(place.chain, 'task')}"
+        if basis == "estimate_seconds":
+            text += f" (estimated {wording.duration(place.weight)})"
+        elif basis == "complexity":
+            text += f" (complexity {place.weight:g})"
+        if plan.ledger.search and plan.ledger.search.saving:
+            text += ", and is next in the order that the search found"
+    elif plan.policy == "longest_chain":
+        text = "is on a longest chain" if place.score < OFF_CHAIN else "is off the longest chains, in id order"
+    elif plan.policy == "most_dependents":
+        text = f"has {wording.count(int(-place.score), 'dependent')}"
+    elif plan.policy == "simplest_first":
+        text = f"has complexity {task.terms.complexity or USUAL_COMPLEXITY:g}"
+    else:
+        text = "has waited longest"
+    if place.priority:
+        inherited = "" if place.priority == task.terms.priority else "inherited "
+        return f"has {inherited}priority {place.priority} and {text}"
+    return text

@@ -1,0 +1,73 @@
+"""Feeds the decision with ready tasks in rank order, reading no more of them than it looks at."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from longpole.core.board import Board, Loading, Want
+from longpole.core.model import Rank, Task
+from longpole.core.scheduling.assignment import reads_text
+from longpole.core.scheduling.decide import Decision, decide
+from longpole.core.scheduling.holdings import AGENT
+from longpole.core.scheduling.rules import Ask, Scene
+
+_END: Rank = (float("inf"), 0, 0, 0)
+_LOOK_AHEAD = 32
+
+
+def ready(board: Board) -> list[Task]:
+    """The ready tasks that are on the board, by rank."""
+    tasks = board.tasks.values() if board.queue is None else board.queue
+    board.queue = sorted((task for task in tasks if task.status == "ready"), key=attrgetter("rank"))
+    return board.queue
+
+
+def unread(board: Board, tasks: list[Task], ask: Ask) -> Want | None:
+    """What is still to be read before the rules can judge these tasks."""
+    names = {f"{AGENT}{agent.name}" for agent in ask.agents if agent.max_running is not None}
+    if board.plan.pools or board.plan.has_paths:
+        names.update(name for task in tasks for name in board.held.claims(task).names)
+    names -= board.held.known
+    specs = [task.n for task in tasks if task.n not in board.specs] if reads_text(ask) else []
+    return Want(held=names, specs=specs) if names or specs else None
+
+
+def choose(board: Board, ask: Ask) -> Loading[Decision]:
+    """Decide, and decide again with more on the board whenever the scan runs past what was read."""
+
+    def text(task: Task) -> str:
+        spec = board.specs.get(task.n)
+        return f"{spec.title} {spec.description[:4000]}" if spec else ""
+
+    if want := unread(board, [], ask):
+        yield unread(board, ready(board)[: ask.limit + _LOOK_AHEAD], ask) or want
+    while True:
+        scene = Scene(board.plan, board.held, ask, board.now)
+        wants: list[Want] = []
+        decision = decide(scene, _scan(board, scene, wants), text)
+        if not wants:
+            return decision
+        yield wants[0]
+
+
+def _scan(board: Board, scene: Scene, wants: list[Want]) -> Iterator[Task]:
+    tasks, ask, closed = ready(board), scene.ask, scene.closed
+    judged, closings, horizon = 0, -1, _END
+    seen = 0
+    for at in range(len(tasks) + 1):
+        if closings != len(closed):
+            closings = len(closed)
+            horizon = min((rank for lane, rank in board.horizons.items() if lane not in closed), default=_END)
+        rank = tasks[at].rank if at < len(tasks) else _END
+        if rank > horizon:
+            short = {lane: edge for lane, edge in board.horizons.items() if lane not in closed and edge < rank}
+            wants.append(Want(page=ask.limit + _LOOK_AHEAD + 3 * seen // len(short), lanes=short))
+            return
+        if at == len(tasks) or tasks[at].lane in closed:
+            continue
+        if at >= judged:
+            judged = 2 * at + ask.limit
+            if unread(board, tasks[at:judged], ask):
+                wants.append(unread(board, tasks[at : 2 * judged + _LOOK_AHEAD], ask) or Want())
+                return
+        seen += 1
+        yield tasks[at]

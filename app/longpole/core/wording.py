@@ -1,0 +1,72 @@
+"""Numbers, times and lists of ids as people read them."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from longpole.core import limits
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LIST_CHARACTERS = 1_000  # ids can be 200 characters long, and replies must stay small
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.3g} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes:02}" if hours else f"{minutes} min"
+
+
+def moment(at: datetime) -> str:
+    return at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def clip(text: str, length: int = 120) -> str:
+    """One short line."""
+    line = " ".join(text[: 4 * length].split())
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def last_line(error: str) -> str:
+    """The gist of an error: tools and tracebacks say it at the end."""
+    return clip(error.rstrip().rpartition("\n")[2]).rstrip(".")
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal: control and direction characters are spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shown(ids: Sequence[str], most: int = limits.IDS_SHOWN, characters: int = _LIST_CHARACTERS) -> list[str]:
+    """As many of the ids as fit in a reply."""
+    kept: list[str] = []
+    for name in ids[:most]:
+        characters -= len(name)
+        if characters < 0 and kept:
+            break
+        kept.append(name)
+    return kept
+
+
+def listing(ids: Sequence[str], total: int = 0) -> str:
+    """`A`, `A and B`, `A, B, C and 4 more`."""
+    words = [clip(name, 60) for name in ids[:3]]
+    if rest := max(total, len(ids)) - len(words):
+        words.append(f"{rest:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def shortened(ids: Sequence[str], characters: int = _LIST_CHARACTERS) -> list[str]:
+    """A long chain as its start, an ellipsis and its end."""
+    if len(shown(ids, characters=characters)) == len(ids):
+        return list(ids)
+    start = shown(ids[:-1], limits.IDS_SHOWN - 2, characters - len(ids[-1]))
+    return [*start, "…", ids[-1]] if len(start) + 1 < len(ids) else list(ids)
+
+
+def path(ids: Sequence[str]) -> str:
+    return " -> ".join(shortened(ids))

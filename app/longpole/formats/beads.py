@@ -1,0 +1,181 @@
+"""Beads' issues.jsonl."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from longpole.formats.cycles import postorder
+from longpole.formats.draft import Draft, Entry, invalid
+from longpole.formats.json_values import as_id, as_list, as_object, as_text, full_text, load, rest
+from longpole.formats.statuses import Finish
+
+_LONG_FIELDS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
+_TAKEN = {"id", "title", "description", "status", "priority", *_LONG_FIELDS}
+_NOT_WORK = {"message", "gate", "molecule", "merge-request", "agent", "role", "rig"}
+_NOT_WORK_FLAGS = ("ephemeral", "wisp", "pinned", "is_template")
+_BLOCKING = {"blocks", "conditional-blocks"}
+_SOUNDS_BLOCKING = ("block", "depend", "requir", "need", "after", "before", "until", "wait", "prereq")
+_IDS_A_COMMAND = 100
+
+
+@dataclass(frozen=True, slots=True)
+class _Issue:
+    entry: Entry
+    row: dict[str, Any]
+
+    @property
+    def status(self) -> str:
+        return as_text(self.row.get("status")).lower()
+
+    @property
+    def type(self) -> str:
+        return as_text(self.row.get("issue_type")).lower()
+
+    @property
+    def is_work(self) -> bool:
+        flagged = any(map(self.row.get, _NOT_WORK_FLAGS))
+        return not flagged and self.type not in _NOT_WORK and self.status not in ("pinned", "tombstone")
+
+    @property
+    def holds(self) -> bool:
+        return self.status not in ("closed", "pinned", "tombstone")
+
+
+def read(draft: Draft, text: str) -> None:
+    issues = _issues(draft, text)
+    links = _links(draft, issues)
+    parents: dict[str, list[str]] = {id: [] for id in issues}
+    for id, target, type in links:
+        if type == "parent-child" and target in issues and target not in parents[id][:1]:
+            parents[id].append(target)
+    for id, found in parents.items():
+        stem, _, number = id.rpartition(".")
+        if not found and number.isdecimal() and stem in issues:
+            found.append(stem)
+            draft.notes.add("parent_implied", id)
+
+    _add_entries(draft, issues, links, parents)
+    entries = draft.entries
+    children: dict[str, list[str]] = {}
+    for id, entry in entries.items():
+        parents[id] = [parent for parent in parents[id] if parent in entries]
+        entry.parent = next(iter(parents[id]), None)
+        for parent in parents[id]:
+            children.setdefault(parent, []).append(id)
+    for id, target, type in links:
+        if id in entries:
+            _link(draft, entries[id], target, type, children)
+    blockers = {id: list(entries[id].needs) for id in children}
+    for id in list(parents):
+        # A task has one group, but its other parents still wait for it and hold it back.
+        for parent in parents[id][1:] if id in entries else ():
+            draft.notes.add("parent_dropped", id, parent)
+            draft.spend(len(blockers[parent]), entries[id].place)
+            draft.link(entries[id], [need for need in blockers[parent] if parent not in parents.get(need, ())])
+            draft.link(entries[parent], [id])
+            entries[parent].milestone = True
+    for id, issue in issues.items():
+        if issue.type == "epic" and issue.is_work and id not in children and not issue.entry.finished:
+            issue.entry.needs_approval = True
+            draft.notes.add("childless_epic", id)
+
+
+def close_commands(draft: Draft, statuses: Mapping[str, Finish]) -> list[list[str]]:
+    """`bd close` refuses an issue that is still blocked, so prerequisites and children go first."""
+    graph = {id: [need for need in draft.entries[id].needs if need in statuses] for id in statuses}
+    for id in statuses:
+        if (parent := draft.entries[id].parent) in graph:
+            graph[parent].append(id)
+    runs: list[list[str]] = []
+    for id in postorder(graph, graph):
+        if not runs or statuses[runs[-1][0]] != statuses[id] or len(runs[-1]) == _IDS_A_COMMAND:
+            runs.append([])
+        runs[-1].append(id)
+    commands = []
+    for ids in runs:
+        reason = ["--reason", "Skipped"] if statuses[ids[0]] == "skipped" else []
+        fence = ["--"] if any(id.startswith("-") for id in ids) else []
+        commands.append(["bd", "close", *reason, *fence, *ids])
+    return commands
+
+
+def _issues(draft: Draft, text: str) -> dict[str, _Issue]:
+    issues: dict[str, _Issue] = {}
+    for n, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        place = f"line {n}"
+        row = as_object(load(line, draft.notes, n), place)
+        if row.get("_type", "issue") != "issue" or ("_schema" in row and "id" not in row):
+            draft.notes.add("not_work", place)
+            continue
+        id = as_id(row.get("id"), f"{place}, id")
+        if earlier := issues.get(id):
+            draft.notes.add("row_repeated", id)
+            if as_text(earlier.row.get("updated_at")) > as_text(row.get("updated_at")):
+                continue
+        issues[id] = _Issue(Entry(id, place, as_text(row.get("title")), full_text(row, _LONG_FIELDS)), row)
+    return issues
+
+
+def _links(draft: Draft, issues: Mapping[str, _Issue]) -> list[tuple[str, str, str]]:
+    """Each link once, as who waits, for what, and how."""
+    links: dict[tuple[str, str, str], None] = {}
+    for id, issue in issues.items():
+        at = f"{issue.entry.place}, dependencies"
+        for n, value in enumerate(as_list(issue.row.get("dependencies"), at)):
+            link = as_object(value, f"{at}[{n}]")
+            waiter = as_id(link.get("issue_id") or id, f"{at}[{n}].issue_id")
+            target = as_id(link.get("depends_on_id"), f"{at}[{n}].depends_on_id")
+            type = as_text(link.get("type") or "blocks").lower()
+            if waiter not in issues or (type == "parent-child" and target not in issues):
+                draft.notes.add("missing_dependency", id, target if waiter in issues else waiter)
+                continue
+            if type == "conditional-blocks" or "any-children" in as_text(link.get("metadata")):
+                draft.notes.add("condition_ignored", waiter)
+            links[waiter, target, type] = None
+    return list(links)
+
+
+def _add_entries(
+    draft: Draft,
+    issues: Mapping[str, _Issue],
+    links: list[tuple[str, str, str]],
+    parents: Mapping[str, list[str]],
+) -> None:
+    """Add the work, and the other rows that stand in the way of open work."""
+    blockers: dict[str, list[str]] = {id: [] for id in issues}
+    for id, target, type in links:
+        if type in _BLOCKING and target in issues and issues[target].holds:
+            blockers[id].append(target)
+    holders = {id: blockers[id] + [up for up in parents[id] if issues[up].holds] for id in issues}
+    needed = set(postorder(holders, [id for id, issue in issues.items() if issue.is_work and issue.holds]))
+    gates = {target for id in needed for target in blockers[id]}
+    for id, issue in issues.items():
+        if not issue.is_work and id not in needed:
+            draft.notes.add("not_work", id)
+            continue
+        entry = draft.add(issue.entry)
+        entry.state = draft.state(entry, issue.row.get("status"))
+        if entry.state == "open" and issue.row.get("defer_until"):
+            entry.state = "parked"
+        entry.metadata = rest(issue.row, _TAKEN)
+        level = str(issue.row.get("priority") or 0).lower().removeprefix("p")
+        draft.rate(entry, {"priority": f"p{level}" if level.isdecimal() else level})
+        entry.milestone = not issue.is_work
+        if entry.milestone and id in gates:
+            entry.needs_approval = True
+            draft.notes.add("gate", id)
+    if issues and not draft.entries:
+        raise invalid("line 1", "every row is deleted or is not work. Export again once there is an issue.")
+
+
+def _link(draft: Draft, entry: Entry, target: str, type: str, children: Mapping[str, list[str]]) -> None:
+    if type in _BLOCKING:
+        draft.link(entry, [target])
+    elif type == "waits-for":
+        if target not in draft.entries:
+            draft.notes.add("missing_dependency", entry.id, target)
+        draft.link(entry, [child for child in children.get(target, ()) if child != entry.id])
+    elif any(word in type for word in _SOUNDS_BLOCKING):
+        draft.notes.add("not_blocking", entry.id, f"{type} {target}")

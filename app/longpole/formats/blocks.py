@@ -1,0 +1,289 @@
+"""A Markdown file as a tree of headings, checkboxes and table rows, with their labelled fields."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import Literal, NamedTuple
+
+from markdown_it import MarkdownIt
+from markdown_it.common.utils import unescapeAll
+from markdown_it.token import Token
+
+from longpole.core import limits
+from longpole.core.problems import Problem
+from longpole.formats.draft import invalid
+
+_NESTING = 64
+_LINES = 20 * limits.TASKS
+_PARSER = MarkdownIt("commonmark", {"maxNesting": _NESTING}).disable(["reference", "blockquote"])
+# The parser sees neither quote marks, whose rule is quadratic, nor tags, which would hide the lines below.
+_HIDDEN = re.compile(r"^(?: {0,3}>)++ ?|^[ \t]*+<(?!!--).*", re.M)
+# A one-line item cannot change how the lines after it parse, and such items are most of the parser's time.
+_LONE_ITEM = re.compile(r"^[-*+] [\w\[*][^>\n]*+(?=\n(?:[-*+] |#+ |\n++\S))", re.M)
+
+_LABELS = {
+    "needs": r"depends?[ _-]?(?:on|upon)?|dependenc(?:y|ies)|deps?|blocked[ _-]by|prerequisites?|prereqs?"
+    r"|requires|after|(?:前置)?(?:依赖|依賴)(?:于|项|任务|关系)?|前置(?:任务|条件)?",
+    "blocks": r"blocks|unblocks",
+    "status": r"status|state|状态|狀態",
+    "complexity": r"(?:estimated )?complexity(?: score)?|(?:预估|预计)?(?:复杂度|複雜度)",
+    "priority": r"priority|优先级|優先級",
+    "files": r"files?(?:\(s\))?|file paths?|paths?|location|文件",
+    "group": r"group",
+    "milestone": r"milestone",
+    "bypass": r"bypass",
+    "id": r"(?:task[ _-]?)?id|(?:任务)?编号|任务 ?id",
+}
+_COLUMNS = _LABELS | {
+    "id": rf"{_LABELS['id']}|#|no\.?|序号",
+    "title": r"task(?: name)?|name|title|任务(?:名称?)?|名称|标题",
+    "description": r"description|(?:任务)?描述",
+    "batch": r"batch|批次",
+}
+_LABEL = "|".join(f"(?P<{name}>{words})" for name, words in _LABELS.items())
+_COLUMN = re.compile("|".join(f"(?P<{name}>{words})" for name, words in _COLUMNS.items()), re.I)
+_COLON = r"[*_]{0,2} ?[:：](?:[*_]{1,2}(?=\s|$)|\*\*)?[ \t]*+"
+_LINE_FIELD = re.compile(rf"(?:^(?:[\W_]|\d++[.)])*+|[|·•,;，；][\s*_]{{0,4}}+|\s\*\*)(?:{_LABEL}){_COLON}", re.I)
+_OPENS_BOLD = re.compile(r"[\s>+*-]{0,40}\*\*\w[^*]{0,40}(?:[:：]\*\*|\*\*[:：])")
+_INLINE_FIELD = re.compile(rf"[(\[（|,;，；][\s*_]{{0,4}}+(?:{_LABEL}){_COLON}", re.I)
+_INLINE_VALUE = re.compile(r"(?:[^()\[\]（）|]++|[(\[（][^()\[\]（）]*+[)\]）])*+")
+_BULLET = r"[\s>]*+(?:[-*+•]|\d{1,9}[.)])\s++"
+_ITEM = re.compile(_BULLET)
+_BOX = re.compile(rf"{_BULLET}(?:\*\*)?\[([^\]\w]\ufe0f?|[xX]|)\](?![(\[]\S*[/.#])\s*+")
+_RUNS_ON = re.compile(r"\s*+`?\w[^:：]*+")
+_CELL = re.compile(r"(?:\\.|[^|\\])*+\\?")
+_RULE = re.compile(r"[\s|:]*+-[\s|:-]*+")
+_FRONT_MATTER = re.compile(r"---\s*\n[\w-]+:.*?\n---[ \t]*\r?(?:\n|$)", re.S)
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n|$)")
+_NAMES_PHASE = re.compile(r"\W*(?:none|phase|batch|stage|无|阶段)", re.I)
+
+
+class Field(NamedTuple):
+    name: str
+    value: str
+    line: int
+    start: int  # of the value, in the file
+    inline: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    kind: Literal["root", "heading", "box", "row"]
+    line: int
+    parent: "Block | None"
+    depth: int = 0  # a heading's level, or a checkbox's indentation
+    text: str = ""
+    start: int = 0  # of the text, in the file
+    title: str = ""  # the text without its inline fields
+    box: tuple[int, int] | None = None
+    body: list[int] = field(default_factory=list)
+    fields: list[Field] = field(default_factory=list)
+
+    def get(self, name: str) -> Field | None:
+        for found in self.fields:
+            if found.name == name:
+                return found
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    text: str
+    lines: list[str]
+    blocks: list[Block]  # in file order, the root first
+    title: Block | None
+    code: set[int]
+    doubtful: list[int]  # checkboxes that are code only by their indentation or by an unclosed fence
+
+
+def at(line: int) -> str:
+    return f"line {line + 1}"
+
+
+def names_needs(heading: str) -> bool:
+    """Whether a heading is only a label such as "Dependencies"."""
+    label = _COLUMN.fullmatch(heading.strip("*:： "))
+    return label is not None and label.lastgroup == "needs"
+
+
+def plain(text: str) -> str:
+    """Text with its escapes undone. One that has a code span, where a backslash is literal, is kept."""
+    return text if "`" in text.replace("\\`", "") else unescapeAll(text)
+
+
+def parse(text: str) -> Document:
+    if max(text.count("\n"), text.count("\r")) > _LINES:
+        raise Problem("too_large", f"The file has over {_LINES:,} lines. Split it.")
+    raw = _LINE.findall(text)
+    starts = [0, *accumulate(map(len, raw))]
+    lines = [line.rstrip() for line in raw]
+    if front := _FRONT_MATTER.match(text[:10_000]):
+        count = starts.index(front.end()) if front.end() in starts[:1000] else 0
+        lines[:count] = [""] * count
+    headings, code, doubtful = _structure(lines)
+
+    blocks = [Block("root", -1, None)]
+    sections, boxes = blocks[:], list[Block]()
+    columns: list[str] = []
+    for n, line in enumerate(lines):
+        if heading := headings.get(n):
+            level, title = heading
+            while sections[-1].depth >= level:
+                sections.pop()
+            sections.append(_block("heading", n, sections[-1], level, title, starts[n] + line.find(title)))
+            blocks.append(sections[-1])
+            boxes, columns = [], []
+            continue
+        indent = len(wide := line.expandtabs(4)) - len(wide.lstrip(" >"))
+        box = None if n in code else _BOX.match(line)
+        while line and boxes and indent < boxes[-1].depth + 2 and (box or not _continues(lines, n, code)):
+            boxes.pop()
+        owner = (boxes or sections)[-1]
+        if n in code or "|" not in line:
+            columns = []
+        if box:
+            boxes.append(_block("box", n, owner, indent, line[box.end() :], starts[n] + box.end()))
+            boxes[-1].box = (starts[n] + box.start(1), starts[n] + box.end(1))
+            blocks.append(boxes[-1])
+        elif columns and not _RULE.fullmatch(line):
+            cells = zip(columns, _cells(line), strict=False)
+            fields = [Field(name, value, n, starts[n] + start) for name, (value, start) in cells]
+            blocks.append(Block("row", n, owner, fields=fields))
+        else:
+            owner.body.append(n)
+            if n in code:
+                continue
+            if "|" in line and n + 1 < len(lines) and "|" in lines[n + 1] and _RULE.fullmatch(lines[n + 1]):
+                columns = _columns(line)
+            elif ":" in line or "：" in line:
+                owner.fields += _line_fields(lines, n, starts[n])
+
+    tops = [block for block in blocks if block.kind == "heading" and block.depth == 1]
+    return Document(text, lines, blocks, tops[0] if tops else None, code, doubtful)
+
+
+def _structure(lines: list[str]) -> tuple[dict[int, tuple[int, str]], set[int], list[int]]:
+    """The headings, the lines of code and the doubtful checkboxes in them. Comments are blanked."""
+    tokens: list[Token] = []
+    source = _LONE_ITEM.sub("", _HIDDEN.sub("", "\n".join(lines)))
+    _PARSER.block.parse(source + "\n", _PARSER, {}, tokens)
+    headings, code, doubtful = {}, set[int](), list[int]()
+    for n, token in enumerate(tokens):
+        if not token.map:
+            continue
+        first, end = token.map
+        if token.level >= _NESTING - 2:
+            raise invalid(at(first), "lists nest too deeply here. Flatten them.")
+        if token.type in ("fence", "code_block"):
+            code.update(range(first, end))
+            # A fence that is never closed is more likely a slip than an example.
+            unclosed = end >= len(lines) - 1 and token.content.count("\n") == end - first - 1
+            if token.type == "code_block" or unclosed:
+                doubtful += (line for line in range(first, end) if _BOX.match(lines[line]))
+        elif token.type == "html_block" and token.content.lstrip().startswith("<!--"):
+            lines[first:end] = [""] * len(lines[first:end])
+        elif token.type == "heading_open" and not token.level:
+            title = tokens[n + 1].content
+            # A rule typed right under a paragraph or a field is not meant as an underline.
+            if end == first + 1 or (end == first + 2 and not _LINE_FIELD.match(title) and "|" not in title):
+                headings[first] = (int(token.tag[1]), title)
+                lines[first + 1 : end] = [""] * (end - first - 1)
+        elif token.type == "heading_open" and lines[first].lstrip().startswith("#"):
+            headings[first] = (int(token.tag[1]), tokens[n + 1].content)
+    return headings, code, doubtful
+
+
+def _continues(lines: list[str], n: int, code: set[int]) -> bool:
+    """Whether a line that is not indented still belongs to the checkbox above it."""
+    line = lines[n]
+    if n in code or not lines[n - 1] or _ITEM.match(line) or line.lstrip()[:1] in "|-<":
+        return False
+    if label := _LINE_FIELD.match(line):
+        return label.lastgroup in ("needs", "files") and not _NAMES_PHASE.match(line, label.end())
+    return not _OPENS_BOLD.match(line)
+
+
+def _block(kind: Literal["heading", "box"], n: int, parent: Block, depth: int, text: str, start: int) -> Block:
+    block = Block(kind, n, parent, depth, text, start, text)
+    labels = list(_INLINE_FIELD.finditer(text)) if ":" in text or "：" in text else []
+    kept, done = [], 0
+    for label, following in pairwise([*labels, None]):
+        assert label and label.lastgroup
+        before = text[done : label.start()]
+        # Brackets open a run of fields. In code or after a backslash, they are only text.
+        opens = label[0][0] in "([（|" or (done and not before)
+        if before.count("`") % 2 or before.endswith("\\") or not (opens or label.lastgroup == "needs"):
+            kept.append(before)
+            done = label.start()
+            continue
+        value = _INLINE_VALUE.match(text, label.end(), following.start() if following else len(text))
+        assert value
+        block.fields.append(Field(label.lastgroup, value[0].strip(), n, start + label.end(), inline=True))
+        kept.append(before.rstrip())
+        done = value.end() + (text[value.end() : value.end() + 1] in (")", "]", "）"))
+    block.title = "".join([*kept, text[done:]]).strip()
+    return block
+
+
+def _line_fields(lines: list[str], n: int, start: int) -> Iterator[Field]:
+    line = lines[n]
+    if not (_LINE_FIELD.match(line) or _OPENS_BOLD.match(line)):
+        return
+    for label, following in pairwise([*_LINE_FIELD.finditer(line), None]):
+        assert label and label.lastgroup
+        value = line[label.end() : following.start() if following else None].partition(" | ")[0].rstrip()
+        # In a task's text, `id:` is far more often a column of some model than the task's own id.
+        if label.lastgroup == "id":
+            continue
+        if not value and not following and label.lastgroup in ("needs", "blocks", "files"):
+            items = list(_items_under(lines, n))
+            yield from (Field(label.lastgroup, item, row, start) for row, item in items)
+            if items:
+                continue
+        yield Field(label.lastgroup, value, n, start + label.end())
+        if label.lastgroup == "needs" and not following and value[-1:] in ",，、":
+            yield from (Field("needs", lines[row].strip(), row, start) for row in _wrapped(lines, n))
+
+
+def _wrapped(lines: list[str], n: int) -> Iterator[int]:
+    """The lines over which a list of ids runs on."""
+    for row in range(n + 1, len(lines)):
+        if not _RUNS_ON.fullmatch(lines[row]):
+            return
+        yield row
+        if lines[row][-1] not in ",，、":
+            return
+
+
+def _items_under(lines: list[str], n: int) -> Iterator[tuple[int, str]]:
+    """The list that gives the value of a label that stands alone on its line."""
+    own = _ITEM.match(lines[n])
+    for row in range(n + 1, len(lines)):
+        if row == n + 1 and not lines[row]:
+            continue
+        item = _ITEM.match(lines[row])
+        if not item or (own and item.end() <= own.end()) or _BOX.match(lines[row]):
+            return
+        if _LINE_FIELD.search(lines[row]):
+            return
+        yield row, lines[row][item.end() :]
+
+
+def _cells(line: str) -> Iterator[tuple[str, int]]:
+    start = line.index("|") + 1 if line.lstrip(" \t>").startswith("|") else 0
+    while start < len(line) and (cell := _CELL.match(line, start)):
+        value = cell[0].strip()
+        yield value, start + (cell[0].find(value) if value else len(cell[0]) // 2)
+        start = cell.end() + 1
+
+
+def _columns(header: str) -> list[str]:
+    """The field that each column holds, or nothing if the table does not list tasks."""
+    labels = [value.strip("*_`:： ") for value, _ in _cells(header)]
+    names = [(known.lastgroup or "") if (known := _COLUMN.fullmatch(label)) else label for label in labels]
+    for stand_in, missing in (("title", "id"), ("description", "title")):
+        if missing not in names and stand_in in names and "needs" in names:
+            names[names.index(stand_in)] = missing
+    is_tasks = "needs" in names or ("title" in names and ("status" in names or "complexity" in names))
+    return names if "id" in names and is_tasks else []

@@ -1,0 +1,116 @@
+"""triadev-handoff.json, in both of its spellings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from longpole.core.problems import suggestion
+from longpole.formats.draft import Draft, Edit, Entry, invalid, shown
+from longpole.formats.json_edits import JsonEditor
+from longpole.formats.json_values import Path, as_id, as_ids, as_list, as_object, as_text, place_of, rest
+from longpole.formats.statuses import Finish
+
+_FIRST, _SECOND = "tasks_extracted", "extracted_tasks"
+_EDGE_KEYS = ("dependencies", "depends_on")
+_TAKEN = {"id", "name", "title", "description", "status", "priority", "complexity", *_EDGE_KEYS}
+_TAKEN |= {"group", "milestone", "bypass"}
+
+
+def recognises(root: Mapping[str, Any]) -> bool:
+    return bool(_lists(root))
+
+
+def read(draft: Draft, root: Mapping[str, Any]) -> None:
+    path, rows = _tasks(root)
+    draft.title = as_text(root.get("project"))
+    draft.description = as_text(root.get("description"))
+    for n, row in enumerate(rows):
+        place = place_of((*path, n))
+        draft.add(_entry(draft, as_object(row, place), place))
+
+    def known(ids: object, place: str) -> list[str]:
+        found = as_ids(ids, place)
+        for n, id in enumerate(found):
+            if id not in draft.entries:
+                near = suggestion(id, list(draft.entries)[:1000])
+                raise invalid(f"{place}[{n}]", f"no task has the id {shown(id)}. Correct or remove it.{near}")
+        return found
+
+    for entry, row in zip(draft.entries.values(), rows, strict=True):
+        for key in _EDGE_KEYS:
+            draft.link(entry, known(row.get(key), f"{entry.place}.{key}"))
+    progress = as_object(root.get("implementation") or {}, "$.implementation")
+    if (current := draft.entries.get(as_text(progress.get("current")))) and current.state == "open":
+        current.state = "started"
+    for id in known(progress.get("completed"), "$.implementation.completed"):
+        draft.entries[id].state = "done"
+
+
+def mark(text: str, root: Mapping[str, Any], statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
+    """The edits that record these statuses, and the ids that they cover."""
+    path, rows = _tasks(root)
+    editor = JsonEditor(text)
+    marked, completed = [], []
+    for n, row in enumerate(rows):
+        if not (status := statuses.get(id := str(row["id"]))):
+            continue
+        has_status = path[-1] == _SECOND or "status" in row
+        if has_status:
+            editor.put((*path, n), {"status": "completed" if status == "succeeded" else "cancelled"})
+        if status == "succeeded" and path[-1] == _FIRST:
+            completed.append(row["id"] if isinstance(row["id"], int) else id)
+        if has_status or status == "succeeded":
+            marked.append(id)
+    if completed and (root.get("implementation") or {}).get("completed") is not None:
+        editor.extend(("implementation", "completed"), completed)
+    elif completed:
+        _put_in(editor, root, "implementation", {"completed": completed})
+    return editor.edits, marked
+
+
+def schedule(text: str, root: Mapping[str, Any], batches: list[list[str]]) -> list[Edit]:
+    path, _ = _tasks(root)
+    editor = JsonEditor(text)
+    if path[-1] == _SECOND:
+        editor.put(() if "scheduled_batches" in root else path[:-1], {"scheduled_batches": batches})
+    else:
+        _put_in(editor, root, "scheduling", {"status": "complete", "batches": batches})
+    return editor.edits
+
+
+def _put_in(editor: JsonEditor, root: Mapping[str, Any], key: str, values: Mapping[str, object]) -> None:
+    if isinstance(root.get(key), dict):
+        editor.put((key,), values)
+    else:
+        editor.put((), {key: values})
+
+
+def _lists(root: Mapping[str, Any]) -> list[tuple[Path, Any]]:
+    holders: list[tuple[Path, Any]] = [(("planning",), root.get("planning")), ((), root)]
+    return [
+        ((*path, key), holder[key])
+        for path, holder in holders
+        for key in (_FIRST, _SECOND)
+        if isinstance(holder, dict) and key in holder
+    ]
+
+
+def _tasks(root: Mapping[str, Any]) -> tuple[Path, list[Any]]:
+    for path, rows in _lists(root):
+        if rows:
+            return path, as_list(rows, place_of(path))
+    raise invalid(f"$.planning.{_FIRST}", "there are no tasks. List them as {id, name, dependencies}.")
+
+
+def _entry(draft: Draft, row: Mapping[str, Any], place: str) -> Entry:
+    entry = Entry(as_id(row.get("id"), f"{place}.id"), place)
+    draft.keep(entry, rest(row, _TAKEN))
+    entry.title = as_text(row.get("name") or row.get("title"))
+    entry.description = as_text(row.get("description"))
+    if "name" not in row and "title" not in row:
+        entry.title = entry.description.partition("\n")[0][:200]
+    entry.state = draft.state(entry, row.get("status"))
+    entry.group = as_text(row.get("group"))
+    entry.milestone = row.get("milestone") is True
+    entry.bypass = row.get("bypass") is not False
+    draft.rate(entry, row)
+    return entry

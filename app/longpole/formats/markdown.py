@@ -1,0 +1,162 @@
+"""task_plan.md: tasks as headings, checkboxes or table rows, perhaps in phases or batches."""
+
+import re
+
+from longpole.formats.blocks import Block, Document, plain
+from longpole.formats.checklist import Checklist, Item, fill, label, slug
+from longpole.formats.draft import Draft
+from longpole.formats.references import numbered
+
+_TOGETHER = ("batch", "wave")
+_AFTER_ID = r"[*`\]]{0,3}(?:\s?[:：]|[.)]?\s|$)[\s*:：–—-]*+"
+_SERIAL_ID = re.compile(
+    rf"[`\[]?((?:T|(?-i:[A-Z]{{1,8}}-)|task[-_])\d++(?:\.\d++)*+[a-z]?|\d++(?:\.\d++)++){_AFTER_ID}", re.I
+)
+_CODE_ID = re.compile(r"[`\[]?([A-Za-z]{1,4}\d++(?:[.-]\d++)*+)[*`\]]{0,3}\s?[:：][\s*]*+")
+_ANY_ID = re.compile(r"`?([^\s:：`*]++)[*`]{0,3}(?:[:：]|(?<=\d\.)\s)[\s*]*+")
+_RUNS_ON = re.compile(r" [a-z]")
+_TASK_FIELDS = ("needs", "complexity", "id")
+
+
+def read(draft: Draft, document: Document) -> Checklist:
+    checklist = Checklist(draft, document)
+    named = _named(document)
+    has_sections = any(block.kind != "box" for block in named)
+    lists_with_ids = {block.parent for block in named if block.kind == "box"}
+    holds_boxes: set[Block | None] = set()
+    for block in reversed(document.blocks):
+        if block.kind == "box" or block in named or block in holds_boxes:
+            holds_boxes.add(block.parent)
+
+    for block in document.blocks:
+        owner = checklist.owners[block.parent]
+        if block in named:
+            _add_named(checklist, block, *named[block], is_empty=block not in holds_boxes)
+        elif (
+            block.kind == "box"
+            and block.title
+            and (
+                # Under a task's heading, checkboxes are its steps or its acceptance criteria.
+                (owner.kind != "task" or owner.blocks[0].kind == "box")
+                if owner
+                else (not has_sections or block.parent in lists_with_ids)
+            )
+        ):
+            _add_unnamed(checklist, block)
+        else:
+            checklist.pass_over(block)
+
+    fill(checklist, strict=True)
+    for parent, family in checklist.families().items():
+        _order(draft, parent, family)
+    return checklist
+
+
+def _named(document: Document) -> dict[Block, tuple[str, str, str]]:
+    named = {block: found for block in document.blocks if (found := _name(document, block))}
+    # A heading with fields but no id is a task only among its like: "Overview" lists dependencies too.
+    nameless = [block for block, (id, _, _) in named.items() if not id and block.kind == "heading"]
+    if len(nameless) < 2 or any(id and block.kind != "box" for block, (id, _, _) in named.items()):
+        for block in nameless:
+            if not (block.get("needs") and block.get("complexity")):
+                del named[block]
+    # Beside "api: Routes" and its fields, a bare "docs: Manual" is a task too, but "Note: ..." is not.
+    slugged = {b.parent for b, (id, _, _) in named.items() if b.kind == "heading" and id and not id[-1].isdecimal()}
+    for block in document.blocks:
+        if block.kind == "heading" and block.parent in slugged and block not in named and block is not document.title:
+            match = _ANY_ID.match(text := label(block))
+            if match and match[1].isascii() and (len(match[1]) == 1 or match[1].islower()):
+                named[block] = (plain(match[1]), text[match.end() :], "task")
+    return named
+
+
+def _name(document: Document, block: Block) -> tuple[str, str, str] | None:
+    """The id, title and kind of a block that is a task or a phase by its own words. The id may be empty."""
+    given = block.get("id")
+    id = plain(given.value.strip("*` ")) if given else ""
+    if block.kind == "row":
+        title = block.get("title")
+        return (id, title.value if title else "", "task") if id.strip("-—. ") else None
+    if block.kind == "root" or (block is document.title and _is_sole_title(document)):
+        return None
+    text = label(block)
+    if id:
+        return id, text, "task"
+    found = numbered(text)
+    # "Phase 1: Storage" is a phase, but the checkbox "Phase 1 tests pass" is not.
+    if found and (block.kind == "heading" or not _RUNS_ON.match(text, found[2])):
+        kind, id, end = found
+        if kind in ("task", "step"):
+            # Steps are numbered afresh in each task or phase, so as checkboxes they name nothing.
+            is_named = kind == "task" or block.kind == "heading"
+            return (id, text[end:].lstrip("*:：.–—- "), kind) if is_named else None
+        return id, text, kind
+    has_fields = any(block.get(name) for name in _TASK_FIELDS)
+    match = _SERIAL_ID.match(text) or _CODE_ID.match(text) or (_ANY_ID.match(text) if has_fields else None)
+    if match and (block.kind == "box" or has_fields or not match[1][0].isdecimal()):
+        return plain(match[1].removesuffix(".")), text[match.end() :], "task"
+    return ("", text, "task") if has_fields and (block.kind == "box" or block.depth > 1) else None
+
+
+def _is_sole_title(document: Document) -> bool:
+    levels = [block.depth for block in document.blocks if block.kind == "heading"]
+    return levels.count(1) == 1 and len(levels) > 1
+
+
+def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: str, *, is_empty: bool) -> None:
+    draft = checklist.draft
+    earlier = checklist.items.get(id)
+    owner = checklist.owners[block.parent]
+    if not id:
+        _add_unnamed(checklist, block)
+    elif kind == "step" and owner and owner.kind == "task":
+        checklist.pass_over(block)
+    elif earlier and all(block.kind != other.kind for other in earlier.blocks):
+        checklist.merge(block, earlier)
+    elif earlier and kind != "task" and is_empty and block.kind == "heading":
+        # A second "Phase 1" with no tasks is a log or a summary of the first.
+        checklist.pass_over(block)
+    else:
+        if earlier and (kind != "task" or id.startswith("task-")) and earlier.blocks[0].parent is not block.parent:
+            id = draft.unused(id)
+            draft.notes.add("id_repeated", id)
+        item = checklist.add(block, id, title, kind)
+        if id.startswith("task-"):
+            for alias in (id[5:], f"t{id[5:]}"):
+                checklist.aliases.setdefault(alias, id)
+        if block.kind == "row":
+            known = ("id", "title", "needs", "blocks", "status", "complexity", "priority")
+            others = {f.name: f.value for f in block.fields if f.name not in known and f.value}
+            draft.keep(item.entry, others)
+            item.entry.description = others.pop("description", "")
+
+
+def _add_unnamed(checklist: Checklist, block: Block) -> None:
+    """Name a task after its parent and its title, which stay as they are when tasks around it move."""
+    owner = checklist.owners[block.parent]
+    title = label(block)
+    id = checklist.draft.unused(f"{owner.entry.id[:140]}.{slug(title)}" if owner else slug(title))
+    checklist.add(block, id, title)
+    checklist.draft.notes.add("id_made", id)
+
+
+def _order(draft: Draft, parent: Item | None, family: list[Item]) -> None:
+    if parent and parent.kind in _TOGETHER:
+        for item in family:
+            # A batch only summarises dependencies, so those that a task states take its place.
+            item.entry.inherits = parent.entry.stated or not item.entry.stated
+        return
+    in_phase = parent is not None and parent.kind != "task"
+    tasks = [item for item in family if item.kind == "task"]
+    if not in_phase and any(item.entry.stated or item.blocks[0].get("id") for item in tasks):
+        # Where the author spells out the graph, a task that names no prerequisite has none.
+        for item in tasks:
+            item.entry.stated = not item.vague
+    steps: list[list[Item]] = []
+    for item in family:
+        batch = item.value("batch") or "-"
+        if steps and batch != "-" and batch == steps[-1][0].value("batch"):
+            steps[-1].append(item)
+        else:
+            steps.append([item])
+    draft.sequence([item.entry for item in step] for step in steps)

@@ -1,0 +1,70 @@
+"""What a reader inferred or dropped, grouped by kind."""
+
+from typing_extensions import TypedDict
+
+from longpole.core import limits
+
+MESSAGES = {
+    "milestone_added": "These milestones were added to stand for a phase, or for many prerequisites at once.",
+    "parent_is_milestone": "These parents are milestones: they wait for their children, "
+    "which inherit their prerequisites.",
+    "order_implied": "These state no dependencies, so they wait for what comes before them in the file.",
+    "order_overruled": "For these, the order of the file gave way to a dependency that contradicts it.",
+    "prose_read": "Edges were read from the sentences on these lines.",
+    "prose_unread": "These lines may state an order that could not be read. Add any edge that is missing.",
+    "field_unread": "These have a field that sounds like an order but is not part of the format. "
+    "Add any edge that is missing.",
+    "prose_overruled": "For these, an edge read from a sentence was dropped because it closes a cycle.",
+    "finished_cycle": "These finished tasks lost an edge that closes a cycle.",
+    "missing_dependency": "These name a task that is not in the file. The edge was dropped.",
+    "own_dependency": "These name themselves or their own parent as a prerequisite. The edge was dropped.",
+    "top_level_dependency": "These subtasks name an id that no sibling has, so it means a top-level task.",
+    "cancelled_bypassed": "These are skipped, and their dependents wait for their prerequisites instead.",
+    "held": "These need approval, since someone has them or parked them.",
+    "held_by_parent": "These need approval, since their parent is finished or parked.",
+    "unknown_status": "These need approval, since their status is not a known one.",
+    "childless_epic": "These epics have no children, so they need approval.",
+    "gate": "These are not work but block open work, so they are milestones that need approval.",
+    "not_work": "These rows are deleted or are not work, and were left out.",
+    "not_blocking": "These have a link that sounds like an order but does not block in Beads. It is no edge.",
+    "condition_ignored": "These wait on a condition. Here they wait until all that they name has succeeded.",
+    "parent_implied": "These belong to the parent that their dotted id names.",
+    "parent_dropped": "These have several parents, or are their own ancestor. Each is in one group at most.",
+    "id_made": "These have no id in the file. Theirs comes from the title, and changes if that does.",
+    "id_repeated": "These repeat an earlier id, so they got a suffix. References mean the first.",
+    "row_repeated": "These appear more than once. The row that was updated last was taken.",
+    "not_tasks": "The checkboxes on these lines are not tasks.",
+    "text_left_out": "The sections on these lines follow the preamble and belong to no task. Their text was left out.",
+    "paths_inferred": "The paths in the text of these became their `writes`.",
+    "value_ignored": "These have a priority, complexity or path that cannot be scheduled by. "
+    "It is kept in their text or metadata.",
+    "title_shortened": "These titles were too long. The whole title opens the description.",
+    "characters_replaced": "NUL or half a surrogate pair on these lines became U+FFFD.",
+    "tag_chosen": "This is the only tag that has tasks.",
+    "left_out": "These are not needed by the part that was asked for, and were left out.",
+}
+_QUOTE_CHARACTERS = 160
+
+
+class Note(TypedDict):
+    kind: str
+    message: str
+    ids: list[str]
+    total: int
+
+
+class Notes:
+    def __init__(self) -> None:
+        self._found: dict[str, dict[str, str]] = {}
+
+    def add(self, kind: str, where: str, quote: str = "") -> None:
+        """Record an id or a line, with the words that the user should see."""
+        self._found.setdefault(kind, {}).setdefault(where, quote[:_QUOTE_CHARACTERS])
+
+    def listed(self) -> list[Note]:
+        notes = []
+        for kind, found in self._found.items():
+            ids = list(found)[: limits.IDS_SHOWN]
+            quotes = "".join(f' {where}: "{found[where]}".' for where in ids if found[where])
+            notes.append(Note(kind=kind, message=MESSAGES[kind] + quotes, ids=ids, total=len(found)))
+        return notes

@@ -1,0 +1,120 @@
+"""Which tasks a piece of Markdown names: ids, ranges, phases and titles."""
+
+import re
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field
+
+from longpole.formats.blocks import plain
+from longpole.formats.draft import Draft
+
+_KINDS = {"阶段": "phase", "階段": "phase", "批次": "batch", "批": "batch", "任务": "task", "步骤": "step"}
+_DIGITS = {digit: str(n) for n, digit in enumerate("零一二三四五六七八九十")}
+_ENGLISH = "phase|batch|stage|wave|milestone|sprint|step|task"
+_NUMBER = r"\d{1,9}(?:\.\d{1,9}){0,5}[a-z]?"
+_CHINESE = rf"{_NUMBER}|[{''.join(_DIGITS)}]{{1,3}}"
+_NUMBERED = re.compile(
+    rf"(?:(?<![a-z])({_ENGLISH})[ \t]{{0,3}}#?({_NUMBER}|(?<=\s)(?:(?!(?-i:a) \w)[a-z]|[ivx]{{2,4}}))"
+    rf"|({'|'.join(_KINDS)}) ?({_CHINESE})|第 ?({_CHINESE}) ?(阶段|階段|批次?))(?![a-z0-9])",
+    re.I,
+)
+_PLURAL = re.compile(
+    rf"\b({_ENGLISH})(?:e?s)? ({_NUMBER}(?:(?:, ?|,? and | ?[&+/] ?){_NUMBER}\b){{1,50}}|{_NUMBER})", re.I
+)
+_STORY = re.compile(r"\b(?:user story|us) ?(\d{1,9})", re.I | re.A)
+_MENTION = re.compile(
+    r"(?<![\w.])(?:(?P<prefix>[a-z]{0,12}-?(?:\d{1,9}\.)?)(?P<low>\d{1,18})[a-z]?"
+    r"(?: ?(?:[-–—~～…]|\.{2,3}|至|到) ?(?=(?P=prefix))|[-–~～]|\.\.| (?:to|through|thru) )"
+    r"(?P=prefix)?(?P<high>\d{1,18})[a-z]?(?!\w|\.\d)|\w++(?:[-.]\w++)*+)",
+    re.I | re.A,
+)
+_SERIAL = re.compile(r"([a-z]{0,12}-?(?:\d{1,9}\.)?)(\d{1,18})(?:-?[a-z]\d?)?", re.I | re.A)
+_SEPARATOR = re.compile(r"[,，、；]|(?<!\d);|;(?=\s)|\s(?:and|&|\+)\s|<br ?/?>", re.I)
+NOTHING = re.compile(
+    r"[\W_]*+(?:$|(?:none|nothing|n/?a|nil|null|no(?: [\w ]{0,20})?|无(?:依赖)?|無|没有)"
+    r"[*_`]*+\s*+(?:$|[^\w\s-]|-\s))",
+    re.I,
+)
+
+
+def numbered(text: str) -> tuple[str, str, int] | None:
+    """For a text that opens like `Phase 2`: its kind, its id, and where that opening ends."""
+    match = _NUMBERED.match(text)
+    return (*_named(match), match.end()) if match else None
+
+
+def _named(match: re.Match[str]) -> tuple[str, str]:
+    word, number = match[1] or match[3] or match[6], match[2] or match[4] or match[5]
+    kind = _KINDS.get(word, word.lower())
+    return kind, f"{kind}-{_DIGITS.get(number, number).lower()}"
+
+
+def story(text: str) -> str | None:
+    return f"us{match[1]}" if (match := _STORY.search(text)) else None
+
+
+def _spelled_as_ids(text: str) -> str:
+    text = text.replace("*", "").replace("`", "")
+    text = _PLURAL.sub(lambda m: " ".join(f"{m[1]} {n}" for n in re.findall(_NUMBER, m[2], re.I)), text)
+    return _STORY.sub(r"us\1", _NUMBERED.sub(lambda match: f" {_named(match)[1]}", text))
+
+
+@dataclass(slots=True)
+class Named:
+    ids: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # shaped like the file's ids, but not one of them
+    unread: list[str] = field(default_factory=list)
+
+
+class Index:
+    def __init__(self, draft: Draft, aliases: dict[str, str]) -> None:
+        self._draft = draft
+        self._aliases = aliases | {id.lower(): id for id in reversed(draft.entries)}
+        self._titles = {entry.title.lower(): id for id, entry in reversed(draft.entries.items())}
+        self._series: dict[str, list[tuple[int, str]]] = {}
+        for name, id in self._aliases.items():
+            if serial := _SERIAL.fullmatch(name):
+                self._series.setdefault(serial[1], []).append((int(serial[2]), id))
+        for series in self._series.values():
+            series.sort()
+
+    def find(self, name: str) -> str | None:
+        return name if name in self._draft.entries else self._aliases.get(name.lower())
+
+    def listed(self, value: str, place: str) -> Named:
+        """What the value of a dependency field names."""
+        named = Named()
+        if not self.find(value) and NOTHING.match(value):
+            return named
+        for piece in _SEPARATOR.split(value):
+            bare = piece.strip().strip("*`[]\"'#.。 ")
+            name = plain(bare)
+            if id := self.find(name) or self._titles.get(name.lower() or "\n"):
+                named.ids.append(id)
+            elif bare:
+                found = self.mentioned(piece, place, loosely=True)
+                named.ids += found.ids
+                named.unknown += found.unknown
+                if not found.ids and not found.unknown:
+                    named.unread.append(name)
+        return named
+
+    def mentioned(self, text: str, place: str, *, loosely: bool = False) -> Named:
+        """The ids in running text. Only `loosely` can a bare number or a plain word be one."""
+        named = Named()
+        for match in _MENTION.finditer(_spelled_as_ids(text)):
+            word = match[0]
+            if not loosely and (word.isalpha() or word.replace("-", "").isdecimal()):
+                continue
+            if id := self.find(word) or self.find(word.removeprefix("task-")):
+                named.ids.append(id)
+            elif match["low"] and (series := self._series.get(match["prefix"].lower())):
+                low, high = sorted((int(match["low"]), int(match["high"])))
+                first = bisect_left(series, low, key=lambda member: member[0])
+                end = bisect_right(series, high, key=lambda member: member[0])
+                self._draft.spend(end - first, place)
+                named.ids += (id for _, id in series[first:end])
+                if first == end or (series[first][0], series[end - 1][0]) != (low, high):
+                    named.unknown.append(word)
+            elif (serial := _SERIAL.fullmatch(word)) and serial[1] and serial[1].lower() in self._series:
+                named.unknown.append(word)
+        return named

@@ -1,0 +1,92 @@
+"""Explanations as plain text for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+
+from longpole.core import wording
+from longpole.core.explain.explanation import Explained
+from longpole.core.explain.reasons import Reason
+from longpole.schemas.explain import Explanation, PastExplanation, TaskExplanation
+
+
+def _text(lines: Iterator[str]) -> str:
+    return "".join(wording.printable(line).replace("\n", " ").rstrip() + "\n" for line in lines)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    rows = [[wording.printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+
+
+def _why(task: Explained) -> str:
+    parts = [each["message"] for each in task["reasons"]]
+    if task["chosen"] and task["unlocks"]:
+        parts.append(f"It unlocks {wording.listing(task['unlocks'], task['unlocks_total'])}.")
+    return " ".join(parts)
+
+
+def heading(found: Explanation) -> Iterator[str]:
+    yield f"{found['plan']} ({found['state']}): {found['summary']}"
+    chains = found["longest_chains"]
+    if chains["shown"]:
+        many = f" (1 of {'' if chains['total_is_exact'] else 'over '}{chains['total']:,})" * (chains["total"] > 1)
+        yield f"Longest chain (*){many}: {' -> '.join(chains['shown'][0])}"
+    yield ""
+
+
+def rows(found: Explanation) -> Iterator[list[str]]:
+    """The names of the columns, then a row a task."""
+    titled = any(task["title"] for task in found["tasks"])
+    yield ["TASK", *["TITLE"] * titled, "STATUS", "CHAIN", "WHY"]
+    for task in found["tasks"]:
+        yield [
+            task["id"] + " *" * task["on_longest_chain"],
+            *[wording.clip(task["title"], 32)] * titled,
+            "chosen" if task["chosen"] else task["status"],
+            str(task["chain"] or "-"),
+            _why(task),
+        ]
+
+
+def remedies(found: Explanation) -> list[str]:
+    calls = dict.fromkeys(each["remedy"] for task in found["tasks"] for each in task["reasons"] if "remedy" in each)
+    return ["", "To move on:", *(f"  {call}" for call in calls)] if calls else []
+
+
+def explanation(found: Explanation) -> str:
+    def lines() -> Iterator[str]:
+        yield from heading(found)
+        yield from _table(list(rows(found)))
+        if found["next_cursor"]:
+            yield f"... {len(found['tasks'])} of {found['total']:,} shown. Next page: cursor={found['next_cursor']}"
+        yield from remedies(found)
+
+    return _text(lines())
+
+
+def _reasons(reasons: list[Reason], indent: str) -> Iterator[str]:
+    for each in reasons:
+        yield f"{indent}{each['code']}: {each['message']}"
+        if "remedy" in each:
+            yield f"{indent}  {each['remedy']}"
+
+
+def task_explanation(found: TaskExplanation | PastExplanation) -> str:
+    def lines() -> Iterator[str]:
+        status = "chosen" if found["chosen"] else found["status"] or "not in the plan"
+        if "round" in found:
+            yield f"{found['id']} in round {found['round']}, {wording.moment(found['at'])}: {status}"  # type: ignore[typeddict-item]
+            yield from _reasons(found["reasons"], "  ")
+            return
+        yield f"{' '.join(filter(None, [found['id'], found['title']]))}: {status}"
+        yield from _reasons(found["reasons"], "  ")
+        if found["unlocks"]:
+            yield f"It unlocks {wording.listing(found['unlocks'], found['unlocks_total'])}."
+        for root in found["root_blockers"]:
+            yield f"Behind it: {root['id']} ({root['status']})"
+            yield from _reasons(root["reasons"], "  ")
+
+    return _text(lines())

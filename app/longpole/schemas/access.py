@@ -1,0 +1,24 @@
+"""Who a caller is, and how it is refused."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from longpole.core.model import Role
+from longpole.core.problems import Code
+
+
+class Identity(TypedDict):
+    name: str
+    role: Role
+
+
+class ProblemView(TypedDict):
+    """An error, as in RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    code: Code
+    detail: str
+    cycle: NotRequired[list[str]]

@@ -1,0 +1,252 @@
+"""Plans, their edges and changes to them."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, NotRequired, Required
+
+from pydantic import ConfigDict, Field, with_config
+from typing_extensions import TypedDict
+
+from longpole.core import limits
+from longpole.core.model import Policy, State, Status
+from longpole.schemas.fields import (
+    STRICT,
+    Body,
+    Count,
+    Id,
+    Ids,
+    LeaseSeconds,
+    Metadata,
+    Name,
+    Names,
+    Paths,
+    Priority,
+    Seconds,
+    Text,
+    Title,
+    Tokens,
+    Units,
+)
+from longpole.schemas.paging import Page
+
+
+# Tasks are dicts, not models: a plan holds up to 200,000, and which keys were given matters.
+@with_config(STRICT)
+class Defaults(TypedDict, total=False):
+    """How a task is scheduled. A null is the same as leaving the field out."""
+
+    priority: Priority | None
+    estimate_seconds: Seconds | None
+    complexity: Annotated[float, Field(ge=1, le=10)] | None
+    kind: Name | None
+    uses: Annotated[dict[Id, Units], Field(max_length=100)] | None
+    reads: Paths | None
+    writes: Paths | None
+    requires: Names | None
+    assignee: Id | None
+    needs_approval: bool | None
+    retries: Count | None
+    retry_delay_seconds: Seconds | None
+    lease_seconds: LeaseSeconds | None
+
+
+@with_config(STRICT)
+class TaskFields(Defaults, total=False):
+    """What can be said of a task, and changed later."""
+
+    title: Title | None
+    description: Text | None
+    metadata: Metadata | None
+    group: Id | None
+    milestone: bool | None
+    depends_on: Ids | None
+
+
+@with_config(STRICT)
+class TaskIn(TaskFields, total=False):
+    """A task of a new plan."""
+
+    id: Required[Id]
+    status: Literal["succeeded", "skipped"] | None
+
+
+@with_config(STRICT)
+class NewTask(TaskFields, total=False):
+    """A task added to a plan. `needed_by` makes existing tasks wait for it."""
+
+    id: Id | None
+    status: Literal["succeeded", "skipped"] | None
+    needed_by: Ids | None
+
+
+@with_config(STRICT)
+class TaskUpdate(TaskFields, total=False):
+    """New values for one task. `depends_on` replaces its prerequisites."""
+
+    id: Required[Id]
+
+
+class PlanPatch(Body):
+    title: Title | None = None
+    description: Text | None = Field(None, description="Reaches every task as context.")
+    policy: Policy = "remaining_chain"
+    max_running: Count | None = None
+    priority: Priority = 0
+    workspace: Name = Field("default", description="Plans of one workspace share files.")
+    token_budget: Tokens | None = None
+    defaults: Defaults | None = Field(None, description="Values for the fields that a task leaves out.")
+
+
+class PlanIn(PlanPatch):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "id": "upload",
+                    "tasks": [
+                        {"id": "A", "title": "Agree on the interface"},
+                        {"id": "B", "depends_on": ["A"]},
+                        {"id": "C", "depends_on": ["B"]},
+                        {"id": "D", "depends_on": ["A"]},
+                    ],
+                }
+            ]
+        }
+    )
+    id: Id | None = None
+    state: Literal["active", "draft"] = "active"
+    tasks: list[TaskIn] = Field([], max_length=limits.TASKS, fail_fast=True)
+
+
+@with_config(STRICT)
+class EdgeIn(TypedDict):
+    """`task` waits for `depends_on`."""
+
+    task: Id
+    depends_on: Id
+    reason: NotRequired[Title | None]
+
+
+class Because(Body):
+    reason: Title | None = None
+
+
+class Skip(Because):
+    bypass: bool = Field(False, description="Its dependents wait for its prerequisites instead.")
+
+
+class SkipTask(Skip):
+    id: Id
+
+
+class Reopen(Because):
+    cascade: bool = Field(False, description="Also reopen the successes built on it.")
+
+
+class Changes(Body):
+    """Applied all or not at all, and judged on the end result."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "add_tasks": [{"id": "B1", "depends_on": ["A"], "needed_by": ["C"]}],
+                    "skip_tasks": [{"id": "B", "bypass": True}],
+                    "if_revision": 1,
+                }
+            ]
+        }
+    )
+    add_tasks: list[NewTask] = Field([], max_length=limits.TASKS, fail_fast=True)
+    update_tasks: list[TaskUpdate] = Field([], max_length=limits.TASKS, fail_fast=True)
+    skip_tasks: list[Id | SkipTask] = Field([], max_length=limits.TASKS, fail_fast=True)
+    add_edges: list[EdgeIn] = Field([], max_length=limits.EDGES, fail_fast=True)
+    revoke_edges: list[EdgeIn] = Field([], max_length=limits.EDGES, fail_fast=True)
+    dry_run: bool = False
+    if_revision: Tokens | None = Field(None, description="Refuse if the plan's revision is another.")
+
+
+class PlanItem(TypedDict):
+    id: str
+    title: str
+    state: State
+    policy: Policy
+    max_running: int | None
+    priority: int
+    workspace: str
+    token_budget: int | None
+    tokens: int
+    counts: dict[Status, int]
+    tasks_total: int
+    edges_total: int
+    revision: int
+    last_seq: int
+    created_at: datetime
+
+
+class PlanView(PlanItem):
+    description: str
+    defaults: dict[str, Any]
+    cycle: list[str] | None
+
+
+class Note(TypedDict):
+    """Something that an import inferred or dropped."""
+
+    kind: str
+    message: str
+    ids: list[str]
+    total: int
+
+
+class Imported(PlanView):
+    """`changed` is false when an update found nothing new."""
+
+    format: str
+    notes: list[Note]
+    created: bool
+    changed: bool
+
+
+class Plans(Page):
+    plans: list[PlanItem]
+
+
+class Retried(PlanView):
+    retried: list[str]
+    retried_total: int
+
+
+class Readied(TypedDict):
+    now_ready: list[str]
+    now_ready_total: int
+
+
+class Changed(Readied):
+    revision: int
+    state: State
+    counts: dict[Status, int]
+    added: list[str]
+    added_total: int
+    dry_run: bool
+
+
+class EdgeChanged(Readied):
+    task: str
+    depends_on: str
+    message: str
+    status: Status
+    revision: int
+
+
+class EdgeView(TypedDict):
+    task: str
+    depends_on: str
+    reason: str | None
+    added_at: datetime
+    revoked: bool
+    revoked_at: datetime | None
+    revoke_reason: str | None
+
+
+class Edges(Page):
+    edges: list[EdgeView]

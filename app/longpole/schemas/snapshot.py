@@ -1,0 +1,115 @@
+"""The snapshot format: one plan with all that it has done."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal, NotRequired
+
+from pydantic import AfterValidator, AwareDatetime, Field, Strict, with_config
+from typing_extensions import TypedDict
+
+from longpole.core import limits
+from longpole.core.model import Ending, State, Status
+from longpole.schemas.fields import STRICT, Body, Count, Id, Name, Seconds, Text, Title, Tokens, Value
+from longpole.schemas.plans import PlanPatch, TaskFields, TaskIn
+
+FORMAT, VERSION = "longpole-snapshot", 1
+
+
+def _utc(at: datetime) -> datetime:
+    if not 1970 < at.year < 9000:
+        raise ValueError("The year is out of range")
+    return at.astimezone(UTC)
+
+
+Time = Annotated[AwareDatetime, Strict(False), AfterValidator(_utc)]
+Serial = Annotated[int, Field(ge=1, le=100_000_000)]
+
+
+@with_config(STRICT)
+class Delegated(TypedDict):
+    id: Id
+    title: Title
+
+
+@with_config(STRICT)
+class SavedAttempt(TypedDict):
+    """`ending` is absent while it runs. `parent` is the `serial` of the attempt that delegated it."""
+
+    serial: Serial
+    number: Serial
+    started_at: Time
+    seen_at: Time
+    expires_at: Time
+    lease_seconds: Seconds
+    why: Text
+    agent: NotRequired[Id]
+    actor: NotRequired[Name]
+    parent: NotRequired[Serial]
+    delegated: NotRequired[Delegated]
+    ended_at: NotRequired[Time]
+    ending: NotRequired[Ending]
+    tokens: NotRequired[Tokens]
+    output: NotRequired[Value]
+    evidence: NotRequired[Value]
+    error: NotRequired[Text]
+
+
+@with_config(STRICT)
+class Progress(TypedDict, total=False):
+    """`flips` are the times at which the task finished, was reopened, finished again..."""
+
+    failures: Count
+    expiries: Count
+    approved: bool
+    rejected: bool
+    stopping: bool
+    note: Title
+    flips: list[Time]
+
+
+@with_config(STRICT)
+class SavedTask(TaskFields):
+    id: Id
+    status: Status
+    created_at: Time
+    not_before: NotRequired[Time]
+    progress: NotRequired[Progress]
+    attempts: NotRequired[list[SavedAttempt]]
+
+
+@with_config(STRICT)
+class SavedEdge(TypedDict):
+    task: Id
+    depends_on: Id
+    added_at: Time
+    reason: NotRequired[Title]
+    revoked_at: NotRequired[Time]
+    revoke_reason: NotRequired[Title]
+
+
+class SavedPlan(PlanPatch):
+    id: Id
+    state: State
+    paused: bool = False
+    tokens: Tokens = 0
+    created_at: Time
+
+
+class Source(Body):
+    """What a plan's file said at its last import."""
+
+    format: Name
+    tag: Title | None = None
+    only: Title | None = None
+    title: Title | None = None
+    description: Text | None = None
+    tasks: list[TaskIn] = Field(max_length=limits.TASKS, fail_fast=True)
+
+
+class Snapshot(Body):
+    format: Literal["longpole-snapshot"]
+    version: Literal[1]
+    plan: SavedPlan
+    pools: dict[Id, Count] = {}
+    tasks: list[SavedTask] = Field(max_length=limits.TASKS, fail_fast=True)
+    edges: list[SavedEdge] = Field([], fail_fast=True)
+    source: Source | None = None

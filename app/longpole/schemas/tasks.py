@@ -1,0 +1,80 @@
+"""Tasks and their attempts, as callers see them."""
+
+from datetime import datetime
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from longpole.core.model import Status
+from longpole.schemas.paging import Page
+from longpole.schemas.plans import (
+    Readied,
+)
+
+
+class TaskItem(TypedDict):
+    id: str
+    title: str
+    status: Status
+    group: str | None
+    milestone: bool
+    awaiting_approval: bool
+    depends_on: list[str]
+    depends_on_total: int
+    attempts_total: int
+
+
+class Tasks(Page):
+    tasks: list[TaskItem]
+
+
+class AttemptView(TypedDict):
+    """`status` is `running`, an outcome, `expired`, `reclaimed` or `abandoned`."""
+
+    attempt: int
+    status: str
+    agent: str | None
+    why: str
+    started_at: datetime
+    last_seen_at: datetime
+    lease_expires_at: datetime
+    ended_at: datetime | None
+    tokens: int | None
+    error: str | None
+    output: Any
+    evidence: Any
+    children: list["AttemptView"]
+    id: NotRequired[str]
+    title: NotRequired[str]
+
+
+class TaskView(TaskItem):
+    plan: str
+    description: str
+    metadata: dict[str, Any]
+    priority: int
+    estimate_seconds: float | None
+    complexity: float | None
+    kind: str | None
+    uses: dict[str, int]
+    reads: list[str]
+    writes: list[str]
+    requires: list[str]
+    assignee: str | None
+    needs_approval: bool
+    approved: bool
+    rejected: bool
+    stopping: bool
+    retries: int
+    retry_delay_seconds: float
+    lease_seconds: float
+    created_at: datetime
+    output: Any
+    evidence: Any
+    attempts: list[AttemptView]
+
+
+class Acted(TaskView, Readied):
+    """The task after an action or an edit."""
+
+    revision: int

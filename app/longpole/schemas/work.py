@@ -1,0 +1,138 @@
+"""Taking work and reporting on it."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from longpole.core import limits
+from longpole.core.model import Assignment
+from longpole.core.problems import Code
+from longpole.core.scheduling.dispatch import Idle
+from longpole.schemas.fields import Body, Id, Lease, LeaseSeconds, Name, Names, Seconds, Tokens, example
+from longpole.schemas.plans import NewTask, Readied
+
+
+class Outcome(Body):
+    model_config = example({"lease": "<from the dispatch>", "status": "succeeded", "output": {"pr": 12}})
+    status: Literal["succeeded", "failed", "released", "done_elsewhere"]
+    lease: Lease | None = Field(None, description="Needed for all but `done_elsewhere`.")
+    output: Any = Field(None, description="Any JSON up to 256 KiB; dependents get it as an input.")
+    error: str | None = Field(None, description="Up to 256 KiB; the next attempt gets it as `last_error`.")
+    retryable: bool = True
+    retry_after_seconds: Seconds | None = None
+    wait_for: Annotated[list[Id], Field(max_length=limits.PAGE)] | None = Field(
+        None, description="With `released`: tasks that become its prerequisites."
+    )
+    evidence: Any = Field(None, description="Needed for `done_elsewhere`: text or any JSON.")
+    tokens: Tokens | None = None
+
+
+class Weights(Body):
+    fit: float = Field(0.7, ge=0, le=1_000)
+    load: float = Field(0.3, ge=0, le=1_000)
+
+
+class Dispatch(Body):
+    model_config = example({"plan": "upload", "agent": "worker-1", "limit": 1})
+    plan: Id | None = None
+    workspace: Name | None = None
+    limit: int = Field(1, ge=0, le=limits.DISPATCH, description="Most tasks wanted; 0 only reports.")
+    agent: Id | None = None
+    capabilities: Names | None = None
+    agents: Annotated[list[Id], Field(max_length=limits.DISPATCH)] | None = Field(
+        None, description="Registered agents to assign the tasks among."
+    )
+    assignment: Assignment = "dependency_first"
+    weights: Weights | None = None
+    outcomes: Annotated[list[Outcome], Field(max_length=limits.DISPATCH)] | None = Field(
+        None, description="Applied first, so that a worker needs one call a task."
+    )
+    wait_seconds: float = Field(0, ge=0, le=limits.WAIT_SECONDS)
+    lease_seconds: LeaseSeconds | None = None
+    dry_run: bool = False
+
+
+class Heartbeat(Body):
+    model_config = example({"lease": "<from the dispatch>"})
+    lease: Lease
+    lease_seconds: LeaseSeconds | None = None
+
+
+class Delegate(Body):
+    model_config = example({"lease": "<the parent's>", "task": {"title": "Review it"}, "agent": "critic"})
+    lease: Lease
+    task: NewTask
+    agent: Id | None = None
+
+
+class Job(TypedDict):
+    """A task handed to an agent, with all that is needed to do it. A dry run gives no lease."""
+
+    plan: str
+    id: str
+    title: str
+    description: str
+    agent: str | None
+    attempt: int
+    lease: str | None
+    lease_expires_at: datetime | None
+    lease_seconds: float
+    why: str
+    context: str
+    inputs: dict[str, Any]
+    inputs_omitted: NotRequired[list[str]]
+    inputs_omitted_total: NotRequired[int]
+    last_error: str | None
+    metadata: dict[str, Any]
+    kind: str | None
+    uses: dict[str, int]
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+
+class Reported(Readied):
+    """`status` is the task's now. `repeat` says that this same report had been accepted before."""
+
+    plan: str
+    task: str
+    status: str
+    accepted: bool
+    code: None
+    repeat: bool
+
+
+class Refused(TypedDict):
+    accepted: bool
+    code: Code
+    detail: str
+
+
+class Dispatched(TypedDict):
+    round: int | None
+    tasks: list[Job]
+    outcomes: list[Reported | Refused]
+    idle: NotRequired[Idle]
+
+
+class Renewed(TypedDict):
+    """`stop` means that the task was skipped: stop working, then report."""
+
+    lease_expires_at: datetime
+    stop: bool
+
+
+class Delegated(TypedDict):
+    """Report and heartbeat with this lease, at the parent task's path."""
+
+    plan: str
+    task: str
+    id: str
+    title: str
+    description: str
+    agent: str | None
+    attempt: int
+    depth: int
+    lease: str
+    lease_expires_at: datetime

@@ -1,0 +1,146 @@
+"""What callers bring to a shared round, and the order in which the round serves them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from longpole.core import limits, wording
+from longpole.core.board import Board, Loading, Want
+from longpole.core.execution import attempts, leases, outcomes
+from longpole.core.execution.outcomes import Report
+from longpole.core.model import Actor, Agent
+from longpole.core.problems import Problem
+from longpole.core.scheduling import dispatch
+from longpole.core.scheduling.dispatch import Served
+from longpole.core.scheduling.rules import Ask
+from longpole.schemas.work import Dispatch, Heartbeat, Job, Refused, Renewed, Reported, Weights
+from longpole.service.idempotency import Key
+
+_USUAL_WEIGHTS = Weights()
+
+
+@dataclass(slots=True)
+class Call:
+    actor: Actor | None = None
+    reports: Sequence[Report] = ()
+    heartbeat: tuple[str, Heartbeat] | None = None
+    dispatch: Dispatch | None = None
+    limit: int = 0
+    key: Key | None = None
+
+
+@dataclass(slots=True)
+class Answer:
+    refusal: Problem | None = None
+    outcomes: list[Reported | Problem] = field(default_factory=list)
+    renewed: Renewed | None = None
+    served: Served | None = None
+    jobs: list[Job] = field(default_factory=list)
+    more: bool = False  # the plan has work left to offer
+
+
+def shown(outcome: Reported | Problem) -> Reported | Refused:
+    if isinstance(outcome, Problem):
+        return Refused(accepted=False, code=outcome.code, detail=outcome.detail)
+    return outcome
+
+
+def agent_names(dispatches: Iterable[Dispatch | None]) -> set[str]:
+    return {name for body in dispatches if body for name in body.agents or [body.agent or ""] if name}
+
+
+def first_want(calls: Sequence[Call], *, capped: bool) -> Want:
+    """What the round is likely to need, so that most rounds read once."""
+    tries, below, page = set(), set(), 0
+    for call in calls:
+        page += call.limit
+        if call.heartbeat and (at := leases.address(call.heartbeat[1].lease)):
+            tries.add((at.task, at.serial))
+        for report in call.reports:
+            if at := leases.address(report.lease):
+                tries.add((at.task, at.serial))
+                if report.status == "succeeded":
+                    below.add(at.task)
+    return Want(
+        attempts=tries,
+        down=below,
+        page=page and page + 1,
+        agents=agent_names(call.dispatch for call in calls if call.limit),
+        statuses=[("running", 0, limits.IDS_SHOWN + len(tries))] if capped and page else (),
+    )
+
+
+def unknown_agent(name: str) -> Problem:
+    return Problem("unknown_agent", f"`agents` names {name!r}, which is not registered. PUT /agents/{name} first.")
+
+
+def ask_of(board: Board, body: Dispatch, limit: int) -> Ask:
+    """The registered agents that `body` names must be on the board."""
+    if body.workspace not in (None, board.plan.workspace):
+        detail = f"Plan {board.plan.id!r} is in the workspace {board.plan.workspace!r}. Leave `workspace` out."
+        raise Problem("plan_not_found", detail)
+    if body.agents:
+        if unknown := [name for name in body.agents if name not in board.agents]:
+            raise unknown_agent(unknown[0])
+        agents = tuple(board.agents[name] for name in dict.fromkeys(body.agents))
+    else:
+        agent = board.agents.get(body.agent or "") or Agent(body.agent)
+        if body.capabilities:
+            agent = Agent(agent.name, (*agent.capabilities, *body.capabilities), "", agent.max_running)
+        agents = (agent,)
+    weights = body.weights or _USUAL_WEIGHTS
+    return Ask(limit, agents, body.assignment, weights.fit, weights.load)
+
+
+def _request(call: Call, body: Dispatch) -> dict[str, Any]:
+    said: dict[str, Any] = {"limit": call.limit}
+    if body.agent:
+        said["agent"] = body.agent
+    if body.capabilities:
+        said["capabilities"] = wording.shown(body.capabilities)
+    if body.agents:
+        said |= {"agents": wording.shown(body.agents), "assignment": body.assignment}
+    return said
+
+
+def report(board: Board, said: Report) -> Loading[Reported]:
+    task, status, woken, repeat = yield from outcomes.report(board, said)
+    return Reported(
+        plan=board.plan.id,
+        task=task,
+        status=status,
+        accepted=True,
+        code=None,
+        repeat=repeat,
+        now_ready=woken and wording.shown(woken),
+        now_ready_total=len(woken),
+    )
+
+
+def play(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
+    """Everyone's outcomes and heartbeats, then everyone's dispatch. One refusal spoils nothing else."""
+    answers, asks = [], []
+    for call in calls:
+        board.actor, answer = call.actor, Answer()
+        answers.append(answer)
+        try:
+            ask = ask_of(board, call.dispatch, call.limit) if call.dispatch and call.limit else None
+            if call.heartbeat:
+                task_id, beat = call.heartbeat
+                task, attempt = yield from attempts.heartbeat(board, beat.lease, task_id, beat.lease_seconds)
+                answer.renewed = Renewed(lease_expires_at=attempt.expires_at, stop=task.tally.stopping)
+        except Problem as problem:
+            answer.refusal = problem
+            continue
+        asks.append((call, answer, ask))
+        for said in call.reports:
+            try:
+                answer.outcomes.append((yield from report(board, said)))
+            except Problem as problem:
+                answer.outcomes.append(problem)
+    for call, answer, ask in asks:
+        if ask and call.dispatch:
+            board.actor = call.actor
+            request = _request(call, call.dispatch)
+            answer.served = yield from dispatch.serve(board, ask, call.dispatch.lease_seconds, request)
+    return answers

@@ -1,0 +1,151 @@
+"""Long polls and event streams. Neither holds a database connection while it waits.
+
+Dispatches that look in the same place wait in one room. A change wakes only the first; it wakes
+more if it finds work, or if others might get a different answer.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from longpole.core.problems import Problem
+from longpole.schemas.work import Dispatched
+from longpole.service.runtime.metrics import WAITING
+from longpole.service.runtime.notifications import Change
+
+Scope = tuple[str | None, str | None]  # plan, workspace
+_SHARED_CAUSES = {"pool_full", "path_conflict", "agent_busy", "exceeds_pool", "no_eligible_agent"}
+
+
+class Poll(NamedTuple):
+    reply: Dispatched
+    personal: bool = False  # another agent might have got another answer
+    more: bool = False  # work may be left
+    final: bool = False  # no wait would bring work
+
+
+@dataclass(eq=False, slots=True)
+class _Waiter:
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+    leads: bool = False  # it looks on behalf of the room
+
+    def wake(self, *, leads: bool) -> None:
+        self.leads |= leads
+        self.woken.set()
+
+
+@dataclass(slots=True)
+class _Room:
+    waiters: dict[_Waiter, None] = field(default_factory=dict)
+    shared: bool = False  # its work waits for something that other plans hold
+    idle: Dispatched | None = None  # an answer that holds for anyone, until the next change
+    changes: int = 0
+
+    def wake(self, count: int = 1) -> None:
+        for waiter in islice(self.waiters, count):
+            waiter.wake(leads=True)
+
+
+class LongPolls:
+    def __init__(self) -> None:
+        self.closing = False
+        self._rooms: dict[Scope, _Room] = {}
+        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._shared_changes = 0
+
+    def hear(self, change: Change) -> None:
+        self._shared_changes += change.shared
+        for (plan_id, _), room in self._rooms.items():
+            concerned = change.unknown or (plan_id in change.plans if plan_id else bool(change.plans))
+            work = change.plans.get(plan_id, False) if plan_id else any(change.plans.values())
+            if concerned or (change.shared and room.shared):
+                room.idle, room.changes = None, room.changes + 1
+                if work or change.unknown or (change.shared and room.shared):
+                    room.wake()
+        for plan_id in self._watchers if change.unknown else change.plans:
+            for event in self._watchers.get(plan_id, ()):
+                event.set()
+
+    async def look_again(self) -> None:
+        """Makes up for lost signals."""
+        while True:
+            await asyncio.sleep(max(2, (len(self._rooms) + len(self._watchers)) / 10))
+            self.hear(Change(unknown=True))
+
+    def close(self) -> None:
+        self.closing = True
+        self.hear(Change(unknown=True))
+        for room in self._rooms.values():
+            room.wake(len(room.waiters))
+
+    @contextmanager
+    def watch(self, plan_id: str) -> Iterator[asyncio.Event]:
+        """An event that is set whenever the plan may have new events."""
+        event = asyncio.Event()
+        watchers = self._watchers.setdefault(plan_id, set())
+        watchers.add(event)
+        try:
+            yield event
+        finally:
+            watchers.remove(event)
+            if not watchers:
+                del self._watchers[plan_id]
+
+    async def wait(
+        self, scope: Scope, seconds: float, look: Callable[[], Awaitable[Poll]], gone: asyncio.Future[None]
+    ) -> Dispatched:
+        """Look until there is work, the plan has finished, the time is up or the client has gone."""
+        room, waiter = self._rooms.setdefault(scope, _Room()), _Waiter()
+        room.waiters[waiter] = None
+        expired = False
+
+        def expire() -> None:
+            nonlocal expired
+            expired = True
+            waiter.woken.set()
+
+        timer = asyncio.get_running_loop().call_later(seconds, expire)
+        gone.add_done_callback(lambda _: waiter.woken.set())
+        relay, looked = 1, False
+        try:
+            while True:
+                waiter.woken.clear()
+                leads, waiter.leads = waiter.leads, False
+                changes, shared_changes = room.changes, self._shared_changes
+                try:
+                    reply, personal, more, final = await look()
+                except Problem as problem:
+                    if problem.status != 503 or not looked or expired or self.closing or gone.done():
+                        raise
+                    await waiter.woken.wait()  # a wait that has begun outlasts the database's absence
+                    continue
+                looked = True
+                idle = reply.get("idle")
+                if idle is None or final:
+                    relay = 2 * (more or final)
+                    return reply
+                if idle["reason_counts"].keys() & _SHARED_CAUSES:
+                    room.shared = True
+                    if shared_changes != self._shared_changes:
+                        waiter.wake(leads=leads)
+                if not personal and changes == room.changes:
+                    room.idle = reply
+                if personal and leads:
+                    for other in room.waiters.keys() - {waiter}:
+                        other.wake(leads=False)
+                if not (expired or self.closing):
+                    with WAITING.track_inprogress():
+                        await waiter.woken.wait()
+                    if not (gone.done() or self.closing or (expired and room.idle)):
+                        continue
+                relay = 0
+                return room.idle or reply
+        finally:
+            timer.cancel()
+            del room.waiters[waiter]
+            room.wake(max(relay, waiter.leads))
+            if not room.waiters:
+                del self._rooms[scope]

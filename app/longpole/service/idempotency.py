@@ -1,0 +1,65 @@
+"""`Idempotency-Key`: a repeat gets the first reply.
+
+The reply is written in the transaction that does the work, and its key is unique. So of two
+concurrent requests one commits, and the other fails, looks again and finds that reply.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, TypeVar, cast
+
+import msgspec
+import psycopg
+
+from longpole.core.model import Actor
+from longpole.core.problems import Problem
+from longpole.store.database import Database, as_json
+from longpole.store.queries import stored_replies
+from longpole.store.queries.stored_replies import Reply
+
+T = TypeVar("T")
+Taken = psycopg.errors.UniqueViolation
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    name: str
+    request: str
+    part: int = 0
+    # Only for a dispatch: it is complete with this many tasks, and these outcomes went before it.
+    enough: int = 0
+    outcomes: tuple[Any, ...] = ()
+
+    def reply(self, value: Any, *, last: bool = True) -> Reply:
+        return Reply(self.name, self.part, self.request, last, as_json(value))
+
+
+def key_of(header: str | None, actor: Actor, agent: str | None, *request: Any) -> Key | None:
+    """A key belongs to its token and agent."""
+    if not header:
+        return None
+    name = sha256(msgspec.json.encode([actor.name, agent, header])).hexdigest()
+    return Key(name, sha256(msgspec.json.encode(request, enc_hook=vars, order="sorted")).hexdigest())
+
+
+async def earlier(db: Database, key: Key) -> list[Reply]:
+    async with db.connection() as conn:
+        found = await stored_replies.find(conn, key.name)
+    if found and found[0].request != key.request:
+        detail = "This Idempotency-Key was used for a different request. Give each new request a new key."
+        raise Problem("idempotency_mismatch", detail)
+    return found
+
+
+async def once(db: Database, key: Key | None, act: Callable[[], Awaitable[T]]) -> T:
+    """`act` must store `key.reply(its result)` in its transaction."""
+    if key is None:
+        return await act()
+    if not (found := await earlier(db, key)):
+        try:
+            return await act()
+        except (Problem, Taken):
+            if not (found := await earlier(db, key)):
+                raise
+    return cast(T, msgspec.json.decode(found[0].reply))

@@ -1,0 +1,144 @@
+"""Changes to a plan's tasks and edges, and actions on one task."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from longpole.core import wording
+from longpole.core.board import Board, Loading
+from longpole.core.editing import changes
+from longpole.core.editing.changes import Edit
+from longpole.core.model import Actor, Task
+from longpole.core.problems import Problem
+from longpole.schemas.plans import Changed, Changes, EdgeChanged, EdgeIn, NewTask, Readied, Skip, TaskFields
+from longpole.schemas.tasks import Acted
+from longpole.service import idempotency
+from longpole.service.idempotency import Key
+from longpole.service.plans import manage, tasks
+from longpole.service.replica import Replica
+from longpole.service.session import Session
+from longpole.store.queries import plans as stored_plans
+from longpole.store.queries import stored_replies
+
+
+async def apply(session: Session, edit: Edit) -> list[Task]:
+    defaults: Mapping[str, Any] = {}
+    if edit.add_tasks or edit.update_tasks:
+        defaults = (await stored_plans.spec(session.conn, session.board.plan.key)).defaults
+    added = await session.run(changes.apply(session.board, edit, defaults), edit.size)
+    await session.check_pools()
+    return added
+
+
+def _readied(board: Board) -> Readied:
+    woken = dict.fromkeys(event.task for event in board.events if event.type == "task.ready")
+    ready = [name for name in woken if name and board.ids[name].status == "ready"]
+    return Readied(now_ready=wording.shown(ready), now_ready_total=len(ready))
+
+
+async def _acted(session: Session, task: Task) -> Acted:
+    return Acted(**await tasks.view(session, task), **_readied(session.board), revision=session.board.plan.revision)
+
+
+async def change(replica: Replica, actor: Actor, plan_id: str, body: Changes, key: Key | None = None) -> Changed:
+    skips = [{"id": each} if isinstance(each, str) else vars(each) for each in body.skip_tasks]
+    edit = Edit(body.add_tasks, body.update_tasks, skips, body.add_edges, body.revoke_edges)
+
+    async def act(session: Session) -> Changed:
+        plan = session.board.plan
+        if body.if_revision not in (None, plan.revision):
+            detail = f"The plan is at revision {plan.revision}, not {body.if_revision}. Read it again, then retry."
+            raise Problem("revision_conflict", detail, revision=plan.revision)
+        added = [task.id for task in await apply(session, edit)]
+        result = Changed(
+            **_readied(session.board),
+            revision=plan.revision,
+            state=plan.state,
+            counts=manage.counts(plan),
+            added=wording.shown(added),
+            added_total=len(added),
+            dry_run=body.dry_run,
+        )
+        if key and not body.dry_run:
+            await stored_replies.add(session.conn, key.reply(result))
+        return result
+
+    if body.dry_run:
+        async with replica.view(plan_id, actor) as session:
+            return await act(session)
+    return await idempotency.once(replica.db, key, lambda: replica.queue.edit(plan_id, actor, act))
+
+
+async def add_task(replica: Replica, actor: Actor, plan_id: str, fields: NewTask) -> Acted:
+    async def act(session: Session) -> Acted:
+        [task] = await apply(session, Edit(add_tasks=[fields]))
+        return await _acted(session, task)
+
+    return await replica.queue.edit(plan_id, actor, act)
+
+
+async def _edit_task(replica: Replica, actor: Actor, plan_id: str, task_id: str, edit: Edit) -> Acted:
+    async def act(session: Session) -> Acted:
+        task = await session.run(session.board.find(task_id))
+        await apply(session, edit)
+        return await _acted(session, task)
+
+    return await replica.queue.edit(plan_id, actor, act)
+
+
+async def patch_task(replica: Replica, actor: Actor, plan_id: str, task_id: str, fields: TaskFields) -> Acted:
+    return await _edit_task(replica, actor, plan_id, task_id, Edit(update_tasks=[{**fields, "id": task_id}]))
+
+
+async def skip(replica: Replica, actor: Actor, plan_id: str, task_id: str, body: Skip) -> Acted:
+    return await _edit_task(replica, actor, plan_id, task_id, Edit(skip_tasks=[{**vars(body), "id": task_id}]))
+
+
+async def act_on(
+    replica: Replica, actor: Actor, plan_id: str, task_id: str, action: Callable[[Board, Task], Loading[None]]
+) -> Acted:
+    """Do one of `core.actions` to a task."""
+
+    async def act(session: Session) -> Acted:
+        task = await session.run(session.board.find(task_id))
+        await session.run(action(session.board, task))
+        return await _acted(session, task)
+
+    return await replica.queue.edit(plan_id, actor, act)
+
+
+def _edge_changed(board: Board, edge: EdgeIn, words: str) -> EdgeChanged:
+    task, above = edge["task"], edge["depends_on"]
+    return EdgeChanged(
+        **_readied(board),
+        task=task,
+        depends_on=above,
+        message=f"{task} {words} {above}",
+        status=board.ids[task].status,
+        revision=board.plan.revision,
+    )
+
+
+async def add_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn) -> tuple[EdgeChanged, bool]:
+    """Also says whether the edge is new."""
+
+    async def act(session: Session) -> tuple[EdgeChanged, bool]:
+        await apply(session, Edit(add_edges=[edge]))
+        new = bool(session.board.linked)
+        return _edge_changed(session.board, edge, "now waits for" if new else "already waits for"), new
+
+    return await replica.queue.edit(plan_id, actor, act)
+
+
+async def revoke_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn) -> EdgeChanged:
+    async def act(session: Session) -> EdgeChanged:
+        for name in (edge["task"], edge["depends_on"]):
+            await session.run(session.board.find(name))
+        try:
+            await apply(session, Edit(revoke_edges=[edge]))
+        except Problem as problem:
+            # Here the edge is named by the path, not by a body.
+            problem.status = 404 if problem.code == "edge_not_found" else problem.status
+            raise
+        return _edge_changed(session.board, edge, "no longer waits for")
+
+    return await replica.queue.edit(plan_id, actor, act)

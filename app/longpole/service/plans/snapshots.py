@@ -1,0 +1,190 @@
+"""Snapshots: a plan with its tasks, outputs, attempts and revoked edges, out of one database and into another."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from longpole.core.board import Board, Loading, Want
+from longpole.core.editing import actions, changes
+from longpole.core.editing.changes import Edit, Fields
+from longpole.core.editing.steps import known
+from longpole.core.execution import lifecycle
+from longpole.core.model import FINISHED, WAITING, Actor, Attempt, Task
+from longpole.core.problems import Problem
+from longpole.schemas import parsing
+from longpole.schemas.fields import json_text
+from longpole.schemas.plans import PlanIn, PlanPatch, PlanView, TaskFields
+from longpole.schemas.snapshot import FORMAT, VERSION, Progress, SavedAttempt, SavedTask, Snapshot
+from longpole.service.plans import creation
+from longpole.service.replica import Replica
+from longpole.service.runtime import large_requests
+from longpole.service.session import Session
+from longpole.store.board import writes
+from longpole.store.board.writes import PastEdge
+from longpole.store.queries import plans as stored_plans
+from longpole.store.queries import pools_agents, records
+
+_SLICE = 2_000  # tasks read and encoded at a time
+_ENDS = ("task", "depends_on")
+_DEPTH = 80  # outputs and metadata lie deeper here than in the requests that brought them
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _saved_attempt(row: dict[str, Any]) -> dict[str, Any]:
+    saved = _present({name: row[name] for name in SavedAttempt.__annotations__})
+    for name in saved.keys() & {"output", "evidence"}:
+        saved[name] = msgspec.Raw(saved[name])
+    if "delegated" in saved:
+        saved["delegated"].pop("takes", None)
+    return saved
+
+
+def _saved_task(board: Board, task: Task, attempts: list[dict[str, Any]]) -> dict[str, Any]:
+    spec = board.specs[task.n]
+    optional = {
+        "title": spec.title,
+        "description": spec.description,
+        "metadata": spec.meta and msgspec.Raw(spec.meta),
+        "not_before": task.status != "running" and task.due_at,
+        "progress": {name: value for name in Progress.__annotations__ if (value := getattr(task.tally, name))},
+        "attempts": attempts,
+    }
+    always = {"id": task.id, "status": task.status, "created_at": spec.created_at, **spec.given}
+    return always | {name: value for name, value in optional.items() if value}
+
+
+async def export(session: Session) -> bytes:
+    """The session must not have expired any lease: this is what is stored."""
+    conn, board, plan = session.conn, session.board, session.board.plan
+    await large_requests.for_whole(plan)
+    size = plan.ledger.size
+    slices = [range(first, min(first + _SLICE, size)) for first in range(0, size, _SLICE)]
+    tasks: list[msgspec.Raw] = []
+    edges: list[msgspec.Raw] = []
+    for numbers in slices:
+        await session.fill(Want(tasks=numbers, specs=numbers))
+        attempts = defaultdict(list)
+        for row in await records.attempts_between(conn, plan.key, numbers[0], numbers[-1]):
+            attempts[row["task"]].append(_saved_attempt(row))
+        tasks += _encoded([_saved_task(board, board.tasks[n], attempts[n]) for n in numbers])
+        board.specs.clear()
+    for numbers in slices:
+        rows = await records.edges_between(conn, plan.key, numbers[0], numbers[-1])
+        edges += _encoded([_present(row) | {end: board.tasks[row[end]].id for end in _ENDS} for row in rows])
+    spec, source = await stored_plans.spec(conn, plan.key), await stored_plans.source(conn, plan.key)
+    named = {name: getattr(spec if hasattr(spec, name) else plan, name) for name in PlanPatch.model_fields}
+    state = {"state": plan.state, "paused": plan.control == "paused", "tokens": plan.ledger.tokens}
+    head = {
+        "format": FORMAT,
+        "version": VERSION,
+        "plan": {"id": plan.id, **named, **state, "created_at": plan.created_at},
+        # Finished tasks may name a pool that has been deleted since.
+        "pools": dict.fromkeys(plan.pools, 0) | (await pools_agents.capacities(conn, plan.pools) if plan.pools else {}),
+    }
+    return msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
+
+
+def _encoded(items: list[dict[str, Any]]) -> list[msgspec.Raw]:
+    """A run of a list's items as text, which takes a fraction of the memory."""
+    return [msgspec.Raw(msgspec.json.encode(items)[1:-1])] if items else []
+
+
+def parse(data: bytes, *, required: bool) -> Snapshot | None:
+    """None if this is some other kind of file."""
+    if not required and (FORMAT.encode() not in data or not data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")):
+        return None
+    value = parsing.load(data, _DEPTH)
+    if not required and value.get("format") != FORMAT:
+        return None
+    version = value.get("version") if isinstance(value, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        detail = f"This snapshot has version {version}, and this Longpole reads up to {VERSION}. Upgrade Longpole."
+        raise Problem("invalid_file", detail)
+    return parsing.validate(Snapshot, value)
+
+
+async def restore(
+    replica: Replica, actor: Actor, saved: Snapshot, plan_id: str | None, workspace: str | None, *, dry_run: bool
+) -> PlanView:
+    settings = {name: getattr(saved.plan, name) for name in PlanPatch.model_fields}
+    settings["workspace"] = workspace or saved.plan.workspace
+    # It starts as a draft, so that nothing moves before all of its progress is back.
+    body = PlanIn(id=plan_id or saved.plan.id, state="draft", **settings)
+
+    edges: list[PastEdge] = []
+    extras = creation.Extras(
+        saved.source.model_dump_json() if saved.source else None,
+        saved.plan.created_at,
+        saved.pools,
+        lambda board, defaults: _rebuild(board, saved, defaults, edges),
+        lambda conn, key: writes.restore_edges(conn, key, edges),
+    )
+    return await creation.create(replica, actor, body, dry_run=dry_run, extras=extras)
+
+
+def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[PastEdge]) -> Loading[None]:
+    """Fills `rows` with the edges, which keep their own times."""
+    adding = []
+    for task in saved.tasks:
+        fields: dict[str, Any] = {name: value for name, value in task.items() if name in TaskFields.__annotations__}
+        status = "skipped" if task.get("progress", {}).get("stopping") else task["status"]
+        adding.append(fields | {"id": task["id"], "status": None if status in WAITING | {"running"} else status})
+    in_force = [edge for edge in saved.edges if "revoked_at" not in edge]
+    yield from changes.apply(board, Edit(add_tasks=adding, add_edges=in_force, recording=True), defaults)
+    for n, task in enumerate(saved.tasks):
+        _restore_progress(board, board.tasks[n], task)
+    for filed in saved.source.tasks if saved.source else ():
+        for name in (filed["id"], *(filed.get("depends_on") or ())):
+            known(board, name, "The snapshot's `source`")
+
+    for at, edge in enumerate(saved.edges):
+        pair = known(board, edge["task"], "An edge").n, known(board, edge["depends_on"], "An edge").n
+        row: dict[str, Any] = {**edge, "task": pair[0], "depends_on": pair[1]}
+        if "revoked_at" in edge:
+            # Revisions start again at 1, so what was revoked lies before them all, in its old order.
+            rows.append(PastEdge(**row, added_in=at - len(saved.edges), revoked_in=at - len(saved.edges)))
+        elif pair in board.linked:
+            del board.linked[pair]
+            rows.append(PastEdge(**row, added_in=1))
+
+    board.plan.ledger.tokens = saved.plan.tokens
+    if saved.plan.state in ("draining", "cancelled"):
+        yield from actions.control(board, "cancel")
+    elif saved.plan.state != "draft":
+        yield from actions.control(board, "freeze")
+        if saved.plan.paused or saved.plan.state == "paused":
+            yield from actions.control(board, "pause")
+
+
+def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
+    tally, progress = task.tally, saved.get("progress", {})
+    board.specs[task.n].created_at = saved["created_at"]
+    tally.failures, tally.expiries = progress.get("failures", 0), progress.get("expiries", 0)
+    # Anyone can write a snapshot, so only an admin's brings approvals for work that is still to run.
+    trusted = task.status == "succeeded" or bool(board.actor and board.actor.may("admin"))
+    tally.approved, tally.note = trusted and progress.get("approved", False), progress.get("note")
+    tally.rejected = progress.get("rejected", False) and task.status == "skipped"
+    board.plan.ledger.rejected += tally.rejected
+    flips = sorted(progress.get("flips", ()))
+    tally.flips = (*flips, board.now) if len(flips) % 2 != (task.status in FINISHED) else tuple(flips)
+    if "not_before" in saved and task.status in WAITING:
+        lifecycle.set_due(board, task, saved["not_before"])
+    for each in sorted(saved.get("attempts", ()), key=lambda each: each["serial"]):
+        if ("parent" in each) != ("delegated" in each) or each["serial"] == tally.serial:
+            raise Problem("invalid_file", f"The attempts of {task.id} contradict each other. Export it again.")
+        board.begin(attempt := _restored_attempt(task, each, board.now))
+        tally.serial = attempt.serial
+        if attempt.parent is None:
+            tally.current, tally.attempts = attempt.serial, attempt.number
+
+
+def _restored_attempt(task: Task, saved: SavedAttempt, now: datetime) -> Attempt:
+    fields: dict[str, Any] = {"ending": "abandoned", "ended_at": now, **saved}
+    for name in fields.keys() & {"output", "evidence"}:
+        fields[name] = None if fields[name] is None else json_text(fields[name])
+    return Attempt(task=task.n, **fields)

@@ -1,0 +1,1 @@
+"""What a replica does besides answering: deadlines, notifications, metrics and memory."""

@@ -1,0 +1,95 @@
+"""Runs the core against the database: whenever it wants rows, read them and let it go on."""
+
+import asyncio
+import secrets
+from collections.abc import Collection, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from longpole.core.board import Board, Loading, Want
+from longpole.core.execution import attempts, lifecycle
+from longpole.core.model import Actor, Task
+from longpole.core.problems import Problem, suggestion
+from longpole.service.runtime import large_requests
+from longpole.store.board import reads, writes
+from longpole.store.connection import Connection
+from longpole.store.queries import pools_agents
+from longpole.store.queries.stored_replies import Reply
+from longpole.store.tables import Pools
+
+T = TypeVar("T")
+_HEAVY = 3_000  # with more tasks than this in hand, the core runs off the event loop
+_TASKS_A_READ = 100  # loading about this many in bulk costs as much as a few small reads
+
+
+class Session:
+    def __init__(self, conn: Connection, board: Board) -> None:
+        self.conn = conn
+        self.board = board
+        self._reads = 0
+
+    @classmethod
+    async def open(cls, conn: Connection, plan_id: str, actor: Actor | None, want: Want | None = None) -> "Session":
+        """Overdue leases count as expired from the start."""
+        session = cls(conn, await reads.open_board(conn, plan_id, want or Want()))
+        await session.run(attempts.expire(session.board))
+        session.board.actor = actor
+        return session
+
+    async def run(self, steps: Loading[T], size: int = 0) -> T:
+        """`size` is how many tasks and edges the steps bring along themselves."""
+        result: list[T] = []
+
+        def advance() -> Want | None:
+            try:
+                return next(steps)
+            except StopIteration as stop:
+                result.append(stop.value)
+                return None
+
+        board = self.board
+        while want := (await asyncio.to_thread(advance) if size + len(board.tasks) > _HEAVY else advance()):
+            await self.fill(want)
+        return result[0]
+
+    async def fill(self, want: Want) -> None:
+        board = self.board
+        if (want.down or want.up or want.ids) and not board.whole:
+            # A walk that has cost as much as reading the whole plan would, or is about to, reads it.
+            self._reads += 1
+            allowance = 8 + board.stored // _TASKS_A_READ
+            wide = len(want.down) + len(want.up) + len(board.tasks) > 4 * _HEAVY + board.stored // 4
+            if self._reads > allowance or wide:
+                await self.fill(Want(whole=True))
+                want = replace(want, down=(), up=(), ids=())
+        if want.whole:
+            await large_requests.for_whole(board.plan)
+        await reads.fill(self.conn, board, want)
+
+    async def check_pools(self, coming: Collection[str] = ()) -> None:
+        """Refuse pools that an edit names and that do not exist."""
+        plan, named = self.board.plan, self.board.pools_named
+        if not named:
+            return
+        if missing := sorted(named.difference(coming, await pools_agents.capacities(self.conn, named))):
+            known = [row["name"] for row in await pools_agents.page(self.conn, Pools, "", 200)]
+            detail = (
+                f"There is no pool {missing[0]!r}.{suggestion(missing[0], known)} "
+                f'Create it with PUT /pools/{missing[0]} {{"capacity": 1}}.'
+            )
+            raise Problem("unknown_pool", detail)
+        plan.pools = tuple(sorted(named.union(plan.pools)))
+
+    async def save(self, replies: Sequence[Reply] = (), brief: Sequence[Task] = (), *, commit: bool = False) -> bytes:
+        """See `writes.save`."""
+        board = self.board
+        if not (board.events or board.changed or board.changed_attempts or board.rounds or board.plan_changed):
+            return b""
+        if board.topology_changed:
+            board.plan.ledger.topology = secrets.token_hex(8)
+        if len(board.tasks) > _HEAVY:
+            await asyncio.to_thread(lifecycle.summarize, board)
+        else:
+            lifecycle.summarize(board)
+        return await writes.save(self.conn, board, replies, brief, commit=commit)

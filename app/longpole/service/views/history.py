@@ -1,0 +1,143 @@
+"""What has happened in a plan: events, rounds, and why a task was or was not chosen in one."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from datetime import datetime
+
+from longpole.core import wording
+from longpole.core.board import Want
+from longpole.core.explain import past_rounds
+from longpole.core.explain.reasons import reason
+from longpole.core.model import Actor, Event
+from longpole.core.problems import Problem
+from longpole.schemas.explain import PastExplanation
+from longpole.schemas.history import Events, EventView, PassedOver, Rounds, RoundView
+from longpole.schemas.plans import Edges, EdgeView
+from longpole.service.paging import Paging
+from longpole.service.replica import Replica
+from longpole.store.board import reads
+from longpole.store.queries import plans, records
+from longpole.store.queries.records import PastRound
+
+_STREAM_PAGE = 500
+
+
+def _event(seq: int, at: datetime, event: Event) -> EventView:
+    return EventView(seq=seq, type=event.type, task=event.task, at=at, actor=event.actor, data=event.data or {})
+
+
+async def events(replica: Replica, plan_id: str, after: int, paging: Paging) -> Events:
+    async with replica.db.snapshot() as conn:
+        plan = (await reads.open_board(conn, plan_id, Want())).plan
+        found = await records.events(conn, plan.key, paging.numbers(after)[0], paging.size + 1)
+    items, cursor = paging.cut([(_event(*entry), entry[0]) for entry in found])
+    return Events(events=items, total=max(plan.ledger.events - after, 0), next_cursor=cursor)
+
+
+async def follow(replica: Replica, plan_id: str, after: int) -> AsyncGenerator[list[EventView], None]:
+    """Check that the plan exists, then give its events as they come, until it is deleted.
+
+    An empty list says that there is nothing new, which is a chance to check on the reader.
+    """
+    async with replica.db.connection() as conn:
+        key = await plans.key_of(conn, plan_id)
+    if key is None:
+        raise reads.no_plan(plan_id)
+
+    async def read(after: int) -> list[tuple[int, datetime, Event]] | None:
+        with suppress(Problem):  # the database is away; the stream outlasts that
+            async with replica.db.connection() as conn:
+                found = await records.events(conn, key, after, _STREAM_PAGE)
+                return found if found or await plans.id_of(conn, key) else None
+        return []
+
+    async def pages(after: int) -> AsyncGenerator[list[EventView], None]:
+        with replica.long_polls.watch(plan_id) as changed:
+            while not replica.long_polls.closing:
+                changed.clear()
+                # A reader that leaves in mid-query would otherwise cost the pool a connection.
+                if (found := await asyncio.shield(read(after))) is None:
+                    return
+                yield [_event(*entry) for entry in found]
+                after += len(found)
+                if len(found) < _STREAM_PAGE:
+                    await changed.wait()
+                    await asyncio.sleep(0.01 if found else 0)  # on a busy plan, take many at a time
+
+    return pages(after)
+
+
+def _round(past: PastRound) -> RoundView:
+    record = past.record
+    picks = wording.shown([name for name, _, _ in record.picks])
+    return RoundView(
+        round=past.number,
+        at=past.at,
+        request=record.request,
+        picks=picks,
+        picks_total=len(record.picks),
+        agents=[agent for _, _, agent in record.picks[: len(picks)]],
+        limits={"max_running": record.max_running, "running": record.running, "ready": record.ready},
+        reasons=record.stops,
+        passed_over=[PassedOver(id=name, reasons=found) for name, found in record.passed.items()],
+        passed_over_is_complete=not record.cut,
+        idle=record.idle,
+    )
+
+
+async def rounds(replica: Replica, plan_id: str, paging: Paging, at: datetime | None) -> Rounds:
+    """Newest first, from the last one at or before `at`."""
+    async with replica.db.snapshot() as conn:
+        plan = (await reads.open_board(conn, plan_id, Want())).plan
+        last = paging.numbers(plan.ledger.rounds + 1)[0] - 1
+        found = await records.rounds(conn, plan.key, last, paging.size + 1, at)
+    items, cursor = paging.cut([(_round(past), past.number) for past in found])
+    return Rounds(rounds=items, total=plan.ledger.rounds, next_cursor=cursor)
+
+
+async def explain(replica: Replica, actor: Actor, plan_id: str, task_id: str, number: int) -> PastExplanation:
+    async with replica.view(plan_id, actor) as session:
+        conn, plan = session.conn, session.board.plan
+        task = await session.run(session.board.find(task_id))
+        if not 1 <= number <= plan.ledger.rounds:
+            detail = f"Plan {plan_id!r} has no round {number}. GET /plans/{plan_id}/rounds lists them."
+            raise Problem("round_not_found", detail)
+        [past] = await records.rounds(conn, plan.key, number, 1)
+        record = past.record
+        reply = PastExplanation(
+            plan=plan_id, id=task_id, round=number, at=past.at, status=None, chosen=False, reasons=[]
+        )
+        if task.n >= record.size:
+            reply["reasons"] = [reason("not_recorded", "It had not been added to the plan yet.")]
+            return reply
+        above = await records.prerequisites_at(conn, plan.key, task.n, record.revision)
+        statuses = past_rounds.statuses(await records.events_of(conn, plan.key, {task_id, *above}, record.seq))
+        why = None
+        for name, serial, _ in record.picks:
+            if name == task_id:
+                [attempt] = await records.attempts(conn, plan.key, task.n, task.tally.serial + 1, serial)
+                why = attempt["why"]
+    status = statuses.get(task_id, "blocked")
+    then = {name: statuses.get(name, "blocked") for name in above}
+    reply["status"], reply["chosen"] = status, why is not None
+    reply["reasons"] = past_rounds.explain(record, task_id, status, then, why)
+    return reply
+
+
+async def edges(
+    replica: Replica, actor: Actor, plan_id: str, paging: Paging, task_id: str | None, *, revoked: bool
+) -> Edges:
+    async with replica.view(plan_id, actor) as session:
+        conn, plan = session.conn, session.board.plan
+        n = None if task_id is None else (await session.run(session.board.find(task_id))).n
+        rows = await records.edges(conn, plan.key, paging.numbers(-1, 0, 0), paging.size + 1, n, revoked=revoked)
+        total = plan.ledger.edges
+        if revoked or n is not None:
+            total = await records.edge_count(conn, plan.key, n, revoked=revoked)
+    entries = []
+    for row in rows:
+        place = tuple(row.pop("place"))
+        entries.append((EdgeView(**row, revoked=row["revoked_at"] is not None), place))  # type: ignore[typeddict-item]
+    items, cursor = paging.cut(entries)
+    return Edges(edges=items, total=total, next_cursor=cursor)

@@ -1,0 +1,172 @@
+"""Fills a board: whatever is wanted, in one statement with one JSON reply."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from longpole.core.board import Board, Ends, Want
+from longpole.core.model import Rank, Task
+from longpole.core.problems import Problem
+from longpole.core.scheduling.holdings import AGENT, POOL, subject
+from longpole.store import prepared
+from longpole.store.board.columns import array
+from longpole.store.board.read_sql import Rows, decode, statement
+from longpole.store.connection import Connection
+from longpole.store.database import Conflict, as_json
+
+_SLICE = 2_000  # tasks a statement when reading a whole plan, so that no decoding stalls the event loop
+_LONG_REPLY = 500_000
+
+
+def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]]:
+    lists: dict[str, Iterable[Any]] = {"ids": want.ids, "statuses": want.statuses, "agents": want.agents}
+    if want.held:
+        lists["held"] = [name for name in want.held if not name.startswith(AGENT)]
+        lists["busy"] = [subject(name) for name in want.held if name.startswith(AGENT)]
+        lists["capacity"] = [subject(name) for name in want.held if name.startswith(POOL)]
+    params: dict[str, Any] = {part: msgspec.json.encode(list(items)) for part, items in lists.items() if items}
+    tried = [n for n, _ in want.attempts]
+    numbers = {"down": want.down, "up": want.up, "specs": want.specs, "attempts": tried, "tasks": [*want.tasks, *tried]}
+    params |= {part: array(list(items)) for part, items in numbers.items() if items}
+    parts = list(params)
+    if tried:
+        params["serials"] = array([serial for _, serial in want.attempts])
+    if want.page:
+        parts.append("lanes")
+        params["page"] = want.page
+        params["lanes"] = want.lanes and as_json({lane: (0, rank) for lane, rank in want.lanes.items()})
+    if want.roster:
+        parts.append("roster")
+    if board and want.due:
+        parts += ["due", "next_due"]
+        params["now"] = board.now
+    if board and want.held:
+        parts.append("now")
+        # The database does not know yet that these attempts have ended.
+        params["ended"] = array([each.task << 32 | each.serial for each in board.ended])
+    return parts, params
+
+
+async def _fetch(conn: Connection, plan_id: str, parts: list[str], params: dict[str, Any]) -> Rows | None:
+    text = await prepared.text(conn, statement(tuple(parts)), params | {"id": plan_id})
+    if text is None:
+        return None
+    return await asyncio.to_thread(decode, text) if len(text) > _LONG_REPLY else decode(text)
+
+
+def no_plan(plan_id: str) -> Problem:
+    return Problem("plan_not_found", f"There is no plan {plan_id!r}. GET /plans lists them.")
+
+
+async def open_board(conn: Connection, plan_id: str, want: Want) -> Board:
+    parts, params = _request(want, None)
+    found = await _fetch(conn, plan_id, ["plan", "now", *parts], params)
+    if found is None or found.plan is None or found.now is None:
+        raise no_plan(plan_id)
+    board = Board(found.plan, found.now)
+    _place(board, want, found)
+    return board
+
+
+async def _more(conn: Connection, board: Board, parts: list[str], params: dict[str, Any]) -> Rows:
+    found = await _fetch(conn, board.plan.id, ["version", *parts], params)
+    if found is None or found.version != (board.plan.key, board.plan.version):
+        raise Conflict
+    return found
+
+
+async def fill(conn: Connection, board: Board, want: Want) -> None:
+    """Raises Conflict if the plan has changed since the board was opened."""
+    if want.whole:
+        await _fill_whole(conn, board)
+    elif len(want.specs) > _SLICE:
+        numbers = list(want.specs)
+        for first in range(0, len(numbers), _SLICE):
+            await fill(conn, board, replace(want, specs=numbers[first : first + _SLICE]))
+    elif (request := _request(want, board))[0]:
+        _place(board, want, await _more(conn, board, *request))
+
+
+async def _slices(conn: Connection, board: Board, part: str) -> AsyncIterator[tuple[Rows, Iterable[tuple[int, int]]]]:
+    """A part of every task, and every edge, a slice at a time."""
+    for first in range(0, board.stored, _SLICE):
+        found = await _more(conn, board, [part, "pairs"], {"first": first, "last": first + _SLICE - 1})
+        yield found, zip(found.pairs[0] or (), found.pairs[1] or (), strict=True)
+
+
+async def _fill_whole(conn: Connection, board: Board) -> None:
+    # Lists that were read before may have been edited since, so they stay as they are.
+    down, up = defaultdict[int, Ends](dict), defaultdict[int, Ends](dict)
+    async for found, pairs in _slices(conn, board, "slice"):
+        for n, above in pairs:
+            up[n][above] = down[above][n] = None
+        for task in found.slice:
+            board.add(task)
+            board.down.setdefault(task.n, down[task.n])
+            board.up.setdefault(task.n, up[task.n])
+    board.whole, board.horizons = True, {}
+
+
+async def topology(conn: Connection, board: Board) -> tuple[list[list[int]], list[int]]:
+    """Each stored task's dependents, and its size in a chain: 0 for a milestone, else 1."""
+    down: list[list[int]] = [[] for _ in range(board.stored)]
+    sizes = [1] * board.stored
+    async for found, pairs in _slices(conn, board, "milestones"):
+        for n, above in pairs:
+            down[above].append(n)
+        for n in found.milestones or ():
+            sizes[n] = 0
+    return down, sizes
+
+
+def _place(board: Board, want: Want, found: Rows) -> None:
+    for tasks in (found.ids, found.tasks, *found.statuses, found.due):
+        for task in tasks:
+            board.add(task)
+    for lists, asked, ends in ((board.down, want.down, found.down), (board.up, want.up, found.up)):
+        for n, tasks in zip(asked, ends, strict=True):
+            for task in tasks:
+                board.add(task)
+            lists.setdefault(n, {task.n: None for task in tasks})
+    for spec in found.specs:
+        board.specs.setdefault(spec.n, spec)
+    for attempt in found.attempts:
+        board.attempts.setdefault(attempt.task, {}).setdefault(attempt.serial, attempt)
+    for lane, head in found.lanes:
+        _place_lane(board, want, lane, head)
+    for agent in found.agents or found.roster:
+        board.agents[agent.name or ""] = agent
+    board.has_roster |= want.roster
+    if want.due:
+        board.next_due = found.next_due
+    if want.held:
+        _place_held(board, want, found)
+
+
+def _place_lane(board: Board, want: Want, lane: str, head: list[Task]) -> None:
+    for task in head:
+        board.add(task)
+    horizon: Rank | None = board.horizons.get(lane)
+    if horizon is not None and (want.lanes is None or want.lanes[lane] == horizon):
+        if len(head) < want.page:
+            del board.horizons[lane]
+        else:
+            board.horizons[lane] = head[-1].rank
+
+
+def _place_held(board: Board, want: Want, found: Rows) -> None:
+    held = board.held
+    # What starts on the strength of this read must not be dated before another plan gave it back.
+    board.now = max(board.now, found.now or board.now)
+    held.capacity.update((POOL + pool, capacity) for pool, capacity in (found.capacity or {}).items())
+    for prefix, entries in (("", found.held), (AGENT, found.busy)):
+        for name, units, total, holders in entries or ():
+            if (name := prefix + name) not in held.known:
+                held.units[name] = held.units.get(name, 0) + units
+                held.holders[name] = holders + held.holders.get(name, [])
+                held.unnamed[name] = total - len(holders)
+    held.known.update(want.held)

@@ -1,0 +1,163 @@
+"""Connections, and the one place where the driver's errors become refusals."""
+
+import logging
+import math
+import select
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import dict_row
+from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
+from sqlalchemy import ClauseElement
+from sqlalchemy.dialects.postgresql.psycopg import dialect
+
+from longpole.core.problems import Problem
+from longpole.store.connection import Connection
+
+log = logging.getLogger(__name__)
+
+# Every query here is a handful of index lookups. A plan loaded a moment ago has no statistics, and
+# the planner would otherwise keep a scan that suited the table when it was small.
+SESSION = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_memoize": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    "timezone": "UTC",
+    "default_transaction_isolation": "read committed",
+    "extra_float_digits": "1",
+    # A frozen replica must not keep a plan locked.
+    "idle_in_transaction_session_timeout": "2min",
+}
+# Notice within seconds that the database has gone, unless the URL says otherwise.
+_CONNECT = {
+    "connect_timeout": 3,
+    "keepalives_idle": 2,
+    "keepalives_interval": 1,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 5_000,
+    "application_name": "longpole",
+    "client_encoding": "UTF8",
+}
+_CONNECTIONS = 16
+_WAIT_SECONDS = 4  # for a connection
+OUTAGES = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
+_DIALECT = dialect()  # type: ignore[no-untyped-call]
+
+
+class Conflict(Exception):
+    """Someone else changed the plan since it was read. Start again, holding its lock."""
+
+
+def options(url: str) -> dict[str, Any]:
+    return {**_CONNECT, **conninfo_to_dict(url), "autocommit": True, "prepare_threshold": None}
+
+
+async def _check(conn: Connection) -> None:
+    # An idle connection has something to read only if the server hung up, so most need no round trip.
+    poll = select.poll()
+    poll.register(conn.fileno(), select.POLLIN)
+    if poll.poll(0):
+        await AsyncConnectionPool.check_connection(conn)
+
+
+class Database:
+    def __init__(self, url: str, *, prepare: bool = True) -> None:
+        self._prepare, self._failed_at = prepare, -math.inf
+        self.pool = AsyncConnectionPool(
+            connection_class=Connection,
+            kwargs=options(url),
+            min_size=1,
+            max_size=_CONNECTIONS,
+            max_waiting=1_000,
+            timeout=_WAIT_SECONDS,
+            reconnect_timeout=1,  # give up soon: the next request tries again, with no long back-off
+            reconnect_failed=self._note_failure,
+            configure=self._configure,
+            open=False,
+        )
+
+    async def _configure(self, conn: Connection) -> None:
+        conn.prepared = set() if self._prepare else None
+        await conn.execute("; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items()))
+
+    def _note_failure(self, _: object) -> None:
+        self._failed_at = time.monotonic()
+
+    def crowded(self) -> bool:
+        return self.pool.get_stats()["requests_waiting"] > 0
+
+    async def _take(self) -> Connection:
+        while True:
+            conn = await self.pool.getconn()
+            try:
+                await _check(conn)
+            except BaseException as error:
+                await self.pool.putconn(conn)
+                if not isinstance(error, psycopg.OperationalError):
+                    raise
+            else:
+                return conn
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        try:
+            conn = await self._take()
+            try:
+                yield conn
+            finally:
+                await self.pool.putconn(conn)
+        except (PoolTimeout, TooManyRequests):
+            raise _away() if time.monotonic() < self._failed_at + _WAIT_SECONDS else overloaded() from None
+        except OUTAGES as error:
+            log.warning("The database is away: %s", type(error).__name__)
+            raise _away() from None
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Connection]:
+        """A connection that sees one moment, and can change nothing."""
+        async with self.connection() as conn:
+            await conn.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            try:
+                yield conn
+            finally:
+                if not conn.broken:
+                    await conn.execute("COMMIT")
+
+
+def _away() -> Problem:
+    return Problem("database_unavailable", "The database cannot be reached. Try again in a moment.")
+
+
+def overloaded() -> Problem:
+    return Problem("overloaded", "Too many requests are waiting. Try again in a moment.")
+
+
+def as_json(thing: Any) -> str:
+    return msgspec.json.encode(thing).decode()
+
+
+async def value(conn: Connection, sql: str, params: Mapping[str, Any] | None = None) -> Any:
+    """The first column of the first row, or None."""
+    row = await (await conn.execute(sql, params)).fetchone()
+    return row and row[0]
+
+
+async def rows(
+    conn: Connection, query: str | ClauseElement, params: Mapping[str, Any] | None = None
+) -> list[dict[str, Any]]:
+    """Run SQL text or a SQLModel statement."""
+    if not isinstance(query, str):
+        compiled = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
+        query, params = str(compiled), compiled.params
+    cursor = await conn.cursor(row_factory=dict_row).execute(query, params)
+    return await cursor.fetchall() if cursor.description else []

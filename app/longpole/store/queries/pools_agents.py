@@ -1,0 +1,86 @@
+"""Pools and registered agents, which all plans share."""
+
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy.dialects.postgresql import insert
+from sqlmodel import any_, col, delete, func, literal, literal_column, select
+
+from longpole.core.scheduling.holdings import POOL
+from longpole.store.connection import Connection
+from longpole.store.database import rows
+from longpole.store.tables import Agents, Attempts, Holdings, Plans, Pools, Tasks
+
+Row = dict[str, Any]
+Registry = type[Pools] | type[Agents]
+
+_IN_USE = (
+    select(func.coalesce(func.sum(Holdings.units), 0))
+    .where(col(Holdings.name).concat(literal_column("''")) == (literal(POOL) + col(Pools.name)).collate("C"))
+    .scalar_subquery()
+    .label("in_use")
+)
+_LIVE = col(Attempts.ending).is_(None)
+_RUNNING = (
+    select(func.count())
+    .where(col(Attempts.agent) == col(Agents.name), _LIVE, col(Attempts.parent).is_(None))
+    .scalar_subquery()
+    .label("running")
+)
+
+
+async def page(conn: Connection, table: Registry, after: str, most: int, name: str | None = None) -> list[Row]:
+    """Pools with their units in use, or agents with their running tasks, by name."""
+    query = select(table, _IN_USE if table is Pools else _RUNNING).order_by(table.name).limit(most)
+    return await rows(conn, query.where(table.name > after if name is None else table.name == name))
+
+
+async def total(conn: Connection, table: Registry) -> int:
+    [row] = await rows(conn, select(func.count().label("total")).select_from(table))
+    return int(row["total"])
+
+
+async def put(conn: Connection, table: Registry, name: str, fields: Row, *, replace: bool = True) -> None:
+    query = insert(table).values(name=name, **fields)
+    if replace:
+        await rows(conn, query.on_conflict_do_update(index_elements=["name"], set_=fields))
+    else:
+        await rows(conn, query.on_conflict_do_nothing())
+
+
+async def remove(conn: Connection, table: Registry, name: str) -> bool:
+    return bool(await rows(conn, delete(table).where(col(table.name) == name).returning(col(table.name))))
+
+
+async def capacities(conn: Connection, names: Collection[str]) -> dict[str, int]:
+    found = await rows(conn, select(Pools).where(col(Pools.name) == any_(literal(list(names)))))
+    return {row["name"]: row["capacity"] for row in found}
+
+
+async def registered(conn: Connection, names: Collection[str]) -> set[str]:
+    query = select(Agents.name).where(col(Agents.name) == any_(literal(list(names))))
+    return {row["name"] for row in await rows(conn, query)}
+
+
+async def plan_needing(conn: Connection, pool: str) -> str | None:
+    """An unfinished plan that has an unfinished task which uses the pool."""
+    query = """
+        SELECT id FROM longpole.plans p WHERE state NOT IN ('succeeded', 'cancelled') AND %(pool)s = ANY (pools)
+            AND (SELECT true FROM longpole.tasks WHERE plan = p.key AND status NOT IN ('succeeded', 'skipped')
+                 AND terms->'uses'->%(pool)s::text IS NOT NULL LIMIT 1)
+        LIMIT 1"""
+    found = await rows(conn, query, {"pool": pool})
+    return found[0]["id"] if found else None
+
+
+async def held_by(conn: Connection, agent: str, most: int) -> list[Row]:
+    """An agent's live attempts."""
+    plan = select(Plans.id).where(Plans.key == Attempts.plan).scalar_subquery().label("plan")
+    task = select(Tasks.id).where(Tasks.plan == Attempts.plan, Tasks.n == Attempts.task).scalar_subquery()
+    query = select(plan, task.label("id")).add_columns(
+        col(Attempts.number).label("attempt"),
+        col(Attempts.parent).is_not(None).label("delegated"),
+        col(Attempts.started_at),
+        col(Attempts.expires_at).label("lease_expires_at"),
+    )
+    return await rows(conn, query.where(col(Attempts.agent) == agent, _LIVE).order_by("started_at").limit(most))

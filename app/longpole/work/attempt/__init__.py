@@ -1,0 +1,1 @@
+"""One attempt: its commands, what they are given, and what they leave."""

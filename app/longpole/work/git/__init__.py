@@ -1,0 +1,1 @@
+"""Worktrees for attempts, and the plan's branch."""

@@ -1,0 +1,259 @@
+"""The routes behind the dashboard."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+
+import httpx2
+import psutil
+import pytest
+
+from tests.support.harness import Api, Server, eventually, graph, ids
+
+
+def places(drawing):
+    return {task["id"]: (task["x"], task["y"]) for task in drawing["tasks"]}
+
+
+def pairs(edges):
+    return {(edge["depends_on"], edge["task"]) for edge in edges}
+
+
+def marked(items, field="on_longest_chain"):
+    return [item for item in items if item[field]]
+
+
+def line(size):
+    return [{"id": f"t{n}", "title": f"Step {n}", "depends_on": [f"t{n - 1}"] * bool(n)} for n in range(size)]
+
+
+def tangle():
+    """Small enough to be drawn whole, and minutes of work for Graphviz."""
+    pick = random.Random(1).sample
+    # The long edges pass a chain that has succeeded, so none of them is implied.
+    chain = [
+        {"id": n, "status": "succeeded", "depends_on": [n - 1] if n > 100 else list(range(100))}
+        for n in range(100, 200)
+    ]
+    last = [{"id": n, "depends_on": [199, *pick(range(100), 11)]} for n in range(200, 300)]
+    return [*({"id": n} for n in range(100)), *chain, *last]
+
+
+def graphviz(server):
+    def is_layout(child):
+        try:
+            return any("layout_process" in word for word in child.cmdline())
+        except psutil.Error:
+            return False
+
+    return list(filter(is_layout, psutil.Process(server.process.pid).children()))
+
+
+def test_a_drawing_puts_prerequisites_above_and_no_task_on_another(api):
+    api.plan("A B:A C:A D:B,C,A E")
+    drawing = api.get("/plans/p/drawing")
+    at, width, height = places(drawing), drawing["task_width"], drawing["task_height"]
+    assert (drawing["around"], drawing["rough"]) == (None, False)
+    assert pairs(drawing["edges"]) == pairs(api.get("/plans/p/edges")["edges"]) - {("A", "D")}
+    for edge in drawing["edges"]:
+        (x, y), (to, bottom) = at[edge["depends_on"]], at[edge["task"]]
+        assert y + height < bottom
+        assert edge["path"].startswith(f"M{x + width / 2:.1f},{y + height:.1f}C")
+        assert edge["path"].endswith(f" {to + width / 2:.1f},{bottom:.1f}")
+    assert all(abs(a[0] - b[0]) > width or abs(a[1] - b[1]) > height for a, b in combinations(at.values(), 2))
+
+
+@pytest.mark.parametrize("after", [[], ["hub"]])
+def test_many_tasks_of_one_level_are_folded_into_rows(api, after):
+    api.plan([{"id": "hub"}, *({"id": f"t{n}", "depends_on": after} for n in range(36))])
+    drawing = api.get("/plans/p/drawing")
+    assert len(drawing["edges"]) == 36 * len(after)
+    assert drawing["width"] < 18 * drawing["task_width"]
+
+
+def test_a_shortcut_between_tasks_of_the_longest_chain_is_not_part_of_it(api):
+    api.plan(graph("A B:A M:B C:M,A D:A", M={"milestone": True}))
+    drawing = api.get("/plans/p/drawing")
+    assert pairs(marked(drawing["edges"])) == {("A", "B"), ("B", "M"), ("M", "C")}
+    assert set(ids(marked(drawing["tasks"]))) == set(ids(marked(api.explain()["tasks"])))
+
+
+def test_progress_moves_nothing_and_a_revoked_edge_leaves_the_drawing(api):
+    api.plan("A B:A C:B")
+    before = api.get("/plans/p/drawing")
+    api.report(*api.take())
+    after = api.get("/plans/p/drawing")
+    assert places(after) == places(before)
+    assert [task["status"] for task in after["tasks"]] == ["succeeded", "ready", "blocked"]
+    api.delete("/plans/p/edges/C/B")
+    assert pairs(api.get("/plans/p/drawing")["edges"]) == {("A", "B")}
+
+
+@pytest.mark.parametrize("status", ["succeeded", "skipped"])
+def test_an_implied_edge_is_drawn_only_while_it_alone_holds_its_task_back(api, status):
+    api.plan("A B:A C:B D:C,A")
+    chain = {("A", "B"), ("B", "C"), ("C", "D")}
+    assert pairs(api.get("/plans/p/drawing")["edges"]) == chain
+    api.plan(graph("A B:A C:B D:C,A", C={"status": status}), id="q")
+    assert pairs(api.get("/plans/q/drawing")["edges"]) == chain | {("A", "D")}
+    api.report(*api.take(plan="q"))
+    assert pairs(api.get("/plans/q/drawing")["edges"]) == chain
+
+
+def test_running_lists_the_live_attempts_of_one_plan_or_all_up_to_a_bound(api):
+    api.put("/agents/ada", {})
+    api.plan("A B")
+    api.plan([{"id": n} for n in range(500)], id="q")
+    api.report(*api.take(agent="gone"))
+    api.take(agent="ada")
+    for _ in range(5):
+        api.take(100, plan="q", agent="bob")
+    found = api.get("/running")
+    assert (len(found["attempts"]), found["more"]) == (500, True)
+    assert {(each["agent"], each["registered"]) for each in found["attempts"]} == {("ada", True), ("bob", False)}
+    assert [(each["plan"], each["task"]) for each in api.get("/running", plan="p")["attempts"]] == [("p", "B")]
+
+
+def test_an_empty_plan_and_a_draft_with_a_cycle_can_be_drawn(api):
+    api.plan([])
+    api.plan("A:C B:A C:B", id="loop", state="draft")
+    assert api.get("/plans/p/drawing")["tasks"] == []
+    drawing = api.get("/plans/loop/drawing")
+    assert not drawing["rough"]
+    assert [bool(edge["path"]) for edge in drawing["edges"]] == [True] * 3
+    assert api.get("/plans/p/timeline")["attempts"] == api.get("/plans/p/attention")["needs"] == []
+
+
+def test_a_large_plan_is_drawn_around_one_task(api):
+    api.plan(line(301))
+    api.report(*api.take())
+    assert api.get("/plans/p/drawing")["around"] == "t1"
+    drawing = api.get("/plans/p/drawing", around="t100", chains=True)
+    assert ids(drawing["tasks"]) == ids(marked(drawing["tasks"])) == [f"t{n}" for n in range(96, 105)]
+    assert ids(marked(drawing["tasks"], "more_above")) == ["t96"]
+    assert ids(marked(drawing["tasks"], "more_below")) == ["t104"]
+    assert api.get("/plans/p/drawing", around="nobody", expect=404)["code"] == "task_not_found"
+
+
+def test_a_task_with_thousands_of_edges_gives_a_small_drawing(api):
+    leaves = [f"t{n}" for n in range(3000)]
+    api.plan([{"id": "top"}, *({"id": n, "depends_on": ["top"]} for n in leaves), {"id": "end", "depends_on": leaves}])
+    drawing = api.get("/plans/p/drawing", around="top")
+    assert len(drawing["tasks"]) == 10
+    assert ids(marked(drawing["tasks"], "more_below")) == ["top"]
+    assert pairs(api.get("/plans/p/drawing", around="t2999")["edges"]) == {("top", "t2999"), ("t2999", "end")}
+
+
+def test_a_graph_too_tangled_for_graphviz_blocks_nobody_and_is_tried_once(api, server):
+    api.plan(tangle())
+    with ThreadPoolExecutor() as threads:
+        asked = [threads.submit(api.get, "/plans/p/drawing") for _ in range(3)]
+        eventually(lambda: graphviz(server))
+        assert len(api.take()) == 1
+        assert len(graphviz(server)) == 1
+    drawing = api.get("/plans/p/drawing")
+    assert drawing["rough"]
+    assert len(set(places(drawing).values())) == 300
+    assert places(asked[0].result()) == places(drawing)
+    assert server.log().count("Graphviz did not lay out 300 tasks") == 1
+    assert not graphviz(server)
+
+
+def test_graphviz_does_not_outlive_a_killed_service(database):
+    with Server(database) as server, Api(server.url) as api, ThreadPoolExecutor() as threads:
+        api.plan(tangle())
+        asked = threads.submit(api.get, "/plans/p/drawing")
+        [child] = eventually(lambda: graphviz(server))
+        server.process.kill()
+        assert isinstance(asked.exception(), httpx2.TransportError)
+
+        def ended():
+            try:
+                return child.status() == psutil.STATUS_ZOMBIE
+            except psutil.NoSuchProcess:
+                return True
+
+        eventually(ended)
+
+
+@pytest.mark.parametrize(
+    ("text", "found"), [("T1", ["T1", "T10"]), ("上传", ["T2"]), ("LOGIN", ["T10"]), ("%", ["T2"]), ("zzz", [])]
+)
+def test_search_matches_ids_and_titles_literally_with_the_exact_id_first(api, text, found):
+    api.plan(graph("T10 T2 T1", T10={"title": "Fix login"}, T2={"title": "上传 100%"}))
+    assert ids(api.get("/plans/p/search", q=text)["tasks"]) == found
+
+
+def test_search_stops_at_twenty(api):
+    api.plan(line(30))
+    found = api.get("/plans/p/search", q="step")
+    assert (len(found["tasks"]), found["more"]) == (20, True)
+
+
+def test_the_timeline_has_every_attempt_and_takes_an_overdue_lease_as_expired(api, clock):
+    api.plan(graph("A B:A", A={"retries": 1, "retry_delay_seconds": 0}))
+    for agent, status in [("x", "failed"), ("y", "succeeded")]:
+        [job] = api.take(agent=agent)
+        clock.advance(10)
+        api.report(job, status)
+    api.take(agent="x", lease_seconds=500)
+    clock.advance(1000)
+    found = api.get("/plans/p/timeline")
+    spans = [(each["task"], each["attempt"], each["agent"], each["status"]) for each in found["attempts"]]
+    assert spans == [("A", 1, "x", "failed"), ("A", 2, "y", "succeeded"), ("B", 1, "x", "expired")]
+    assert not found["partial"]
+
+
+def test_a_long_timeline_keeps_what_runs_and_the_latest(api):
+    api.plan([{"id": f"t{n}"} for n in range(1500)])
+    api.take(agent="slow")
+    order = api.drain(limit=100)
+    found = api.get("/plans/p/timeline")
+    tasks = [each["task"] for each in found["attempts"]]
+    assert (found["partial"], len(tasks), tasks[0]) == (True, 500, "t0")
+    assert set(order[-400:]) <= set(tasks)
+
+
+def test_attention_lists_each_remedy_once_and_nothing_that_time_will_solve(api):
+    gate = {"needs_approval": True}
+    api.plan(graph("A B:A C D:C gate later:gate E", gate=gate, later=gate, A={"priority": 1}))
+    api.report(*api.take(), "failed")
+    api.act("C", "skip")
+    api.post("/plans/p/pause")
+    needs = [(need["task"], need["reason"]["code"]) for need in api.get("/plans/p/attention")["needs"]]
+    assert needs == [
+        (None, "plan_not_active"),
+        ("A", "failed"),
+        ("gate", "awaiting_approval"),
+        ("D", "upstream_skipped"),
+    ]
+
+
+def test_pages_forbid_inline_and_foreign_code_and_stay_out_of_the_schema(api):
+    for page in ("/", "/sign-in"):
+        policy = api.http.get(page).headers["content-security-policy"]
+        assert {"default-src 'none'", "script-src 'self'", "frame-ancestors 'none'"} <= set(policy.split("; "))
+        assert "unsafe" not in policy
+    api.get("/assets/..%2F__init__.py", expect=404)
+    paths = api.get("/openapi.json")["paths"]
+    assert "/plans/{id}/drawing" in paths
+    assert not {"/", "/sign-in", "/assets/{name}"} & paths.keys()
+
+
+def test_the_sign_in_opens_only_its_own_files_and_sets_a_guarded_cookie(database):
+    with Server(database, LONGPOLE_TOKEN="s3cret") as server, Api(server.url) as api:
+        api.get("/sign-in/base.css")
+        api.get("/sign-in/main.js", expect=404)
+        api.get("/assets/main.js", expect=401)
+        api.post("/sign-in", {"token": "wrong"}, expect=401)
+        api.post("/sign-in", {"token": "s3cret"}, headers={"Origin": "http://localhost:1"}, expect=403)
+
+        def cookie(**headers):
+            return set(
+                api.http.post("/sign-in", json={"token": "s3cret"}, headers=headers).headers["set-cookie"].split("; ")
+            )
+
+        assert "Secure" in cookie(**{"X-Forwarded-Proto": "https"})
+        assert cookie() & {"HttpOnly", "SameSite=strict", "Secure"} == {"HttpOnly", "SameSite=strict"}
+        assert api.get("/whoami")["role"] == "admin"
+        assert "s3cret" not in server.log()

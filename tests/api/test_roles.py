@@ -1,0 +1,249 @@
+"""Every route, MCP tool and stream, under every role."""
+
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from fastapi.routing import iter_route_contexts
+
+from longpole.api import application
+from longpole.api.mcp.tools import ACTIONS, TOOLS
+from longpole.core.model import ROLES
+from longpole.service.replica import Replica
+from tests.conftest import wipe
+from tests.support.harness import LONGPOLE, Api, Server, environment, eventually, graph, new_database, sql
+from tests.support.polling import stream, until_waiting
+
+PLAN, TASK = "/plans/{id}", "/plans/{id}/tasks/{task}"
+LEASE = {"lease": "x"}
+# The least role that may make each call, and a body that gets as far as the check.
+ROUTES = {
+    **{("GET", path): ("anyone", None) for path in ("/health", "/ready", "/sign-in", "/sign-in/{name}")},
+    ("DELETE", "/sign-in"): ("anyone", None),
+    ("POST", "/sign-in"): ("anyone", {}),
+    **{
+        ("GET", path): ("viewer", None)
+        for path in (
+            *("/", "/assets/{name}", "/docs", "/openapi.json", "/metrics", "/whoami"),
+            *("/plans", "/pools", "/pools/{name}", "/agents", "/agents/{name}", "/running"),
+            *(PLAN, TASK, f"{TASK}/explain", f"{PLAN}/days/{{date}}"),
+            *(f"{PLAN}/{view}" for view in ("tasks", "edges", "explain", "rounds", "events", "batches", "export")),
+            *(f"{PLAN}/{view}" for view in ("forecast", "drawing", "search", "timeline", "attention")),
+        )
+    },
+    ("POST", "/mcp"): ("viewer", {}),
+    ("POST", "/dispatch"): ("worker", {"limit": 0}),
+    ("POST", f"{TASK}/outcome"): ("worker", LEASE | {"status": "succeeded"}),
+    ("POST", f"{TASK}/heartbeat"): ("worker", LEASE),
+    ("POST", f"{TASK}/delegate"): ("worker", LEASE | {"task": {}}),
+    ("POST", f"{TASK}/reclaim"): ("worker", {}),
+    ("POST", f"{PLAN}/tasks"): ("worker", {}),
+    ("POST", f"{PLAN}/edges"): ("worker", {"task": "A", "depends_on": "B"}),
+    ("POST", f"{PLAN}/changes"): ("worker", {}),
+    **{("POST", path): ("planner", {}) for path in ("/plans", "/plans/import")},
+    **{
+        ("POST", f"{PLAN}/{verb}"): ("planner", {})
+        for verb in ("freeze", "pause", "resume", "cancel", "retry", "optimize")
+    },
+    **{("POST", f"{TASK}/{verb}"): ("planner", {}) for verb in ("retry", "skip", "reopen")},
+    **{
+        (method, path): ("planner", {})
+        for method, path in (("PATCH", PLAN), ("PATCH", TASK), ("PUT", "/agents/{name}"))
+    },
+    **{
+        ("DELETE", path): ("planner", None)
+        for path in (PLAN, "/agents/{name}", f"{PLAN}/edges/{{task}}/{{depends_on}}")
+    },
+    **{("POST", f"{TASK}/{verb}"): ("admin", {}) for verb in ("approve", "reject")},
+    ("PUT", "/pools/{name}"): ("admin", {"capacity": 1}),
+    ("DELETE", "/pools/{name}"): ("admin", None),
+}
+ONE = {"plan": "none", "task": "A"}
+TOOL_CALLS = [
+    ("viewer", "list_plans", {}),
+    ("viewer", "explain", ONE),
+    ("viewer", "get_task", ONE),
+    ("worker", "take_work", {"plan": "none"}),
+    ("worker", "heartbeat", ONE | LEASE),
+    ("worker", "report", ONE | LEASE | {"status": "failed"}),
+    ("worker", "edit_plan", {"plan": "none"}),
+    ("worker", "steer", ONE | {"action": "reclaim"}),
+    ("planner", "create_plan", {"dry_run": True}),
+    ("planner", "import_plan", {"text": ""}),
+    *(("planner", "steer", ONE | {"action": verb}) for verb in ("retry", "skip", "reopen")),
+    *(("planner", "steer", {"plan": "none", "action": verb}) for verb in ("freeze", "pause", "resume", "cancel")),
+    *(("admin", "steer", ONE | {"action": verb}) for verb in ("approve", "reject")),
+]
+
+
+def token(database, *args, expect=0):
+    done = subprocess.run(
+        [*LONGPOLE, "token", *args, "--database-url", database], env=environment(), capture_output=True, text=True
+    )
+    assert done.returncode == expect, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def guarded(postgres):
+    database = new_database(postgres)
+    tokens = {role: token(database, "create", f"the-{role}", "--role", role) for role in ROLES}
+    with Server(database) as server:
+        yield server, tokens
+
+
+@pytest.fixture
+def clients(guarded):
+    """By role. The role None shows no token."""
+    server, tokens = guarded
+    wipe(server.database, keep={"tokens"})
+    found = {role: Api(server.url, tokens.get(role)) for role in (None, *ROLES)}
+    yield found
+    for client in found.values():
+        client.http.close()
+
+
+def refusal(role, least):
+    if least == "anyone" or (role and ROLES.index(role) >= ROLES.index(least)):
+        return None
+    return 403 if role else 401
+
+
+def test_the_tables_cover_every_route_tool_and_action():
+    contexts = iter_route_contexts(application.rest(Replica("")).routes)
+    served = {(method, each.path) for each in contexts for method in each.route.methods - {"HEAD"}}
+    assert served == ROUTES.keys()
+    assert {tool for _, tool, _ in TOOL_CALLS} == TOOLS.keys()
+    assert {arguments["action"] for _, tool, arguments in TOOL_CALLS if tool == "steer"} == ACTIONS.keys()
+
+
+@pytest.mark.parametrize("role", [None, *ROLES])
+def test_each_call_is_open_to_its_role_and_those_above(clients, role):
+    http = clients[role].http
+    for (method, path), (least, body) in ROUTES.items():
+        url = path.format(id="none", task="A", depends_on="B", name="x", date="2030-01-01")
+        for query in ("", "?x=1"):  # with a query, the workers' calls take the long way
+            status = http.request(method, url + query, json=body).status_code
+            assert (status if status in (401, 403) else None) == refusal(role, least), (method, path)
+    for least, tool, arguments in TOOL_CALLS:
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+        reply = http.post("/mcp", json=call, headers={"Accept": "application/json, text/event-stream"})
+        status = 403 if "needs the role" in reply.text else reply.status_code
+        assert status == (refusal(role, least) or 200), (tool, arguments)
+    clients["admin"].plan([])
+    with http.stream("GET", "/plans/p/events", headers={"Accept": "text/event-stream"}) as reply:
+        assert reply.status_code == (refusal(role, "viewer") or 200)
+
+
+DONE = {"status": "done_elsewhere", "evidence": "trust me"}
+PAST_A_GATE = {
+    "clearing needs_approval": ("PATCH", "/tasks/gate", {"needs_approval": False}),
+    "clearing it in changes": ("POST", "/changes", {"update_tasks": [{"id": "gate", "needs_approval": False}]}),
+    "clearing the default": ("PATCH", "", {"defaults": {}}),
+    "overriding the default": ("POST", "/tasks", {"needs_approval": False}),
+    "adding gated work as done": ("POST", "/tasks", {"status": "succeeded"}),
+    "finishing it elsewhere": ("POST", "/tasks/gate/outcome", DONE),
+    "finishing what it holds back": ("POST", "/tasks/after/outcome", DONE),
+    "revoking the edge": ("DELETE", "/edges/after/gate", None),
+    "revoking an edge further down": ("DELETE", "/edges/last/after", None),
+    "replacing prerequisites": ("PATCH", "/tasks/after", {"depends_on": []}),
+    "bypassing it": ("POST", "/tasks/gate/skip", {"bypass": True}),
+    "raising the budget": ("PATCH", "", {"token_budget": 11}),
+    "dropping the budget": ("PATCH", "", {"token_budget": None}),
+    "leaving a pool": ("PATCH", "/tasks/last", {"uses": {}, "milestone": True}),
+}
+
+
+@pytest.mark.parametrize("way", PAST_A_GATE)
+def test_only_an_admin_gets_past_a_gate_by(clients, way):
+    admin, (method, path, body) = clients["admin"], PAST_A_GATE[way]
+    admin.put("/pools/opus", {"capacity": 1})
+    free = {"needs_approval": False}
+    tasks = graph("gate after:gate last:after", after=free, last=free | {"uses": {"opus": 1}})
+    admin.plan(tasks, token_budget=10, defaults={"needs_approval": True})
+    before = admin.get("/plans/p/export")
+    for role in ("worker", "planner"):
+        assert clients[role].call(method, f"/plans/p{path}", body, expect=403)["code"] == "forbidden"
+    assert admin.get("/plans/p/export") == before
+    admin.call(method, f"/plans/p{path}", body)
+
+
+def test_a_file_or_a_snapshot_gets_a_planner_past_no_gate_either(clients):
+    planner, admin = clients["planner"], clients["admin"]
+
+    def file(status):
+        return {"tasks": [{"id": 1, "title": "Deploy", "status": status}]}
+
+    planner.post("/plans/import", file("review"), id="p")
+    for status in ("pending", "done"):
+        planner.post("/plans/import", file(status), id="p", update=True, expect=403)
+    admin.act("1", "approve")
+    snapshot = admin.get("/plans/p/export")
+    planner.post("/plans/import", snapshot | {"pools": {"new": 99}}, id="q", expect=403)
+    for client, name, gated in (planner, "q", True), (admin, "r", False):
+        client.post("/plans/import", snapshot, id=name)
+        assert client.task("1", name)["awaiting_approval"] is gated
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/tasks/A", {"description": "Something else"}),
+        ("/tasks/A", {"depends_on": []}),
+        ("", {"defaults": {"writes": ["/"]}}),
+    ],
+)
+def test_a_planners_edit_of_an_approved_task_needs_approval_again(clients, path, body):
+    clients["admin"].plan(graph("tests A:tests", A={"needs_approval": True}))
+    clients["admin"].act("A", "approve")
+    clients["planner"].patch(f"/plans/p{path}", body)
+    assert clients["planner"].task("A")["awaiting_approval"]
+
+
+def test_a_gate_added_to_the_defaults_holds_a_task_that_is_reopened(clients):
+    clients["admin"].plan(graph("A", A={"status": "succeeded"}))
+    clients["admin"].patch("/plans/p", {"defaults": {"needs_approval": True}})
+    assert clients["planner"].act("A", "reopen")["awaiting_approval"]
+
+
+def test_a_worker_only_adds_and_reclaims_only_what_its_token_took_and_events_say_who(clients):
+    worker, planner = clients["worker"], clients["planner"]
+    planner.plan("A B C")
+    planner.take()
+    worker.take()
+    worker.post("/plans/p/changes", {"skip_tasks": ["C"]}, expect=403)
+    worker.act("C", "outcome", expect=403, **DONE)
+    worker.act("A", "reclaim", expect=403)
+    worker.act("B", "reclaim")
+    actors = [(event["type"], event["actor"]) for event in worker.events() if event["type"] != "task.ready"]
+    assert actors == [
+        ("plan.created", "the-planner"),
+        ("task.dispatched", "the-planner"),
+        ("task.dispatched", "the-worker"),
+        ("attempt.reclaimed", "the-worker"),
+    ]
+
+
+def test_a_key_belongs_to_its_token(clients):
+    clients["admin"].plan("A B")
+    assert [clients[role].take(key="k")[0]["id"] for role in ("worker", "planner", "worker")] == ["A", "B", "A"]
+
+
+def test_the_first_token_closes_the_service_and_revoking_the_last_does_not_reopen_it(database):
+    with Server(database) as server, Api(server.url) as nobody:
+        nobody.plan([])
+        secret = token(database, "create", "ci", "--role", "worker")
+        token(database, "create", "ci", "--role", "admin", expect=1)
+        eventually(lambda: nobody.http.get("/plans").status_code == 401)
+        assert secret not in json.dumps(sql(database, "SELECT t::text FROM longpole.tokens t"))
+        with Api(server.url, secret) as worker, stream(worker) as events, ThreadPoolExecutor() as pool:
+            assert next(events)["type"] == "plan.created"
+            waiter = pool.submit(worker.dispatch, wait_seconds=60, expect=401)
+            until_waiting(worker, 1)
+            token(database, "revoke", "ci")
+            assert list(events) == []  # the stream ends
+            assert waiter.result(30)["code"] == "unauthorized"
+            worker.get("/plans", expect=401)
+        nobody.get("/plans", expect=401)
+        assert token(database, "list").split("\t")[:2] == ["ci", "worker"]

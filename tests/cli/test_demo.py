@@ -1,0 +1,47 @@
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from tests.support.harness import LONGPOLE, Api, environment, eventually
+
+
+def test_the_demo_shows_each_kind_of_wait_and_leaves_nothing_behind(tmp_path):
+    mine = {"LONGPOLE_DATA_DIR": str(tmp_path), "LONGPOLE_DATABASE_URL": "not a database", "LONGPOLE_TOKEN": "mine"}
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chmod(scratch, 0o755)  # from root, Postgres runs under another account
+        env = environment(TMPDIR=scratch, **mine)
+        with subprocess.Popen([*LONGPOLE, "demo"], env=env, stdout=subprocess.PIPE, text=True) as demo:
+            try:
+                url, plan = re.search(r"(http://\S+)/#/plans/(\S+)", demo.stdout.readline()).groups()
+                assert "simulated" in demo.stdout.readline()
+                assert list(Path(scratch).iterdir())
+                with Api(url) as api:
+                    watch(api, plan)
+                children = psutil.Process(demo.pid).children(recursive=True)
+            finally:
+                demo.send_signal(signal.SIGINT)
+        assert demo.returncode == 0
+        assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
+        assert not [*Path(scratch).iterdir(), *tmp_path.iterdir()]
+
+
+def watch(api, plan):
+    assert api.get(f"/plans/{plan}")["tasks_total"] == 25
+    assert {agent["name"].split("-")[0] for agent in api.get("/agents")["agents"]} == {"simulated"}
+    assert api.get(f"/plans/{plan}/forecast")["p50_seconds"] > 0
+    unseen = {"pool_full", "path_conflict", "awaiting_approval", "retry"}
+
+    def all_seen():
+        unseen.difference_update(
+            reason["code"] for task in api.explain(plan, status="ready")["tasks"] for reason in task["reasons"]
+        )
+        if any(each["attempt"] == 2 for each in api.get(f"/plans/{plan}/timeline")["attempts"]):
+            unseen.discard("retry")
+        return not unseen
+
+    eventually(all_seen, 60)

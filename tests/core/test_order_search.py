@@ -1,0 +1,114 @@
+"""The simulator, and the search for a better order."""
+
+import heapq
+import random
+
+import pytest
+
+from bench.order import board_of, model_on
+from longpole.core.forecast import order_search
+from longpole.core.forecast.simulate import places_by, simulate
+from tests.support.harness import graph, ids
+
+# Longest first takes 7 on two slots. 3+3 beside 2+2+2 takes 6.
+UNEVEN = [{"id": name, "estimate_seconds": size * 60} for name, size in zip("ABCDE", (3, 3, 2, 2, 2), strict=True)]
+
+
+def run_live(api, seconds):
+    """When each task ends, if agents ask the moment that one does."""
+    now, running, ends, outcomes = 0, [], {}, []
+    while True:
+        for job in api.take(1000, outcomes=outcomes):
+            heapq.heappush(running, (now + seconds[job["id"]], job["id"], job["lease"]))
+        if not running:
+            return ends
+        now, outcomes = running[0][0], []
+        while running and running[0][0] == now:
+            _, name, lease = heapq.heappop(running)
+            ends[name] = now
+            outcomes.append({"lease": lease, "status": "succeeded"})
+
+
+@pytest.mark.parametrize("policy", ["remaining_chain", "longest_chain", "most_dependents", "simplest_first", "fifo"])
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_simulator_gives_the_schedule_of_the_live_service(api, policy, seed):
+    rng = random.Random(seed)
+    needs = [{}, {"uses": {"opus": 1}}, {"uses": {"opus": 1}}, {"uses": {"opus": 2}}, {"writes": ["src/a"]}]
+    tasks = [
+        {
+            "id": f"t{n}",
+            "depends_on": [f"t{m}" for m in range(n) if rng.random() < 0.03],
+            "estimate_seconds": rng.randint(0, 9),
+            "complexity": rng.randint(1, 10),
+            "priority": int(rng.random() < 0.05),
+            **rng.choice([*needs, {"reads": ["src"]}, {"milestone": True}]),
+        }
+        for n in range(80)
+    ]
+    pools, seconds = {"opus": 3}, {task["id"]: task["estimate_seconds"] for task in tasks}
+    api.put("/pools/opus", {"capacity": 3})
+    api.plan(tasks, policy=policy, max_running=4)
+
+    board = board_of(tasks, pools, policy=policy, max_running=4)
+    if policy == "remaining_chain":
+        order_search.adopt(board, order_search.search(board, pools, random.Random(0).random))
+    model = model_on(board, pools, 4)
+    ranks = [task.rank for task in model.sources]
+    places = [rank[0] for rank in ranks] if policy == "fifo" else places_by(ranks)
+    ends = simulate(model, places, [seconds[task.id] for task in model.tasks], fifo=policy == "fifo")
+    simulated = {task.id: end for task, end in zip(model.tasks, ends, strict=True) if not task.terms.milestone}
+    assert run_live(api, seconds) == simulated
+
+
+def test_the_search_beats_longest_first_and_explain_says_by_how_much(api):
+    api.plan(UNEVEN, max_running=2)
+    found = api.explain()
+    assert found["search"]["saving_seconds"] == 60
+    assert "should save 60 s of 7 min" in found["summary"]
+    assert max(run_live(api, {task["id"]: task["estimate_seconds"] for task in UNEVEN}).values()) == 360
+
+
+def test_without_a_limit_or_without_estimates_the_order_is_the_chains(api):
+    api.plan(UNEVEN)
+    api.plan("A B", id="q", max_running=1)
+    assert api.explain()["next"] == list("ABCDE")
+    assert "no max_running" in api.post("/plans/p/optimize")["message"]
+    assert "no estimates" in api.post("/plans/q/optimize")["message"]
+
+
+def test_the_searched_order_yields_to_priority_and_to_edits_and_can_be_found_again(api):
+    api.plan(UNEVEN, max_running=2)
+    order = ids(api.explain()["tasks"])
+    api.post("/plans/p/tasks", {"id": "long", "estimate_seconds": 900, "depends_on": [order[-1]]})
+    found = api.explain()
+    assert found["next"][0] == order[-1]
+    assert "before later edits" in found["search"]["message"]
+    api.patch(f"/plans/p/tasks/{order[-2]}", {"priority": 1})
+    api.post("/plans/p/optimize")
+    assert api.explain()["next"][0] == order[-2]
+
+    api.patch(f"/plans/p/tasks/{order[-2]}", {"priority": 0})
+    api.delete(f"/plans/p/edges/long/{order[-1]}")
+    api.act("long", "skip")
+    assert api.post("/plans/p/optimize")["expected_seconds"] == 360
+    assert ids(api.explain()["tasks"])[:5] == order
+    api.patch("/plans/p", {"max_running": None})
+    assert api.explain()["next"] == list("ABCDE")
+
+
+def test_learned_durations_rank_a_new_plan_and_then_stay_fixed_until_it_is_optimized(api, clock):
+    def teach(name, seconds):
+        api.plan([{"id": f"{kind}{n}", "kind": kind} for kind in seconds for n in range(3)], id=name)
+        jobs, start = api.take(9, name, lease_seconds=1e6), clock.now
+        for job in sorted(jobs, key=lambda job: seconds[job["kind"]]):
+            clock.advance(seconds[job["kind"]] - (clock.now - start).total_seconds())
+            api.report(job)
+
+    teach("first", {"docs": 10, "build": 100})
+    api.plan(graph("D d:D B", D={"kind": "docs"}, d={"kind": "docs"}, B={"kind": "build"}))
+    assert api.explain()["next"] == ["B", "D"]
+    teach("second", {"docs": 100_000})
+    api.post("/plans/p/tasks", {"id": "e", "kind": "docs", "depends_on": ["d"]})
+    assert api.explain()["next"] == ["B", "D"]
+    api.post("/plans/p/optimize")
+    assert api.explain()["next"] == ["D", "B"]

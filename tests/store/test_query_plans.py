@@ -1,0 +1,69 @@
+"""The hot statements must use the right index whatever the statistics say, since their plans are kept."""
+
+import psycopg
+import pytest
+
+from longpole.store import database as connections
+from longpole.store import prepared
+from longpole.store.board import read_sql, writes
+from tests.support.harness import Api, Server, sql
+
+# Each part of a statement, and the indexes of the large tables that it goes by.
+READS = {
+    "tasks": {"tasks_pkey"},
+    "ids": {"specs_by_id", "tasks_pkey"},
+    "down": {"edges_down", "tasks_pkey"},
+    "up": {"edges_pkey", "tasks_pkey"},
+    "specs": {"specs_pkey"},
+    "attempts": {"attempts_pkey"},
+    "lanes": {"tasks_ready"},
+    "statuses": {"tasks_by_status"},
+    "due": {"tasks_due"},
+    "next_due": {"tasks_due"},
+    "held": {"holdings_by_name", "tasks_pkey"},
+    "busy": {"attempts_live", "tasks_pkey"},
+    "slice": {"tasks_pkey"},
+    "pairs": {"edges_pkey"},
+}
+WRITES = {
+    "moved": {"tasks_pkey"},
+    "reranked": {"tasks_pkey"},
+    "specs": {"specs_pkey"},
+    "unlinked": {"edges_pkey"},
+    "attempts": {"attempts_pkey"},
+    "ended": {"holdings_pkey"},
+}
+LARGE = ("tasks", "specs", "edges", "attempts", "holdings")
+
+
+def nodes(node):
+    yield node
+    for child in node.get("Plans", ()):
+        yield from nodes(child)
+
+
+def indexes(conn, statement):
+    query = b"EXPLAIN (GENERIC_PLAN, FORMAT JSON) " + prepared.numbered(statement)[1]
+    [[[explained]]] = psycopg.ClientCursor(conn).execute(query)
+    found = list(nodes(explained["Plan"]))
+    assert "Sort" not in {node["Node Type"] for node in found}
+    scans = [node for node in found if node.get("Relation Name") in LARGE and node["Node Type"].endswith("Scan")]
+    assert all("Index Cond" in scan or "TID Cond" in scan for scan in scans), scans
+    return {scan["Index Name"] for scan in scans if "Index Name" in scan}
+
+
+@pytest.mark.parametrize("statistics", ["none", "of an empty database", "of one tiny plan"])
+def test_every_hot_statement_is_a_few_index_lookups(database, statistics):
+    with Server(database) as server, Api(server.url) as api:
+        if statistics == "of one tiny plan":
+            api.plan("A B:A", defaults={"writes": ["a"]})
+            api.take()
+    if statistics != "none":
+        sql(database, "VACUUM ANALYZE")
+    with psycopg.connect(database) as conn:
+        for name, value in connections.SESSION.items():
+            conn.execute(f"SET {name} = '{value}'")
+        assert {part: indexes(conn, read_sql.statement((part,))) for part in READS} == READS
+        assert {part: indexes(conn, writes.statement(True, (part,), False)) for part in WRITES} == WRITES
+        briefing = {"specs_pkey", "edges_pkey", "tasks_pkey", "attempts_pkey"}
+        assert indexes(conn, writes.statement(True, (), True)) == briefing

@@ -1,0 +1,208 @@
+"""Real `longpole serve` processes on a real Postgres, and a terse client for them."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from urllib.parse import quote
+
+import httpx2
+import psutil
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+LONGPOLE = [sys.executable, "-m", "longpole"]
+
+
+def environment(**extra):
+    """This process's environment, without any Longpole settings of the person who runs the tests."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")} | extra
+
+
+def sql(url, query, params=None):
+    with psycopg.connect(url, autocommit=True) as conn:
+        cursor = conn.execute(query, params)
+        return cursor.fetchall() if cursor.description else None
+
+
+def new_database(admin_url):
+    name = f"test_{uuid.uuid4().hex[:12]}"
+    sql(admin_url, f"CREATE DATABASE {name}")
+    return make_conninfo(admin_url, dbname=name)
+
+
+def cut_connections(url):
+    others = "datname = current_database() AND pid <> pg_backend_pid()"
+    cut = [pid for pid, _ in sql(url, f"SELECT pid, pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")]
+    # That only sends a signal, and a request that beat it would rightly get a 503.
+    eventually(lambda: not any(map(psutil.pid_exists, cut)))
+
+
+def lock_waiters(url):
+    return sql(url, "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()")
+
+
+def eventually(check, seconds=10):
+    """The first truthy result of `check`."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.01)
+    return result
+
+
+class Server:
+    """`longpole serve` on a free port. With `wait=False`, call `wait` before use."""
+
+    def __init__(self, database=None, *args, port=0, wait=True, **env):
+        self.database = database
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed by stop()
+        self.process = subprocess.Popen(
+            [*LONGPOLE, "serve", "--port", str(port), *args],
+            env=environment(**env, **({"LONGPOLE_DATABASE_URL": database} if database else {})),
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            start_new_session=True,
+        )
+        if wait:
+            self.wait()
+
+    def wait(self):
+        found = re.search(r"http://\S+:(\d+)", self.process.stdout.readline())
+        if not found:
+            self.process.wait()
+            log = self.log()
+            self.stop()
+            raise RuntimeError(log)
+        self.port = int(found[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        return self
+
+    def log(self):
+        return os.pread(self._log.fileno(), 50_000_000, 0).decode()
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            self.process.wait(15)
+        finally:
+            self.process.kill()
+            self.process.stdout.close()
+            self._log.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+def graph(text, **fields):
+    """Tasks from `"A B:A C:A,B"`. Keyword arguments give further fields by task id."""
+    entries = (entry.partition(":") for entry in text.split())
+    return [
+        {"id": name, **({"depends_on": above.split(",")} if above else {}), **fields.get(name, {})}
+        for name, _, above in entries
+    ]
+
+
+def ids(items):
+    return [item["id"] for item in items]
+
+
+def codes(explained):
+    return [reason["code"] for reason in explained["reasons"]]
+
+
+class Api:
+    """Every call asserts its status: a success, or the one given as `expect`. The default plan is "p"."""
+
+    def __init__(self, url, token=None):
+        self.url = url
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.http = httpx2.Client(base_url=url, headers=headers, timeout=90, trust_env=False, verify=False)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+
+    def call(self, method, path, body=None, *, expect=None, headers=None, **params):
+        sent = {"content": body} if isinstance(body, bytes) else {"json": body}
+        reply = self.http.request(method, path, params=params or None, headers=headers, **sent)
+        assert reply.status_code == expect if expect else reply.is_success, f"{reply.status_code} {reply.text[:2000]}"
+        return reply.json() if "json" in reply.headers.get("content-type", "") else reply.text
+
+    def get(self, path, **options):
+        return self.call("GET", path, **options)
+
+    def post(self, path, body=None, **options):
+        return self.call("POST", path, body, **options)
+
+    def put(self, path, body=None, **options):
+        return self.call("PUT", path, body, **options)
+
+    def patch(self, path, body=None, **options):
+        return self.call("PATCH", path, body, **options)
+
+    def delete(self, path, **options):
+        return self.call("DELETE", path, **options)
+
+    def pages(self, path, field, **params):
+        found, cursor = [], {}
+        while True:
+            page = self.get(path, **params, **cursor)
+            found += page[field]
+            if not page["next_cursor"]:
+                return found
+            cursor = {"cursor": page["next_cursor"]}
+
+    def plan(self, tasks, id="p", expect=201, **fields):
+        tasks = graph(tasks) if isinstance(tasks, str) else tasks
+        return self.post("/plans", {"id": id, "tasks": tasks, **fields}, expect=expect)
+
+    def dispatch(self, plan="p", *, key=None, expect=None, **fields):
+        headers = {"Idempotency-Key": key} if key else None
+        return self.post("/dispatch", {"plan": plan, **fields}, headers=headers, expect=expect)
+
+    def take(self, limit=1, plan="p", **fields):
+        return self.dispatch(plan, limit=limit, **fields)["tasks"]
+
+    def on(self, job, verb, expect=None, **fields):
+        """Call `outcome`, `heartbeat` or `delegate` with a job's lease."""
+        path = f"/plans/{quote(job['plan'], safe='')}/tasks/{quote(job.get('task') or job['id'], safe='')}/{verb}"
+        return self.post(path, {"lease": job["lease"], **fields}, expect=expect)
+
+    def report(self, job, status="succeeded", **fields):
+        return self.on(job, "outcome", status=status, **fields)
+
+    def act(self, task, verb, plan="p", expect=None, **fields):
+        return self.post(f"/plans/{plan}/tasks/{task}/{verb}", fields, expect=expect)
+
+    def task(self, task, plan="p"):
+        return self.get(f"/plans/{plan}/tasks/{task}")
+
+    def statuses(self, plan="p"):
+        return {task["id"]: task["status"] for task in self.pages(f"/plans/{plan}/tasks", "tasks", page_size=1000)}
+
+    def explain(self, plan="p", **params):
+        """The explanation, with its tasks also under `by_id`."""
+        found = self.get(f"/plans/{plan}/explain", **params)
+        return found | {"by_id": {task["id"]: task for task in found["tasks"]}}
+
+    def events(self, plan="p"):
+        return self.pages(f"/plans/{plan}/events", "events", page_size=1000)
+
+    def drain(self, plan="p", limit=1, **fields):
+        """Finish all that can run. Returns the ids in the order of dispatch."""
+        order, jobs = [], []
+        while True:
+            outcomes = [{"lease": job["lease"], "status": "succeeded"} for job in jobs]
+            if not (jobs := self.take(limit, plan, outcomes=outcomes, **fields)):
+                return order
+            order += ids(jobs)

@@ -1,0 +1,107 @@
+"""Real `longpole work` processes, with small scripts as their agents."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+
+from tests.support.harness import LONGPOLE, environment, eventually
+
+PATIENCE = 40
+# `await NAME` waits for a signal, `tell NAME` gives one, and `hang` tells its process ids and never ends.
+HELPERS = """
+await() { while [ ! -e "$OUT/$1" ]; do sleep 0.02; done; }
+tell() { echo "${2:-$LONGPOLE_TASK_ID}" >> "$OUT/$1"; }
+hang() { sleep 600 & tell pids "$$ $!"; wait; }
+"""
+
+
+def script(text):
+    return HELPERS + text
+
+
+def sh(text):
+    return ["sh", "-c", script(text)]
+
+
+def python(text):
+    start = "import json, os, sys; task = os.environ['LONGPOLE_TASK_ID']\n"
+    return [sys.executable, "-S", "-c", start + textwrap.dedent(text)]
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Work:
+    def __init__(self, process, printed):
+        self.process, self.printed = process, printed
+
+    def until_it_says(self, text):
+        eventually(lambda: text in self.printed.read_text(), PATIENCE)
+
+    def end(self, expect=0):
+        assert self.process.wait(PATIENCE) == expect, self.printed.read_text()
+        return self.printed.read_text()
+
+
+class Rig:
+    def __init__(self, folder, url):
+        self.cwd, self.out, self.state = (folder / name for name in ("my project", "out", "state"))
+        self.cwd.mkdir()
+        self.out.mkdir()
+        self.started = []
+        self.env = {name: value for name, value in environment().items() if not name.startswith(("GIT_", "EMAIL"))}
+        self.env |= {"LONGPOLE_URL": url, "OUT": str(self.out)}
+        self.env |= {"HOME": str(self.state), "XDG_STATE_HOME": str(self.state)}
+        # Each test starts Python afresh, so share the bytecode.
+        self.env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder.parent / "bytecode")}
+        self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+    def start(self, *args, plan="p", cwd=None, output=None):
+        printed = self.out / f"printed-{len(self.started)}"
+        with printed.open("wb") as file:
+            process = subprocess.Popen(
+                [*LONGPOLE, "work", plan, *args],
+                cwd=cwd or self.cwd,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=output or file,
+                stderr=subprocess.STDOUT,
+            )
+        self.started.append(process)
+        return Work(process, printed)
+
+    def run(self, *args, expect=0, **options):
+        return self.start(*args, **options).end(expect)
+
+    def signal(self, name):
+        (self.out / name).touch()
+
+    def lines(self, name):
+        return (self.out / name).read_text().splitlines() if (self.out / name).exists() else []
+
+    def heard(self, name, times=1):
+        return eventually(lambda: len(self.lines(name)) >= times and self.lines(name), PATIENCE)
+
+    def hanging(self, times=1):
+        return [int(pid) for line in self.heard("pids", times) for pid in line.split()]
+
+    def git(self, *args):
+        identity = ["-c", "user.name=User", "-c", "user.email=user@example.com"]
+        return subprocess.check_output(["git", *identity, *args], cwd=self.cwd, env=self.env, text=True).strip()
+
+
+@pytest.fixture
+def rig(tmp_path, server):
+    made = Rig(tmp_path.resolve(), server.url)
+    yield made
+    for process in made.started:
+        process.kill()
+        process.wait()
