@@ -66,7 +66,7 @@ async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> A
         token = _token(headers)
         if not (holder := token and await token_cache.holder(token)):
             cause = "This token is unknown or revoked." if token else "This service needs a token."
-            raise Problem("unauthorized", f"{cause} Send `Authorization: Bearer <token>`.")
+            raise Problem("unauthorized", cause, advice="Send `Authorization: Bearer <token>`.")
         scheme = "https" if headers.get(b"x-forwarded-proto") == b"https" else scope["scheme"]
         return Actor(*holder, f"{scheme}://{host.decode(errors='replace')}", bearer=True)
     proxied = any(name.startswith(_PROXY_HEADERS) for name in headers)

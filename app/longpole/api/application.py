@@ -22,6 +22,7 @@ from longpole.api.routes import (
     pools_agents,
     probes,
     reference,
+    sign_in,
     tasks,
     views,
     work,
@@ -29,7 +30,9 @@ from longpole.api.routes import (
 from longpole.schemas.access import ProblemView
 from longpole.service.replica import Replica
 
-_ROUTES = work, plans, tasks, edges, explain, forecast, views, pools_agents, probes, dashboard, reference, mcp
+_ROUTES = (
+    work, plans, tasks, edges, explain, forecast, views, pools_agents, probes, dashboard, sign_in, reference, mcp,
+)  # fmt: skip
 _ABOUT = """A plan is a graph of tasks. `POST /dispatch` gives the work that can start, longest chain first,
 never twice and never colliding. `GET /plans/{id}/explain` says why each task was or was not chosen."""
 _PROBLEMS = {

@@ -23,6 +23,8 @@ def response(problem: Problem) -> Response:
         "detail": problem.detail,
         **problem.extra,
     }
+    if problem.advice:
+        body |= {"detail": f"{problem.detail} {problem.advice}", "cause": problem.detail}
     return Response(msgspec.json.encode(body), problem.status, _HEADERS.get(problem.status), MEDIA_TYPE)
 
 

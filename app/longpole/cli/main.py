@@ -6,7 +6,7 @@ import typer
 
 from longpole.cli import commands, help
 from longpole.cli.client import Refused, Unreachable
-from longpole.cli.commands import admin, serve, work
+from longpole.cli.commands import admin, plan_files, serve, work
 from longpole.cli.demo import command as demo
 from longpole.core.wording import printable
 
@@ -18,7 +18,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks can show tokens
 )
 help.make_plain(cli)
-for module in (serve, demo, work, commands, admin):
+for module in (serve, demo, work, plan_files, commands, admin):
     module.register(cli)
 
 

@@ -134,7 +134,8 @@ class Board:
         if task_id not in self.ids:
             raise Problem(
                 "task_not_found",
-                f"Plan {self.plan.id!r} has no task {task_id!r}. GET /plans/{self.plan.id}/tasks lists them.",
+                f"Plan {self.plan.id!r} has no task {task_id!r}.",
+                advice=f"GET /plans/{self.plan.id}/tasks lists them.",
             )
         return self.ids[task_id]
 

@@ -36,12 +36,16 @@ STATUS = {code: status for status, codes in _STATUSES.items() for code in codes}
 
 
 class Problem(Exception):
-    """A refusal. `detail` names the cause and the way out; `extra` adds members to the reply."""
+    """A refusal. `detail` names the cause and the way out; `extra` adds members to the reply.
 
-    def __init__(self, code: Code, detail: str, *, status: int | None = None, **extra: Any) -> None:
+    A way out that is an HTTP call goes in `advice`, since the command line and MCP have their own.
+    """
+
+    def __init__(self, code: Code, detail: str, *, advice: str = "", status: int | None = None, **extra: Any) -> None:
         super().__init__(detail)
         self.code = code
         self.detail = detail
+        self.advice = advice
         self.status = status or STATUS.get(code, 422)
         self.extra = extra
 

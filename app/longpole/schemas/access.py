@@ -14,11 +14,12 @@ class Identity(TypedDict):
 
 
 class ProblemView(TypedDict):
-    """An error, as in RFC 9457."""
+    """An error, as in RFC 9457. Where `detail` ends with advice in HTTP's terms, `cause` is the rest of it."""
 
     type: str
     title: str
     status: int
     code: Code
     detail: str
+    cause: NotRequired[str]
     cycle: NotRequired[list[str]]

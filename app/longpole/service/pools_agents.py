@@ -18,11 +18,11 @@ def _pool(row: dict[str, Any]) -> PoolView:
 
 
 def _no_pool(name: str) -> Problem:
-    return Problem("pool_not_found", f"There is no pool {name!r}. GET /pools lists them.")
+    return Problem("pool_not_found", f"There is no pool {name!r}.", advice="GET /pools lists them.")
 
 
 def _no_agent(name: str) -> Problem:
-    return Problem("agent_not_found", f"No agent {name!r} is registered. GET /agents lists them.")
+    return Problem("agent_not_found", f"No agent {name!r} is registered.", advice="GET /agents lists them.")
 
 
 async def put_pool(replica: Replica, name: str, body: PoolIn) -> PoolView:

@@ -74,11 +74,9 @@ class Session:
             return
         if missing := sorted(named.difference(coming, await pools_agents.capacities(self.conn, named))):
             known = [row["name"] for row in await pools_agents.page(self.conn, Pools, "", 200)]
-            detail = (
-                f"There is no pool {missing[0]!r}.{suggestion(missing[0], known)} "
-                f'Create it with PUT /pools/{missing[0]} {{"capacity": 1}}.'
-            )
-            raise Problem("unknown_pool", detail)
+            detail = f"There is no pool {missing[0]!r}.{suggestion(missing[0], known)}"
+            advice = f'Create it with PUT /pools/{missing[0]} {{"capacity": 1}}.'
+            raise Problem("unknown_pool", detail, advice=advice)
         plan.pools = tuple(sorted(named.union(plan.pools)))
 
     async def save(self, replies: Sequence[Reply] = (), brief: Sequence[Task] = (), *, commit: bool = False) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from longpole.cli.commands import batches, change, files, look, sync, watch
+from longpole.cli.commands import change, look, watch
 
 _ON_TASK = {
     "approve": "Let a task that needs approval be dispatched.",
@@ -21,11 +21,6 @@ _ON_PLAN = {
 
 def register(cli: typer.Typer) -> None:
     command: Callable[..., None]
-    panel = "Plan files"
-    cli.command("import", rich_help_panel=panel)(files.import_)
-    for command in (sync.sync, files.export, batches.batches):
-        cli.command(rich_help_panel=panel)(command)
-
     for command in (look.plans, look.tasks, look.explain, look.forecast, watch.watch, look.pools, look.agents):
         cli.command(rich_help_panel="Look")(command)
 

@@ -174,8 +174,8 @@ def _revoke_edges(board: Board, edit: Edit, updated: list[Task]) -> Loading[None
     yield from board.neighbours(up=[each[0].n for each in going] + [task.n for task, _ in replaced])
     for task, above, _ in going:
         if above.n not in board.up[task.n]:
-            detail = f"{task.id} does not wait for {above.id}. GET /plans/{board.plan.id}/edges lists the edges."
-            raise Problem("edge_not_found", detail, status=422)
+            advice = f"GET /plans/{board.plan.id}/edges lists the edges."
+            raise Problem("edge_not_found", f"{task.id} does not wait for {above.id}.", advice=advice, status=422)
     for task, kept in replaced:
         going += [(task, board.tasks[n], None) for n in sorted(board.up[task.n]) if board.tasks[n].id not in kept]
     yield from permissions.guard(board, [above for _, above, _ in going], "Revoking this edge")

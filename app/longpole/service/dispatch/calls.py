@@ -71,7 +71,8 @@ def first_want(calls: Sequence[Call], *, capped: bool) -> Want:
 
 
 def unknown_agent(name: str) -> Problem:
-    return Problem("unknown_agent", f"`agents` names {name!r}, which is not registered. PUT /agents/{name} first.")
+    detail = f"`agents` names {name!r}, which is not registered."
+    return Problem("unknown_agent", detail, advice=f"PUT /agents/{name} first.")
 
 
 def ask_of(board: Board, body: Dispatch, limit: int) -> Ask:

@@ -101,8 +101,8 @@ async def explain(replica: Replica, actor: Actor, plan_id: str, task_id: str, nu
         conn, plan = session.conn, session.board.plan
         task = await session.run(session.board.find(task_id))
         if not 1 <= number <= plan.ledger.rounds:
-            detail = f"Plan {plan_id!r} has no round {number}. GET /plans/{plan_id}/rounds lists them."
-            raise Problem("round_not_found", detail)
+            detail = f"Plan {plan_id!r} has no round {number}."
+            raise Problem("round_not_found", detail, advice=f"GET /plans/{plan_id}/rounds lists them.")
         [past] = await records.rounds(conn, plan.key, number, 1)
         record = past.record
         reply = PastExplanation(

@@ -59,7 +59,7 @@ async def _fetch(conn: Connection, plan_id: str, parts: list[str], params: dict[
 
 
 def no_plan(plan_id: str) -> Problem:
-    return Problem("plan_not_found", f"There is no plan {plan_id!r}. GET /plans lists them.")
+    return Problem("plan_not_found", f"There is no plan {plan_id!r}.", advice="GET /plans lists them.")
 
 
 async def open_board(conn: Connection, plan_id: str, want: Want) -> Board:

@@ -1,0 +1,13 @@
+"""The commands that read and write plan files."""
+
+import typer
+
+from longpole.cli.commands import batches, files, sync
+
+_PANEL = "Plan files"
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("import", rich_help_panel=_PANEL)(files.import_)
+    for command in (sync.sync, files.export, batches.batches):
+        cli.command(rich_help_panel=_PANEL)(command)
