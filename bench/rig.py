@@ -8,7 +8,7 @@ from statistics import median
 
 import msgspec
 
-from tests.support.harness import Server, new_database, sql
+from tests.support.harness import RAW_HEADERS, Server, new_database, sql
 
 WORKERS = 8
 encode, decode = msgspec.json.encode, msgspec.json.decode
@@ -41,7 +41,7 @@ class Http(asyncio.Protocol):
 
     async def send(self, method, path, data=b"", headers=""):
         self.buffer, self.start, self.reply = bytearray(), None, asyncio.get_running_loop().create_future()
-        head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {len(data)}\r\n\r\n"
+        head = f"{method} {path} HTTP/1.1\r\n{RAW_HEADERS}{headers}Content-Length: {len(data)}\r\n\r\n"
         self.transport.write(head.encode() + data)
         reply = await self.reply
         assert reply[9] == ord("2"), bytes(reply[:600])

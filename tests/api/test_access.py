@@ -42,7 +42,7 @@ def test_with_no_token_serve_refuses_any_other_host(database):
 
 
 def test_with_a_token_everything_but_the_probes_needs_it(closed):
-    with Api(closed.url) as nobody, Api(closed.url, "wrong") as stranger, Api(closed.url, TOKEN) as root:
+    with Api(closed.url, None) as nobody, Api(closed.url, "wrong") as stranger, Api(closed.url, TOKEN) as root:
         for path in ("/plans", "/metrics", "/openapi.json", "/docs", "/mcp", "/", "/nowhere", "/sign-inner"):
             assert [client.get(path, expect=401)["code"] for client in (nobody, stranger)] == ["unauthorized"] * 2
         assert nobody.get("/ready") == {"status": "ready"}

@@ -241,7 +241,7 @@ def test_pages_forbid_inline_and_foreign_code_and_stay_out_of_the_schema(api):
 
 
 def test_the_sign_in_opens_only_its_own_files_and_sets_a_guarded_cookie(database):
-    with Server(database, LONGPOLE_TOKEN="s3cret") as server, Api(server.url) as api:
+    with Server(database, LONGPOLE_TOKEN="s3cret") as server, Api(server.url, None) as api:
         api.get("/sign-in/base.css")
         api.get("/sign-in/main.js", expect=404)
         api.get("/assets/main.js", expect=401)

@@ -4,14 +4,16 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from typing import get_args
 
+import httpx2
 import pytest
 from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
 
 from longpole.api.mcp.tools import ACTIONS, TOOLS, Steering
 from longpole.core.model import ROLES
 from longpole.service import tokens
 from longpole.service.replica import Replica
-from tests.support.harness import Api, Server, eventually, graph, ids
+from tests.support.harness import AUTHORIZATION, RAW_HEADERS, Api, Server, eventually, graph, ids
 
 HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
 
@@ -35,7 +37,10 @@ def waiters(api, number):
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_the_sdks_client_plans_and_drains(api, mode):
     async def work():
-        async with Client(f"{api.url}/mcp", mode=mode) as client:
+        async with (
+            httpx2.AsyncClient(headers=AUTHORIZATION, trust_env=False) as http,
+            Client(streamable_http_client(f"{api.url}/mcp", http_client=http), mode=mode) as client,
+        ):
 
             async def use(tool, **arguments):
                 result = await client.call_tool(tool, arguments)
@@ -117,7 +122,7 @@ def test_a_client_that_gives_up_waiting_takes_no_task(api, server, way):
     body = json.dumps(message("take_work", {"wait_seconds": 60}))
     head = "".join(f"{name}: {value}\r\n" for name, value in (HEADERS | {"Content-Length": len(body)}).items())
     with socket.create_connection(("127.0.0.1", server.port)) as client:
-        client.sendall(f"POST /mcp HTTP/1.1\r\nHost: localhost\r\n{head}\r\n{body}".encode())
+        client.sendall(f"POST /mcp HTTP/1.1\r\n{RAW_HEADERS}{head}\r\n{body}".encode())
         eventually(lambda: waiters(api, 1))
         if way == "cancels":
             notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
@@ -135,7 +140,7 @@ def test_every_action_has_a_role():
 
 def test_tokens_and_roles_hold_under_any_host_and_a_waiter_does_not_outlast_the_service(database):
     with Server(database, "--log-level", "debug", LONGPOLE_TOKEN="admin-secret") as server:
-        with Api(server.url) as stranger:
+        with Api(server.url, None) as stranger:
             stranger.post("/mcp", message("list_plans", {}), headers=HEADERS, expect=401)
         minted = {role: mint(database, role) for role in ROLES[:-1]}
         for role, token in minted.items():

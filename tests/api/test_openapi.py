@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.harness import Api, Server, graph
+from tests.support.harness import TOKEN, Api, Server, graph
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # Most requests name things that exist, so that they get past the 404.
@@ -28,6 +28,7 @@ def test_no_request_gets_a_500_or_an_undocumented_reply(database, tmp_path):
         api.on(api.take(plan="upload")[0], "delegate", task={})
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
         options = ["--checks", CHECKS, "--seed", "1", "--max-examples", "15", "--phases", "examples,fuzzing"]
+        options += ["--header", f"Authorization: Bearer {TOKEN}"]
         ending = "cancel_plan|delete_plan"  # these go last, since they would leave the others nothing to work on
         for which in ("--exclude-operation-id-regex", "--include-operation-id-regex"):
             done = subprocess.run([*command, *options, which, ending], cwd=tmp_path, capture_output=True, text=True)

@@ -125,7 +125,8 @@ def test_a_draft_or_paused_plan_dispatches_nothing(api, fields, verb):
         api.post("/plans/p/pause")
     assert api.dispatch()["idle"]["state"] == "needs_person"
     [reason] = api.explain()["by_id"]["A"]["reasons"]
-    assert (reason["code"], reason["remedy"]) == ("plan_not_active", f"curl -X POST {api.url}/plans/p/{verb}")
+    remedy = f'curl -X POST {api.url}/plans/p/{verb} -H "Authorization: Bearer $LONGPOLE_TOKEN"'
+    assert (reason["code"], reason["remedy"]) == ("plan_not_active", remedy)
     api.post(f"/plans/p/{verb}")
     assert ids(api.take()) == ["A"]
 

@@ -4,7 +4,9 @@ import socket
 
 import pytest
 
-HOST = b" HTTP/1.1\r\nHost: localhost\r\n"
+from tests.support.harness import RAW_HEADERS
+
+HOST = f" HTTP/1.1\r\n{RAW_HEADERS}".encode()
 GET = b"GET /health" + HOST
 
 

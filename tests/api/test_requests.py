@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tests.support.harness import graph, ids
+from tests.support.harness import RAW_HEADERS, graph, ids
 
 KIB_256 = 256 * 1024
 
@@ -87,7 +87,7 @@ def test_values_past_the_limits_are_refused(api):
 
 def test_a_body_past_64_mib_is_refused_before_it_is_sent_or_as_it_streams(api, server):
     with socket.create_connection(("127.0.0.1", server.port)) as client:
-        client.sendall(b"POST /plans HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % (64 * 2**20 + 1))
+        client.sendall(f"POST /plans HTTP/1.1\r\n{RAW_HEADERS}Content-Length: {64 * 2**20 + 1}\r\n\r\n".encode())
         assert client.recv(100).startswith(b"HTTP/1.1 413")
     assert api.http.post("/plans", content=(b" " * 2**20 for _ in range(65))).status_code == 413
     assert api.http.post("/plans", content=b"{}".ljust(64 * 2**20)).status_code == 201

@@ -231,7 +231,7 @@ def test_a_key_belongs_to_its_token(clients):
 
 
 def test_the_first_token_closes_the_service_and_revoking_the_last_does_not_reopen_it(database):
-    with Server(database) as server, Api(server.url) as nobody:
+    with Server(database, LONGPOLE_TOKEN="") as server, Api(server.url, None) as nobody:
         nobody.plan([])
         secret = token(database, "create", "ci", "--role", "worker")
         token(database, "create", "ci", "--role", "admin", expect=1)

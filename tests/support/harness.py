@@ -15,11 +15,16 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 LONGPOLE = [sys.executable, "-m", "longpole"]
+TOKEN = "the-admin-token-of-the-tests"
+AUTHORIZATION = {"Authorization": f"Bearer {TOKEN}"}
+# What every request that is written to a socket by hand needs.
+RAW_HEADERS = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"
 
 
 def environment(**extra):
-    """This process's environment, without any Longpole settings of the person who runs the tests."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")} | extra
+    """This process's environment, with the tests' token in place of the Longpole settings of whoever runs them."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")}
+    return inherited | {"LONGPOLE_TOKEN": TOKEN} | extra
 
 
 def sql(url, query, params=None):
@@ -121,7 +126,7 @@ def codes(explained):
 class Api:
     """Every call asserts its status: a success, or the one given as `expect`. The default plan is "p"."""
 
-    def __init__(self, url, token=None):
+    def __init__(self, url, token=TOKEN):
         self.url = url
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.http = httpx2.Client(base_url=url, headers=headers, timeout=90, trust_env=False, verify=False)

@@ -5,14 +5,14 @@ import re
 import socket
 from contextlib import contextmanager
 
-from tests.support.harness import eventually
+from tests.support.harness import RAW_HEADERS, eventually
 
 
 def waiting(server, **fields):
     """An open socket on which a long poll has been sent."""
     body = json.dumps({"plan": "p", "wait_seconds": 60, **fields}).encode()
     client = socket.create_connection(("127.0.0.1", server.port))
-    client.sendall(b"POST /dispatch HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+    client.sendall(f"POST /dispatch HTTP/1.1\r\n{RAW_HEADERS}Content-Length: {len(body)}\r\n\r\n".encode() + body)
     return client
 
 

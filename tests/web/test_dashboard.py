@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from longpole.service.tokens import digest
-from tests.support.harness import Api, Server, graph, sql
+from tests.support.harness import TOKEN, Api, Server, graph, sql
 
 expect.set_options(timeout=20_000)
 STATUSES = ["running", "failed", "succeeded", "skipped", "stranded", "ready", "blocked"]
@@ -28,9 +28,10 @@ def browser():
 
 
 @contextmanager
-def tab(browser, url, **options):
+def tab(browser, url, token=TOKEN, **options):
     """A page that must raise no error, break no policy and call no other address."""
     with browser.new_context(base_url=url, reduced_motion="reduce", **options) as context:
+        context.add_cookies([{"name": "longpole_token", "value": token, "url": url}] if token else [])
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on(
@@ -440,7 +441,7 @@ def test_signing_in_keeps_the_address_and_hides_the_token_and_what_a_role_may_no
         page.keyboard.press("Enter")
 
     viewer = "lp_only_looks"
-    with Server(database, LONGPOLE_TOKEN="s3cret") as server, tab(browser, server.url) as page:
+    with Server(database, LONGPOLE_TOKEN="s3cret") as server, tab(browser, server.url, None) as page:
         columns = "longpole.tokens (name, role, digest, created_at)"
         sql(database, f"INSERT INTO {columns} VALUES ('guest', 'viewer', %s, now())", [digest(viewer)])
         with Api(server.url, "s3cret") as api:

@@ -10,6 +10,8 @@ from itertools import count
 
 import httpx2
 
+from tests.support.harness import AUTHORIZATION
+
 LEASE_SECONDS = 1.5
 POOL, MAX_RUNNING = 5, 8
 
@@ -32,7 +34,9 @@ class World:
         self.planning.set()
         self.working.set()
         self.freezes, self.dropped_replies = threading.Semaphore(0), threading.Semaphore(0)
-        self.http = httpx2.Client(trust_env=False, timeout=30, limits=httpx2.Limits(max_connections=None))
+        self.http = httpx2.Client(
+            headers=AUTHORIZATION, trust_env=False, timeout=30, limits=httpx2.Limits(max_connections=None)
+        )
 
     def call(self, rng, method, path, body=None, key=None):
         """Repeats a call, on either replica, until it is answered."""
