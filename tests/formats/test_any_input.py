@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from bench.plan_files import FILES
 from longpole.core.problems import Problem
 from longpole.formats.reading import FORMATS
-from longpole.formats.syncing import write_back
+from longpole.formats.writers.write_back import write_back
 from tests.formats.results import Result
 
 OPENINGS = ["", "# ", "## ", "### ", "- ", "- [ ] ", "- [x] ", "  - [ ] ", "> ", "    ", "| ", "1. [-] "]

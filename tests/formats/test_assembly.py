@@ -1,4 +1,4 @@
-from longpole.formats.cycles import is_acyclic
+from longpole.formats.assembly.cycles import is_acyclic
 from tests.formats.results import Result, refusal, task
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from longpole.formats.cycles import is_acyclic
+from longpole.formats.assembly.cycles import is_acyclic
 from tests.formats.results import Result
 
 PARALLEL = "## Phase 1: Work\n" + "".join(f"- [ ] T00{n} [P] Part {n}\n" for n in range(1, 6))

@@ -4,20 +4,22 @@ import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from platformdirs import user_state_path
 
 from longpole.cli import output
 from longpole.cli.client import Client, Refused, path
-from longpole.formats.sources import Format
+
+if TYPE_CHECKING:
+    from longpole.formats.recognition import Format
 
 
 class Link(NamedTuple):
     file: str
     plan: str
     created_at: str  # tells the plan from a later one, or one on another service, that has its id
-    format: Format | None
+    format: "Format | None"
     tag: str | None
 
 
@@ -41,6 +43,11 @@ def _stored() -> list[Link]:
         with suppress(OSError, ValueError, TypeError):  # half written, or removed meanwhile
             found.append(Link(**json.loads(stored.read_bytes())))
     return found
+
+
+def path_of(plan: str, created_at: str) -> Path | None:
+    """The file or folder that this plan came from, if it was imported or synced on this machine."""
+    return next((Path(link.file) for link in _stored() if (link.plan, link.created_at) == (plan, created_at)), None)
 
 
 def of_plan(plan: str, client: Client) -> list[Link]:

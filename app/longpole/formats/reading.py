@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from longpole.formats.assembly import assemble, fitted
-from longpole.formats.notes import Note
-from longpole.formats.sources import FORMATS, Format, open_source
+from longpole.formats.assembly.notes import Note
+from longpole.formats.assembly.tasks import assemble, fitted
+from longpole.formats.recognition import FORMATS, Format, open_source
 from longpole.schemas.plans import TaskIn
 
 __all__ = ["FORMATS", "Format", "Note", "Reading", "read"]
@@ -30,7 +30,7 @@ def read(
 ) -> Reading:
     """Raises a Problem, `invalid_file` or `too_large`, and nothing else. A cycle of open tasks is left in."""
     source = open_source(data, format, tag, usual_tag)
-    draft = source.draft
-    tasks = assemble(draft, only)
-    title, description = fitted(draft, "line 1", "line 1", draft.title or "", draft.description or "")
-    return Reading(source.format, title or None, description or None, tasks, draft.notes.listed(), draft.tag)
+    outline = source.outline
+    tasks = assemble(outline, only)
+    title, description = fitted(outline, "line 1", "line 1", outline.title or "", outline.description or "")
+    return Reading(source.format, title or None, description or None, tasks, outline.notes.listed(), outline.tag)

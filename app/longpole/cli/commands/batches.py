@@ -29,7 +29,8 @@ def batches(
     for_file = write or format or tag or only or "/" in source or file.suffix in (".md", ".json", ".jsonl")
     found: dict[str, Any]
     if for_file or file.is_file():
-        from longpole.formats import reading, syncing
+        from longpole.formats import reading
+        from longpole.formats.writers import write_back
 
         data = disk.read(file)
         with disk.about(file):
@@ -38,7 +39,7 @@ def batches(
             if write and plan.format != "handoff":
                 raise Problem("invalid_file", f"Only a handoff file holds a schedule, and this is {plan.format}.")
             if write:
-                disk.replace(file, data, syncing.write_schedule(data, found["batches"]))
+                disk.replace(file, data, write_back.write_schedule(data, found["batches"]))
     else:
         every = list(pages(connect(url), path("plans", source, "batches"), max_size=max_size))
         found = {"batches": [batch for page in every for batch in page["batches"]], "summary": every[-1]["summary"]}

@@ -41,7 +41,7 @@ def import_(
 ) -> None:
     """Make a plan from a Markdown, spec-kit, Task Master, Beads or handoff file."""
     from longpole.cli import links
-    from longpole.formats import sources
+    from longpole.formats import recognition
 
     if update and id is None:
         raise typer.BadParameter("--update needs the --id of the plan.")
@@ -57,7 +57,7 @@ def import_(
     if syncs and not dry_run:
         with suppress(Problem):  # several tags, in a merge: the plan has its link already
             if plan["format"] == "taskmaster" and tag is None:
-                tag = sources.open_source(data, "taskmaster", None).draft.tag
+                tag = recognition.open_source(data, "taskmaster", None).outline.tag
             links.save(links.Link(str(file.resolve()), plan["id"], plan["created_at"], format, tag))
     if retries is not None and not dry_run:
         defaults = plan["defaults"] | {"retries": retries}  # a PATCH replaces them whole

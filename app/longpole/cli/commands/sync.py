@@ -86,7 +86,8 @@ def _chosen(client: Client, file: Path | None, plan: str | None) -> list["Link"]
 def _sync(client: Client, link: "Link", force: bool) -> dict[str, Any]:
     from longpole.cli import links
     from longpole.core.editing import file_merge
-    from longpole.formats import reading, syncing
+    from longpole.formats import reading
+    from longpole.formats.writers import write_back
 
     file, tasks = Path(os.path.relpath(link.file)), path("plans", link.plan, "tasks")
     data = disk.read(file)
@@ -103,7 +104,7 @@ def _sync(client: Client, link: "Link", force: bool) -> dict[str, Any]:
     plan = merge(data)
     statuses, held = _finished(client, plan, everything(client, tasks))
     with disk.about(file):
-        written = syncing.write_back(data, statuses, plan["format"], tag=link.tag)
+        written = write_back.write_back(data, statuses, plan["format"], tag=link.tag)
     if written.data != data:
         disk.replace(file, data, written.data)
         if plan["state"] not in ("draining", "cancelled"):

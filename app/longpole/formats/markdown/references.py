@@ -4,8 +4,8 @@ import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 
-from longpole.formats.blocks import plain
-from longpole.formats.draft import Draft
+from longpole.formats.assembly.outline import Outline
+from longpole.formats.markdown.blocks import plain
 
 _KINDS = {"阶段": "phase", "階段": "phase", "批次": "batch", "批": "batch", "任务": "task", "步骤": "step"}
 _DIGITS = {digit: str(n) for n, digit in enumerate("零一二三四五六七八九十")}
@@ -61,15 +61,15 @@ def _spelled_as_ids(text: str) -> str:
 @dataclass(slots=True)
 class Named:
     ids: list[str] = field(default_factory=list)
-    unknown: list[str] = field(default_factory=list)  # shaped like the file's ids, but not one of them
+    unknown: list[str] = field(default_factory=list)  # spelled like the file's ids, but not one of them
     unread: list[str] = field(default_factory=list)
 
 
 class Index:
-    def __init__(self, draft: Draft, aliases: dict[str, str]) -> None:
-        self._draft = draft
-        self._aliases = aliases | {id.lower(): id for id in reversed(draft.entries)}
-        self._titles = {entry.title.lower(): id for id, entry in reversed(draft.entries.items())}
+    def __init__(self, outline: Outline, aliases: dict[str, str]) -> None:
+        self._draft = outline
+        self._aliases = aliases | {id.lower(): id for id in reversed(outline.entries)}
+        self._titles = {entry.title.lower(): id for id, entry in reversed(outline.entries.items())}
         self._series: dict[str, list[tuple[int, str]]] = {}
         for name, id in self._aliases.items():
             if serial := _SERIAL.fullmatch(name):

@@ -4,11 +4,11 @@ import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from longpole.formats import beads, handoff
-from longpole.formats.draft import Edit, Entry
-from longpole.formats.json_values import load
-from longpole.formats.sources import Format, open_source
-from longpole.formats.statuses import Finish
+from longpole.formats.assembly.outline import Edit, Entry
+from longpole.formats.assembly.statuses import Finish
+from longpole.formats.readers import beads, handoff
+from longpole.formats.readers.json_values import load
+from longpole.formats.recognition import Format, open_source
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +24,10 @@ def write_back(
 ) -> WriteBack:
     """Ids that the file lacks are ignored, and what it shows as done is left alone."""
     source = open_source(data, format, tag)
-    entries = source.draft.entries
+    entries = source.outline.entries
     news = {id: statuses[id] for id, entry in entries.items() if _is_news(entry, statuses.get(id))}
     if source.mark is None:
-        return WriteBack(data, [], [], beads.close_commands(source.draft, news))
+        return WriteBack(data, [], [], beads.close_commands(source.outline, news))
     edits, marked = source.mark(news)
     covered = set(marked)
     unmarked = [id for id in news if id not in covered and not entries[id].added]
@@ -37,7 +37,7 @@ def write_back(
 def write_schedule(data: bytes, batches: list[list[str]]) -> bytes:
     """A handoff file with these batches as its schedule."""
     source = open_source(data, "handoff", None)
-    root = load(source.text, source.draft.notes)
+    root = load(source.text, source.outline.notes)
     return _edited(data, source.text, handoff.schedule(source.text, root, batches))
 
 

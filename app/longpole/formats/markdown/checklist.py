@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from textwrap import dedent
 
 from longpole.core.problems import suggestion
-from longpole.formats import prose
-from longpole.formats.blocks import Block, Document, Field, at, names_needs, plain
-from longpole.formats.draft import Basis, Draft, Edit, Entry, invalid, shown
-from longpole.formats.references import Index
-from longpole.formats.statuses import SIGN, TITLE_WORD, Finish, State, leading_status
+from longpole.formats.assembly.outline import Basis, Edit, Entry, Outline, invalid, shown
+from longpole.formats.assembly.statuses import SIGN, TITLE_WORD, Finish, State, leading_status
+from longpole.formats.markdown import prose
+from longpole.formats.markdown.blocks import Block, Document, Field, at, names_needs, plain
+from longpole.formats.markdown.references import Index
 
 _TRAILING_STATUS = re.compile(
     rf"(?:(?<!\\)[(\[（](?:{SIGN} ?)?{TITLE_WORD}[)\]）]|(?:\s[-–—] |{SIGN} ?)\**{TITLE_WORD}\**)"
@@ -48,7 +48,7 @@ class Item:
 
 @dataclass(slots=True)
 class Checklist:
-    draft: Draft
+    outline: Outline
     document: Document
     items: dict[str, Item] = field(default_factory=dict)
     owners: dict[Block | None, Item | None] = field(default_factory=lambda: {None: None})
@@ -58,7 +58,7 @@ class Checklist:
     def add(self, block: Block, id: str, title: str, kind: str = "task") -> Item:
         parent = self.owners[block.parent]
         entry = Entry(id, at(block.line), plain(title), parent=parent.entry.id if parent else None)
-        item = self.items[id] = self.owners[block] = Item(self.draft.add(entry), [block], kind)
+        item = self.items[id] = self.owners[block] = Item(self.outline.add(entry), [block], kind)
         return item
 
     def merge(self, block: Block, item: Item) -> None:
@@ -70,7 +70,7 @@ class Checklist:
         """Take a block as text of whatever holds it."""
         self.owners[block] = self.owners[block.parent]
         if block.kind == "box":
-            self.draft.notes.add("not_tasks", at(block.line))
+            self.outline.notes.add("not_tasks", at(block.line))
 
     def families(self) -> dict[Item | None, list[Item]]:
         families: dict[Item | None, list[Item]] = {}
@@ -103,14 +103,14 @@ def slug(title: str) -> str:
 
 def fill(checklist: Checklist, *, strict: bool) -> None:
     """Give each task its text, status and edges. With `strict`, an unknown id is refused."""
-    draft, document = checklist.draft, checklist.document
+    outline, document = checklist.outline, checklist.document
     for line in document.doubtful:
-        draft.notes.add("not_tasks", at(line))
+        outline.notes.add("not_tasks", at(line))
     _fill_text(checklist)
     for parent in checklist.families():
         if parent and parent.kind != "task" and parent.blocks[0].kind == "heading":
             parent.entry.added = True
-    index = Index(draft, checklist.aliases)
+    index = Index(outline, checklist.aliases)
     for item in checklist.items.values():
         _fill_fields(checklist, item)
         _fill_edges(checklist, index, item, strict)
@@ -131,14 +131,14 @@ def mark(checklist: Checklist, statuses: Mapping[str, Finish]) -> tuple[list[Edi
 
 
 def _fill_text(checklist: Checklist) -> None:
-    draft, document = checklist.draft, checklist.document
+    outline, document = checklist.outline, checklist.document
     first = min((item.blocks[0].line for item in checklist.items.values()), default=0)
     texts: dict[Item | None, list[int]] = {}
     for block in document.blocks:
         owner = checklist.owners[block]
         if not owner and block.line > first:
             if block.kind == "heading" and any(document.lines[n] for n in block.body):
-                draft.notes.add("text_left_out", at(block.line))
+                outline.notes.add("text_left_out", at(block.line))
             continue
         is_own = block.kind == "root" or block is document.title or (owner and block in owner.blocks)
         texts.setdefault(owner, []).extend(block.body if is_own else [block.line, *block.body])
@@ -154,9 +154,9 @@ def _fill_text(checklist: Checklist) -> None:
         if owner:
             owner.entry.description = text or owner.entry.description
         else:
-            draft.description = text
+            outline.description = text
     if document.title:
-        draft.title = plain(document.title.text)
+        outline.title = plain(document.title.text)
 
 
 def _is_all_of(line: str, found: Field) -> bool:
@@ -171,7 +171,7 @@ def _states(checklist: Checklist, item: Item, block: Block) -> Iterator[State]:
         # Tools disagree on what `[-]` and `[~]` mean, so a person decides.
         yield "done" if tick in _TICKS else "started" if tick else "open"
     if status := block.get("status"):
-        yield checklist.draft.state(item.entry, status.value)
+        yield checklist.outline.state(item.entry, status.value)
     for text in _title_marks(block):
         # On an unticked checkbox, "(done)" may as well describe the goal.
         state = leading_status(text)[0] or "open"
@@ -197,7 +197,7 @@ def _fill_fields(checklist: Checklist, item: Item) -> None:
     states = [state for block in item.blocks for state in _states(checklist, item, block)]
     entry.state = max(states, key=_SURENESS.index, default="open")
     rated = {name: re.split(r"[\s/(（*]", item.value(name) or "-")[0] for name in ("priority", "complexity")}
-    checklist.draft.rate(entry, {name: value for name, value in rated.items() if value != "-"})
+    checklist.outline.rate(entry, {name: value for name, value in rated.items() if value != "-"})
     entry.group = plain(item.value("group") or "")
     entry.milestone = item.value("milestone") == "yes"
     entry.bypass = item.value("bypass") != "no"
@@ -215,7 +215,7 @@ def _hold_ticked_off(checklist: Checklist) -> None:
 
 
 def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) -> None:
-    draft, entry = checklist.draft, item.entry
+    outline, entry = checklist.outline, item.entry
     needs = item.fields("needs")
     for found in needs + item.fields("blocks"):
         place = at(found.line)
@@ -225,12 +225,12 @@ def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) ->
             named.unknown += (word for word in named.unread if " " not in word and word.isascii())
         _refuse_or_note(checklist, entry, named.unknown, place, strict)
         if named.unread:
-            draft.notes.add("prose_unread", place, found.value)
+            outline.notes.add("prose_unread", place, found.value)
         if found.name == "blocks":
             for id in named.ids:
-                draft.link(draft.entries[id], [entry.id])
+                outline.link(outline.entries[id], [entry.id])
         else:
-            draft.link(entry, named.ids)
+            outline.link(entry, named.ids)
             item.vague = item.vague or bool(named.unread or named.unknown)
     entry.stated = bool(needs) and not item.vague
 
@@ -240,12 +240,12 @@ def _refuse_or_note(checklist: Checklist, entry: Entry, unknown: list[str], plac
         near = suggestion(unknown[0], list(checklist.items)[:1000])
         raise invalid(place, f"no task has the id {shown(unknown[0])}. Correct or remove it.{near}")
     if unknown:
-        checklist.draft.notes.add("missing_dependency", entry.id, ", ".join(unknown))
+        checklist.outline.notes.add("missing_dependency", entry.id, ", ".join(unknown))
 
 
 def _read_sections(checklist: Checklist, index: Index) -> None:
     """Dependencies under a heading that is no task are those of its tasks, or of the task that holds it."""
-    draft, document = checklist.draft, checklist.document
+    outline, document = checklist.outline, checklist.document
     under: dict[Block | None, list[Entry]] = {}
     for item in checklist.items.values():
         under.setdefault(item.blocks[0].parent, []).append(item.entry)
@@ -260,15 +260,15 @@ def _read_sections(checklist: Checklist, index: Index) -> None:
         for n, value in values.items() if waiters else ():
             named = index.listed(value, at(n))
             if named.ids:
-                draft.link_all(waiters, named.ids, Basis.PROSE)
-                draft.notes.add("prose_read", at(n))
+                outline.link_all(waiters, named.ids, Basis.PROSE)
+                outline.notes.add("prose_read", at(n))
             if named.unread or named.unknown:
-                draft.notes.add("prose_unread", at(n), value)
+                outline.notes.add("prose_unread", at(n), value)
         checklist.read_lines.update(values if waiters else ())
 
 
 def _read_prose(checklist: Checklist, index: Index, strict: bool) -> None:
-    draft, document = checklist.draft, checklist.document
+    outline, document = checklist.outline, checklist.document
     about_order: set[Block | None] = set()
     for block in document.blocks:
         owner = checklist.owners[block]
@@ -293,10 +293,10 @@ def _read_prose(checklist: Checklist, index: Index, strict: bool) -> None:
             if owner and not expected and (not owner.entry.added or (is_own and n == block.line)):
                 # Beside a dependency field, a title such as "Clean up after T2" is only a title.
                 if not (owner.entry.stated and is_own and n == block.line):
-                    unknown = prose.read_task_text(draft, index, owner.entry, text, at(n))
+                    unknown = prose.read_task_text(outline, index, owner.entry, text, at(n))
                     _refuse_or_note(checklist, owner.entry, unknown, at(n), strict)
             else:
-                prose.read_line(draft, index, text, at(n), expected=expected, phase=owner.entry if owner else None)
+                prose.read_line(outline, index, text, at(n), expected=expected, phase=owner.entry if owner else None)
 
 
 def _marks(item: Item, block: Block, status: Finish) -> Iterator[Edit]:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from longpole.formats.cycles import postorder
-from longpole.formats.draft import Draft, Entry, invalid
-from longpole.formats.json_values import as_id, as_list, as_object, as_text, full_text, load, rest
-from longpole.formats.statuses import Finish
+from longpole.formats.assembly.cycles import postorder
+from longpole.formats.assembly.outline import Entry, Outline, invalid
+from longpole.formats.assembly.statuses import Finish
+from longpole.formats.readers.json_values import as_id, as_list, as_object, as_text, full_text, load, rest
 
 _LONG_FIELDS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
 _TAKEN = {"id", "title", "description", "status", "priority", *_LONG_FIELDS}
@@ -41,9 +41,9 @@ class _Issue:
         return self.status not in ("closed", "pinned", "tombstone")
 
 
-def read(draft: Draft, text: str) -> None:
-    issues = _issues(draft, text)
-    links = _links(draft, issues)
+def read(outline: Outline, text: str) -> None:
+    issues = _issues(outline, text)
+    links = _links(outline, issues)
     parents: dict[str, list[str]] = {id: [] for id in issues}
     for id, target, type in links:
         if type == "parent-child" and target in issues and target not in parents[id][:1]:
@@ -52,10 +52,10 @@ def read(draft: Draft, text: str) -> None:
         stem, _, number = id.rpartition(".")
         if not found and number.isdecimal() and stem in issues:
             found.append(stem)
-            draft.notes.add("parent_implied", id)
+            outline.notes.add("parent_implied", id)
 
-    _add_entries(draft, issues, links, parents)
-    entries = draft.entries
+    _add_entries(outline, issues, links, parents)
+    entries = outline.entries
     children: dict[str, list[str]] = {}
     for id, entry in entries.items():
         parents[id] = [parent for parent in parents[id] if parent in entries]
@@ -64,27 +64,27 @@ def read(draft: Draft, text: str) -> None:
             children.setdefault(parent, []).append(id)
     for id, target, type in links:
         if id in entries:
-            _link(draft, entries[id], target, type, children)
+            _link(outline, entries[id], target, type, children)
     blockers = {id: list(entries[id].needs) for id in children}
     for id in list(parents):
         # A task has one group, but its other parents still wait for it and hold it back.
         for parent in parents[id][1:] if id in entries else ():
-            draft.notes.add("parent_dropped", id, parent)
-            draft.spend(len(blockers[parent]), entries[id].place)
-            draft.link(entries[id], [need for need in blockers[parent] if parent not in parents.get(need, ())])
-            draft.link(entries[parent], [id])
+            outline.notes.add("parent_dropped", id, parent)
+            outline.spend(len(blockers[parent]), entries[id].place)
+            outline.link(entries[id], [need for need in blockers[parent] if parent not in parents.get(need, ())])
+            outline.link(entries[parent], [id])
             entries[parent].milestone = True
     for id, issue in issues.items():
         if issue.type == "epic" and issue.is_work and id not in children and not issue.entry.finished:
             issue.entry.needs_approval = True
-            draft.notes.add("childless_epic", id)
+            outline.notes.add("childless_epic", id)
 
 
-def close_commands(draft: Draft, statuses: Mapping[str, Finish]) -> list[list[str]]:
+def close_commands(outline: Outline, statuses: Mapping[str, Finish]) -> list[list[str]]:
     """`bd close` refuses an issue that is still blocked, so prerequisites and children go first."""
-    graph = {id: [need for need in draft.entries[id].needs if need in statuses] for id in statuses}
+    graph = {id: [need for need in outline.entries[id].needs if need in statuses] for id in statuses}
     for id in statuses:
-        if (parent := draft.entries[id].parent) in graph:
+        if (parent := outline.entries[id].parent) in graph:
             graph[parent].append(id)
     runs: list[list[str]] = []
     for id in postorder(graph, graph):
@@ -99,26 +99,26 @@ def close_commands(draft: Draft, statuses: Mapping[str, Finish]) -> list[list[st
     return commands
 
 
-def _issues(draft: Draft, text: str) -> dict[str, _Issue]:
+def _issues(outline: Outline, text: str) -> dict[str, _Issue]:
     issues: dict[str, _Issue] = {}
     for n, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
         place = f"line {n}"
-        row = as_object(load(line, draft.notes, n), place)
+        row = as_object(load(line, outline.notes, n), place)
         if row.get("_type", "issue") != "issue" or ("_schema" in row and "id" not in row):
-            draft.notes.add("not_work", place)
+            outline.notes.add("not_work", place)
             continue
         id = as_id(row.get("id"), f"{place}, id")
         if earlier := issues.get(id):
-            draft.notes.add("row_repeated", id)
+            outline.notes.add("row_repeated", id)
             if as_text(earlier.row.get("updated_at")) > as_text(row.get("updated_at")):
                 continue
         issues[id] = _Issue(Entry(id, place, as_text(row.get("title")), full_text(row, _LONG_FIELDS)), row)
     return issues
 
 
-def _links(draft: Draft, issues: Mapping[str, _Issue]) -> list[tuple[str, str, str]]:
+def _links(outline: Outline, issues: Mapping[str, _Issue]) -> list[tuple[str, str, str]]:
     """Each link once, as who waits, for what, and how."""
     links: dict[tuple[str, str, str], None] = {}
     for id, issue in issues.items():
@@ -129,16 +129,16 @@ def _links(draft: Draft, issues: Mapping[str, _Issue]) -> list[tuple[str, str, s
             target = as_id(link.get("depends_on_id"), f"{at}[{n}].depends_on_id")
             type = as_text(link.get("type") or "blocks").lower()
             if waiter not in issues or (type == "parent-child" and target not in issues):
-                draft.notes.add("missing_dependency", id, target if waiter in issues else waiter)
+                outline.notes.add("missing_dependency", id, target if waiter in issues else waiter)
                 continue
             if type == "conditional-blocks" or "any-children" in as_text(link.get("metadata")):
-                draft.notes.add("condition_ignored", waiter)
+                outline.notes.add("condition_ignored", waiter)
             links[waiter, target, type] = None
     return list(links)
 
 
 def _add_entries(
-    draft: Draft,
+    outline: Outline,
     issues: Mapping[str, _Issue],
     links: list[tuple[str, str, str]],
     parents: Mapping[str, list[str]],
@@ -153,29 +153,29 @@ def _add_entries(
     gates = {target for id in needed for target in blockers[id]}
     for id, issue in issues.items():
         if not issue.is_work and id not in needed:
-            draft.notes.add("not_work", id)
+            outline.notes.add("not_work", id)
             continue
-        entry = draft.add(issue.entry)
-        entry.state = draft.state(entry, issue.row.get("status"))
+        entry = outline.add(issue.entry)
+        entry.state = outline.state(entry, issue.row.get("status"))
         if entry.state == "open" and issue.row.get("defer_until"):
             entry.state = "parked"
         entry.metadata = rest(issue.row, _TAKEN)
         level = str(issue.row.get("priority") or 0).lower().removeprefix("p")
-        draft.rate(entry, {"priority": f"p{level}" if level.isdecimal() else level})
+        outline.rate(entry, {"priority": f"p{level}" if level.isdecimal() else level})
         entry.milestone = not issue.is_work
         if entry.milestone and id in gates:
             entry.needs_approval = True
-            draft.notes.add("gate", id)
-    if issues and not draft.entries:
+            outline.notes.add("gate", id)
+    if issues and not outline.entries:
         raise invalid("line 1", "every row is deleted or is not work. Export again once there is an issue.")
 
 
-def _link(draft: Draft, entry: Entry, target: str, type: str, children: Mapping[str, list[str]]) -> None:
+def _link(outline: Outline, entry: Entry, target: str, type: str, children: Mapping[str, list[str]]) -> None:
     if type in _BLOCKING:
-        draft.link(entry, [target])
+        outline.link(entry, [target])
     elif type == "waits-for":
-        if target not in draft.entries:
-            draft.notes.add("missing_dependency", entry.id, target)
-        draft.link(entry, [child for child in children.get(target, ()) if child != entry.id])
+        if target not in outline.entries:
+            outline.notes.add("missing_dependency", entry.id, target)
+        outline.link(entry, [child for child in children.get(target, ()) if child != entry.id])
     elif any(word in type for word in _SOUNDS_BLOCKING):
-        draft.notes.add("not_blocking", entry.id, f"{type} {target}")
+        outline.notes.add("not_blocking", entry.id, f"{type} {target}")

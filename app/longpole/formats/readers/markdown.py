@@ -2,10 +2,10 @@
 
 import re
 
-from longpole.formats.blocks import Block, Document, plain
-from longpole.formats.checklist import Checklist, Item, fill, label, slug
-from longpole.formats.draft import Draft
-from longpole.formats.references import numbered
+from longpole.formats.assembly.outline import Outline
+from longpole.formats.markdown.blocks import Block, Document, plain
+from longpole.formats.markdown.checklist import Checklist, Item, fill, label, slug
+from longpole.formats.markdown.references import numbered
 
 _TOGETHER = ("batch", "wave")
 _AFTER_ID = r"[*`\]]{0,3}(?:\s?[:：]|[.)]?\s|$)[\s*:：–—-]*+"
@@ -18,8 +18,8 @@ _RUNS_ON = re.compile(r" [a-z]")
 _TASK_FIELDS = ("needs", "complexity", "id")
 
 
-def read(draft: Draft, document: Document) -> Checklist:
-    checklist = Checklist(draft, document)
+def read(outline: Outline, document: Document) -> Checklist:
+    checklist = Checklist(outline, document)
     named = _named(document)
     has_sections = any(block.kind != "box" for block in named)
     lists_with_ids = {block.parent for block in named if block.kind == "box"}
@@ -48,7 +48,7 @@ def read(draft: Draft, document: Document) -> Checklist:
 
     fill(checklist, strict=True)
     for parent, family in checklist.families().items():
-        _order(draft, parent, family)
+        _order(outline, parent, family)
     return checklist
 
 
@@ -104,7 +104,7 @@ def _is_sole_title(document: Document) -> bool:
 
 
 def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: str, *, is_empty: bool) -> None:
-    draft = checklist.draft
+    outline = checklist.outline
     earlier = checklist.items.get(id)
     owner = checklist.owners[block.parent]
     if not id:
@@ -118,8 +118,8 @@ def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: st
         checklist.pass_over(block)
     else:
         if earlier and (kind != "task" or id.startswith("task-")) and earlier.blocks[0].parent is not block.parent:
-            id = draft.unused(id)
-            draft.notes.add("id_repeated", id)
+            id = outline.unused(id)
+            outline.notes.add("id_repeated", id)
         item = checklist.add(block, id, title, kind)
         if id.startswith("task-"):
             for alias in (id[5:], f"t{id[5:]}"):
@@ -127,7 +127,7 @@ def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: st
         if block.kind == "row":
             known = ("id", "title", "needs", "blocks", "status", "complexity", "priority")
             others = {f.name: f.value for f in block.fields if f.name not in known and f.value}
-            draft.keep(item.entry, others)
+            outline.keep(item.entry, others)
             item.entry.description = others.pop("description", "")
 
 
@@ -135,12 +135,12 @@ def _add_unnamed(checklist: Checklist, block: Block) -> None:
     """Name a task after its parent and its title, which stay as they are when tasks around it move."""
     owner = checklist.owners[block.parent]
     title = label(block)
-    id = checklist.draft.unused(f"{owner.entry.id[:140]}.{slug(title)}" if owner else slug(title))
+    id = checklist.outline.unused(f"{owner.entry.id[:140]}.{slug(title)}" if owner else slug(title))
     checklist.add(block, id, title)
-    checklist.draft.notes.add("id_made", id)
+    checklist.outline.notes.add("id_made", id)
 
 
-def _order(draft: Draft, parent: Item | None, family: list[Item]) -> None:
+def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
     if parent and parent.kind in _TOGETHER:
         for item in family:
             # A batch only summarises dependencies, so those that a task states take its place.
@@ -159,4 +159,4 @@ def _order(draft: Draft, parent: Item | None, family: list[Item]) -> None:
             steps[-1].append(item)
         else:
             steps.append([item])
-    draft.sequence([item.entry for item in step] for step in steps)
+    outline.sequence([item.entry for item in step] for step in steps)

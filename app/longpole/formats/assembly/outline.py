@@ -8,8 +8,8 @@ from typing import Any
 
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats.notes import Notes
-from longpole.formats.statuses import State, leading_status
+from longpole.formats.assembly.notes import Notes
+from longpole.formats.assembly.statuses import State, leading_status
 
 # More shared prerequisites than this go through a milestone, which keeps edges linear in tasks.
 _JOIN_ABOVE = 20
@@ -68,7 +68,7 @@ def shown(value: object) -> str:
 
 
 @dataclass(slots=True)
-class Draft:
+class Outline:
     title: str | None = None
     description: str | None = None
     tag: str | None = None

@@ -3,8 +3,8 @@
 import re
 from itertools import pairwise, takewhile
 
-from longpole.formats.draft import Basis, Draft, Entry
-from longpole.formats.references import NOTHING, Index
+from longpole.formats.assembly.outline import Basis, Entry, Outline
+from longpole.formats.markdown.references import NOTHING, Index
 
 _LINK = re.compile(
     r"(?P<arrow>→|⟶|⇒|➔|[-=─]>|[►▶]|\bthen\b)|(?P<back_arrow>←|<-)"
@@ -25,7 +25,7 @@ _OPENS_STATEMENT = re.compile(r"(?:^[\W_]*|[(（\[])$")
 _NEAR = 40
 
 
-def read_line(draft: Draft, index: Index, line: str, place: str, *, expected: bool, phase: Entry | None) -> None:
+def read_line(outline: Outline, index: Index, line: str, place: str, *, expected: bool, phase: Entry | None) -> None:
     """Read a line outside any task. Where order is `expected`, what cannot be read is quoted."""
     if not expected and not _LINK.search(line):
         return
@@ -33,7 +33,7 @@ def read_line(draft: Draft, index: Index, line: str, place: str, *, expected: bo
         links = [link for link in _LINK.finditer(clause) if not _negated(link)]
         bounds = [0, *(edge for link in links for edge in link.span()), len(clause)]
         parts = [clause[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True)]
-        sides = [_side(draft, index, part, place) for part in parts]
+        sides = [_side(outline, index, part, place) for part in parts]
         if phase and links and links[0].lastgroup == "states" and not sides[0]:
             sides[0] = [phase.id]
         missed = not links and bool(sides[0]) and not _NO_ORDER.search(clause)
@@ -47,18 +47,18 @@ def read_line(draft: Draft, index: Index, line: str, place: str, *, expected: bo
             )
             left, right = sides[n if chained else 0], sides[n + 1]
             if left and not right and _EVERYTHING.match(parts[n + 1]):
-                right = _others(draft, left, place, later=link.lastgroup in ("arrow", "before"))
+                right = _others(outline, left, place, later=link.lastgroup in ("arrow", "before"))
             if left and right:
                 first, then = (left, right) if link.lastgroup in ("arrow", "before") else (right, left)
-                draft.link_all([draft.entries[id] for id in then], first, Basis.PROSE)
-                draft.notes.add("prose_read", place)
+                outline.link_all([outline.entries[id] for id in then], first, Basis.PROSE)
+                outline.notes.add("prose_read", place)
             else:
                 missed = True
         if missed and (expected or (any(link.lastgroup == "states" for link in links) and any(sides))):
-            draft.notes.add("prose_unread", place, line.strip())
+            outline.notes.add("prose_unread", place, line.strip())
 
 
-def read_task_text(draft: Draft, index: Index, entry: Entry, text: str, place: str) -> list[str]:
+def read_task_text(outline: Outline, index: Index, entry: Entry, text: str, place: str) -> list[str]:
     """Read "depends on T1" and the like in a task's own words. Returns the ids that do not exist."""
     unknown = []
     for link, following in pairwise([*_LINK.finditer(text), None]):
@@ -72,41 +72,41 @@ def read_task_text(draft: Draft, index: Index, entry: Entry, text: str, place: s
             named = index.listed(words.lstrip(":： "), place)
             unknown += named.unknown
             if named.unread or named.unknown:
-                draft.notes.add("prose_unread", place, link[0] + rest[0])
+                outline.notes.add("prose_unread", place, link[0] + rest[0])
             else:
                 entry.stated = entry.stated or bool(named.ids or NOTHING.match(words))
-            draft.link(entry, named.ids)
+            outline.link(entry, named.ids)
         elif index.mentioned(words[:_NEAR], place).ids:
             named = index.mentioned(words, place)
             ids = named.ids
             if named.unknown:
-                draft.notes.add("missing_dependency", entry.id, ", ".join(named.unknown))
+                outline.notes.add("missing_dependency", entry.id, ", ".join(named.unknown))
             if link.lastgroup == "before":
-                draft.link_all([draft.entries[id] for id in ids], [entry.id], Basis.PROSE)
+                outline.link_all([outline.entries[id] for id in ids], [entry.id], Basis.PROSE)
             else:
-                draft.link(entry, ids, Basis.PROSE)
-            draft.notes.add("prose_read", place)
+                outline.link(entry, ids, Basis.PROSE)
+            outline.notes.add("prose_read", place)
         elif states and link[0].isascii():
-            draft.notes.add("prose_unread", place, link[0] + rest[0])
+            outline.notes.add("prose_unread", place, link[0] + rest[0])
     return unknown
 
 
-def _others(draft: Draft, ids: list[str], place: str, *, later: bool) -> list[str]:
+def _others(outline: Outline, ids: list[str], place: str, *, later: bool) -> list[str]:
     """What "everything" means beside these: their siblings further on. Phases order the rest."""
-    draft.spend(len(draft.entries), place)
-    order = list(draft.entries)[:: -1 if later else 1]
+    outline.spend(len(outline.entries), place)
+    order = list(outline.entries)[:: -1 if later else 1]
     named = set(ids)
-    parents = {draft.entries[id].parent for id in ids}
-    return [id for id in takewhile(lambda id: id not in named, order) if draft.entries[id].parent in parents]
+    parents = {outline.entries[id].parent for id in ids}
+    return [id for id in takewhile(lambda id: id not in named, order) if outline.entries[id].parent in parents]
 
 
 def _negated(link: re.Match[str]) -> bool:
     return bool(_NEGATED.search(link.string, max(0, link.start() - 20), link.start()))
 
 
-def _side(draft: Draft, index: Index, text: str, place: str) -> list[str]:
+def _side(outline: Outline, index: Index, text: str, place: str) -> list[str]:
     named = index.mentioned(_ASIDE.split(text, 1)[0], place)
     if named.unknown:
-        draft.notes.add("missing_dependency", place, ", ".join(named.unknown))
+        outline.notes.add("missing_dependency", place, ", ".join(named.unknown))
     # In "US1: T4 before T5" the phase is only a label.
-    return [id for id in named.ids if not draft.entries[id].added] or named.ids
+    return [id for id in named.ids if not outline.entries[id].added] or named.ids

@@ -3,10 +3,10 @@
 import re
 
 from longpole.core import limits
-from longpole.formats.blocks import Block, Document
-from longpole.formats.checklist import Checklist, Item, fill, label, slug
-from longpole.formats.draft import Draft, Entry
-from longpole.formats.references import numbered, story
+from longpole.formats.assembly.outline import Entry, Outline
+from longpole.formats.markdown.blocks import Block, Document
+from longpole.formats.markdown.checklist import Checklist, Item, fill, label, slug
+from longpole.formats.markdown.references import numbered, story
 
 _TAGS = r"(?:[\s*`]*+\[(?!T-?\d)[^\[\]]{1,30}\](?!\())*+"
 _TASK = re.compile(
@@ -47,8 +47,8 @@ def recognises(document: Document) -> bool:
     return found
 
 
-def read(draft: Draft, document: Document) -> Checklist:
-    checklist = Checklist(draft, document)
+def read(outline: Outline, document: Document) -> Checklist:
+    checklist = Checklist(outline, document)
     tasks = _tasks(document)
     holders: set[Block | None] = set()
     for block in reversed(document.blocks):
@@ -70,7 +70,7 @@ def read(draft: Draft, document: Document) -> Checklist:
     fill(checklist, strict=False)
     for item in checklist.items.values():
         if item.kind == "task":
-            _fill_writes(draft, item)
+            _fill_writes(outline, item)
     for family in checklist.families().values():
         steps: list[list[Entry]] = []
         for before, item in zip([None, *family], family, strict=False):
@@ -78,7 +78,7 @@ def read(draft: Draft, document: Document) -> Checklist:
                 steps[-1].append(item.entry)
             else:
                 steps.append([item.entry])
-        draft.sequence(steps)
+        outline.sequence(steps)
     return checklist
 
 
@@ -99,8 +99,8 @@ def _add_task(checklist: Checklist, block: Block, task: re.Match[str]) -> Item |
         if all(block.kind != other.kind for other in earlier.blocks):
             checklist.merge(block, earlier)
             return None
-        id = checklist.draft.unused(id)
-        checklist.draft.notes.add("id_repeated", id)
+        id = checklist.outline.unused(id)
+        checklist.outline.notes.add("id_repeated", id)
     item = checklist.add(block, id, task.string[task.end() :])
     tags = _TAG.findall(task["early"] + task["tags"])
     if any(tag.upper() == "P" for tag in tags) or item.entry.title.upper().endswith("[P]"):
@@ -119,14 +119,14 @@ def _add_phase(checklist: Checklist, block: Block) -> bool:
     name = numbered(title)
     if block is checklist.document.title or (not name and (checklist.owners[block.parent] or block.depth < 2)):
         return False
-    id = checklist.draft.unused(name[1] if name else slug(title))
+    id = checklist.outline.unused(name[1] if name else slug(title))
     checklist.add(block, id, title, "phase")
     if alias := story(title):
         checklist.aliases.setdefault(alias, id)
     return True
 
 
-def _fill_writes(draft: Draft, item: Item) -> None:
+def _fill_writes(outline: Outline, item: Item) -> None:
     entry = item.entry
     listed = " ".join(found.value for found in item.fields("files"))
     text = f"{entry.title} {listed or entry.description}"
@@ -140,12 +140,12 @@ def _fill_writes(draft: Draft, item: Item) -> None:
         quoted = text[match.start() - 1 : match.start()] == "`"
         if _is_path(path, quoted):
             if len(word) > limits.PATH_BYTES or path.count("/") >= limits.PATH_DEPTH or len(paths) == limits.PATHS:
-                draft.notes.add("value_ignored", entry.id, path)
+                outline.notes.add("value_ignored", entry.id, path)
             else:
                 paths[path] = None
     if paths:
         entry.writes = list(paths)
-        draft.notes.add("paths_inferred", entry.id)
+        outline.notes.add("paths_inferred", entry.id)
 
 
 def _is_path(word: str, quoted: bool) -> bool:

@@ -5,8 +5,8 @@ import re
 
 from longpole.core import limits
 from longpole.core.problems import Problem, suggestion
-from longpole.formats.cycles import components, is_acyclic, postorder, weak_links
-from longpole.formats.draft import Basis, Draft, Entry, Needs, invalid, shown, too_many_edges
+from longpole.formats.assembly.cycles import components, is_acyclic, postorder, weak_links
+from longpole.formats.assembly.outline import Basis, Entry, Needs, Outline, invalid, shown, too_many_edges
 from longpole.schemas.fields import ID_PATTERN, json_text
 from longpole.schemas.plans import TaskIn
 
@@ -15,53 +15,53 @@ _ID_CHARACTERS = 200
 _TITLE_CHARACTERS = 2_000
 
 
-def assemble(draft: Draft, only: str | None) -> list[TaskIn]:
-    for entry in draft.entries.values():
+def assemble(outline: Outline, only: str | None) -> list[TaskIn]:
+    for entry in outline.entries.values():
         if len(entry.id) > _ID_CHARACTERS or not _ID.fullmatch(entry.id):
             raise invalid(
                 entry.place,
                 f"{shown(entry.id)} cannot be an id. Use 1 to 200 characters, "
                 "with no '/' or control character, and not '.' or '..'.",
             )
-    _apply_hierarchy(draft)
-    _bypass_cancelled(draft)
-    _break_cycles(draft)
+    _apply_hierarchy(outline)
+    _bypass_cancelled(outline)
+    _break_cycles(outline)
     if only is not None:
-        _keep_only(draft, only)
+        _keep_only(outline, only)
     edges = 0
-    for entry in draft.entries.values():
+    for entry in outline.entries.values():
         if (edges := edges + len(entry.needs)) > limits.EDGES:
             raise too_many_edges(entry.place)
-    return [_task(draft, entry) for entry in draft.entries.values()]
+    return [_task(outline, entry) for entry in outline.entries.values()]
 
 
-def fitted(draft: Draft, id: str, place: str, title: str, description: str) -> tuple[str, str]:
+def fitted(outline: Outline, id: str, place: str, title: str, description: str) -> tuple[str, str]:
     """A title and a description within their limits."""
     if len(title) > _TITLE_CHARACTERS:
-        draft.notes.add("title_shortened", id)
+        outline.notes.add("title_shortened", id)
         title, description = title[: _TITLE_CHARACTERS - 1] + "…", f"{title}\n\n{description}".strip()
     if len(description.encode()) > limits.TEXT_BYTES:
         raise Problem("too_large", f"At {place}: the text is over 256 KiB. Move it to a file and link to it.")
     return title, description
 
 
-def _children(draft: Draft) -> dict[str, list[str]]:
-    entries = draft.entries
+def _children(outline: Outline) -> dict[str, list[str]]:
+    entries = outline.entries
     parents = {id: [entry.parent] if entry.parent else [] for id, entry in entries.items()}
     rank = {id: n for n, id in enumerate(postorder(parents, parents))}
     children: dict[str, list[str]] = {id: [] for id in entries}
     for id, entry in entries.items():
         if entry.parent and rank[entry.parent] >= rank[id]:
-            draft.notes.add("parent_dropped", id)
+            outline.notes.add("parent_dropped", id)
             entry.parent = None
         elif entry.parent:
             children[entry.parent].append(id)
     return children
 
 
-def _apply_hierarchy(draft: Draft) -> None:
-    entries = draft.entries
-    children = _children(draft)
+def _apply_hierarchy(outline: Outline) -> None:
+    entries = outline.entries
+    children = _children(outline)
     order = postorder(children, [id for id, entry in entries.items() if not entry.parent])
     # In postorder an entry's descendants come right before it, so ancestry is a test of two numbers.
     last = {id: n for n, id in enumerate(order)}
@@ -74,7 +74,7 @@ def _apply_hierarchy(draft: Draft) -> None:
 
     for id, entry in entries.items():
         for need in [need for need in entry.needs if need not in entries or within(id, need)]:
-            draft.notes.add("own_dependency" if need in entries else "missing_dependency", id, need)
+            outline.notes.add("own_dependency" if need in entries else "missing_dependency", id, need)
             del entry.needs[need]
 
     held: set[str] = set()
@@ -83,10 +83,10 @@ def _apply_hierarchy(draft: Draft) -> None:
             continue
         parent = entries[id]
         outside = {need: basis for need, basis in parent.needs.items() if not within(need, id)}
-        passed = draft.joined(outside, len(children[id]), parent)
+        passed = outline.joined(outside, len(children[id]), parent)
         for child in map(entries.__getitem__, children[id]):
             if child.inherits:
-                draft.spend(len(passed), child.place)
+                outline.spend(len(passed), child.place)
                 _merge(child.needs, passed)
             if child.priority is None:
                 child.priority = parent.priority
@@ -97,13 +97,13 @@ def _apply_hierarchy(draft: Draft) -> None:
 
     for id, entry in entries.items():
         if entry.added or children.get(id):
-            draft.notes.add("milestone_added" if entry.added else "parent_is_milestone", id)
+            outline.notes.add("milestone_added" if entry.added else "parent_is_milestone", id)
         if entry.state == "parked" or (entry.state == "started" and not entry.milestone):
             entry.needs_approval = True
-            draft.notes.add("held", id)
+            outline.notes.add("held", id)
         elif id in held and not entry.finished and not entry.milestone:
             entry.needs_approval = True
-            draft.notes.add("held_by_parent", id)
+            outline.notes.add("held_by_parent", id)
 
 
 def _merge(needs: Needs, more: Needs) -> None:
@@ -111,32 +111,32 @@ def _merge(needs: Needs, more: Needs) -> None:
         needs[need] = max(basis, needs.get(need, basis))
 
 
-def _bypass_cancelled(draft: Draft) -> None:
-    cancelled = {id: e for id, e in draft.entries.items() if e.state == "cancelled" and e.bypass}
+def _bypass_cancelled(outline: Outline) -> None:
+    cancelled = {id: e for id, e in outline.entries.items() if e.state == "cancelled" and e.bypass}
     instead: dict[str, Needs] = {}
 
     def resolved(entry: Entry) -> Needs:
         needs: Needs = {}
         for need, basis in entry.needs.items():
             through = instead.get(need, {}) if need in cancelled else {need: basis}
-            draft.spend(len(through), entry.place)
+            outline.spend(len(through), entry.place)
             _merge(needs, {id: min(basis, other) for id, other in through.items()})
         return needs
 
     for members in components({id: [n for n in e.needs if n in cancelled] for id, e in cancelled.items()}):
         shared: Needs = {}
         for id in members:
-            draft.notes.add("cancelled_bypassed", id)
+            outline.notes.add("cancelled_bypassed", id)
             _merge(shared, resolved(cancelled[id]))
         instead |= dict.fromkeys(members, shared)
-    for id, entry in draft.entries.items():
+    for id, entry in outline.entries.items():
         if id not in cancelled and any(need in cancelled for need in entry.needs):
             entry.needs = resolved(entry)
             entry.needs.pop(id, None)
 
 
-def _break_cycles(draft: Draft) -> None:
-    graph = {id: entry.needs for id, entry in draft.entries.items()}
+def _break_cycles(outline: Outline) -> None:
+    graph = {id: entry.needs for id, entry in outline.entries.items()}
     position = {id: n for n, id in enumerate(graph)}
     # First the edges of finished tasks give way, then those from position too, then those from prose.
     for below in Basis:
@@ -144,27 +144,27 @@ def _break_cycles(draft: Draft) -> None:
             return
         for members in components(graph):
             if len(members) > 1:
-                _untangle(draft, graph, sorted(members, key=position.__getitem__), below)
+                _untangle(outline, graph, sorted(members, key=position.__getitem__), below)
 
 
-def _untangle(draft: Draft, graph: dict[str, Needs], members: list[str], below: Basis) -> None:
-    entries = draft.entries
+def _untangle(outline: Outline, graph: dict[str, Needs], members: list[str], below: Basis) -> None:
+    entries = outline.entries
     inside = set(members)
     earlier = [need for id in members for need in graph[id] if need not in inside and graph[id][need] is Basis.POSITION]
     for id, need in weak_links(graph, members, lambda id, need: entries[id].finished or graph[id][need] < below):
         basis = graph[id].pop(need)
         if entries[id].finished:
-            draft.notes.add("finished_cycle", id, need)
+            outline.notes.add("finished_cycle", id, need)
         elif basis is Basis.PROSE:
-            draft.notes.add("prose_overruled", id, need)
+            outline.notes.add("prose_overruled", id, need)
         else:
             # It moves ahead of the cycle, but not ahead of what came before that.
-            draft.link(entries[id], earlier, Basis.POSITION)
-            draft.notes.add("order_overruled", id, need)
+            outline.link(entries[id], earlier, Basis.POSITION)
+            outline.notes.add("order_overruled", id, need)
 
 
-def _keep_only(draft: Draft, only: str) -> None:
-    entries = draft.entries
+def _keep_only(outline: Outline, only: str) -> None:
+    entries = outline.entries
     spelled = {id.lower(): id for id in entries}
     name = "-".join(only.lower().split())
     root = only if only in entries else spelled.get(name) or spelled.get(f"phase-{name}")
@@ -182,12 +182,12 @@ def _keep_only(draft: Draft, only: str) -> None:
             graph[entry.parent].append(id)
     kept = set(postorder(graph, [root]))
     for id in [id for id in entries if id not in kept]:
-        draft.notes.add("left_out", id)
+        outline.notes.add("left_out", id)
         del entries[id]
 
 
-def _task(draft: Draft, entry: Entry) -> TaskIn:
-    title, description = fitted(draft, entry.id, entry.place, entry.title, entry.description)
+def _task(outline: Outline, entry: Entry) -> TaskIn:
+    title, description = fitted(outline, entry.id, entry.place, entry.title, entry.description)
     task = TaskIn(id=entry.id, depends_on=list(entry.needs))
     if title:
         task["title"] = title
@@ -202,7 +202,7 @@ def _task(draft: Draft, entry: Entry) -> TaskIn:
     elif entry.writes:
         task["writes"] = list(entry.writes)
     # A parent that `only` left out stays out: with part of its children it would finish too soon.
-    if (group := entry.parent or entry.group) in draft.entries:
+    if (group := entry.parent or entry.group) in outline.entries:
         task["group"] = group
     if entry.priority is not None:
         task["priority"] = entry.priority

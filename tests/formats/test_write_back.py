@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from longpole.formats.syncing import write_back, write_schedule
+from longpole.formats.writers.write_back import write_back, write_schedule
 from tests.formats.results import Result, encoded, issue, task
 
 TABLE = "| ID | Task | Deps | Status |\n|-|-|-|-|\n"

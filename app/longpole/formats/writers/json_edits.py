@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from longpole.formats.draft import Edit
-from longpole.formats.json_values import Path
+from longpole.formats.assembly.outline import Edit
+from longpole.formats.readers.json_values import Path
 
 _GAP = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()

@@ -12,7 +12,7 @@ from markdown_it.token import Token
 
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats.draft import invalid
+from longpole.formats.assembly.outline import invalid
 
 _NESTING = 64
 _LINES = 20 * limits.TASKS

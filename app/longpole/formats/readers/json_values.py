@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats.draft import invalid
-from longpole.formats.notes import Notes
+from longpole.formats.assembly.notes import Notes
+from longpole.formats.assembly.outline import invalid
 
 Path = tuple[str | int, ...]
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from longpole.core.problems import suggestion
-from longpole.formats.draft import Draft, Edit, Entry, invalid, shown
-from longpole.formats.json_edits import JsonEditor
-from longpole.formats.json_values import Path, as_id, as_ids, as_list, as_object, as_text, place_of, rest
-from longpole.formats.statuses import Finish
+from longpole.formats.assembly.outline import Edit, Entry, Outline, invalid, shown
+from longpole.formats.assembly.statuses import Finish
+from longpole.formats.readers.json_values import Path, as_id, as_ids, as_list, as_object, as_text, place_of, rest
+from longpole.formats.writers.json_edits import JsonEditor
 
 _FIRST, _SECOND = "tasks_extracted", "extracted_tasks"
 _EDGE_KEYS = ("dependencies", "depends_on")
@@ -19,30 +19,30 @@ def recognises(root: Mapping[str, Any]) -> bool:
     return bool(_lists(root))
 
 
-def read(draft: Draft, root: Mapping[str, Any]) -> None:
+def read(outline: Outline, root: Mapping[str, Any]) -> None:
     path, rows = _tasks(root)
-    draft.title = as_text(root.get("project"))
-    draft.description = as_text(root.get("description"))
+    outline.title = as_text(root.get("project"))
+    outline.description = as_text(root.get("description"))
     for n, row in enumerate(rows):
         place = place_of((*path, n))
-        draft.add(_entry(draft, as_object(row, place), place))
+        outline.add(_entry(outline, as_object(row, place), place))
 
     def known(ids: object, place: str) -> list[str]:
         found = as_ids(ids, place)
         for n, id in enumerate(found):
-            if id not in draft.entries:
-                near = suggestion(id, list(draft.entries)[:1000])
+            if id not in outline.entries:
+                near = suggestion(id, list(outline.entries)[:1000])
                 raise invalid(f"{place}[{n}]", f"no task has the id {shown(id)}. Correct or remove it.{near}")
         return found
 
-    for entry, row in zip(draft.entries.values(), rows, strict=True):
+    for entry, row in zip(outline.entries.values(), rows, strict=True):
         for key in _EDGE_KEYS:
-            draft.link(entry, known(row.get(key), f"{entry.place}.{key}"))
+            outline.link(entry, known(row.get(key), f"{entry.place}.{key}"))
     progress = as_object(root.get("implementation") or {}, "$.implementation")
-    if (current := draft.entries.get(as_text(progress.get("current")))) and current.state == "open":
+    if (current := outline.entries.get(as_text(progress.get("current")))) and current.state == "open":
         current.state = "started"
     for id in known(progress.get("completed"), "$.implementation.completed"):
-        draft.entries[id].state = "done"
+        outline.entries[id].state = "done"
 
 
 def mark(text: str, root: Mapping[str, Any], statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
@@ -101,16 +101,16 @@ def _tasks(root: Mapping[str, Any]) -> tuple[Path, list[Any]]:
     raise invalid(f"$.planning.{_FIRST}", "there are no tasks. List them as {id, name, dependencies}.")
 
 
-def _entry(draft: Draft, row: Mapping[str, Any], place: str) -> Entry:
+def _entry(outline: Outline, row: Mapping[str, Any], place: str) -> Entry:
     entry = Entry(as_id(row.get("id"), f"{place}.id"), place)
-    draft.keep(entry, rest(row, _TAKEN))
+    outline.keep(entry, rest(row, _TAKEN))
     entry.title = as_text(row.get("name") or row.get("title"))
     entry.description = as_text(row.get("description"))
     if "name" not in row and "title" not in row:
         entry.title = entry.description.partition("\n")[0][:200]
-    entry.state = draft.state(entry, row.get("status"))
+    entry.state = outline.state(entry, row.get("status"))
     entry.group = as_text(row.get("group"))
     entry.milestone = row.get("milestone") is True
     entry.bypass = row.get("bypass") is not False
-    draft.rate(entry, row)
+    outline.rate(entry, row)
     return entry

@@ -2,8 +2,8 @@
 
 import re
 
-from longpole.formats.references import NOTHING, numbered
-from longpole.formats.statuses import SIGN
+from longpole.formats.assembly.statuses import SIGN
+from longpole.formats.markdown.references import NOTHING, numbered
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 _MARKUP = re.compile(r"[\\`*\[\]()|#~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=\bwww)\.|(?<=\d)\.(?= |$)")

@@ -8,10 +8,11 @@ from typing import Literal, get_args
 
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats import beads, blocks, checklist, handoff, markdown, speckit, taskmaster
-from longpole.formats.draft import Draft, Edit, invalid, shown
-from longpole.formats.json_values import as_object, load
-from longpole.formats.statuses import Finish
+from longpole.formats.assembly.outline import Edit, Outline, invalid, shown
+from longpole.formats.assembly.statuses import Finish
+from longpole.formats.markdown import blocks, checklist
+from longpole.formats.readers import beads, handoff, markdown, speckit, taskmaster
+from longpole.formats.readers.json_values import as_object, load
 from longpole.schemas import snapshot
 
 Format = Literal["markdown", "handoff", "taskmaster", "beads", "speckit"]
@@ -33,7 +34,7 @@ _EXPECTED: dict[Format, str] = {
 class Source:
     format: Format
     text: str
-    draft: Draft
+    outline: Outline
     mark: Marker | None  # Beads' file is only an export of its database
 
 
@@ -42,28 +43,31 @@ def open_source(data: bytes, format: Format | None, tag: str | None, usual_tag: 
     if format is not None and format not in FORMATS:
         raise Problem("invalid_file", f"There is no format {shown(format)}. Use one of {', '.join(FORMATS)}.")
     text = _decode(data)
-    draft = Draft()
+    outline = Outline()
     mark: Marker | None = None
     if format in ("markdown", "speckit") or (format is None and not _JSON.match(text)):
         document = blocks.parse(text)
         format = format or ("speckit" if speckit.recognises(document) else "markdown")
         reader = speckit.read if format == "speckit" else markdown.read
-        mark = partial(checklist.mark, reader(draft, document))
+        mark = partial(checklist.mark, reader(outline, document))
     elif format == "beads" or (format is None and _JSON_LINES.match(text)):
         format = "beads"
-        beads.read(draft, text)
+        beads.read(outline, text)
     else:
-        root = as_object(load(text, draft.notes), "$")
+        root = as_object(load(text, outline.notes), "$")
         if format is None:
             _refuse_our_own(root)
         if format == "handoff" or (format is None and handoff.recognises(root)):
             format, mark = "handoff", partial(handoff.mark, text, root)
-            handoff.read(draft, root)
+            handoff.read(outline, root)
         elif format == "taskmaster" or taskmaster.recognises(root):
-            format, mark = "taskmaster", partial(taskmaster.mark, text, taskmaster.read(draft, root, tag or usual_tag))
+            format, mark = (
+                "taskmaster",
+                partial(taskmaster.mark, text, taskmaster.read(outline, root, tag or usual_tag)),
+            )
         elif "id" in root and "title" in root and "\n" not in text.strip():
             format = "beads"
-            beads.read(draft, text)
+            beads.read(outline, text)
         else:
             raise invalid(
                 "$",
@@ -72,10 +76,10 @@ def open_source(data: bytes, format: Format | None, tag: str | None, usual_tag: 
             )
     if tag is not None and format != "taskmaster":
         raise Problem("invalid_file", f"Only Task Master files have tags, and this is {format}. Leave tag= out.")
-    if not draft.entries:
+    if not outline.entries:
         place = "$" if format == "taskmaster" else "line 1"
         raise invalid(place, f"there are no tasks from here on. {_EXPECTED[format]}")
-    return Source(format, text, draft, mark)
+    return Source(format, text, outline, mark)
 
 
 def _refuse_our_own(root: Mapping[str, object]) -> None:

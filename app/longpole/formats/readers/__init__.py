@@ -1,0 +1,1 @@
+"""One module a format, each filling an `Outline`, and the JSON and YAML that they share."""

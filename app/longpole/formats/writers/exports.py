@@ -1,0 +1,178 @@
+"""A plan as a file for another tool."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from longpole.core.model import Status
+from longpole.formats.writers.escaping import (
+    dot_id,
+    dot_label,
+    markdown_block,
+    markdown_id,
+    markdown_text,
+    markdown_title,
+    mermaid_label,
+)
+
+__all__ = ["ExportFormat", "ExportPlan", "ExportTask", "export", "markdown_text"]
+
+ExportFormat = Literal["handoff", "schedule", "markdown", "dot", "mermaid"]
+
+# The rest are "pending": in a plan file, "blocked" means that someone parked the task.
+_WORDS: dict[Status, str] = {
+    "succeeded": "done",
+    "skipped": "skipped",
+    "running": "in progress",
+    "failed": "failed",
+}
+_COLOURS: dict[Status, str] = {
+    "blocked": "#ffffff",
+    "ready": "#dbeafe",
+    "running": "#fef3c7",
+    "succeeded": "#dcfce7",
+    "failed": "#fecaca",
+    "skipped": "#e5e7eb",
+    "stranded": "#fed7aa",
+}
+_LABEL_CHARACTERS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class ExportTask:
+    id: str
+    title: str | None
+    description: str | None
+    status: Status
+    depends_on: list[str]
+    complexity: float | None
+    group: str | None
+    milestone: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ExportPlan:
+    id: str
+    title: str | None
+    description: str | None
+    tasks: list[ExportTask]
+    batches: list[list[str]]
+    summary: Mapping[str, int]
+
+
+def export(plan: ExportPlan, format: ExportFormat) -> tuple[bytes, str]:
+    """The body and its media type."""
+    if format in ("handoff", "schedule"):
+        value = _handoff(plan) if format == "handoff" else _schedule(plan)
+        return msgspec.json.format(msgspec.json.encode(value)) + b"\n", "application/json"
+    lines, media_type = _TEXTS[format]
+    return "".join(f"{line}\n" for line in lines(plan)).encode(), f"{media_type}; charset=utf-8"
+
+
+def _complexity(task: ExportTask) -> float | None:
+    return int(task.complexity) if task.complexity and task.complexity % 1 == 0 else task.complexity
+
+
+def _stranding(plan: ExportPlan) -> set[str]:
+    """Skipped tasks that others still wait for. An import would bypass them unless told not to."""
+    skipped = {task.id for task in plan.tasks if task.status == "skipped"}
+    return {need for task in plan.tasks for need in task.depends_on if need in skipped}
+
+
+def _handoff(plan: ExportPlan) -> dict[str, object]:
+    stranding = _stranding(plan)
+    rows = []
+    for task in plan.tasks:
+        optional = {
+            "complexity": _complexity(task),
+            "description": task.description or None,
+            "group": task.group,
+            "milestone": task.milestone or None,
+            "status": "skipped" if task.status == "skipped" else None,
+            "bypass": False if task.id in stranding else None,
+        }
+        row = {"id": task.id, "name": task.title or "", "dependencies": task.depends_on}
+        rows.append(row | {key: value for key, value in optional.items() if value is not None})
+    return {
+        "version": "1.0.0",
+        "project": plan.title or plan.id,
+        "description": plan.description or "",
+        "planning": {"status": "complete", "tasks_extracted": rows},
+        "scheduling": {"status": "complete", "batches": plan.batches},
+        "implementation": {"completed": [task.id for task in plan.tasks if task.status == "succeeded"]},
+    }
+
+
+def _schedule(plan: ExportPlan) -> dict[str, object]:
+    rows = {
+        task.id: {
+            "id": task.id,
+            "description": task.title or task.description or "",
+            "complexity": _complexity(task),
+        }
+        for task in plan.tasks
+    }
+    batches = [{"batch_id": n, "tasks": [rows[id] for id in ids]} for n, ids in enumerate(plan.batches, 1)]
+    return {"schedule": batches, "summary": dict(plan.summary)}
+
+
+def _markdown(plan: ExportPlan) -> Iterator[str]:
+    stranding = _stranding(plan)
+    ids = {task.id: markdown_id(task.id) for task in plan.tasks}
+    yield f"# {markdown_title(plan.title or plan.id)}"
+    if plan.description:
+        yield f"\n{markdown_block(plan.description)}"
+    for task in plan.tasks:
+        yield f"\n## {ids[task.id]}: {markdown_title(task.title or '')}".rstrip()
+        yield f"- Status: {_WORDS.get(task.status, 'pending')}"
+        yield f"- Depends on: {', '.join(ids[need] for need in task.depends_on) or 'None'}"
+        if task.complexity:
+            yield f"- Complexity: {_complexity(task)}"
+        if task.group:
+            yield f"- Group: {markdown_id(task.group)}"
+        if task.milestone:
+            yield "- Milestone: yes"
+        if task.id in stranding:
+            yield "- Bypass: no"
+        if task.description:
+            yield f"\n{markdown_block(task.description)}"
+
+
+def _label(task: ExportTask) -> str:
+    return f"{task.id}: {task.title[:_LABEL_CHARACTERS]}" if task.title else task.id
+
+
+def _dot(plan: ExportPlan) -> Iterator[str]:
+    ids = {task.id: dot_id(task.id) for task in plan.tasks}
+    yield f"digraph {dot_id(plan.id)} {{"
+    yield "  rankdir=LR;"
+    yield "  node [shape=box, style=filled];"
+    for task in plan.tasks:
+        form = ", shape=hexagon" if task.milestone else ""
+        label = dot_label(_label(task))
+        yield f'  {ids[task.id]} [label={label}, fillcolor="{_COLOURS[task.status]}"{form}];'
+    for task in plan.tasks:
+        yield from (f"  {ids[need]} -> {ids[task.id]};" for need in task.depends_on)
+    yield "}"
+
+
+def _mermaid(plan: ExportPlan) -> Iterator[str]:
+    # Nodes are numbered, since an id such as `end` is a keyword.
+    ids = {task.id: f"n{n}" for n, task in enumerate(plan.tasks)}
+    yield "flowchart LR"
+    for task in plan.tasks:
+        label = mermaid_label(_label(task))
+        form = f"{{{{{label}}}}}" if task.milestone else f"[{label}]"
+        yield f"  {ids[task.id]}{form}:::{task.status}"
+    for task in plan.tasks:
+        yield from (f"  {ids[need]} --> {ids[task.id]}" for need in task.depends_on)
+    yield from (f"  classDef {status} fill:{colour},color:#111111" for status, colour in _COLOURS.items())
+
+
+_TEXTS: dict[str, tuple[Callable[[ExportPlan], Iterator[str]], str]] = {
+    "markdown": (_markdown, "text/markdown"),
+    "dot": (_dot, "text/vnd.graphviz"),
+    "mermaid": (_mermaid, "text/plain"),
+}
