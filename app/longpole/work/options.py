@@ -25,3 +25,5 @@ class Options:
     conflict_retries: int
     quick_failures: int
     quick_seconds: float
+    notify: str | None
+    silence: float

@@ -30,7 +30,7 @@ def vet(options: Options) -> Options:
         raise Halt("Choose one of --worktrees and --in-place.")
     if options.setup and not options.worktrees:
         raise Halt("--setup prepares a fresh worktree, so it needs --worktrees.")
-    if options.jobs > 1 and not (options.worktrees or options.in_place) and clone.surrounds(Path.cwd()):
+    if options.jobs > 1 and not (options.worktrees or options.in_place) and clone.root(Path.cwd()):
         raise Halt(
             f"{options.jobs} agents in one checkout would overwrite each other's files and check each other's "
             "half-done work. Add --worktrees to give each its own, or --in-place if the tasks keep apart."

@@ -16,6 +16,9 @@ def work(
     jobs: Annotated[int, typer.Option("--jobs", "-j", ge=1, le=100, help="Tasks at once.")] = 1,
     check: Annotated[str | None, typer.Option(help="A shell command that must pass for a task to succeed.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait while the plan needs an approval, a resume or a budget.")] = True,
+    notify: Annotated[
+        str | None, typer.Option(help="A shell command to run when a person is needed or the plan ends.")
+    ] = None,
     url: Url = DEFAULT_URL,
     worktrees: Annotated[
         bool,
@@ -33,6 +36,10 @@ def work(
     timeout: Annotated[
         float | None, typer.Option(gt=0, help="Seconds that each command may take.", rich_help_panel=_CALM)
     ] = None,
+    silence: Annotated[
+        float,
+        typer.Option(ge=0, help="Seconds with no sign of life that stop an agent; 0 is never.", rich_help_panel=_CALM),
+    ] = 1800,
     lease: Annotated[
         float, typer.Option(ge=1, le=86_400, help="Seconds of silence that lose a task.", rich_help_panel=_CALM)
     ] = 60,
@@ -77,6 +84,8 @@ def work(
         conflict_retries=conflict_retries,
         quick_failures=quick_failures,
         quick_seconds=quick_seconds,
+        notify=notify,
+        silence=silence,
     )
     try:
         raise typer.Exit(start.work(start.vet(options)))

@@ -11,7 +11,7 @@ from typing import IO, Any, Literal
 
 from longpole.cli.client import Refused, Unreachable
 from longpole.core.wording import clip
-from longpole.work import leases
+from longpole.work import leases, places
 from longpole.work.attempt import handover
 from longpole.work.attempt.steps import Failed, Steps
 from longpole.work.git import merging, worktrees
@@ -38,6 +38,12 @@ class Site:
     folder: Path
     cwd: Path  # with worktrees, the folder that holds them
     branch: Branch | None
+
+    def attempt_folder(self, job: handover.Job) -> Path:
+        return places.attempt_folder(self.folder, job["id"], job["attempt"])
+
+
+Context = Site
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,12 +69,20 @@ class Clone:
         return {Path(entry["worktree"]): entry.get("branch") for entry in entries}
 
 
-def surrounds(folder: Path) -> bool:
-    return any((each / ".git").exists() for each in (folder, *folder.parents))
+def root(folder: Path) -> Path | None:
+    """The top of the checkout that holds this folder, if git is installed and knows of one."""
+    try:
+        return Path(Git(folder, _without_redirects(os.environ))("rev-parse", "--show-toplevel"))
+    except (GitError, FileNotFoundError):
+        return None
+
+
+def _without_redirects(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in _REDIRECTS}
 
 
 def find(folder: Path, env: Mapping[str, str]) -> Clone:
-    git = Git(folder, {name: value for name, value in env.items() if name not in _REDIRECTS})
+    git = Git(folder, _without_redirects(env))
     try:
         top, common, prefix = git("rev-parse", "--show-toplevel", "--git-common-dir", "--show-prefix").split("\n")
     except (GitError, FileNotFoundError) as error:
