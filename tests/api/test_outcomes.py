@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.support.harness import codes, eventually, graph, ids
+from tests.support.harness import codes, environment, eventually, graph, ids
 
 RELEASES = {
     "retry": (lambda api: api.act("A", "retry"), ["A"]),
@@ -32,7 +32,9 @@ def test_a_remedy_can_be_pasted_whatever_the_ids(api):
     name = "it's $(odd) 任务?#"
     api.plan([{"id": name}])
     api.report(api.take()[0], "failed")
-    subprocess.run(api.explain()["tasks"][0]["reasons"][0]["remedy"], shell=True, check=True, capture_output=True)
+    [reason] = api.explain()["tasks"][0]["reasons"]
+    assert reason["action"] == {"verb": "retry", "plan": "p", "task": name}
+    subprocess.run(reason["remedy"], shell=True, check=True, capture_output=True, env=environment())
     assert ids(api.take()) == [name]
 
 

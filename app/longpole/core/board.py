@@ -7,6 +7,7 @@ yields a `Want`, and by the time it is resumed the service has put those rows on
 from collections import deque
 from collections.abc import Collection, Generator, Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -145,20 +146,26 @@ class Board:
             if want.down or want.up:
                 yield want
 
-    def everything(self) -> Loading[list[Task]]:
-        """Every task in plan order, with all edges on the board."""
+    def everything(self, *, specs: bool = False) -> Loading[list[Task]]:
+        """Every task in plan order, with all edges on the board, and with `specs` their text."""
         if not self.whole:
             yield Want(whole=True)
+        if specs:
+            yield Want(specs=range(self.stored))
         return [self.tasks[n] for n in range(self.plan.ledger.size)]
+
+    def with_status(self, status: Status) -> list[Task]:
+        """The tasks of a status that are on the board, in plan order."""
+        return sorted((task for task in self.tasks.values() if task.status == status), key=attrgetter("n"))
 
     def having(self, status: Status, most: int, start: int = 0) -> Loading[list[Task]]:
         """The first tasks of a status in plan order, from `start` on."""
-        found = [task for task in self.tasks.values() if task.status == status]
+        found = self.with_status(status)
         if most and len(found) < self.plan.count(status):
             # Some of the rows that the database has under this status may have moved on here.
             yield Want(statuses=[(status, start, most + len(self.changed))])
-            found = [task for task in self.tasks.values() if task.status == status]
-        return sorted((task for task in found if task.n >= start), key=lambda task: task.n)[:most]
+            found = self.with_status(status)
+        return [task for task in found if task.n >= start][:most]
 
     def graph(self) -> list[Ends]:
         """The dependents of every task of a whole board."""

@@ -68,6 +68,15 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     score: float = 0.0  # the policy's measure, or the search's shift of `weight`
 
 
+class Agent(Struct, frozen=True, omit_defaults=True):
+    """Who may take tasks. One that is not registered has no cap."""
+
+    name: str | None
+    capabilities: tuple[str, ...] = ()
+    description: str = ""
+    max_running: int | None = None
+
+
 class Tally(Struct, omit_defaults=True, gc=False):
     """What has happened to a task."""
 
@@ -81,6 +90,9 @@ class Tally(Struct, omit_defaults=True, gc=False):
     rejected: bool = False
     stopping: bool = False  # skipped while running
     note: str | None = None  # why it was skipped
+    left_file: bool = False  # it was skipped because it left the plan's file
+    delayed_by: str | None = None  # why it is backing off
+    runner: Agent | None = None  # who runs it now, with the capabilities that it asked with
     ready_in: int = 0  # the plan's version when it last became ready
     flips: tuple[datetime, ...] = ()  # when it finished, was reopened, finished again...
 
@@ -146,15 +158,6 @@ class Holding(Struct, gc=False):
     units: int
     task: int
     serial: int
-
-
-class Agent(Struct, frozen=True):
-    """Who may take tasks. One that is not registered has no cap."""
-
-    name: str | None
-    capabilities: tuple[str, ...] = ()
-    description: str = ""
-    max_running: int | None = None
 
 
 class Sizing(Struct, frozen=True):

@@ -1,11 +1,44 @@
-"""Who may do what. Only an admin gets past a gate, whatever the route."""
+"""Who may do what. Only an admin can approve a task, or let work go round one that awaits approval."""
 
 from collections.abc import Collection
+from typing import Literal
 
 from longpole.core.board import Board, Loading
 from longpole.core.model import STATUSES, Actor, Role, Task, Terms
 from longpole.core.problems import Problem
 
+Verb = Literal[
+    "retry", "skip", "reopen", "reclaim", "approve", "reject",
+    "freeze", "pause", "resume", "cancel", "set_budget", "set_max_running", "update_plan", "delete_plan",
+    "create_plan", "import_plan", "optimize", "add_task", "update_task", "add_edge", "revoke_edge",
+    "set_pool", "set_agent",
+]  # fmt: skip
+# The least role for each thing that a person can do. The routes, MCP and the dashboard all read it here.
+ROLE_FOR: dict[Verb, Role] = {
+    "retry": "planner",
+    "skip": "planner",
+    "reopen": "planner",
+    "reclaim": "worker",
+    "approve": "admin",
+    "reject": "admin",
+    "freeze": "planner",
+    "pause": "planner",
+    "resume": "planner",
+    "cancel": "planner",
+    "set_budget": "admin",
+    "set_max_running": "planner",
+    "update_plan": "planner",
+    "delete_plan": "planner",
+    "create_plan": "planner",
+    "import_plan": "planner",
+    "optimize": "planner",
+    "add_task": "worker",
+    "update_task": "planner",
+    "add_edge": "worker",
+    "revoke_edge": "planner",
+    "set_pool": "admin",
+    "set_agent": "planner",
+}
 _UNMET = frozenset(STATUSES) - {"succeeded"}
 
 
@@ -24,7 +57,7 @@ def guard(board: Board, tasks: Collection[Task], action: str) -> Loading[None]:
     for n in sorted(above.union(start)):
         task = board.tasks[n]
         if task.gated and task.status != "succeeded":
-            require(board.actor, "admin", f"{action} would get past the approval of {task.id}, so it")
+            require(board.actor, ROLE_FOR["approve"], f"{action} would get past the approval of {task.id}, so it")
 
 
 def guard_terms(actor: Actor | None, task_id: str, old: Terms, new: Terms) -> None:

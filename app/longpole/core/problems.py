@@ -10,7 +10,7 @@ Code = Literal[
     "round_not_found", "method_not_allowed",
     "plan_exists", "task_exists", "wrong_state", "already_started", "stale_lease", "outcome_conflict",
     "revision_conflict", "pool_in_use", "cannot_delegate", "cycle",
-    "too_large",
+    "too_slow", "too_large",
     "invalid", "invalid_file", "unknown_field", "unknown_task", "unknown_pool", "unknown_agent",
     "duplicate_id", "idempotency_mismatch",
     "internal", "database_unavailable", "overloaded",
@@ -24,6 +24,7 @@ _STATUSES: dict[int, tuple[Code, ...]] = {
         "agent_not_found", "round_not_found",
     ),
     405: ("method_not_allowed",),
+    408: ("too_slow",),
     409: (
         "plan_exists", "task_exists", "wrong_state", "already_started", "stale_lease", "outcome_conflict",
         "revision_conflict", "pool_in_use", "cannot_delegate", "cycle",

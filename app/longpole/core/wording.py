@@ -21,7 +21,9 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes:02}" if hours else f"{minutes} min"
 
 
-def moment(at: datetime) -> str:
+def moment(at: datetime | str) -> str:
+    """`at` may still be the text that a JSON reply had."""
+    at = datetime.fromisoformat(at) if isinstance(at, str) else at
     return at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from longpole.core import wording
 from longpole.core.explain.explanation import Explained
-from longpole.core.explain.reasons import Reason
+from longpole.core.explain.reasons import Reason, Remedy
 from longpole.schemas.explain import Explanation, PastExplanation, TaskExplanation
 
 
@@ -21,8 +21,22 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
 
 
+def sentence(reason: Reason) -> str:
+    """A reason's message, followed by what its other fields say."""
+    parts = [reason["message"]]
+    if "last_seen_at" in reason:
+        parts.append(
+            f"Last seen {wording.moment(reason['last_seen_at'])}, lease until {wording.moment(reason['until'])}."
+        )
+    elif "until" in reason:
+        parts.append(f"It may start again at {wording.moment(reason['until'])}.")
+    if "when_chosen" in reason:
+        parts.append(f"When chosen: {reason['when_chosen']}")
+    return " ".join(parts)
+
+
 def _why(task: Explained) -> str:
-    parts = [each["message"] for each in task["reasons"]]
+    parts = [sentence(each) for each in task["reasons"]]
     if task["chosen"] and task["unlocks"]:
         parts.append(f"It unlocks {wording.listing(task['unlocks'], task['unlocks_total'])}.")
     return " ".join(parts)
@@ -51,42 +65,43 @@ def rows(found: Explanation) -> Iterator[list[str]]:
         ]
 
 
-def remedies(found: Explanation) -> list[str]:
-    calls = dict.fromkeys(each["remedy"] for task in found["tasks"] for each in task["reasons"] if "remedy" in each)
+def remedies(found: Explanation, remedy: Remedy | None = None) -> list[str]:
+    needs = (each for task in found["tasks"] for each in task["reasons"] if "action" in each)
+    calls = dict.fromkeys(remedy(each["action"]) if remedy else each["remedy"] for each in needs)
     return ["", "To move on:", *(f"  {call}" for call in calls)] if calls else []
 
 
-def explanation(found: Explanation) -> str:
+def explanation(found: Explanation, remedy: Remedy) -> str:
     def lines() -> Iterator[str]:
         yield from heading(found)
         yield from _table(list(rows(found)))
         if found["next_cursor"]:
             yield f"... {len(found['tasks'])} of {found['total']:,} shown. Next page: cursor={found['next_cursor']}"
-        yield from remedies(found)
+        yield from remedies(found, remedy)
 
     return _text(lines())
 
 
-def _reasons(reasons: list[Reason], indent: str) -> Iterator[str]:
+def _reasons(reasons: list[Reason], remedy: Remedy) -> Iterator[str]:
     for each in reasons:
-        yield f"{indent}{each['code']}: {each['message']}"
-        if "remedy" in each:
-            yield f"{indent}  {each['remedy']}"
+        yield f"  {each['code']}: {sentence(each)}"
+        if "action" in each:
+            yield f"    {remedy(each['action'])}"
 
 
-def task_explanation(found: TaskExplanation | PastExplanation) -> str:
+def task_explanation(found: TaskExplanation | PastExplanation, remedy: Remedy) -> str:
     def lines() -> Iterator[str]:
         status = "chosen" if found["chosen"] else found["status"] or "not in the plan"
         if "round" in found:
             yield f"{found['id']} in round {found['round']}, {wording.moment(found['at'])}: {status}"  # type: ignore[typeddict-item]
-            yield from _reasons(found["reasons"], "  ")
+            yield from _reasons(found["reasons"], remedy)
             return
         yield f"{' '.join(filter(None, [found['id'], found['title']]))}: {status}"
-        yield from _reasons(found["reasons"], "  ")
+        yield from _reasons(found["reasons"], remedy)
         if found["unlocks"]:
             yield f"It unlocks {wording.listing(found['unlocks'], found['unlocks_total'])}."
         for root in found["root_blockers"]:
             yield f"Behind it: {root['id']} ({root['status']})"
-            yield from _reasons(root["reasons"], "  ")
+            yield from _reasons(root["reasons"], remedy)
 
     return _text(lines())

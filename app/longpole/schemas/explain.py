@@ -24,10 +24,13 @@ class Searched(TypedDict):
 
 
 class Explanation(Page):
+    """`asked_at` is when a worker last asked for work, to within 10 seconds."""
+
     plan: str
     state: State
     policy: Policy
     summary: str
+    asked_at: datetime | None
     counts: dict[Status, int]
     next: list[str]
     next_total: int

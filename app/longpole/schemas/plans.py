@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from longpole.core import limits
 from longpole.core.model import Policy, State, Status
+from longpole.core.permissions import Verb
 from longpole.schemas.fields import (
     STRICT,
     Body,
@@ -140,6 +141,12 @@ class SkipTask(Skip):
 
 class Reopen(Because):
     cascade: bool = Field(False, description="Also reopen the successes built on it.")
+
+
+def body_of(verb: Verb) -> type[Because]:
+    """The request of an action on a task."""
+    special: dict[Verb, type[Because]] = {"skip": Skip, "reopen": Reopen}
+    return special.get(verb, Because)
 
 
 class Changes(Body):

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Body, Response
 
 from longpole.api.routing import Caller, Page, PlanId, TaskId, ThisReplica, needs, router
+from longpole.core.permissions import ROLE_FOR
 from longpole.schemas.fields import Id, Title
 from longpole.schemas.plans import EdgeChanged, EdgeIn, Edges
 from longpole.service.plans import editing
@@ -28,7 +29,10 @@ async def list_edges(
 
 
 @routes.post(
-    "/plans/{id}/edges", status_code=201, openapi_extra=needs("worker"), responses={200: {"model": EdgeChanged}}
+    "/plans/{id}/edges",
+    status_code=201,
+    openapi_extra=needs(ROLE_FOR["add_edge"]),
+    responses={200: {"model": EdgeChanged}},
 )
 async def add_edge(
     replica: ThisReplica,
@@ -43,7 +47,7 @@ async def add_edge(
     return result
 
 
-@routes.delete("/plans/{id}/edges/{task}/{depends_on}", openapi_extra=needs("planner"))
+@routes.delete("/plans/{id}/edges/{task}/{depends_on}", openapi_extra=needs(ROLE_FOR["revoke_edge"]))
 async def revoke_edge(
     replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, depends_on: str, reason: Title | None = None
 ) -> EdgeChanged:

@@ -6,6 +6,7 @@ from fastapi import Query
 from fastapi.responses import PlainTextResponse
 from pydantic import AwareDatetime, BaseModel, Field
 
+from longpole.api.routes.remedies import Curl
 from longpole.api.routing import Caller, Page, PlanId, TaskId, ThisReplica, router
 from longpole.core import limits
 from longpole.core.model import Assignment, Status
@@ -42,12 +43,13 @@ async def explain_plan(
     plan: PlanId,
     asker: Annotated[Asker, Query()],
     page: Page,
+    curl: Curl,
     status: Status | None = None,
     format: Form = "json",
 ) -> Any:
     """The decision that a dispatch with `limit` = `slots` would make now. Changes nothing."""
-    found = await explain.plan(replica, caller, plan, asker.dispatch(), page, status)
-    return PlainTextResponse(terminal.explanation(found)) if format == "text" else found
+    found = await explain.plan(replica, caller, plan, asker.dispatch(), page, status, curl)
+    return PlainTextResponse(terminal.explanation(found, curl)) if format == "text" else found
 
 
 @routes.get("/plans/{id}/tasks/{task}/explain", response_model=TaskExplanation | PastExplanation, responses=_TEXT)
@@ -57,16 +59,17 @@ async def explain_task(
     plan: PlanId,
     task: TaskId,
     asker: Annotated[Asker, Query()],
+    curl: Curl,
     round: int | None = None,
     format: Form = "json",
 ) -> Any:
     """One task with the root blockers behind it, or with `round`, as it stood in that past round."""
     found: TaskExplanation | PastExplanation
     if round is None:
-        found = await explain.task(replica, caller, plan, task, asker.dispatch())
+        found = await explain.task(replica, caller, plan, task, asker.dispatch(), curl)
     else:
         found = await history.explain(replica, caller, plan, task, round)
-    return PlainTextResponse(terminal.task_explanation(found)) if format == "text" else found
+    return PlainTextResponse(terminal.task_explanation(found, curl)) if format == "text" else found
 
 
 @routes.get("/plans/{id}/rounds")

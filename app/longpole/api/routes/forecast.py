@@ -6,6 +6,7 @@ from fastapi import Query
 
 from longpole.api.routing import Caller, PlanId, ThisReplica, needs, router
 from longpole.core import limits
+from longpole.core.permissions import ROLE_FOR
 from longpole.schemas.forecast import Forecast, Optimized
 from longpole.service.plans import optimize
 from longpole.service.views import forecast
@@ -24,7 +25,7 @@ async def forecast_plan(
     return await forecast.get(replica, caller, plan, slots)
 
 
-@routes.post("/plans/{id}/optimize", openapi_extra=needs("planner"))
+@routes.post("/plans/{id}/optimize", openapi_extra=needs(ROLE_FOR["optimize"]))
 async def optimize_plan(replica: ThisReplica, caller: Caller, plan: PlanId) -> Optimized:
     """Take up newly learned durations, and search again for the best order of what is left."""
     return await optimize.optimize(replica, caller, plan)

@@ -7,17 +7,19 @@ from fastapi import Query, Request, Response
 
 from longpole.api.routing import Caller, IdempotencyKey, Page, PlanId, ThisReplica, needs, read_body, router
 from longpole.core.model import State
+from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.schemas.fields import Name
 from longpole.schemas.plans import Because, Changed, Changes, Imported, PlanIn, PlanPatch, Plans, PlanView, Retried
 from longpole.service import idempotency
 from longpole.service.plans import creation, editing, imports, manage
 
 routes = router("Plans")
-PLANNER = needs("planner")
 _FILE = {"required": True, "content": {"application/octet-stream": {"schema": {"type": "string"}}}}
 
 
-@routes.post("/plans", status_code=201, openapi_extra=PLANNER, responses={200: {"model": PlanView}})
+@routes.post(
+    "/plans", status_code=201, openapi_extra=needs(ROLE_FOR["create_plan"]), responses={200: {"model": PlanView}}
+)
 async def create_plan(
     replica: ThisReplica,
     caller: Caller,
@@ -35,7 +37,7 @@ async def create_plan(
 @routes.post(
     "/plans/import",
     status_code=201,
-    openapi_extra=PLANNER | {"requestBody": _FILE},
+    openapi_extra=needs(ROLE_FOR["import_plan"]) | {"requestBody": _FILE},
     responses={200: {"model": Imported}},
 )
 async def import_plan(
@@ -63,18 +65,18 @@ async def get_plan(replica: ThisReplica, caller: Caller, plan: PlanId) -> PlanVi
     return await manage.get(replica, caller, plan)
 
 
-@routes.patch("/plans/{id}", openapi_extra=PLANNER)
+@routes.patch("/plans/{id}", openapi_extra=needs(ROLE_FOR["update_plan"]))
 async def update_plan(replica: ThisReplica, caller: Caller, plan: PlanId, body: PlanPatch) -> PlanView:
     """Only the fields that are given change. `defaults` is replaced whole."""
     return await manage.patch(replica, caller, plan, body)
 
 
-@routes.delete("/plans/{id}", status_code=204, response_class=Response, openapi_extra=PLANNER)
+@routes.delete("/plans/{id}", status_code=204, response_class=Response, openapi_extra=needs(ROLE_FOR["delete_plan"]))
 async def delete_plan(replica: ThisReplica, caller: Caller, plan: PlanId) -> None:
     await manage.delete(replica, caller, plan)
 
 
-@routes.post("/plans/{id}/changes", openapi_extra=needs("worker"))
+@routes.post("/plans/{id}/changes", openapi_extra=needs(ROLE_FOR["add_task"]))
 async def change_plan(
     replica: ThisReplica,
     caller: Caller,
@@ -89,14 +91,14 @@ async def change_plan(
     return await editing.change(replica, caller, plan, body, key)
 
 
-@routes.post("/plans/{id}/retry", openapi_extra=PLANNER)
+@routes.post("/plans/{id}/retry", openapi_extra=needs(ROLE_FOR["retry"]))
 async def retry_plan(replica: ThisReplica, caller: Caller, plan: PlanId) -> Retried:
     """Let every failed task run again."""
     return await manage.retry(replica, caller, plan)
 
 
-def _control(verb: str, about: str) -> None:
-    @routes.post(f"/plans/{{id}}/{verb}", name=f"{verb}_plan", description=about, openapi_extra=PLANNER)
+def _control(verb: Verb, about: str) -> None:
+    @routes.post(f"/plans/{{id}}/{verb}", name=f"{verb}_plan", description=about, openapi_extra=needs(ROLE_FOR[verb]))
     async def control(replica: ThisReplica, caller: Caller, plan: PlanId, body: Because = Because()) -> PlanView:
         return await manage.control(replica, caller, plan, verb, body.reason)
 

@@ -3,6 +3,7 @@
 from fastapi import Response
 
 from longpole.api.routing import Page, ThisReplica, needs, router
+from longpole.core.permissions import ROLE_FOR
 from longpole.schemas.pools_agents import AgentIn, Agents, AgentView, PoolIn, Pools, PoolView
 from longpole.service import pools_agents
 
@@ -19,13 +20,13 @@ async def get_pool(replica: ThisReplica, name: str) -> PoolView:
     return await pools_agents.pool(replica, name)
 
 
-@routes.put("/pools/{name}", openapi_extra=needs("admin"))
+@routes.put("/pools/{name}", openapi_extra=needs(ROLE_FOR["set_pool"]))
 async def put_pool(replica: ThisReplica, name: str, body: PoolIn) -> PoolView:
     """Shrinking a pool interrupts nothing."""
     return await pools_agents.put_pool(replica, name, body)
 
 
-@routes.delete("/pools/{name}", status_code=204, response_class=Response, openapi_extra=needs("admin"))
+@routes.delete("/pools/{name}", status_code=204, response_class=Response, openapi_extra=needs(ROLE_FOR["set_pool"]))
 async def delete_pool(replica: ThisReplica, name: str) -> None:
     """Refused while an unfinished task uses the pool."""
     await pools_agents.delete_pool(replica, name)
@@ -42,12 +43,12 @@ async def get_agent(replica: ThisReplica, name: str) -> AgentView:
     return await pools_agents.agent(replica, name)
 
 
-@routes.put("/agents/{name}", openapi_extra=needs("planner"))
+@routes.put("/agents/{name}", openapi_extra=needs(ROLE_FOR["set_agent"]))
 async def put_agent(replica: ThisReplica, name: str, body: AgentIn = AgentIn()) -> AgentView:
     return await pools_agents.put_agent(replica, name, body)
 
 
-@routes.delete("/agents/{name}", status_code=204, response_class=Response, openapi_extra=needs("planner"))
+@routes.delete("/agents/{name}", status_code=204, response_class=Response, openapi_extra=needs(ROLE_FOR["set_agent"]))
 async def delete_agent(replica: ThisReplica, name: str) -> None:
     """Its running tasks go on."""
     await pools_agents.delete_agent(replica, name)

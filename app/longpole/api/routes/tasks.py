@@ -1,18 +1,16 @@
 """Tasks, and what people do to one."""
 
-from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 from longpole.api.routing import Caller, Page, PlanId, TaskId, ThisReplica, needs, router
-from longpole.core.board import Loading
 from longpole.core.editing import actions
-from longpole.core.model import Role, Status
-from longpole.schemas.plans import Because, NewTask, Reopen, Skip, TaskFields
+from longpole.core.model import Status
+from longpole.core.permissions import ROLE_FOR, Verb
+from longpole.schemas.plans import NewTask, TaskFields, body_of
 from longpole.schemas.tasks import Acted, Tasks, TaskView
 from longpole.service.plans import editing, tasks
 
 routes = router("Tasks")
-PLANNER = needs("planner")
 TASK = "/plans/{id}/tasks/{task}"
 
 
@@ -24,7 +22,7 @@ async def list_tasks(
     return await tasks.listing(replica, caller, plan, page, status)
 
 
-@routes.post("/plans/{id}/tasks", status_code=201, openapi_extra=needs("worker"))
+@routes.post("/plans/{id}/tasks", status_code=201, openapi_extra=needs(ROLE_FOR["add_task"]))
 async def add_task(replica: ThisReplica, caller: Caller, plan: PlanId, body: NewTask) -> Acted:
     return await editing.add_task(replica, caller, plan, body)
 
@@ -34,35 +32,22 @@ async def get_task(replica: ThisReplica, caller: Caller, plan: PlanId, task: Tas
     return await tasks.get(replica, caller, plan, task)
 
 
-@routes.patch(TASK, openapi_extra=PLANNER)
+@routes.patch(TASK, openapi_extra=needs(ROLE_FOR["update_task"]))
 async def update_task(replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, body: TaskFields) -> Acted:
     """Only the fields that are given change. A null returns one to its default."""
     return await editing.patch_task(replica, caller, plan, task, body)
 
 
-@routes.post(f"{TASK}/skip", openapi_extra=PLANNER)
-async def skip_task(replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, body: Skip = Skip()) -> Acted:
-    """Strands its dependents, unless `bypass`. A running task is asked to stop."""
-    return await editing.skip(replica, caller, plan, task, body)
+def _action(verb: Verb) -> None:
+    body_type: Any = body_of(verb)
+    empty = body_type()
+
+    async def act(replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, body: body_type = empty) -> Acted:
+        return await editing.perform(replica, caller, plan, task, verb, body)
+
+    about = actions.ON_TASK[verb].__doc__
+    routes.post(f"{TASK}/{verb}", name=f"{verb}_task", description=about, openapi_extra=needs(ROLE_FOR[verb]))(act)
 
 
-@routes.post(f"{TASK}/reopen", openapi_extra=PLANNER)
-async def reopen_task(
-    replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, body: Reopen = Reopen()
-) -> Acted:
-    """Undo a wrong success."""
-    return await editing.act_on(replica, caller, plan, task, partial(actions.reopen, **vars(body)))
-
-
-def _action(action: Callable[..., Loading[None]], role: Role, about: str) -> None:
-    verb = action.__name__
-
-    @routes.post(f"{TASK}/{verb}", name=f"{verb}_task", description=about, openapi_extra=needs(role))
-    async def act(replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, body: Because = Because()) -> Acted:
-        return await editing.act_on(replica, caller, plan, task, partial(action, reason=body.reason))
-
-
-_action(actions.retry, "planner", "Let a failed or skipped task run again.")
-_action(actions.reclaim, "worker", "End the lease of a dead worker. A worker may end only its own token's.")
-_action(actions.approve, "admin", "Let a task that needs approval be dispatched.")
-_action(actions.reject, "admin", "Skip a task that needs approval. Other branches go on.")
+for _verb in actions.ON_TASK:
+    _action(_verb)

@@ -13,10 +13,10 @@ from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from longpole.api.routing import Caller, Page, PlanId, ThisReplica, router
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats.exports import ExportFormat
+from longpole.formats.writers.exports import ExportFormat
 from longpole.schemas.fields import Name
 from longpole.schemas.history import BatchesView, DayView, Events
-from longpole.service.views import history, whole_plan
+from longpole.service.views import batches, days, exports, history
 
 routes = router("Views")
 _PING_SECONDS = 10
@@ -66,7 +66,7 @@ async def list_batches(
     replica: ThisReplica, caller: Caller, plan: PlanId, page: Page, max_size: Annotated[int | None, Query(ge=1)] = None
 ) -> BatchesView:
     """Unfinished tasks by level, each level by complexity and then plan order."""
-    return await whole_plan.batches(replica, caller, plan, max_size, page)
+    return await batches.read(replica, caller, plan, max_size, page)
 
 
 @routes.get("/plans/{id}/days/{date}", response_model=DayView, responses=_also("text/markdown"))
@@ -80,13 +80,13 @@ async def get_day(
     format: Literal["json", "markdown"] = "json",
 ) -> Any:
     if format == "markdown":
-        return Response(await whole_plan.day_markdown(replica, caller, plan, day, tz), media_type=_MARKDOWN)
-    return await whole_plan.day(replica, caller, plan, day, tz, page)
+        return Response(await days.markdown(replica, caller, plan, day, tz), media_type=_MARKDOWN)
+    return await days.read(replica, caller, plan, day, tz, page)
 
 
 @routes.get("/plans/{id}/export", responses=_also("text/markdown", "text/plain", "text/vnd.graphviz"))
 async def export_plan(
     replica: ThisReplica, caller: Caller, plan: PlanId, format: Literal["snapshot"] | ExportFormat = "snapshot"
 ) -> Response:
-    body, media_type = await whole_plan.export(replica, caller, plan, format)
+    body, media_type = await exports.export(replica, caller, plan, format)
     return Response(body, media_type=media_type)

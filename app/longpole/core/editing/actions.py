@@ -1,14 +1,15 @@
 """What people do to a task or a plan, short of editing its graph."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from longpole.core import limits, permissions, wording
-from longpole.core.board import Board, Loading, Want
-from longpole.core.editing import steps
+from longpole.core.board import Board, Loading
+from longpole.core.editing import changes, steps
 from longpole.core.execution import attempts
 from longpole.core.execution.lifecycle import move, put_back, set_due, settle, spread
 from longpole.core.model import Control, Task
+from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.core.problems import Problem
 from longpole.core.scheduling import lanes, ranking
 
@@ -28,6 +29,7 @@ def _start_over(board: Board, task: Task, action: str, reason: str | None) -> No
 
 
 def retry(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    """Let a failed or skipped task run again."""
     steps.require_open(board)
     if task.tally.stopping:
         task.tally.stopping, task.tally.note = False, None
@@ -49,7 +51,13 @@ def retry_all(board: Board) -> Loading[list[str]]:
     return [task.id for task in failed]
 
 
+def skip(board: Board, task: Task, reason: str | None, *, bypass: bool) -> Loading[None]:
+    """Strands its dependents, unless `bypass`. A running task is asked to stop."""
+    yield from changes.apply(board, changes.Edit(skip_tasks=[{"id": task.id, "reason": reason, "bypass": bypass}]), {})
+
+
 def reopen(board: Board, task: Task, reason: str | None, *, cascade: bool) -> Loading[None]:
+    """Undo a wrong success."""
     steps.require_open(board)
     if task.status != "succeeded":
         raise _wrong(task, "Only a succeeded task can be reopened.")
@@ -69,6 +77,7 @@ def reopen(board: Board, task: Task, reason: str | None, *, cascade: bool) -> Lo
 
 
 def reclaim(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    """End the lease of a dead worker. A worker may end only its own token's."""
     if task.status != "running":
         raise _wrong(task, "Only a running task has a lease to reclaim.")
     yield from attempts.load(board, [task])
@@ -81,6 +90,7 @@ def reclaim(board: Board, task: Task, reason: str | None) -> Loading[None]:
 
 
 def approve(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    """Let a task that needs approval be dispatched."""
     steps.require_open(board)
     if not task.terms.needs_approval:
         raise _wrong(task, "It needs no approval.")
@@ -96,6 +106,7 @@ def approve(board: Board, task: Task, reason: str | None) -> Loading[None]:
 
 
 def reject(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    """Skip a task that needs approval. Other branches go on."""
     steps.require_open(board)
     if not task.terms.needs_approval or task.status in ("running", "succeeded"):
         raise _wrong(task, "Only a task that needs approval and has not started can be rejected. Skip it instead.")
@@ -110,6 +121,16 @@ def reject(board: Board, task: Task, reason: str | None) -> Loading[None]:
             move(board, task, "skipped")
     yield from settle(board)
 
+
+# Each takes the board, the task and the fields of its request. Its docstring goes into the API's reference.
+ON_TASK: dict[Verb, Callable[..., Loading[None]]] = {
+    "retry": retry,
+    "skip": skip,
+    "reopen": reopen,
+    "reclaim": reclaim,
+    "approve": approve,
+    "reject": reject,
+}
 
 # What each call turns a plan into, and from which states.
 CONTROLS: dict[str, tuple[Control, tuple[Control, ...]]] = {
@@ -142,7 +163,7 @@ def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, An
     """Change a plan's own fields. `defaults` are its present ones."""
     plan = board.plan
     if fields.get("token_budget", plan.token_budget) != plan.token_budget:
-        permissions.require(board.actor, "admin", "Changing the token budget")
+        permissions.require(board.actor, ROLE_FOR["set_budget"], "Changing the token budget")
     if fields.get("workspace", plan.workspace) != plan.workspace and plan.has_paths and plan.count("running"):
         detail = "Running tasks hold paths in the present workspace. Pause the plan and let them finish."
         raise Problem("wrong_state", detail)
@@ -155,8 +176,7 @@ def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, An
         new = fields["defaults"]
         permissions.guard_terms(board.actor, "new tasks", steps.terms_of({}, defaults), steps.terms_of({}, new))
         board.pools_named.update(new.get("uses", ()))
-        tasks = yield from board.everything()
-        yield Want(specs=[task.n for task in tasks])
+        tasks = yield from board.everything(specs=True)
         for task in tasks:
             steps.set_terms(board, task, steps.terms_of(board.specs[task.n].given, new))
     board.emit("plan.updated", None, {"fields": sorted(fields)})

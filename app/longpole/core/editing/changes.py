@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from longpole.core import permissions
+from longpole.core import limits, permissions
 from longpole.core.board import Board, Loading, Want
 from longpole.core.editing import steps
 from longpole.core.editing.steps import known
@@ -16,7 +16,6 @@ from longpole.core.model import Spec, Task
 from longpole.core.problems import Problem
 
 Fields = Mapping[str, Any]
-_GROUP_DEPTH = 64
 
 
 class Edit(Struct):
@@ -76,7 +75,7 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
         for n in sorted(gaining.difference(task.n for task, _ in finished)):
             reopen_milestone(board, board.tasks[n])
     for task, fields in skipped:
-        steps.skip(board, task, fields.get("reason"))
+        steps.skip(board, task, fields.get("reason"), left_file=fields.get("left_file", False))
     if before != len(board.events) and not board.creating:
         steps.revise(board)
     yield from settle(board)
@@ -146,13 +145,13 @@ def _update(board: Board, task: Task, fields: Fields, defaults: Fields) -> None:
 
 def _check_groups(board: Board, tasks: list[Task]) -> Loading[None]:
     level = {task.terms.group: task.id for task in tasks if task.terms.group}
-    for _ in range(_GROUP_DEPTH + 1):
+    for _ in range(limits.GROUP_DEPTH + 1):
         if not level:
             return
         yield from steps.load_ids(board, level)
         groups = [known(board, name, f"The `group` of {member}") for name, member in level.items()]
         level = {group.terms.group: group.id for group in groups if group.terms.group}
-    detail = f"The group {next(iter(level), '')!r} contains itself, or groups nest over {_GROUP_DEPTH} deep."
+    detail = f"The group {next(iter(level), '')!r} contains itself, or groups nest over {limits.GROUP_DEPTH} deep."
     raise Problem("invalid", detail)
 
 

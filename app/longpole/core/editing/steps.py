@@ -169,7 +169,7 @@ def clear_rejection(board: Board, task: Task) -> None:
         board.changed[task.n] = task
 
 
-def skip(board: Board, task: Task, reason: str | None) -> None:
+def skip(board: Board, task: Task, reason: str | None, *, left_file: bool = False) -> None:
     if task.status == "succeeded":
         raise Problem("wrong_state", f"{task.id} has succeeded. Reopen it first if that was wrong.")
     if task.status == "skipped":
@@ -178,6 +178,7 @@ def skip(board: Board, task: Task, reason: str | None) -> None:
     task.tally.note, task.tally.late_ok = reason and wording.clip(reason, 200), False
     if task.status != "running":
         move(board, task, "skipped", {"reason": reason} if reason else None)
+        task.tally.left_file = left_file
     elif not task.tally.stopping:
         task.tally.stopping = True
         board.changed[task.n] = task

@@ -18,7 +18,11 @@ def move(board: Board, task: Task, status: Status, data: dict[str, Any] | None =
     counts[status] = counts.get(status, 0) + 1
     board.changed[task.n] = task
     board.emit(EVENTS[status], task, data)
-    if old == "ready":
+    if old == "running":
+        task.tally.runner = None
+    elif old == "skipped":
+        task.tally.left_file = False
+    elif old == "ready":
         lanes.leave(board, task)
     if status == "ready":
         task.tally.ready_in = board.plan.version
@@ -51,8 +55,9 @@ def put_back(board: Board, task: Task, data: dict[str, Any] | None = None) -> No
     move(board, task, natural_status(task, board.plan), data)
 
 
-def set_due(board: Board, task: Task, at: datetime | None) -> None:
-    task.due_at = at
+def set_due(board: Board, task: Task, at: datetime | None, delayed_by: str | None = None) -> None:
+    """Set when a task's lease or back-off ends. `delayed_by` is the cause of a back-off."""
+    task.due_at, task.tally.delayed_by = at, delayed_by
     board.changed[task.n] = task
     if at is not None and (board.plan.due_at is None or at < board.plan.due_at):
         board.plan.due_at = at

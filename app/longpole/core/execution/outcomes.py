@@ -102,7 +102,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading
     else:
         yield from steps.wait_for(board, task, said.wait_for)
         attempts.come_back(board, task, attempt)
-        _back_off(board, task, said.retry_after_seconds)
+        _back_off(board, task, said.retry_after_seconds, said.error)
     return False
 
 
@@ -111,12 +111,12 @@ def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
     final = not said.retryable or task.tally.failures > task.terms.retries
     attempts.come_back(board, task, attempt, failed=final, data={"error": wording.last_line(said.error or "")})
     doubled = task.terms.retry_delay_seconds * 2 ** min(task.tally.failures - 1, 40)
-    _back_off(board, task, max(min(doubled, limits.YEAR_SECONDS), said.retry_after_seconds or 0))
+    _back_off(board, task, max(min(doubled, limits.YEAR_SECONDS), said.retry_after_seconds or 0), said.error)
 
 
-def _back_off(board: Board, task: Task, seconds: float | None) -> None:
+def _back_off(board: Board, task: Task, seconds: float | None, error: str | None) -> None:
     if seconds and task.status in ("ready", "blocked", "stranded"):
-        set_due(board, task, board.now + timedelta(seconds=seconds))
+        set_due(board, task, board.now + timedelta(seconds=seconds), error and wording.last_line(error))
 
 
 def _done_elsewhere(board: Board, task: Task, said: Report) -> Loading[bool]:

@@ -13,10 +13,12 @@ from longpole.core import limits, wording
 from longpole.core.board import Board, Loading, Want
 from longpole.core.execution import attempts
 from longpole.core.explain import reasons
-from longpole.core.explain.reasons import Reason, reason, task_call
+from longpole.core.explain.details import Action
+from longpole.core.explain.reasons import Reason, reason
 from longpole.core.graph import Chains
 from longpole.core.model import DEAD, FINISHED, Attempt, Rank, Status, Task
-from longpole.core.scheduling import ready_queue
+from longpole.core.permissions import Verb
+from longpole.core.scheduling import ready_queue, rules
 from longpole.core.scheduling.decide import Decision
 from longpole.core.scheduling.dispatch import trouble
 
@@ -24,7 +26,7 @@ SECTIONS = ("chosen", "running", "ready", "failed", "stranded", "blocked", "succ
 # A place in the listing: a section, and the rank or plan order of the last task before it.
 Cursor = tuple[int, Rank]
 START: Cursor = (0, (-limits.EXACT, 0, 0, -1))
-_LASTING = ("awaiting_approval", "exceeds_pool")
+_LONG_UNASKED_SECONDS = 90
 
 
 class Explained(TypedDict):
@@ -88,8 +90,7 @@ def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> Loading[
         elif task.status in ("blocked", "stranded"):
             own = yield from reasons.of_task(board, scene, task)
             found[task.n] = _unmet(board, task, roots.get(task.n, []))
-            found[task.n] += [each for each in own if each["code"] in _LASTING]
-            found[task.n] += [each for each in shared if each["code"] != "plan_at_capacity"]
+            found[task.n] += [each for each in own + shared if each["code"] in rules.LASTING]
         else:
             found[task.n] = [_result(board, task)]
     return found
@@ -112,16 +113,22 @@ def _roots(board: Board, stranded: list[Task]) -> Loading[dict[int, list[Task]]]
     }
 
 
+def _do(verb: Verb, board: Board, task: Task) -> Action | None:
+    """None in a cancelled plan, which would refuse it."""
+    closed = board.plan.control in ("draining", "cancelled")
+    return None if closed else Action(verb=verb, plan=board.plan.id, task=task.id)
+
+
 def _unmet(board: Board, task: Task, roots: list[Task]) -> list[Reason]:
     found = []
     if failed := [root for root in roots if root.status == "failed"]:
         ids = [root.id for root in failed]
         message = f"It cannot start because {wording.listing(ids)} failed."
-        found.append(reason("upstream_failed", message, ids, remedy=task_call(board, failed[0], "retry")))
+        found.append(reason("upstream_failed", message, ids, _do("retry", board, failed[0])))
     if skipped := [root for root in roots if root.status == "skipped"]:
         ids = [root.id for root in skipped]
         message = f"It cannot start because {wording.listing(ids)} {'was' if len(ids) == 1 else 'were'} skipped."
-        found.append(reason("upstream_skipped", message, ids, remedy=task_call(board, skipped[0], "retry")))
+        found.append(reason("upstream_skipped", message, ids, _do("retry", board, skipped[0])))
     settled = DEAD | {"succeeded"} if found else {"succeeded"}
     if ids := board.names(n for n in board.up[task.n] if board.tasks[n].status not in settled):
         found.append(waits_for(ids))
@@ -140,25 +147,26 @@ def _result(board: Board, task: Task) -> Reason:
     attempt, tally = _current(board, task), task.tally
     if task.status == "skipped":
         message = f"It was {'rejected' if tally.rejected else 'skipped'}{f': {tally.note}' if tally.note else ''}."
-        remedy = task_call(board, task, "approve" if tally.rejected else "retry")
-        return reason("skipped", message, remedy="" if board.plan.control == "cancelled" else remedy)
+        return reason("skipped", message, action=_do("approve" if tally.rejected else "retry", board, task))
     if attempt is None or (task.terms.milestone and attempt.ending != "done_elsewhere"):
         passed = task.terms.milestone and not task.unmet
         return reason("succeeded", "This milestone is reached." if passed else "It was done before it was added.")
     if attempt.ending == "done_elsewhere":
         evidence = (attempt.evidence or "").strip('"')
         return reason("done_elsewhere", f"It was done elsewhere: {wording.clip(evidence)}")
-    chosen = f"When chosen: {attempt.why}"
     by = f" by {attempt.agent}" if attempt.agent else ""
     if task.status == "running":
         stopping = " It was skipped and is asked to stop." if tally.stopping else ""
-        seen, until = wording.moment(attempt.seen_at), wording.moment(attempt.expires_at)
-        return reason("running", f"It is being run{by}: last seen {seen}, lease until {until}.{stopping} {chosen}")
-    if task.status == "succeeded":
-        return reason("succeeded", f"It was done{by}. {chosen}")
-    cause = "its lease expired for the third time" if attempt.ending == "expired" else attempt.error
-    message = f"Attempt {attempt.number}{by} failed: {wording.last_line(cause or 'no error was given')}. {chosen}"
-    return reason("failed", message, remedy=task_call(board, task, "retry"))
+        found = reason("running", f"It is being run{by}.{stopping}")
+        found["last_seen_at"], found["until"] = attempt.seen_at, attempt.expires_at
+    elif task.status == "succeeded":
+        found = reason("succeeded", f"It was done{by}.")
+    else:
+        cause = "its lease expired for the third time" if attempt.ending == "expired" else attempt.error
+        message = f"Attempt {attempt.number}{by} failed: {wording.last_line(cause or 'no error was given')}."
+        found = reason("failed", message, action=_do("retry", board, task))
+    found["when_chosen"] = attempt.why
+    return found
 
 
 def describe(
@@ -200,6 +208,13 @@ def root_blockers(board: Board, task: Task) -> Loading[list[Task]]:
     return sorted(roots, key=lambda root: (root.status not in DEAD, root.rank))
 
 
+def _unasked(board: Board) -> str:
+    if (asked := board.plan.ledger.asked_at) is None:
+        return "yet"
+    seconds = (board.now - asked).total_seconds()
+    return f"for {wording.duration(seconds)}" if seconds >= _LONG_UNASKED_SECONDS else "for it yet"
+
+
 def summary(board: Board, decision: Decision, found: dict[int, list[Reason]]) -> str:
     plan = board.plan
     done = f"{plan.count('succeeded'):,} of {wording.count(plan.ledger.size, 'task')} succeeded"
@@ -207,9 +222,7 @@ def summary(board: Board, decision: Decision, found: dict[int, list[Reason]]) ->
     if plan.ledger.cycle:
         parts.append(f"This draft has a cycle: {wording.path(plan.ledger.cycle)}.")
     elif picks := [pick.task.id for pick in decision.scene.picks]:
-        asked = plan.ledger.asked_at
-        since = f"since {wording.moment(asked)}" if asked else "yet"
-        parts.append(f"Next: {wording.listing(picks)}. Work is ready, and no worker has asked {since}.")
+        parts.append(f"Next: {wording.listing(picks)}. Work is ready, and no worker has asked {_unasked(board)}.")
     elif plan.state in ("succeeded", "cancelled"):
         parts.append("The plan is finished." if plan.state == "succeeded" else "The plan was cancelled.")
     elif held := [(board.tasks[n].id, each[0]) for n, each in found.items() if board.tasks[n].status == "ready"]:

@@ -11,7 +11,7 @@ from longpole.core import graph, limits
 from longpole.core.model import FINISHED, Plan, Task, Terms
 from longpole.core.scheduling.decide import decide
 from longpole.core.scheduling.holdings import POOL, Held
-from longpole.core.scheduling.rules import ANYONE, Ask, Pick, Scene
+from longpole.core.scheduling.scene import ANYONE, Ask, Pick, Scene
 
 _CROWD = 16  # this many tasks with the same needs are passed over together, like a lane
 _NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)  # no simulated task backs off

@@ -6,7 +6,8 @@ from functools import lru_cache
 
 from longpole.core import wording
 from longpole.core.model import Agent, Task
-from longpole.core.scheduling.rules import Ask, Pick, Scene, eligible
+from longpole.core.scheduling.rules import eligible
+from longpole.core.scheduling.scene import Ask, Pick, Scene
 
 _HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"([{_HAN_AND_KANA}]+)|((?:(?![{_HAN_AND_KANA}])[^\W_]|(?<=\w)[+#]+)+)")

@@ -7,7 +7,8 @@ from msgspec import Struct
 from longpole.core.model import Task
 from longpole.core.scheduling import lanes
 from longpole.core.scheduling.assignment import assign
-from longpole.core.scheduling.rules import Holdback, Scene, holdbacks, stops
+from longpole.core.scheduling.rules import Holdback, holdbacks, stops
+from longpole.core.scheduling.scene import Scene
 
 
 class Decision(Struct, frozen=True, gc=False):
@@ -33,7 +34,7 @@ def decide(scene: Scene, ready: Iterable[Task], text: Callable[[Task], str] = la
         else:
             passed.append((task, holdback))
             if task.lane and (shared := lanes.shared(task.lane, holdbacks(task, scene))):
-                scene.closed[task.lane] = shared
+                scene.closed[task.lane] = shared.code
     return Decision(scene, passed, full=False)
 
 

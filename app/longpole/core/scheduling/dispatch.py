@@ -1,9 +1,9 @@
 """One request's round: decide, start the picks, and keep a record of why."""
 
 from collections import Counter
-from datetime import timedelta
+from datetime import datetime, timedelta
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NotRequired
 
 from msgspec import Struct
 from typing_extensions import TypedDict
@@ -14,11 +14,11 @@ from longpole.core.execution import attempts
 from longpole.core.execution.lifecycle import move, set_due
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason
-from longpole.core.model import Attempt, Task
-from longpole.core.scheduling import lanes, ready_queue
+from longpole.core.model import Agent, Attempt, Task
+from longpole.core.scheduling import lanes, ready_queue, rules
 from longpole.core.scheduling.decide import Decision
 from longpole.core.scheduling.holdings import Holder
-from longpole.core.scheduling.rules import Ask
+from longpole.core.scheduling.scene import Ask
 
 _PASSED_KEPT = 10
 _IDLE_ANSWERS_KEPT = 32
@@ -26,11 +26,16 @@ _ASKED_PRECISION = timedelta(seconds=10)  # so that idle polls seldom write
 
 
 class Idle(TypedDict):
-    """Why no task was given. `waiting`: ask again. `needs_person`: someone has to act first."""
+    """Why no task was given. `waiting`: ask again. `needs_person`: someone has to act first.
+
+    `crowded` says that ready tasks wait for what running ones hold. `until` is the end of the back-off in `message`.
+    """
 
     state: Literal["waiting", "needs_person", "finished"]
     message: str
     reason_counts: dict[str, int]
+    crowded: NotRequired[bool]
+    until: NotRequired[datetime]
 
 
 class Record(Struct, omit_defaults=True):
@@ -79,7 +84,7 @@ def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str
         lanes.park(board, decision.passed, scene.closed)
     if started or ledger.asked_at is None or board.now - ledger.asked_at > _ASKED_PRECISION:
         ledger.asked_at, board.plan_changed = board.now, True
-    personal = bool(idle and idle["reason_counts"].keys() & {"no_eligible_agent", "agent_busy"})
+    personal = bool(idle and idle["reason_counts"].keys() & rules.PERSONAL)
     return Served(_keep(board, record, idle), started, idle, personal)
 
 
@@ -93,6 +98,8 @@ def _start(board: Board, decision: Decision, lease_seconds: float | None) -> lis
         attempt = attempts.begin_own(board, task, agent, seconds, why, board.held.claims(task).takes)
         move(board, task, "running", {"agent": agent, "attempt": attempt.number})
         set_due(board, task, attempt.expires_at)
+        if agent or pick.agent.capabilities:
+            task.tally.runner = Agent(agent, pick.agent.capabilities)
         for name, units in scene.takes(pick):
             board.held.add(name, units, Holder(board.plan.id, task.id))
         started.append((task, attempt))
@@ -103,7 +110,7 @@ def _note_passed(board: Board, decision: Decision, record: Record) -> Loading[No
     scene = decision.scene
     record.stops = yield from reasons.of_plan(board, scene)
     if not any(map(scene.has_room, scene.ask.agents)):
-        record.stops.append(reasons.all_busy(board, scene))
+        record.stops.append((yield from reasons.all_busy(board, scene)))
     for task, _ in decision.passed[:_PASSED_KEPT]:
         record.passed[task.id] = yield from reasons.of_task(board, scene, task)
     record.cut = len(decision.passed) > _PASSED_KEPT or any(board.plan.lanes[n].size > 1 for n in scene.closed)
@@ -112,36 +119,43 @@ def _note_passed(board: Board, decision: Decision, record: Record) -> Loading[No
 def _idle(board: Board, decision: Decision, record: Record) -> Loading[Idle]:
     plan, scene = board.plan, decision.scene
     counts: Counter[str] = Counter({stop["code"]: record.ready for stop in record.stops})
-    # One task speaks for all that have its need.
-    examples: dict[str, Task] = {}
+    examples: dict[str, Task] = {}  # one task for each need, as all with that need are held back alike
     for task, holdback in decision.passed:
         counts[holdback.code] += plan.lanes[task.lane].size if task.lane in scene.closed else 1
         examples.setdefault(holdback.need, task)
-    hindered = []
-    for task in examples.values():
-        hindered.append((task, (yield from reasons.of_task(board, scene, task))))
     counts.update(running=record.running, waiting_on_dependency=plan.count("blocked"))
     counts.update(failed=plan.count("failed"), stranded=plan.count("stranded"))
+    counts = +counts
 
     def answer(state: Literal["waiting", "needs_person", "finished"], message: str) -> Idle:
-        return Idle(state=state, message=message, reason_counts=dict(+counts))
+        idle = Idle(state=state, message=message, reason_counts=dict(counts))
+        if counts.keys() & rules.CROWDED:
+            idle["crowded"] = True
+        return idle
 
     if plan.state in ("succeeded", "cancelled"):
         return answer("finished", "Every task is done." if plan.state == "succeeded" else "The plan was cancelled.")
     if plan.state == "stuck":
         return answer("needs_person", f"Nothing can run: {trouble(board)}. The plan's explanation has remedies.")
     for stop in record.stops or (yield from reasons.of_plan(board, scene)):
-        if "remedy" in stop:
+        if "action" in stop:
             return answer("needs_person", stop["message"])
         if record.ready or stop["code"] == "plan_not_active":
             return answer("waiting", stop["message"])
-    if passing := [(task, found) for task, found in hindered if not any("remedy" in each for each in found)]:
-        return answer("waiting", f"{passing[0][0].id} is next. {passing[0][1][0]['message']}")
+    needs = []
+    for task in examples.values():
+        found = yield from reasons.of_task(board, scene, task)
+        if not any("action" in each for each in found):
+            idle = answer("waiting", f"{task.id} is next. {found[0]['message']}")
+            if "until" in found[0]:
+                idle["until"] = found[0]["until"]
+            return idle
+        needs += [(task, each) for each in found if "action" in each]
     if record.running:
         return answer("waiting", f"Nothing can start until running work ends ({record.running:,} running).")
-    if hindered:
-        task, found = hindered[0]
-        return answer("needs_person", f"{task.id} is next. {next(e['message'] for e in found if 'remedy' in e)}")
+    if needs:
+        task, need = needs[0]
+        return answer("needs_person", f"{task.id} is next. {need['message']}")
     return answer("waiting", "The plan has no tasks yet.")
 
 
@@ -172,6 +186,6 @@ def _keep(board: Board, record: Record, idle: Idle | None) -> int:
     ledger.rounds += 1
     for found in (record.stops, *record.passed.values()):
         for each in found:
-            each.pop("remedy", None)
+            each.pop("action", None)  # it may be out of date when the record is read
     board.rounds.append(record)
     return ledger.rounds

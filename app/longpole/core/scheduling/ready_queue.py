@@ -8,7 +8,7 @@ from longpole.core.model import Rank, Task
 from longpole.core.scheduling.assignment import reads_text
 from longpole.core.scheduling.decide import Decision, decide
 from longpole.core.scheduling.holdings import AGENT
-from longpole.core.scheduling.rules import Ask, Scene
+from longpole.core.scheduling.scene import Ask, Scene
 
 _END: Rank = (float("inf"), 0, 0, 0)
 _LOOK_AHEAD = 32

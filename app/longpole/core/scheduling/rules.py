@@ -1,85 +1,34 @@
-"""The hard rules. Rank never overrides one.
+"""The hard rules: when each one holds a task back, and what is then said. Rank never overrides a rule.
 
-To add a rule, write a check that yields a `Holdback`, list it in `holdbacks` (or `stops`, if it
-concerns the whole plan), and give its code a sentence in `reasons`.
+To add one, name its code in `Hold` (or `Stop`, if it holds back the whole plan), check it in `holdbacks`
+(or `stops`), and give it a row in `RULES`.
 """
 
-from collections.abc import Iterator
-from datetime import datetime
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from longpole.core.model import Agent, Assignment, Plan, Task, Terms
-from longpole.core.scheduling.holdings import AGENT, Claims, Held
+from longpole.core import limits, wording
+from longpole.core.board import Board, Loading, Want
+from longpole.core.explain.details import Action, Details, details
+from longpole.core.model import Agent, Plan, Task, Terms
+from longpole.core.scheduling.holdings import AGENT, Claims, Holder, subject
+from longpole.core.scheduling.scene import Ask as Ask
+from longpole.core.scheduling.scene import Scene
 
 Stop = Literal["plan_not_active", "budget_exhausted", "plan_at_capacity"]
 Hold = Literal[
     "awaiting_approval", "backing_off", "exceeds_pool", "pool_full", "path_conflict",
     "no_eligible_agent", "agent_busy",
 ]  # fmt: skip
-ANYONE = (Agent(None),)
-
-
-class Ask(Struct, frozen=True):
-    """One request for work."""
-
-    limit: int
-    agents: tuple[Agent, ...] = ANYONE
-    assignment: Assignment = "dependency_first"
-    fit_weight: float = 0.7
-    load_weight: float = 0.3
+_RUNNERS_READ = 200  # the running tasks among whose agents an able one is looked for
 
 
 class Holdback(Struct, frozen=True, gc=False):
     code: Hold
     need: str  # any ready task that has this same need is held back too
     name: str = ""  # what is held
-
-
-class Pick(Struct, frozen=True, gc=False):
-    task: Task
-    agent: Agent
-    why_agent: str
-
-
-class Scene:
-    """What the rules see during one decision: the holdings, and the picks made so far."""
-
-    def __init__(self, plan: Plan, held: Held, ask: Ask, now: datetime) -> None:
-        self.plan, self.held, self.ask, self.now = plan, held, ask, now
-        self.units = held.units.copy()
-        self.running = plan.count("running")
-        self.last_agent = plan.ledger.last_agent
-        self.capped = any(agent.max_running is not None for agent in ask.agents)
-        self.picks: list[Pick] = []
-        self.takers: dict[str, list[Task]] = {}  # the picks that take each name
-        self.closed: dict[str, Holdback] = {}  # lanes passed over whole
-
-    def load(self, agent: Agent) -> int:
-        return self.units.get(f"{AGENT}{agent.name}", 0)
-
-    def has_room(self, agent: Agent) -> bool:
-        return agent.max_running is None or self.load(agent) < agent.max_running
-
-    def takes(self, pick: Pick) -> tuple[tuple[str, int], ...]:
-        taken = self.held.claims(pick.task).takes
-        return taken if pick.agent.max_running is None else (*taken, (f"{AGENT}{pick.agent.name}", 1))
-
-    def take(self, pick: Pick) -> None:
-        self.picks.append(pick)
-        self.running += 1
-        if len(self.ask.agents) > 1:
-            self.last_agent = pick.agent.name
-        for name, units in self.takes(pick):
-            self.units[name] = self.units.get(name, 0) + units
-            self.takers.setdefault(name, []).append(pick.task)
-
-    def give_back(self, pick: Pick) -> None:
-        """For the simulator, which keeps one scene as its tasks start and end."""
-        self.running -= 1
-        for name, units in self.takes(pick):
-            self.units[name] -= units
 
 
 def stops(plan: Plan, running: int) -> list[Stop]:
@@ -133,3 +82,142 @@ def eligible(terms: Terms, agent: Agent) -> bool:
 
 def _agent_need(terms: Terms) -> str:
     return repr((terms.assignee, terms.requires))
+
+
+class Case(NamedTuple):
+    """One application of a rule, to be put into words. `names` are those of its holdbacks."""
+
+    board: Board
+    scene: Scene
+    subject: Task | None = None  # None for a rule about the whole plan
+    names: Sequence[str] = ()
+
+    @property
+    def task(self) -> Task:
+        assert self.subject
+        return self.subject
+
+
+def _not_active(case: Case) -> Details:
+    plan = case.scene.plan
+    if plan.control == "draft":
+        return details("The plan is a draft.", action=Action(verb="freeze", plan=plan.id))
+    resume = Action(verb="resume", plan=plan.id) if plan.control == "paused" else None
+    return details(f"The plan is {plan.control}.", action=resume)
+
+
+def budget_spent(plan: Plan) -> Details:
+    spent = plan.ledger.tokens
+    more = Action(verb="set_budget", plan=plan.id, fields={"token_budget": min(2 * spent + 1000, limits.EXACT)})
+    return details(f"The plan has spent {spent:,} of its {plan.token_budget:,} tokens.", action=more)
+
+
+def _who(holders: list[str], total: int, picks: list[str], picked: int) -> str:
+    """Tell tasks that run from those that the same decision picked, which in an explanation have not started."""
+    parts = [f"in use by {wording.listing(holders, total)}"] if total else []
+    parts += [f"{wording.listing(picks, picked)} {'goes' if picked == 1 else 'go'} first"] if picked else []
+    return ", and ".join(parts)
+
+
+def _read_running(board: Board) -> Loading[None]:
+    if len(board.with_status("running")) < limits.IDS_SHOWN:
+        yield from board.having("running", limits.IDS_SHOWN)
+
+
+def _at_capacity(case: Case) -> Details:
+    plan, scene = case.scene.plan, case.scene
+    if not plan.max_running:
+        one = Action(verb="set_max_running", plan=plan.id, fields={"max_running": 1})
+        return details("The plan's max_running is 0.", action=one)
+    running = [task.id for task in case.board.with_status("running")[: limits.IDS_SHOWN]]
+    picks = [pick.task.id for pick in scene.picks[: limits.IDS_SHOWN]]
+    who = _who(running, scene.running - len(scene.picks), picks, len(scene.picks))
+    return details(f"The plan has {wording.count(plan.max_running, 'slot')}: {who}.", running + picks, scene.running)
+
+
+def _needs_approval(case: Case) -> Details:
+    return details("It needs approval.", action=Action(verb="approve", plan=case.scene.plan.id, task=case.task.id))
+
+
+def _backing_off(case: Case) -> Details:
+    cause = case.task.tally.delayed_by
+    found = details(f"It waits before its next attempt{f': {cause}' if cause else ''}.")
+    found["until"] = case.task.due_at or case.scene.now
+    return found
+
+
+def _exceeds_pool(case: Case) -> Details:
+    pool, capacity = subject(case.names[0]), case.scene.held.capacity.get(case.names[0], 0)
+    units = case.task.terms.uses[pool]
+    larger = Action(verb="set_pool", pool=pool, fields={"capacity": units})
+    return details(f"It needs {units:,} of the pool {pool}, whose capacity is {capacity:,}.", action=larger)
+
+
+def _in_use(sentence: str) -> Callable[[Case], Details]:
+    """For a rule about held names. `sentence` has a place for `what` is held, and for `who` has it."""
+
+    def say(case: Case) -> Details:
+        held, own, names = case.scene.held, case.scene.plan.id, sorted(case.names)
+        holders = list(dict.fromkeys(holder for name in names for holder in held.holders.get(name, ())))
+        total = len(holders) + sum(held.unnamed.get(name, 0) for name in names)
+        picks = list(dict.fromkeys(task.id for name in names for task in case.scene.takers.get(name, ())))
+        labels = [each.task if each.plan == own else f"{each.task} of plan {each.plan}" for each in holders]
+        what = wording.listing(sorted({subject(name) for name in names}))
+        message = sentence.format(what=what, who=_who(labels, total, picks, len(picks)) or "its cap is 0")
+        everyone = holders + [Holder(own, name) for name in picks]
+        found = details(message, [each.task for each in everyone], total + len(picks))
+        if any(each.plan != own for each in holders):
+            found["plans"] = [each.plan for each in everyone[: len(found["tasks"])]]
+        return found
+
+    return say
+
+
+def _read_agents(board: Board) -> Loading[None]:
+    if not board.has_roster:
+        yield Want(roster=True)
+    if len(board.with_status("running")) < _RUNNERS_READ:
+        yield from board.having("running", _RUNNERS_READ)
+
+
+def _no_agent(case: Case) -> Details:
+    board, terms = case.board, case.task.terms
+    needs = [f"the agent {terms.assignee}"] if terms.assignee else []
+    needs += [f"an agent with {wording.listing(terms.requires)}"] if terms.requires else []
+    message = f"It needs {', '.join(needs)}"
+    known = [*board.agents.values(), *filter(None, (task.tally.runner for task in board.with_status("running")))]
+    if able := sorted({agent.name or "an unnamed agent" for agent in known if eligible(terms, agent)}):
+        return details(f"{message}, so it waits for {wording.listing(able)} to ask.")
+    name = terms.assignee or "new-agent"
+    has = board.agents[name].capabilities if name in board.agents else ()
+    register = Action(verb="set_agent", agent=name, fields={"capabilities": sorted({*has, *terms.requires})})
+    return details(f"{message}, and no such agent is registered or at work on the plan.", action=register)
+
+
+class Rule(NamedTuple):
+    say: Callable[[Case], Details]
+    read: Callable[[Board], Loading[None]] | None = None  # puts on the board what `say` needs
+    lasting: bool = False  # it will not pass by itself, so it is also given for tasks that are not ready yet
+    crowded: bool = False  # it passes when running work ends
+    shared: bool = False  # a change outside the plan can lift it
+    personal: bool = False  # it depends on which agent asks
+
+
+RULES: dict[Stop | Hold, Rule] = {
+    "plan_not_active": Rule(_not_active, lasting=True),
+    "budget_exhausted": Rule(lambda case: budget_spent(case.scene.plan), lasting=True),
+    "plan_at_capacity": Rule(_at_capacity, _read_running, crowded=True),
+    "awaiting_approval": Rule(_needs_approval, lasting=True),
+    "backing_off": Rule(_backing_off),
+    "exceeds_pool": Rule(_exceeds_pool, lasting=True, shared=True),
+    "pool_full": Rule(_in_use("The pool {what} has no room for it: {who}."), crowded=True, shared=True),
+    "path_conflict": Rule(_in_use("It cannot have the path {what}: {who}."), crowded=True, shared=True),
+    "no_eligible_agent": Rule(_no_agent, _read_agents, shared=True, personal=True),
+    "agent_busy": Rule(
+        _in_use("No agent that may take it ({what}) has room: {who}."), crowded=True, shared=True, personal=True
+    ),
+}
+LASTING = frozenset(code for code, rule in RULES.items() if rule.lasting)
+CROWDED = frozenset(code for code, rule in RULES.items() if rule.crowded)
+SHARED = frozenset(code for code, rule in RULES.items() if rule.shared)
+PERSONAL = frozenset(code for code, rule in RULES.items() if rule.personal)

@@ -1,15 +1,17 @@
 """Changes to a plan's tasks and edges, and actions on one task."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from longpole.core import wording
+from longpole.core import permissions, wording
 from longpole.core.board import Board, Loading
-from longpole.core.editing import changes
+from longpole.core.editing import actions, changes
 from longpole.core.editing.changes import Edit
 from longpole.core.model import Actor, Task
+from longpole.core.permissions import Verb
 from longpole.core.problems import Problem
-from longpole.schemas.plans import Changed, Changes, EdgeChanged, EdgeIn, NewTask, Readied, Skip, TaskFields
+from longpole.schemas.plans import Because, Changed, Changes, EdgeChanged, EdgeIn, NewTask, Readied, Skip, TaskFields
 from longpole.schemas.tasks import Acted
 from longpole.service import idempotency
 from longpole.service.idempotency import Key
@@ -104,6 +106,12 @@ async def act_on(
         return await _acted(session, task)
 
     return await replica.queue.edit(plan_id, actor, act)
+
+
+async def perform(replica: Replica, actor: Actor, plan_id: str, task_id: str, verb: Verb, body: Because) -> Acted:
+    """Do one of `actions.ON_TASK`. `body` is a `body_of(verb)`."""
+    permissions.require(actor, permissions.ROLE_FOR[verb], f"The action `{verb}`")
+    return await act_on(replica, actor, plan_id, task_id, partial(actions.ON_TASK[verb], **vars(body)))
 
 
 def _edge_changed(board: Board, edge: EdgeIn, words: str) -> EdgeChanged:

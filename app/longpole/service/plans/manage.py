@@ -13,7 +13,6 @@ from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.runtime.notifications import Change
 from longpole.service.session import Session
-from longpole.service.tokens import LOCAL
 from longpole.store.queries import plans
 from longpole.store.queries.plans import PlanSpec
 
@@ -131,5 +130,5 @@ async def prune(replica: Replica, days: float, *, dry_run: bool) -> list[str]:
         versions = await plans.finished(conn, days)
     if dry_run:
         return list(versions)
-    actor = Actor(LOCAL, "admin")
+    actor = Actor("prune", "admin")
     return [name for name in versions if await delete(replica, actor, name, lambda p: p.version == versions[p.id])]

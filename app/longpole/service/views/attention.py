@@ -38,6 +38,6 @@ async def read(replica: Replica, actor: Actor, plan_id: str) -> Attention:
     needs += [Need(task=t.id, title=wording.clip(titles[t.n]), reason=each) for t in tasks for each in found[t.n]]
     remedies: dict[str, Need] = {}
     for need in needs:
-        if "remedy" in need["reason"] and board.plan.state not in ("succeeded", "cancelled"):
-            remedies.setdefault(need["reason"]["remedy"], need)
+        if "action" in need["reason"] and board.plan.state not in ("succeeded", "cancelled"):
+            remedies.setdefault(repr(need["reason"]["action"]), need)
     return Attention(needs=list(remedies.values())[:_MOST], more=len(remedies) > _MOST)

@@ -1,13 +1,15 @@
 """Explanations: the decision that a dispatch would make now, with every task's reasons."""
 
 from collections import Counter
+from itertools import chain
 
 import msgspec
 
 from longpole.core import limits, wording
 from longpole.core.board import Want
-from longpole.core.explain import explanation
+from longpole.core.explain import explanation, reasons
 from longpole.core.explain.explanation import START
+from longpole.core.explain.reasons import Remedy
 from longpole.core.forecast import order_search
 from longpole.core.model import Actor, Status
 from longpole.core.scheduling import ready_queue
@@ -35,7 +37,13 @@ async def _decide(session: Session, asker: Dispatch) -> Decision:
 
 
 async def plan(
-    replica: Replica, actor: Actor, plan_id: str, asker: Dispatch, paging: Paging, status: Status | None = None
+    replica: Replica,
+    actor: Actor,
+    plan_id: str,
+    asker: Dispatch,
+    paging: Paging,
+    status: Status | None = None,
+    remedy: Remedy | None = None,
 ) -> Explanation:
     """`asker` is the dispatch whose decision is explained."""
     section, *rank = paging.numbers(START[0], *map(float, START[1]))
@@ -52,6 +60,7 @@ async def plan(
         listed = [task for task, _ in page]
         items = await session.run(explanation.describe(board, decision, outline.chains, found, listed))
 
+    reasons.add_remedies(chain(*found.values()), remedy)
     ledger, picks = board.plan.ledger, [pick.task.id for pick in decision.scene.picks]
     counted = {task.n: found[task.n] for task, _ in head}
     reply = Explanation(
@@ -59,10 +68,11 @@ async def plan(
         state=board.plan.state,
         policy=board.plan.policy,
         summary=explanation.summary(board, decision, counted),
+        asked_at=ledger.asked_at,
         counts=manage.counts(board.plan),
         next=picks if paging.page_size else wording.shown(picks, len(picks), _NEXT_CHARACTERS),
         next_total=len(picks),
-        reason_counts=dict(Counter(each["code"] for reasons in counted.values() for each in reasons)),
+        reason_counts=dict(Counter(each["code"] for each in chain(*counted.values()))),
         reason_counts_partial=len(head) < ledger.size,
         longest_chains=outline.shown,
         tasks=[],
@@ -79,7 +89,9 @@ async def plan(
     return reply
 
 
-async def task(replica: Replica, actor: Actor, plan_id: str, task_id: str, asker: Dispatch) -> TaskExplanation:
+async def task(
+    replica: Replica, actor: Actor, plan_id: str, task_id: str, asker: Dispatch, remedy: Remedy | None = None
+) -> TaskExplanation:
     async with replica.view(plan_id, actor, _first_want(asker)) as session:
         board = session.board
         subject = await session.run(board.find(task_id))
@@ -89,6 +101,7 @@ async def task(replica: Replica, actor: Actor, plan_id: str, task_id: str, asker
         shown = roots[: limits.IDS_SHOWN]
         found = await session.run(explanation.explain(board, decision, [subject, *shown]))
         [item] = await session.run(explanation.describe(board, decision, outline.chains, found, [subject]))
+    reasons.add_remedies(chain(*found.values()), remedy)
     blockers = [(Blocker(id=root.id, status=root.status, reasons=found[root.n]), 0) for root in shown]
     kept, _ = Paging().cut(blockers, len(msgspec.json.encode(item).decode()))
     return TaskExplanation(**item, plan=plan_id, root_blockers=kept, root_blockers_total=len(roots))

@@ -1,0 +1,51 @@
+"""A whole plan as a file."""
+
+import asyncio
+from typing import Literal
+
+from longpole.core.board import Want
+from longpole.core.explain import batches as levels
+from longpole.core.model import Actor
+from longpole.formats.writers import exports
+from longpole.formats.writers.exports import ExportFormat, ExportPlan, ExportTask
+from longpole.service.plans import snapshots
+from longpole.service.replica import Replica
+from longpole.service.session import Session
+from longpole.store.board import reads
+from longpole.store.queries import plans
+
+
+async def export(
+    replica: Replica, actor: Actor, plan_id: str, form: ExportFormat | Literal["snapshot"]
+) -> tuple[bytes, str]:
+    """The body and its media type."""
+    if form == "snapshot":
+        async with replica.db.snapshot() as conn:
+            session = Session(conn, await reads.open_board(conn, plan_id, Want()))
+            return await snapshots.export(session), "application/json"
+    async with replica.view(plan_id, actor) as session:
+        tasks = await session.run(session.board.everything(specs=True))
+        spec = await plans.spec(session.conn, session.board.plan.key)
+    board = session.board
+
+    def write() -> tuple[bytes, str]:
+        # A draft's cycle has no batches, but it can still be drawn.
+        unordered = board.plan.ledger.cycle and form not in ("handoff", "schedule")
+        found, summary = levels.batches(*(([], []) if unordered else (tasks, board.graph())))
+        items = [
+            ExportTask(
+                task.id,
+                board.specs[task.n].title or None,
+                board.specs[task.n].description or None,
+                task.status,
+                board.names(board.up[task.n]),
+                task.terms.complexity,
+                task.terms.group,
+                task.terms.milestone,
+            )
+            for task in tasks
+        ]
+        whole = ExportPlan(plan_id, spec.title or None, spec.description or None, items, found, summary)  # type: ignore[arg-type]
+        return exports.export(whole, form)
+
+    return await asyncio.to_thread(write)
