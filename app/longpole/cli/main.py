@@ -5,9 +5,10 @@ import sys
 import typer
 
 from longpole.cli import commands, help
-from longpole.cli.client import Refused, Unreachable
 from longpole.cli.commands import admin, plan_files, serve, work
 from longpole.cli.demo import command as demo
+from longpole.client import Refused, Unreachable
+from longpole.console import refusals
 from longpole.core.wording import printable
 
 REFUSED, UNREACHABLE = 1, 3  # exit codes; 2 is a usage error
@@ -26,5 +27,5 @@ def main() -> None:
     try:
         cli()
     except (Refused, Unreachable) as error:
-        typer.echo(f"longpole: {printable(str(error))}", err=True)
+        typer.echo(f"longpole: {printable(refusals.message(error))}", err=True)
         sys.exit(REFUSED if isinstance(error, Refused) else UNREACHABLE)

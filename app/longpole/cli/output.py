@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 import sys
 import textwrap
@@ -11,11 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
-from longpole.cli.client import DEFAULT_URL
+from longpole.console.commands import command as command
 from longpole.core.wording import listing, printable
 
+Url = Annotated[str, typer.Option(envvar="LONGPOLE_URL", help="The service's address. LONGPOLE_TOKEN is its token.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="The plan's id.")]
+TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 
 _COLOURS = {
     "succeeded": "green",
@@ -56,7 +57,8 @@ def colour_of(status: str) -> str | None:
 
 
 def as_json(value: Any) -> None:
-    typer.echo(json.dumps(value))
+    """Times are written as the service writes them."""
+    typer.echo(json.dumps(value, default=lambda at: at.isoformat().replace("+00:00", "Z")))
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -88,12 +90,6 @@ def standing(plan: Mapping[str, Any]) -> str:
 
 def now_ready(reply: Mapping[str, Any]) -> str:
     return f" Now ready: {listing(reply['now_ready'], reply['now_ready_total'])}." if reply["now_ready"] else ""
-
-
-def command(url: str, *words: str) -> str:
-    """A command that can be pasted, and reaches the same service."""
-    elsewhere = ["--url", url] if url != os.environ.get("LONGPOLE_URL", DEFAULT_URL) else []
-    return shlex.join(["longpole", *words, *elsewhere])
 
 
 def notes(found: Iterable[Mapping[str, Any]]) -> None:

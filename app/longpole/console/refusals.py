@@ -1,6 +1,6 @@
 """The service names the way out of a refusal in HTTP's terms. This names it in commands."""
 
-from typing import Any
+from longpole.client import Refused
 
 _ADVICE = {
     "unauthorized": "Set LONGPOLE_TOKEN to a valid one.",
@@ -13,7 +13,8 @@ _ADVICE = {
 }
 
 
-def message(problem: dict[str, Any]) -> str:
-    if "cause" in problem and problem["code"] in _ADVICE:
-        return f"{problem['cause']} {_ADVICE[problem['code']]}"
-    return str(problem["detail"])
+def message(error: Exception) -> str:
+    """Any other error keeps its own words."""
+    if isinstance(error, Refused) and "cause" in error.problem and error.code in _ADVICE:
+        return f"{error.problem['cause']} {_ADVICE[error.code]}"
+    return str(error)

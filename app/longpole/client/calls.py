@@ -1,0 +1,245 @@
+"""The typed calls. Their types are the service's own schemas, which only a type checker loads."""
+
+# mypy: no-warn-return-any
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from uuid import uuid4
+
+from longpole.client import replies
+from longpole.client.connection import path
+from longpole.client.errors import Refused
+from longpole.client.requests import Requests
+
+if TYPE_CHECKING:
+    from longpole.core.model import State, Status
+    from longpole.schemas.explain import Explanation, TaskExplanation
+    from longpole.schemas.forecast import Forecast
+    from longpole.schemas.history import EventView
+    from longpole.schemas.plans import (
+        Changed,
+        EdgeChanged,
+        EdgeIn,
+        EdgeView,
+        Imported,
+        NewTask,
+        PlanItem,
+        PlanView,
+        Retried,
+        TaskFields,
+        TaskIn,
+        TaskUpdate,
+    )
+    from longpole.schemas.pools_agents import AgentView, PoolView
+    from longpole.schemas.tasks import Acted, TaskItem, TaskView
+    from longpole.schemas.work import Delegated, Dispatched, Job, Renewed, Reported
+
+_ANSWER_SECONDS = 15  # for a worker's calls: one that takes longer is probably lost, and its lease is running
+_RECONNECT_SECONDS = 0.5
+
+
+class Seen(TypedDict, total=False):
+    """What the person who acts saw. The action is refused if the task has moved on since."""
+
+    attempt: int | None
+    question: str | None
+
+
+class Action(Seen, total=False):
+    reason: str | None
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class Client(Requests):
+    """The HTTP API as methods. Each raises Refused or Unreachable. Threads may share a client.
+
+    Keyword arguments that are not named here are the fields of the HTTP call.
+    """
+
+    # Plans
+
+    def create_plan(self, tasks: Iterable[TaskIn] = (), *, key: str | None = None, **fields: Any) -> PlanView:
+        """`fields` are `id`, `title`, `defaults` and so on. `key` is the Idempotency-Key; by default, a new one."""
+        return self._typed("POST", "/plans", {"tasks": list(tasks), **fields}, key=key or uuid4().hex)
+
+    def import_plan(self, content: bytes | str, **options: Any) -> Imported:
+        """Make a plan of a file's content. `options` are `id`, `format`, `update` and so on."""
+        data = content.encode() if isinstance(content, str) else content
+        return self._typed("POST", "/plans/import", content=data, params=options)
+
+    def export_plan(self, plan: str, format: str = "snapshot") -> str:
+        return self.send("GET", path("plans", plan, "export"), params={"format": format}).decode()
+
+    def plans(self, *, state: State | None = None, workspace: str | None = None) -> Iterator[PlanItem]:
+        return self._items("plans", "/plans", state=state, workspace=workspace)
+
+    def plan(self, plan: str) -> PlanView:
+        return self._typed("GET", path("plans", plan))
+
+    def update_plan(self, plan: str, **fields: Any) -> PlanView:
+        return self._typed("PATCH", path("plans", plan), fields)
+
+    def control_plan(
+        self, plan: str, verb: Literal["freeze", "pause", "resume", "cancel"], *, reason: str | None = None
+    ) -> PlanView:
+        return self._typed("POST", path("plans", plan, verb), _given(reason=reason))
+
+    def retry_plan(self, plan: str, *, reason: str | None = None) -> Retried:
+        """Let every failed task run again."""
+        return self._typed("POST", path("plans", plan, "retry"), _given(reason=reason))
+
+    def delete_plan(self, plan: str) -> None:
+        self.send("DELETE", path("plans", plan))
+
+    def change(
+        self,
+        plan: str,
+        *,
+        add_tasks: Sequence[NewTask] | None = None,
+        update_tasks: Sequence[TaskUpdate] | None = None,
+        skip_tasks: Sequence[str | Mapping[str, Any]] | None = None,
+        add_edges: Sequence[EdgeIn] | None = None,
+        revoke_edges: Sequence[EdgeIn] | None = None,
+        if_revision: int | None = None,
+        dry_run: bool = False,
+        key: str | None = None,
+    ) -> Changed:
+        """Apply all of these edits, or none."""
+        body = _given(add_tasks=add_tasks, update_tasks=update_tasks, skip_tasks=skip_tasks)
+        body |= _given(add_edges=add_edges, revoke_edges=revoke_edges, if_revision=if_revision, dry_run=dry_run)
+        return self._typed("POST", path("plans", plan, "changes"), body, key=key or uuid4().hex)
+
+    # Tasks and edges
+
+    def tasks(self, plan: str, *, status: Status | None = None) -> Iterator[TaskItem]:
+        return self._items("tasks", path("plans", plan, "tasks"), status=status)
+
+    def task(self, plan: str, task: str) -> TaskView:
+        return self._typed("GET", path("plans", plan, "tasks", task))
+
+    def add_task(self, plan: str, **fields: Unpack[NewTask]) -> Acted:
+        return self._typed("POST", path("plans", plan, "tasks"), fields)
+
+    def update_task(self, plan: str, task: str, **fields: Unpack[TaskFields]) -> Acted:
+        """Only the fields that are given change. None returns one to its default."""
+        return self._typed("PATCH", path("plans", plan, "tasks", task), fields)
+
+    def edges(self, plan: str, *, task: str | None = None, include_revoked: bool = False) -> Iterator[EdgeView]:
+        return self._items("edges", path("plans", plan, "edges"), task=task, include_revoked=include_revoked)
+
+    def add_edge(self, plan: str, task: str, depends_on: str, *, reason: str | None = None) -> EdgeChanged:
+        body = _given(task=task, depends_on=depends_on, reason=reason)
+        return self._typed("POST", path("plans", plan, "edges"), body, repeatable=True)
+
+    def revoke_edge(self, plan: str, task: str, depends_on: str, *, reason: str | None = None) -> EdgeChanged:
+        return self._typed("DELETE", path("plans", plan, "edges", task, depends_on), params={"reason": reason})
+
+    # What people do to a task
+
+    def act(self, plan: str, task: str, verb: str, **fields: Any) -> Acted:
+        """Any action by its name, such as the `verb` of a reason's `action`."""
+        return self._typed("POST", path("plans", plan, "tasks", task, verb), _given(**fields))
+
+    def retry(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+        return self.act(plan, task, "retry", **fields)
+
+    def skip(self, plan: str, task: str, *, bypass: bool = False, **fields: Unpack[Action]) -> Acted:
+        return self.act(plan, task, "skip", bypass=bypass, **fields)
+
+    def reopen(self, plan: str, task: str, *, cascade: bool = False, **fields: Unpack[Action]) -> Acted:
+        return self.act(plan, task, "reopen", cascade=cascade, **fields)
+
+    def approve(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+        return self.act(plan, task, "approve", **fields)
+
+    def reject(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+        return self.act(plan, task, "reject", **fields)
+
+    def reclaim(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+        return self.act(plan, task, "reclaim", **fields)
+
+    def done_elsewhere(self, plan: str, task: str, evidence: Any, **fields: Any) -> Reported:
+        body = _given(status="done_elsewhere", evidence=evidence, **fields)
+        return self._typed("POST", path("plans", plan, "tasks", task, "outcome"), body, repeatable=True)
+
+    # Looking
+
+    def explain(self, plan: str, **options: Any) -> Explanation:
+        """One page. `options` are `slots`, `agent`, `capabilities`, `status`, `page_size` and so on."""
+        return self._typed("GET", path("plans", plan, "explain"), params=options)
+
+    def explain_task(self, plan: str, task: str, **options: Any) -> TaskExplanation:
+        return self._typed("GET", path("plans", plan, "tasks", task, "explain"), params=options)
+
+    def forecast(self, plan: str, *, slots: int | None = None) -> Forecast:
+        return self._typed("GET", path("plans", plan, "forecast"), params={"slots": slots})
+
+    def events(self, plan: str, *, after: int = 0) -> Iterator[EventView]:
+        """The events so far."""
+        return self._items("events", path("plans", plan, "events"), after=after)
+
+    def follow(self, plan: str, *, after: int = 0, keep: bool = False) -> Iterator[EventView]:
+        """Each event once, as it comes, until the plan ends or, unless `keep`, is stuck. It rides out a restart."""
+        ends = ["succeeded", "cancelled", *["stuck"] * (not keep)]
+        patient = self.patient(self._until)
+        first = now = self.plan(plan)
+        seen = min(after, now["last_seq"])
+        while now["state"] not in ends or seen < now["last_seq"]:
+            for data in self._connection.stream(path("plans", plan, "events"), after=seen):
+                event = replies.parse(data)
+                seen = event["seq"]
+                yield event
+                may_be_last = now["state"] in ends or event["type"] in ("plan.finished", "plan.stuck")
+                if may_be_last and seen >= now["last_seq"]:
+                    break
+            else:
+                time.sleep(_RECONNECT_SECONDS)
+            now = patient.plan(plan)
+            if now["created_at"] != first["created_at"]:
+                detail = f"{plan} was deleted, and another plan has its id."
+                raise Refused(404, {"code": "plan_not_found", "detail": detail})
+
+    # Pools and agents
+
+    def pools(self) -> Iterator[PoolView]:
+        return self._items("pools", "/pools")
+
+    def set_pool(self, name: str, capacity: int) -> PoolView:
+        return self._typed("PUT", path("pools", name), {"capacity": capacity})
+
+    def agents(self) -> Iterator[AgentView]:
+        return self._items("agents", "/agents")
+
+    def set_agent(self, name: str, **fields: Any) -> AgentView:
+        return self._typed("PUT", path("agents", name), fields)
+
+    # Working
+
+    def dispatch(
+        self, plan: str | None = None, *, wait_seconds: float = 0, key: str | None = None, **fields: Any
+    ) -> Dispatched:
+        """Every try has the same Idempotency-Key, so a patient client loses no task with a lost reply."""
+        body = _given(plan=plan, wait_seconds=wait_seconds, **fields)
+        return self._typed("POST", "/dispatch", body, key=key or uuid4().hex, timeout=wait_seconds + _ANSWER_SECONDS)
+
+    def report(
+        self, job: Job | Delegated, status: Literal["succeeded", "failed", "released"], **fields: Any
+    ) -> Reported:
+        return self._with_lease(job, "outcome", _given(status=status, **fields), repeatable=True)
+
+    def heartbeat(self, job: Job | Delegated, *, timeout: float = _ANSWER_SECONDS, **fields: Any) -> Renewed:
+        return self._with_lease(job, "heartbeat", _given(**fields), repeatable=True, timeout=timeout)
+
+    def delegate(self, job: Job | Delegated, *, agent: str | None = None, **task: Unpack[NewTask]) -> Delegated:
+        """Start a child attempt within `job`'s slot. Report on the result as on a job."""
+        return self._with_lease(job, "delegate", _given(agent=agent, task=task))
+
+    def _with_lease(self, job: Mapping[str, Any], verb: str, body: dict[str, Any], **request: Any) -> Any:
+        at = path("plans", job["plan"], "tasks", job.get("task", job["id"]), verb)
+        return self._typed("POST", at, {"lease": job["lease"], **body}, **{"timeout": _ANSWER_SECONDS} | request)

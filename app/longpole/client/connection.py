@@ -1,0 +1,103 @@
+"""One try of one request, with the address and token that it needs."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from longpole.client.errors import Refused, Unreachable
+
+if TYPE_CHECKING:  # it loads slowly, and `longpole --help` does not need it
+    import httpx2
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+_CONNECT_SECONDS = 5
+_SILENCE_SECONDS = 30  # the service pings an idle event stream more often than this
+
+
+def path(*parts: str) -> str:
+    """A URL path, with each part escaped: `path("plans", plan, "tasks")`."""
+    # A segment of dots would be resolved away, and the request would go to the plan or list above.
+    return "".join(f"/{'%2E' * len(part) if part in ('.', '..') else quote(part, safe='')}" for part in parts)
+
+
+def find_token(url: str) -> str | None:
+    return os.environ.get("LONGPOLE_TOKEN", "").strip() or None
+
+
+class Connection:
+    """Threads may share it. It hangs up when it is closed or dropped."""
+
+    def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
+        import httpx2
+
+        url = (url or os.environ.get("LONGPOLE_URL", "")).strip() or DEFAULT_URL
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        try:
+            address = httpx2.URL(self.url)
+        except httpx2.InvalidURL:
+            address = httpx2.URL()
+        if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65_535:
+            raise Unreachable(f"{url!r} is not an address like {DEFAULT_URL}.", sent=False)
+        self._token_given = token is not None
+        self._token = token.strip() if token is not None else find_token(self.url)
+        self._timeout = timeout
+        self._http = httpx2.Client(
+            base_url=self.url,
+            limits=httpx2.Limits(max_connections=None),  # a heartbeat must not queue behind other calls
+            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach our loopback
+        )
+        self.close = weakref.finalize(self, self._http.close)
+
+    def send(self, method: str, path: str, **request: Any) -> bytes:
+        """The body of a successful reply. `request` is passed on to httpx2."""
+        token = self._token
+        reply = self._request(method, path, **request)
+        if reply.status_code == 401 and not self._token_given:
+            # The owner's token is found only while its service runs, which it may not have done before.
+            self._token = find_token(self.url)
+            if self._token != token:
+                reply = self._request(method, path, **request)
+        if reply.is_success and not reply.headers.get("content-type", "").startswith("text/html"):
+            return reply.content
+        if reply.headers.get("content-type") != "application/problem+json" or "code" not in reply.json():
+            raise Unreachable(f"{self.url} answered {reply.status_code}, and not as Longpole does. Check the address.")
+        if reply.status_code == 503:
+            raise Unreachable(reply.json()["detail"])
+        raise Refused(reply.status_code, reply.json())
+
+    def stream(self, path: str, **params: Any) -> Iterator[str]:
+        """The data of server-sent events. It ends in silence on any error; a plain request will name the cause."""
+        import httpx2
+
+        options: dict[str, Any] = {"params": params, "headers": self._headers(), "timeout": _SILENCE_SECONDS}
+        with suppress(httpx2.RequestError, httpx2.SSEError), self._http.sse(path, **options) as events:
+            yield from (event.data for event in events if event.data)
+
+    def _headers(self) -> dict[str, str]:
+        if not self._token:
+            return {}
+        if not (self._token.isascii() and self._token.isprintable()):  # httpx2's own error would quote the token
+            detail = "The token has a character that no token has. Copy it again."
+            raise Refused(401, {"code": "unauthorized", "detail": detail})
+        return {"Authorization": f"Bearer {self._token}"}
+
+    def _request(self, method: str, path: str, **request: Any) -> "httpx2.Response":
+        import httpx2
+
+        seconds = request.get("timeout") or self._timeout
+        request |= {
+            "params": {name: value for name, value in request.get("params", {}).items() if value is not None},
+            "headers": self._headers() | request.get("headers", {}),
+            "timeout": httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
+        }
+        try:
+            return self._http.request(method, path, **request)
+        except httpx2.RequestError as error:
+            raise Unreachable(
+                f"No answer from {self.url} ({str(error) or type(error).__name__}). "
+                "Start the service with `longpole serve`, or give its address with --url or LONGPOLE_URL.",
+                sent=not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout),
+            ) from None

@@ -1,0 +1,88 @@
+"""A task in hand, and the heartbeats that keep it."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Event, Lock, Thread
+from typing import TYPE_CHECKING
+
+from longpole.client.calls import Client
+from longpole.client.errors import Refused, Stopped, Unreachable
+
+if TYPE_CHECKING:
+    from longpole.schemas.work import Job
+
+_BEAT_SECONDS = 5  # the longest that a stop request goes unnoticed
+_PROGRESS_CHARACTERS = 200
+
+
+class Lease:
+    """Heartbeats in a thread of its own from now until `close`, also after a stop. Any thread may use it."""
+
+    def __init__(self, client: Client, job: "Job") -> None:
+        self.job = job
+        self.progress: str | None = None  # this and `tokens` go with every heartbeat
+        self.tokens: int | None = None
+        self.stopped = Event()
+        self.why_stopped = ""
+        self._client = client
+        self._closed = Event()
+        self._lock = Lock()
+        self._callbacks: list[Callable[[], object]] = []
+        Thread(target=self._keep, name=f"longpole-lease-{job['id']}", daemon=True).start()
+
+    def close(self) -> None:
+        """Call this once the outcome is reported."""
+        self._closed.set()
+
+    def stop(self, why: str) -> None:
+        """Ask the work to stop. The first reason stands."""
+        with self._lock:
+            self.why_stopped = self.why_stopped or why
+            self.stopped.set()
+            callbacks, self._callbacks = self._callbacks, []
+        for callback in callbacks:
+            callback()
+
+    def on_stop(self, callback: Callable[[], object]) -> None:
+        """Call it once, in the thread that stops the lease, or now if that has happened."""
+        with self._lock:
+            if not self.stopped.is_set():
+                self._callbacks.append(callback)
+                return
+        callback()
+
+    def proceed(self) -> None:
+        """Raises Stopped if the work should stop."""
+        if self.stopped.is_set():
+            raise Stopped(self.why_stopped)
+
+    def confirm(self) -> None:
+        """Raises Stopped unless the service says, now, that the task is still this attempt's to finish."""
+        with suppress(Unreachable):  # raised only once the lease is stopped
+            self._beat(self._client.patient(until=self.stopped))
+        self.proceed()
+
+    def _keep(self) -> None:
+        seconds, renewed = self.job["lease_seconds"], time.monotonic()
+        one_try = Event()
+        one_try.set()
+        client = self._client.patient(until=one_try)
+        while not self._closed.wait(min(seconds / 5, _BEAT_SECONDS)):
+            sent = time.monotonic()
+            try:
+                self._beat(client, timeout=min(max(1, seconds / 5), 3 * _BEAT_SECONDS))
+                renewed = sent
+            except Unreachable:
+                if time.monotonic() > renewed + seconds:  # the task may be someone else's by now
+                    self.stop("its lease ran out while the service was away")
+
+    def _beat(self, client: Client, **options: float) -> None:
+        line = "".join(each if each.isprintable() else " " for each in (self.progress or "")[:_PROGRESS_CHARACTERS])
+        try:
+            reply = client.heartbeat(self.job, progress=line.strip() or None, tokens=self.tokens, **options)
+        except Refused:
+            self.stop("its lease was lost")
+        else:
+            if reply["stop"]:
+                self.stop("the task was skipped")

@@ -1,0 +1,93 @@
+"""What a handler is given, and what it may raise."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from longpole.client.calls import Client
+from longpole.client.lease import Lease
+
+
+class Failure(Exception):
+    """Fail the task with this message and no traceback."""
+
+    def __init__(self, error: str, *, retryable: bool = True, retry_after_seconds: float | None = None) -> None:
+        super().__init__(error)
+        self.retryable, self.retry_after_seconds = retryable, retry_after_seconds
+
+
+class Release(Exception):
+    """Give the task back without spending a try. It runs again after the delay, once `wait_for` have succeeded."""
+
+    def __init__(self, why: str = "", *, retry_after_seconds: float | None = None, wait_for: Sequence[str] = ()):
+        super().__init__(why)
+        self.retry_after_seconds = retry_after_seconds
+        self.wait_for = [wait_for] if isinstance(wait_for, str) else list(wait_for)
+
+
+class Question(Exception):
+    """Give the task back until a person answers. With `review`, they may accept the work instead."""
+
+    def __init__(self, text: str, *, review: bool = False) -> None:
+        super().__init__(text)
+        self.review = review
+
+
+class Task:
+    """One attempt at a task. `job` is all that the dispatch said of it, and `client` rides out a restart."""
+
+    def __init__(self, client: Client, lease: Lease) -> None:
+        self.client = client
+        self.job = job = lease.job
+        self.plan = job["plan"]
+        self.id = job["id"]
+        self.title = job["title"]
+        self.description = job["description"]
+        self.context = job["context"]
+        self.metadata = job["metadata"]
+        self.attempt = job["attempt"]
+        self.last_error = job["last_error"]
+        self.cost: float | None = None
+        self.saw_stop = False  # if so, what the handler returns may be half done
+        self._lease = lease
+        self._inputs: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Task {self.id!r} of {self.plan!r}, attempt {self.attempt}>"
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The outputs of its prerequisites, by id. Those too large for the dispatch are fetched on first use."""
+        if self._inputs is None:
+            omitted = self.job.get("inputs_omitted", ())
+            self._inputs = self.job["inputs"] | {name: self.client.task(self.plan, name)["output"] for name in omitted}
+        return self._inputs
+
+    @property
+    def tokens(self) -> int | None:
+        return self._lease.tokens
+
+    @property
+    def stopping(self) -> bool:
+        """True once the handler should stop. What it returns after seeing that is dropped."""
+        self.saw_stop = self._lease.stopped.is_set()
+        return self.saw_stop
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, but raise Stopped as soon as the handler should stop."""
+        self.saw_stop = self._lease.stopped.wait(seconds)
+        if self.saw_stop:
+            self._lease.proceed()
+
+    def progress(self, line: str) -> None:
+        """Say what it is doing now. This does not block: the line goes with the next heartbeat."""
+        self._lease.progress = str(line)
+
+    def spend(self, tokens: int | None = None, cost: float | None = None) -> None:
+        """Add to the attempt's tokens, and to its cost in dollars."""
+        if not all(0 <= amount < math.inf for amount in (tokens or 0, cost or 0)):
+            raise ValueError("Tokens and cost are finite, and not negative.")
+        if tokens is not None:
+            self._lease.tokens = (self._lease.tokens or 0) + round(tokens)
+        if cost is not None:
+            self.cost = (self.cost or 0) + float(cost)

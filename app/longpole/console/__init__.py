@@ -1,0 +1,1 @@
+"""What the command line and `work` both say to a person at a terminal."""
