@@ -12,4 +12,4 @@ __all__ = ["DEFAULT_URL", "Client", "Refused", "Unreachable", "Url", "path"]
 class Client(client.Client):
     @property
     def http(self) -> Any:
-        return self._connection._http
+        return self._connection._direct

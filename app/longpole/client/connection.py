@@ -3,10 +3,11 @@
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from longpole.client import credentials
 from longpole.client.errors import Refused, Unreachable
 
 if TYPE_CHECKING:  # it loads slowly, and `longpole --help` does not need it
@@ -23,10 +24,6 @@ def path(*parts: str) -> str:
     return "".join(f"/{'%2E' * len(part) if part in ('.', '..') else quote(part, safe='')}" for part in parts)
 
 
-def find_token(url: str) -> str | None:
-    return os.environ.get("LONGPOLE_TOKEN", "").strip() or None
-
-
 class Connection:
     """Threads may share it. It hangs up when it is closed or dropped."""
 
@@ -41,25 +38,24 @@ class Connection:
             address = httpx2.URL()
         if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65_535:
             raise Unreachable(f"{url!r} is not an address like {DEFAULT_URL}.", sent=False)
-        self._token_given = token is not None
-        self._token = token.strip() if token is not None else find_token(self.url)
-        self._timeout = timeout
-        self._http = httpx2.Client(
-            base_url=self.url,
-            limits=httpx2.Limits(max_connections=None),  # a heartbeat must not queue behind other calls
-            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach our loopback
-        )
-        self.close = weakref.finalize(self, self._http.close)
+        self._token, self._timeout = token and token.strip(), timeout
+        self._had_token = False
+        clients = ExitStack()
+        self.close = weakref.finalize(self, clients.close)
+        limits = httpx2.Limits(max_connections=None)  # a heartbeat must not queue behind other calls
+        self._direct = self._proxied = clients.enter_context(httpx2.Client(limits=limits, trust_env=False))
+        if address.host not in ("127.0.0.1", "localhost", "::1"):  # a proxy cannot reach this machine's loopback
+            self._proxied = clients.enter_context(httpx2.Client(limits=limits))
 
     def send(self, method: str, path: str, **request: Any) -> bytes:
         """The body of a successful reply. `request` is passed on to httpx2."""
-        token = self._token
         reply = self._request(method, path, **request)
-        if reply.status_code == 401 and not self._token_given:
-            # The owner's token is found only while its service runs, which it may not have done before.
-            self._token = find_token(self.url)
-            if self._token != token:
+        if reply.status_code == 401 and "Authorization" not in reply.request.headers:
+            # The owner's token is on offer only while its service is up.
+            if self._token is None and credentials.find_token(self.url):
                 reply = self._request(method, path, **request)
+            elif self._had_token:
+                raise Unreachable(f"The service at {self.url} is starting or stopping, or is another one.", sent=False)
         if reply.is_success and not reply.headers.get("content-type", "").startswith("text/html"):
             return reply.content
         if reply.headers.get("content-type") != "application/problem+json" or "code" not in reply.json():
@@ -72,29 +68,36 @@ class Connection:
         """The data of server-sent events. It ends in silence on any error; a plain request will name the cause."""
         import httpx2
 
-        options: dict[str, Any] = {"params": params, "headers": self._headers(), "timeout": _SILENCE_SECONDS}
-        with suppress(httpx2.RequestError, httpx2.SSEError), self._http.sse(path, **options) as events:
+        http, headers = self._route()
+        options: dict[str, Any] = {"params": params, "headers": headers, "timeout": _SILENCE_SECONDS}
+        with suppress(httpx2.RequestError, httpx2.SSEError), http.sse(self.url + path, **options) as events:
             yield from (event.data for event in events if event.data)
 
-    def _headers(self) -> dict[str, str]:
-        if not self._token:
-            return {}
-        if not (self._token.isascii() and self._token.isprintable()):  # httpx2's own error would quote the token
+    def _route(self) -> tuple["httpx2.Client", dict[str, str]]:
+        """The client and headers for one request. The owner's token never goes through a proxy."""
+        token = credentials.find_token(self.url) if self._token is None else self._token
+        if not token:
+            return self._proxied, {}
+        if not (token.isascii() and token.isprintable()):  # httpx2's own error would quote the token
             detail = "The token has a character that no token has. Copy it again."
             raise Refused(401, {"code": "unauthorized", "detail": detail})
-        return {"Authorization": f"Bearer {self._token}"}
+        self._had_token = True
+        stated = self._token or os.environ.get(credentials.TOKEN, "").strip()
+        here = not stated or credentials.owner_token(self.url)
+        return self._direct if here else self._proxied, {"Authorization": f"Bearer {token}"}
 
     def _request(self, method: str, path: str, **request: Any) -> "httpx2.Response":
         import httpx2
 
+        http, headers = self._route()
         seconds = request.get("timeout") or self._timeout
         request |= {
             "params": {name: value for name, value in request.get("params", {}).items() if value is not None},
-            "headers": self._headers() | request.get("headers", {}),
+            "headers": headers | request.get("headers", {}),
             "timeout": httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
         }
         try:
-            return self._http.request(method, path, **request)
+            return http.request(method, self.url + path, **request)
         except httpx2.RequestError as error:
             raise Unreachable(
                 f"No answer from {self.url} ({str(error) or type(error).__name__}). "

@@ -63,8 +63,11 @@ class Run:
             for lease in self._held:
                 lease.stop("the worker was stopped")
             self._changed.notify_all()
+            held = len(self._held)
         _later(self._options.grace_seconds, self.abandon)
         _later(self._options.grace_seconds + LAST_REPORT_SECONDS, self._given_up.set)
+        if held:
+            log.warning("Stopping. The tasks in hand go back within %g s.", self._options.grace_seconds)
 
     def abandon(self) -> None:
         """Give back the tasks of handlers that have not stopped. A thread cannot be killed, so they run on."""

@@ -22,7 +22,7 @@ class Worker:
         agent: str | None = None,
         capabilities: Sequence[str] = (),
         workspace: str | None = None,
-        lease_seconds: float = 120,
+        lease_seconds: float = 60,
         grace_seconds: float = 3,
         keep: bool = False,
         url: str | None = None,
