@@ -18,6 +18,7 @@ from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from longpole.core.problems import Problem
 from longpole.store.connection import Connection
+from longpole.store.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -85,12 +86,13 @@ class Database:
             configure=self._configure,
             open=False,
         )
+        self._watchdog = Watchdog(options(url), self._note_failure)
 
     async def _configure(self, conn: Connection) -> None:
         conn.prepared = set() if self._prepare else None
         await conn.execute("; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items()))
 
-    def _note_failure(self, _: object) -> None:
+    def _note_failure(self, *_: object) -> None:
         self._failed_at = time.monotonic()
 
     def crowded(self) -> bool:
@@ -112,12 +114,15 @@ class Database:
     async def connection(self) -> AsyncIterator[Connection]:
         try:
             conn = await self._take()
+            self._watchdog.add(conn)
             try:
                 yield conn
             finally:
+                self._watchdog.remove(conn)
                 await self.pool.putconn(conn)
         except (PoolTimeout, TooManyRequests):
-            raise _away() if time.monotonic() < self._failed_at + _WAIT_SECONDS else overloaded() from None
+            away = self._watchdog.unanswered or time.monotonic() < self._failed_at + _WAIT_SECONDS
+            raise _away() if away else overloaded() from None
         except OUTAGES as error:
             log.warning("The database is away: %s", type(error).__name__)
             raise _away() from None
