@@ -119,6 +119,14 @@ def test_a_freshly_migrated_schema_is_replaced(source, file, target):
     assert contents(target) == contents(source)
 
 
+def test_a_role_that_owns_only_the_schema_can_restore(source, file, target):
+    sql(target, "CREATE ROLE tenant LOGIN; CREATE SCHEMA longpole AUTHORIZATION tenant")
+    url = make_conninfo(target, user="tenant")
+    sql(url, SCHEMA.replace("CREATE SCHEMA longpole;", ""))
+    restore(url, file)
+    assert contents(url) == contents(source)
+
+
 def test_a_restore_refuses_a_database_with_data_even_if_it_arrives_meanwhile(file, target):
     sql(target, SCHEMA)
     with psycopg.connect(target) as writer:
@@ -220,6 +228,29 @@ def test_a_backup_never_drops_tls_silently(external, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(BackupError, match=r"no TLS.*pg_dump 15 or later on the PATH"):
         backup(fill(new_database(external)), tmp_path / "dump")
+
+
+def test_a_later_pg_dump_is_used_only_with_a_pg_restore_that_reads_it(external, target, tmp_path, monkeypatch):
+    """These stand in for a later release: the file's seventh byte is the minor version of its format."""
+    set_version = 'printf "\\{:o}" | /bin/dd of="{}" bs=1 seek=6 conv=notrunc 2>/dev/null'
+
+    def install(name, script):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+
+    install("pg_dump", f'{POSTGRES_15}/pg_dump "$@" && {set_version.format(99, "$6")}')
+    monkeypatch.setenv("PATH", str(tmp_path))
+    url, dump = fill(new_database(external)), tmp_path / "dump"
+    with pytest.raises(BackupError, match=r"(?s)unsupported version.*put its pg_restore on the PATH"):
+        backup(url, dump)
+    assert not dump.exists()
+
+    older = f'for last; do :; done; /bin/cp "$last" "$0.copy"; {set_version.format(14, "$0.copy")}'
+    but_last = 'for each; do shift; [ "$each" = "$last" ] || set -- "$@" "$each"; done'
+    install("pg_restore", f'{older}; {but_last}; exec {binaries()}/pg_restore "$@" "$0.copy"')
+    backup(url, dump)
+    restore(target, dump)
+    assert contents(target) == contents(url)
 
 
 def test_the_password_stays_off_the_command_line(external, tmp_path, monkeypatch):

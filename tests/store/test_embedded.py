@@ -15,6 +15,7 @@ import pytest
 
 from longpole.store.embedded import EmbeddedError, attach, binaries, default_data_dir, postgres
 from longpole.store.embedded.programs import spawn
+from longpole.store.embedded.server import arguments
 
 ROOT = os.geteuid() == 0
 REPOSITORY = Path(__file__).parents[2]
@@ -94,6 +95,37 @@ def folder(initialised):
     yield initialised
     with postgres(initialised) as url:
         run(url, "DROP TABLE IF EXISTS note")
+
+
+def test_the_bundled_postgres_opens_the_folders_of_every_release():
+    """Postgres opens only folders of its own major version. Before another is bundled, Longpole must upgrade them."""
+    released = {"18"}
+    bundled = subprocess.check_output([binaries() / "postgres", "--version"], text=True).split()[2].partition(".")[0]
+    assert released <= {bundled}
+
+
+def test_on_macos_a_commit_is_written_through_the_drives_cache(folder):
+    assert "--wal_sync_method=fsync_writethrough" in arguments("darwin")
+    with postgres(folder) as url:
+        assert (run(url, "SHOW wal_sync_method") == "fsync_writethrough") == (sys.platform == "darwin")
+
+
+def test_the_state_folder_can_be_the_data_folder_too_whatever_its_name(tmp_path, monkeypatch):
+    home = tmp_path / (os.fsdecode(b"caf\xe9") if sys.platform == "linux" else "café")
+    monkeypatch.setenv("XDG_STATE_HOME", str(home))
+    (home / "longpole/links").mkdir(parents=True)
+    with postgres(home / "longpole") as url, attach(home / "longpole") as same:
+        assert run(url, "SELECT 1") == run(same, "SELECT 1") == 1
+    assert (home / "longpole/links").is_dir()
+
+
+def test_a_frozen_postgres_is_stopped_cleanly(folder):
+    with postgres(folder):
+        processes = family(folder)
+        for process in processes:
+            process.suspend()
+    assert ended(processes)
+    assert not (folder / "postgres/postmaster.pid").exists()
 
 
 def test_the_server_is_a_durable_postgres_18_with_no_tcp_port(folder):

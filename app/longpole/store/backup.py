@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -32,6 +32,11 @@ _OUTSIDE_DEPENDENTS = """
       AND (pg_identify_object_as_address(classid, objid, 0)).object_names[1] <> 'longpole'
       AND classid IN ('pg_rewrite'::regclass, 'pg_constraint'::regclass)
 """
+_OWN_OBJECTS = """
+    SELECT type, identity FROM pg_depend, pg_identify_object(classid, objid, 0)
+    WHERE refclassid = 'pg_namespace'::regclass AND refobjid = to_regnamespace('longpole') AND deptype = 'n'
+    ORDER BY type = 'sequence'  -- a table's own goes with it, and cannot go before it
+"""
 
 
 class BackupError(Exception):
@@ -56,6 +61,7 @@ def backup(url: str, file: Path) -> None:
         options = ["--format=custom", "--schema=longpole", "--encoding=UTF8", "--no-password"]
         with _new_file(file) as draft:
             _run([pg_dump, *options, "--file", draft, "--dbname", make_conninfo("", **settings)], environment)
+            _pg_restore_for(Path(draft))  # a backup that nothing here can read would be found out too late
 
 
 def restore(url: str, file: Path) -> None:
@@ -66,14 +72,15 @@ def restore(url: str, file: Path) -> None:
     """
     _settings(url)
     with _explained(f"Cannot restore {file}"), psycopg.connect(url, prepare_threshold=None) as connection:
-        _replace_empty_schema(connection)
-        with _script(file, "pre-data") as lines:
+        pg_restore = _pg_restore_for(file)
+        _clear_schema(connection)
+        with _script(pg_restore, file, "pre-data") as lines:
             _execute(connection, lines)
         if not (tables := _tables(connection)):
             raise BackupError("it is not a backup of Longpole.")
-        with _script(file, "data") as lines:
+        with _script(pg_restore, file, "data") as lines:
             _load_rows(connection, lines)
-        with _script(file, "post-data") as lines:
+        with _script(pg_restore, file, "post-data") as lines:
             _execute(connection, lines)
         for table in tables:
             connection.execute(sql.SQL("ANALYZE longpole.{}").format(sql.Identifier(table)))
@@ -124,6 +131,23 @@ def _pg_dump_for(connection: Connection) -> Path:
     raise BackupError(f"the bundled pg_dump {lack}. Put pg_dump {version} or later on the PATH.")
 
 
+def _pg_restore_for(file: Path) -> Path:
+    """The bundled pg_restore, unless the file is from a later pg_dump and the one on the PATH can read it."""
+    bundled = binaries() / "pg_restore"
+    try:
+        _run([bundled, "--list", file.absolute()])
+    except BackupError as error:
+        if installed := shutil.which("pg_restore"):
+            with suppress(BackupError):
+                _run([installed, "--list", file.absolute()])
+                return Path(installed)
+        raise BackupError(
+            f"{error}\nLongpole reads the files of pg_dump up to {MAJOR_VERSION}. "
+            "For a later pg_dump, put its pg_restore on the PATH."
+        ) from None
+    return bundled
+
+
 @contextmanager
 def _new_file(file: Path) -> Iterator[str]:
     """A file that takes its name only once it is whole and on disk."""
@@ -143,7 +167,8 @@ def _run(command: list[Path | str], environment: dict[str, str] | None = None) -
         raise BackupError(said or f"{command[0]} ended with status {result.returncode}.")
 
 
-def _replace_empty_schema(connection: Connection) -> None:
+def _clear_schema(connection: Connection) -> None:
+    """Leave the schema `longpole` with nothing in it. Refuses if it holds data."""
     connection.execute("SET LOCAL lock_timeout = '10s'")
     for name in _tables(connection):
         if name in _FILLED_BY_MIGRATIONS:
@@ -158,16 +183,20 @@ def _replace_empty_schema(connection: Connection) -> None:
             )
     if dependent := connection.execute(_OUTSIDE_DEPENDENTS).fetchone():
         raise BackupError(f"{dependent[0]} depends on Longpole's tables and would be lost. Drop it first.")
-    connection.execute("DROP SCHEMA IF EXISTS longpole CASCADE; CREATE SCHEMA longpole")
+    # The schema itself stays, since a role that owns nothing else could not make it again.
+    for kind, name in connection.execute(_OWN_OBJECTS).fetchall():
+        connection.execute(f"DROP {kind} IF EXISTS {name} CASCADE".encode())
+    if connection.execute("SELECT 1 WHERE to_regnamespace('longpole') IS NULL").fetchone():
+        connection.execute("CREATE SCHEMA longpole")
 
 
 @contextmanager
-def _script(file: Path, section: str) -> Iterator[Iterator[bytes]]:
+def _script(pg_restore: Path, file: Path, section: str) -> Iterator[Iterator[bytes]]:
     """The lines of SQL for one section of the backup, spooled to disk since they may not fit in memory."""
     options = ["--schema=longpole", "--no-owner", "--no-privileges", "--no-tablespaces", "--no-publications"]
     options += [f"--section={section}", "--restrict-key=longpole"]
     with tempfile.NamedTemporaryFile() as script:
-        _run([binaries() / "pg_restore", *options, "--file", script.name, file.absolute()])
+        _run([pg_restore, *options, "--file", script.name, file.absolute()])
         yield script
 
 

@@ -39,7 +39,7 @@ def config() -> Config:
 
 
 def upgrade(url: str) -> None:
-    """Migrate in one transaction. Replicas that start together take turns."""
+    """Migrate in one transaction. Of replicas that start together, one migrates while the others wait."""
     try:
         _upgrade(url)
     except DBAPIError as error:

@@ -73,8 +73,8 @@ def _url(data_dir: Path) -> Iterator[str]:
     """The server's URL, through a short link if libpq cannot take the socket's own path."""
     host = data_dir / CLUSTER
     with ExitStack() as stack:
-        # To libpq, a comma separates hosts.
-        if len(bytes(host / SOCKET)) > _LONGEST_SOCKET_PATH or "," in str(host):
+        # To libpq a comma separates hosts, and psycopg reads a host as UTF-8, which a path need not be.
+        if len(bytes(host / SOCKET)) > _LONGEST_SOCKET_PATH or "," in str(host) or not bytes(host).isascii():
             # Not $TMPDIR, which may be just as long.
             links = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="longpole-", dir="/tmp")))
             # systemd-tmpfiles spares a locked folder.

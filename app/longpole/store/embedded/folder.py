@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
 from longpole.store.embedded.programs import MAJOR_VERSION, enters_by_descriptor, spawn, unprivileged_account
 
 CLUSTER = "postgres"
@@ -74,7 +76,8 @@ def failure(data_dir: Path, what: str, log_offset: int) -> EmbeddedError:
 
 def _claim(data_dir: Path) -> None:
     names = set(os.listdir(data_dir)) - _LEFT_BY_THE_SYSTEM
-    if not names:
+    # On macOS the data folder is also the state folder, in which `import` and `work` keep their files.
+    if not names or data_dir == platformdirs.user_state_path("longpole").resolve():
         (data_dir / _MARKER).touch()
     elif _MARKER not in names:
         raise EmbeddedError(

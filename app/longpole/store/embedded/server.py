@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -45,6 +46,12 @@ _SETTINGS = {
 }
 
 logger = logging.getLogger(__name__)
+
+
+def arguments(platform: str) -> list[str]:
+    # On macOS a plain fsync leaves a commit in the drive's cache, where a power cut loses it.
+    durable = {"wal_sync_method": "fsync_writethrough"} if platform == "darwin" else {}
+    return [f"--{key}={value}" for key, value in (_SETTINGS | durable).items()]
 
 
 def accepts_connections(url: str) -> bool:
@@ -98,29 +105,38 @@ def _server(cluster: Path, url: str, log: int) -> Iterator[subprocess.Popen[byte
     # Postgres would believe these if their pid now belongs to some other process.
     for stale in ("postmaster.pid", f"{SOCKET}.lock"):
         (cluster / stale).unlink(missing_ok=True)
-    settings = _SETTINGS | {"cluster_name": name}
-    server = spawn("postgres", cluster, [f"--{key}={value}" for key, value in settings.items()], log)
+    server = spawn("postgres", cluster, [*arguments(sys.platform), f"--cluster_name={name}"], log)
     try:
         yield server
     finally:
         server.send_signal(signal.SIGINT)
+        _signal(_processes(name), signal.SIGCONT)  # a stopped process would not act on it
         try:
             server.wait(_PATIENCE_SECONDS)
         except subprocess.TimeoutExpired:
-            server.send_signal(signal.SIGQUIT)
+            _signal(_processes(name), signal.SIGKILL)  # loses no commit: the next start replays the WAL
             server.wait()
 
 
 def _end_orphans(name: str) -> None:
     """End what is left of an earlier server. SIGQUIT loses no commit: the next start replays the WAL."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while orphans := [process for process in psutil.process_iter() if _belongs(process, name)]:
+    while orphans := _processes(name):
         if time.monotonic() > deadline:
             raise EmbeddedError(f"An earlier Postgres (pid {orphans[0].pid}) will not stop. Kill it first.")
-        for orphan in orphans:
-            with suppress(psutil.Error):
-                orphan.send_signal(signal.SIGQUIT)
+        _signal(orphans, signal.SIGQUIT)
+        _signal(orphans, signal.SIGCONT)
         time.sleep(0.02)
+
+
+def _processes(name: str) -> list[psutil.Process]:
+    return [process for process in psutil.process_iter() if _belongs(process, name)]
+
+
+def _signal(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
 
 
 def _belongs(process: psutil.Process, name: str) -> bool:
