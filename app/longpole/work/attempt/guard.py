@@ -10,6 +10,8 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
+import psutil
+
 GRACE_SECONDS = 3
 
 
@@ -23,8 +25,6 @@ def _signal(group: int, number: int) -> bool:
 
 def _alive(groups: Collection[int]) -> bool:
     """Zombies do not count: in a container, nothing may ever reap them."""
-    import psutil
-
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
             if os.getpgid(pid) in groups and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
@@ -32,9 +32,9 @@ def _alive(groups: Collection[int]) -> bool:
     return False
 
 
-def stop(groups: Collection[int]) -> None:
-    """Ask, then insist. Returns when they have gone."""
-    for number in (signal.SIGTERM, signal.SIGKILL):
+def stop(groups: Collection[int], first: int = signal.SIGTERM) -> None:
+    """Send `first`, and SIGKILL to whatever outlasts the grace period. Returns when the groups have gone."""
+    for number in (first, signal.SIGKILL):
         groups = [group for group in groups if _signal(group, number)]
         deadline = time.monotonic() + GRACE_SECONDS
         while groups and time.monotonic() < deadline and _alive(groups):

@@ -1,4 +1,4 @@
-"""How a task reaches its command: files, variables, placeholders and the prompt."""
+"""How a task reaches its command: files, variables and placeholders."""
 
 import json
 import os
@@ -6,12 +6,14 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
+from longpole.work.attempt import prompt
+from longpole.work.attempt.state import Attempt
+from longpole.work.attempt.state import Job as Job
 from longpole.work.options import Halt
 
-Job = dict[str, Any]
-PROMPT, TASK, RESULT = "prompt.md", "task.json", "result.json"
+PROMPT, TASK = "prompt.md", "task.json"
+RESULT = "result/result.json"  # in a folder of its own, which is all that a sandboxed agent is let into
 _PLACEHOLDER = re.compile(r"\{(plan|id|title|description|attempt|prompt|prompt_file|task_file|result_file)\}")
 _TEXT = re.compile(r"\{(id|title|description|prompt)\}")
 _ARGUMENT_BYTES = 100_000  # Linux allows 128 KiB
@@ -31,39 +33,35 @@ def runs_text_as_code(command: Sequence[str]) -> bool:
     return shell and any(re.fullmatch(r"-\w*c", flag) and _TEXT.search(script) for flag, script in pairs)
 
 
-def prompt(job: Job) -> str:
-    sections = [job["context"], f"# Your task: {job['id']}" + (f" ({job['title']})" if job["title"] else "")]
-    sections.append(job["description"])
-    for task, output in job["inputs"].items():
-        text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
-        sections += [f"## Output of {task}, which came before", text]
-    if omitted := job.get("inputs_omitted"):
-        sections.append(f"Outputs left out for their size: {', '.join(omitted)}.")
-    if job["last_error"]:
-        sections += ["## How the last attempt ended", job["last_error"]]
-    return "\n\n".join(filter(None, sections)).replace("\0", "") + "\n"
-
-
-def write(job: Job, folder: Path) -> dict[str, str]:
+def variables(attempt: Attempt) -> dict[str, str]:
     """Write the task's files. Returns the variables that lead to them."""
+    job, folder = attempt.job, attempt.folder
     public = {name: value for name, value in job.items() if not name.startswith("lease")}
     (folder / TASK).write_bytes(json.dumps(public, ensure_ascii=False).encode())
-    (folder / PROMPT).write_bytes(prompt(job).encode())
+    (folder / PROMPT).write_bytes(prompt.text(job).encode())
+    (folder / RESULT).parent.mkdir(exist_ok=True)
     return {
         "LONGPOLE_PLAN": job["plan"],
         "LONGPOLE_TASK_ID": job["id"],
         "LONGPOLE_TASK_TITLE": job["title"],
         "LONGPOLE_ATTEMPT": str(job["attempt"]),
+        "LONGPOLE_SLOT": str(attempt.slot),
         "LONGPOLE_TASK_FILE": str(folder / TASK),
         "LONGPOLE_PROMPT_FILE": str(folder / PROMPT),
         "LONGPOLE_RESULT_FILE": str(folder / RESULT),
     }
 
 
-def fill(command: Sequence[str], job: Job, folder: Path) -> tuple[list[str], Path]:
-    """The arguments, and the file for standard input."""
-    values = {name: str(job[name]) for name in ("plan", "id", "title", "description", "attempt")}
-    values |= {"prompt": prompt(job), "prompt_file": str(folder / PROMPT)}
+def write(job: Job, folder: Path) -> dict[str, str]:
+    return variables(Attempt(job, folder))
+
+
+def fill(command: Sequence[str], job: Job, folder: Path, text: str = "") -> tuple[list[str], Path]:
+    """Write the prompt `text` to its file. Returns the arguments, and the file for standard input."""
+    text = text or prompt.text(job)
+    (folder / PROMPT).write_bytes(text.encode(errors="replace"))
+    values = {name: str(job.get(name, "")) for name in ("plan", "id", "title", "description", "attempt")}
+    values |= {"prompt": text, "prompt_file": str(folder / PROMPT)}
     values |= {"task_file": str(folder / TASK), "result_file": str(folder / RESULT)}
     pointer = f"Your task is too long to give here. It is on standard input, and in the file {folder / PROMPT}."
     argv, piped = [], not any("{prompt}" in argument for argument in command)
@@ -72,8 +70,8 @@ def fill(command: Sequence[str], job: Job, folder: Path) -> tuple[list[str], Pat
         if len(os.fsencode(argument)) > _ARGUMENT_BYTES:
             argument, piped = _substitute(template, values | {"prompt": pointer, "description": pointer}), True
         # Programs read `-x` and `+x` as options, and `@x` as a file of further arguments.
-        poses = argument.startswith(("-", "+", "@")) and not template.startswith(argument[0])
-        argv.append(f" {argument}" if poses else argument)
+        like_an_option = argument.startswith(("-", "+", "@")) and not template.startswith(argument[0])
+        argv.append(f" {argument}" if like_an_option else argument)
     return argv, folder / PROMPT if piped else Path(os.devnull)
 
 
