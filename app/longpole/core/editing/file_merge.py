@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from longpole.core import wording
-from longpole.core.board import Board, Loading, Want
+from longpole.core.board import Board, Loading
 from longpole.core.editing import actions, changes
 from longpole.core.editing.changes import Edit, Fields
 from longpole.core.model import FINISHED, WAITING, Task
@@ -27,6 +27,9 @@ class Merged(NamedTuple):
 NOTES = {
     "added": "New tasks were added.",
     "updated": "Unstarted tasks took the file's new text.",
+    "edges_added": "These tasks gained a prerequisite.",
+    "edges_revoked": "These tasks lost a prerequisite.",
+    "plan_updated": "These fields of the plan took the file's new values.",
     "marked_done": "The file marks these tasks as done.",
     "cancelled": "The file marks these tasks as cancelled, so they were skipped.",
     "left_the_file": "These unstarted tasks left the file, so they were skipped.",
@@ -40,8 +43,7 @@ def merge(
     board: Board, old: Mapping[str, Fields], tasks: Sequence[Fields], defaults: Fields, *, whole_file: bool
 ) -> Loading[Merged]:
     """`whole_file` says that a task missing from `tasks` has left the file."""
-    everything = yield from board.everything()
-    yield Want(specs=[task.n for task in everything])
+    yield from board.everything(specs=True)
     new = {fields["id"]: fields for fields in tasks}
     _refuse_renumbering(board, old, new)
     _refuse_collisions(board, old, new)
@@ -66,19 +68,21 @@ def merge(
             baseline[name] = {**baseline[name], "status": was.get("status")}
     for name in old if whole_file else ():
         if name not in new and board.ids[name].status in WAITING:
-            lists["skip_tasks"].append({"id": name, "reason": _LEFT})
+            lists["skip_tasks"].append({"id": name, "reason": _LEFT, "left_file": True})
             noted["left_the_file"].append(name)
+    for kind, edges in (("edges_added", "add_edges"), ("edges_revoked", "revoke_edges")):
+        noted[kind] = list(dict.fromkeys(edge["task"] for edge in lists[edges]))
     if any(lists.values()):
         yield from changes.apply(board, Edit(**lists, recording=True), defaults)
     return Merged(baseline, {kind: ids for kind, ids in noted.items() if ids})
 
 
 def _has_left(task: Task) -> bool:
-    return task.status == "skipped" and task.tally.note == _LEFT
+    return task.tally.left_file or (task.status == "skipped" and task.tally.note == _LEFT)
 
 
 def _as_filed(board: Board, task: Task) -> Fields:
-    """Stands in for the baseline of a task that left the file. Its id may now mean other work."""
+    """A task as the plan has it, in a file's terms. The last import lacks a task that had left the file."""
     spec = board.specs[task.n]
     texts = {"title": spec.title, "description": spec.description, "metadata": json.loads(spec.meta or "null")}
     return {
@@ -112,7 +116,7 @@ def _refuse_renumbering(board: Board, old: Mapping[str, Fields], new: Mapping[st
 
 
 def _refuse_collisions(board: Board, old: Mapping[str, Fields], new: Mapping[str, Fields]) -> None:
-    """A task added through the API has an id that the file's own tool takes for free."""
+    """The file's own tool cannot see a task that was added through the API, and may give its id to another."""
     for name in new if old else ():
         if name not in old and (task := board.ids.get(name)) and task.status not in FINISHED:
             title = board.specs[task.n].title
@@ -133,8 +137,9 @@ def _compare_text(
     if not task.terms.milestone and (task.status not in {*WAITING, "failed"} or fields.get("status")):
         return False
     keys = sorted(_text(was).keys() | _text(fields).keys())
-    if task.status == "succeeded" and "needs_approval" in keys:
-        keys.remove("needs_approval")  # it is past its gate, and only an admin could drop that
+    if task.status == "succeeded":
+        # It is past its gate, which only an admin could drop, and it cannot become work without being reopened.
+        keys = [key for key in keys if key not in ("needs_approval", "milestone")]
     if changed := {key: fields.get(key) for key in keys if fields.get(key) != was.get(key)}:
         lists["update_tasks"].append({"id": task.id, **changed})
         noted["updated"].append(task.id)

@@ -12,12 +12,9 @@ from longpole.formats.writers.escaping import (
     dot_label,
     markdown_block,
     markdown_id,
-    markdown_text,
     markdown_title,
     mermaid_label,
 )
-
-__all__ = ["ExportFormat", "ExportPlan", "ExportTask", "export", "markdown_text"]
 
 ExportFormat = Literal["handoff", "schedule", "markdown", "dot", "mermaid"]
 

@@ -1,0 +1,183 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import typer
+
+from longpole.cli import disk
+from tests.support.harness import ids
+
+PLAN = "- [ ] Schema (id: a)\r\n- [ ] Storage (id: b, deps: a)\r\n- [ ] Pages (id: c, deps: b)\r\n"
+
+
+def task(id, *needs):
+    return {"id": id, "title": f"Task {id}", "status": "pending", "dependencies": list(needs)}
+
+
+def write(name, content):
+    Path(name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
+    return Path(name)
+
+
+def test_import_then_sync_is_all_that_it_takes_and_the_repository_gains_no_file(cli, api, monkeypatch):
+    Path("docs").mkdir()
+    file = write("plan.md", PLAN)
+    assert "longpole explain p" in cli("import", "plan.md", "--id", "p").out
+    assert api.get("/plans/p")["workspace"] == "shop"
+    api.report(*api.take())
+    write(file, PLAN + "- [ ] Mails (id: d)\r\n")
+    monkeypatch.chdir("docs")
+    assert "Marked a" in cli("sync").out
+    assert Path("../plan.md").read_bytes().decode() == PLAN.replace("[ ]", "[x]", 1) + "- [ ] Mails (id: d)\r\n"
+    assert api.statuses()["d"] == "ready"
+    assert "agree" in cli("sync", "../plan.md").out
+    assert sorted(os.listdir("..")) == [".git", "docs", "plan.md"]
+
+
+def test_import_sets_the_retries_and_keeps_the_other_defaults(cli, api):
+    cli("import", str(write("plan.md", PLAN)), "--id", "p", "--retries", "2")
+    api.report(*api.take(), "failed")
+    assert api.statuses()["a"] == "ready"
+    api.patch("/plans/p", {"defaults": {"priority": 3}})
+    cli("import", "plan.md", "--id", "p", "--update", "--retries", "1")
+    cli("import", "plan.md", "--id", "p", "--update", "--retries", "5", "--dry-run")
+    cli("import", "plan.md", "--id", "q", "--retries", "99999", code=2)
+    cli("sync")
+    assert api.get("/plans/p")["defaults"] == {"priority": 3, "retries": 1}
+
+
+def test_import_names_the_plan_after_the_repository_or_the_file_while_those_are_free(cli):
+    write("my plan.md", PLAN)
+    assert "shop would be active" in cli("import", "my plan.md", "--dry-run").out
+    names = [json.loads(cli("import", "my plan.md", "--json").out)["id"] for _ in range(3)]
+    assert names[:2] == ["shop", "my-plan"] and len(set(names)) == 3
+
+
+def test_sync_takes_a_plans_id(cli, api):
+    cli("import", str(write("plan.md", PLAN)), "--id", "p")
+    api.report(*api.take())
+    assert "Marked a" in cli("sync", "p").out
+    assert "longpole sync FILE --id PLAN" in cli("sync", "q", code=1).err
+
+
+def test_export_takes_its_format_from_the_suffix_unless_told(cli, api):
+    api.plan("A")
+    cli("export", "p", "-o", "out.md")
+    assert Path("out.md").read_text() == cli("export", "p", "--format", "markdown").out
+    cli("export", "p", "-o", "out.md", "--format", "snapshot")
+    assert json.loads(Path("out.md").read_text())
+
+
+def test_write_back_keeps_the_mode_and_the_symlink(cli, api):
+    write("real.md", PLAN).chmod(0o640)
+    Path("plan.md").symlink_to("real.md")
+    cli("import", "plan.md", "--id", "p")
+    api.drain()
+    cli("sync", "plan.md")
+    assert Path("plan.md").is_symlink() and Path("real.md").stat().st_mode & 0o777 == 0o640
+    assert "[ ]" not in Path("real.md").read_text()
+
+
+def test_a_file_that_changed_meanwhile_is_not_overwritten(tmp_path, capsys):
+    file = write(tmp_path / "plan.md", "theirs")
+    with pytest.raises(typer.Exit):
+        disk.replace(file, b"as it was read", b"ours")
+    assert "changed meanwhile" in capsys.readouterr().err
+    assert file.read_text() == "theirs" and os.listdir(tmp_path) == ["plan.md"]
+
+
+def test_sync_never_merges_into_a_later_plan_with_the_same_id(cli, api):
+    cli("import", str(write("plan.md", PLAN)), "--id", "p")
+    cli("delete", "p", "--yes")
+    api.plan("X")
+    assert "--id" in cli("sync", "plan.md", code=1).err
+    assert "another plan" in cli("sync", "plan.md", "--id", "p", code=1).err
+    assert api.statuses() == {"X": "ready"}
+
+
+def test_sync_stops_at_a_file_that_now_holds_other_work(cli, api):
+    cli("import", str(write("plan.md", PLAN)), "--id", "p")
+    write("plan.md", "- [ ] Write the blog (id: a)\n")
+    assert "--force" in cli("sync", code=1).err
+    assert api.task("a")["title"] == "Schema"
+    cli("sync", "--force")
+    assert api.task("a")["title"] == "Write the blog"
+
+
+def test_sync_asks_which_plan_when_a_file_was_imported_twice(cli):
+    for name in "pq":
+        cli("import", str(write("plan.md", PLAN)), "--id", name)
+    assert "p and q" in cli("sync", code=1).err
+    assert ids(each["plan"] for each in json.loads(cli("sync", "--id", "q", "--json").out)["synced"]) == ["q"]
+
+
+def test_each_tag_of_a_file_syncs_with_its_own_plan(cli, api):
+    cli("import", str(write("tasks.json", {"one": {"tasks": [task(1)]}})), "--id", "p")
+    file = write("tasks.json", {"one": {"tasks": [task(1)]}, "two": {"tasks": [task(1)]}})
+    cli("import", "tasks.json", "--id", "q", "--tag", "two")
+    api.drain("q")
+    cli("sync")
+    assert [tag["tasks"][0]["status"] for tag in json.loads(file.read_text()).values()] == ["pending", "done"]
+
+
+def test_a_skip_is_written_back_only_where_no_work_waits_behind_it(cli, api):
+    file = write("tasks.json", {"tasks": [task(1), task(2, 1), task(3, 2), task(4)]})
+    cli("import", "tasks.json", "--id", "p")
+    for name in "124":
+        cli("skip", "p", name)
+    for _ in range(2):
+        assert "1 and 2" in cli("sync").out
+    assert [row["status"] for row in json.loads(file.read_text())["tasks"]] == [*["pending"] * 3, "cancelled"]
+    assert api.statuses()["3"] == "stranded"
+
+
+def test_cancelling_a_plan_leaves_its_unfinished_tasks_open_in_the_file(cli, api):
+    file = write("tasks.json", {"tasks": [task(1), task(2, 1)]})
+    cli("import", "tasks.json", "--id", "p")
+    api.report(*api.take())
+    cli("cancel", "p")
+    for _ in range(2):
+        cli("sync")
+    assert [row["status"] for row in json.loads(file.read_text())["tasks"]] == ["done", "pending"]
+
+
+def test_a_mark_that_sync_wrote_does_not_undo_a_reopening(cli, api):
+    cli("import", str(write("plan.md", PLAN)), "--id", "p")
+    api.report(*api.take())
+    cli("sync")
+    cli("reopen", "p", "a")
+    cli("sync")
+    assert api.statuses()["a"] == "ready"
+
+
+def test_beads_gets_commands_and_keeps_its_file(cli, api):
+    text = '{"id": "x-1", "title": "One", "status": "open"}\n'
+    cli("import", str(file := write("issues.jsonl", text)), "--id", "p")
+    api.drain()
+    assert "  bd close x-1\n" in cli("sync").out
+    assert file.read_text() == text
+
+
+def test_a_snapshot_moves_a_plan_with_its_workspace(cli, api):
+    api.plan("A B:A", workspace="elsewhere")
+    cli("export", "p", "-o", "p.json")
+    assert json.loads(cli("import", "p.json", "--id", "q", "--json").out)["workspace"] == "elsewhere"
+    assert '"A" -> "B"' in cli("export", "q", "--format", "dot").out
+    assert "snapshot" in cli("batches", "p.json", code=1).err
+
+
+def test_batches_of_a_file_need_no_service_and_can_be_written_back(run):
+    file = write("handoff.json", {"planning": {"tasks_extracted": [task("A"), task("B", "A"), task("C", "A")]}})
+    assert "longest remaining chain has 2" in run("batches", "handoff.json").out
+    assert "B, C" in run("batches", "handoff.json", "--write").out
+    assert json.loads(file.read_text())["scheduling"] == {"status": "complete", "batches": [["A"], ["B", "C"]]}
+    assert "handoff" in run("batches", str(write("plan.md", PLAN)), "--write", code=1).err
+    assert "a -> " in run("batches", str(write("plan.md", PLAN.replace("id: a", "id: a, deps: c"))), code=1).err
+    assert "No such file" in run("batches", "missing.md", code=1).err
+
+
+def test_a_file_and_its_plan_have_the_same_batches(cli):
+    cli("import", str(write("plan.md", PLAN + "- [x] Old (id: d)\n- [ ] Mails (id: e, deps: d)\n")), "--id", "p")
+    of_file, of_plan = (json.loads(cli("batches", source, "--json").out) for source in ("plan.md", "p"))
+    assert of_file["batches"] == of_plan["batches"] == [["a", "e"], ["b"], ["c"]]
