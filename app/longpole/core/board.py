@@ -11,8 +11,26 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from longpole.core.model import Actor, Agent, Attempt, Event, Holding, Plan, Rank, Spec, Status, Task
+from longpole.core.model import (
+    DEAD,
+    FINISHED,
+    STATUSES,
+    Actor,
+    Agent,
+    Attempt,
+    Ending,
+    Event,
+    Holding,
+    Place,
+    Plan,
+    Rank,
+    Spec,
+    Status,
+    Task,
+    Terms,
+)
 from longpole.core.problems import Problem
 from longpole.core.scheduling.holdings import Held
 
@@ -43,12 +61,14 @@ Pair = tuple[int, int]  # a task and its prerequisite
 
 
 def at_once(steps: Loading[object]) -> None:
-    """Run steps on a board that holds all they can want, as that of a new plan does."""
+    """Run steps that need no read, as on the board of a new plan."""
     for want in steps:
         raise LookupError(want)
 
 
 class Board:
+    """Tasks, edges and attempts change only through its methods, which note what to write and to work out again."""
+
     def __init__(self, plan: Plan, now: datetime) -> None:
         self.plan = plan
         self.now = now
@@ -60,23 +80,24 @@ class Board:
         self.whole = False
         self.tasks: dict[int, Task] = {}
         self.ids: dict[str, Task] = {}
+        self.by_status: dict[Status, dict[int, Task]] = {status: {} for status in STATUSES}
         self.down: dict[int, Ends] = {}
         self.up: dict[int, Ends] = {}
         self.specs: dict[int, Spec] = {}
         self.attempts: dict[int, dict[int, Attempt]] = {}
         self.agents: dict[str, Agent] = {}
-        self.has_roster = False
+        self.has_roster = False  # `agents` holds every registered one
         self.held = Held(plan.workspace)
         # A lane's unread members all rank at or after its horizon. A lane read to its end has none.
         self.horizons: dict[str, Rank] = {name: lane.floor for name, lane in plan.lanes.items()}
         self.next_due: datetime | None = None
         self.queue: list[Task] | None = None  # the ready tasks on the board by rank, once sorted
 
-        # Consequences still to be worked out.
-        self.ripples: deque[tuple[int, int, int]] = deque()  # a task; the change in `unmet`, `dead` below
+        # What `lifecycle.settle` has still to work out.
+        self.ripples: deque[tuple[int, int, int]] = deque()  # a task, and what its dependents add to `unmet`, `dead`
         self.unsure: set[int] = set()  # their status may be out of date
         self.stale: set[int] = set()  # their place may be out of date
-        self.stale_above: set[int] = set()  # so may that of their prerequisites
+        self.stale_above: set[int] = set()  # the places of their prerequisites may be out of date
         self.stale_all = False
 
         # What is to be written.
@@ -109,21 +130,169 @@ class Board:
         return bool(grown or self.linked or self.unlinked or self.milestones_changed)
 
     def add(self, task: Task) -> None:
-        """Put a task on the board, unless it is there already and perhaps changed."""
+        """Put a task that was read on the board, unless it is there already and perhaps changed."""
         if task.n not in self.tasks:
-            self.tasks[task.n] = self.ids[task.id] = task
+            self.tasks[task.n] = self.ids[task.id] = self.by_status[task.status][task.n] = task
             if task.status == "ready":
                 self.queue = None
 
     def emit(self, kind: str, task: Task | None = None, data: dict[str, Any] | None = None) -> None:
         self.events.append(Event(kind, task.id if task else None, self.actor.name if self.actor else None, data))
 
-    def begin(self, attempt: Attempt) -> None:
-        self.begun.add((attempt.task, attempt.serial))
-        self.touch(attempt)
+    # Changes to tasks.
 
-    def touch(self, attempt: Attempt) -> None:
+    def create(self, spec: Spec, terms: Terms) -> Task:
+        task, ledger = Task(spec.n, spec.id, terms), self.plan.ledger
+        ledger.size += 1
+        ledger.counts["blocked"] = ledger.counts.get("blocked", 0) + 1
+        self.add(task)
+        self.set_spec(spec)
+        self.changed[task.n] = task
+        self.down[task.n], self.up[task.n] = {}, {}
+        self.unsure.add(task.n)
+        if not self.stale_all:
+            self.stale.add(task.n)
+        return task
+
+    def set_spec(self, spec: Spec) -> None:
+        self.specs[spec.n] = self.changed_specs[spec.n] = spec
+
+    def set_terms(self, task: Task, terms: Terms) -> None:
+        self.milestones_changed |= task.terms.milestone != terms.milestone
+        task.terms = terms
+        self.held.forget_claims(task)
+        self.changed[task.n] = task
+        self.reranked.add(task.n)
+        self.unsure.add(task.n)
+        self.stale.add(task.n)
+
+    def record(self, task: Task, **fields: Any) -> None:
+        """Change these fields of a task's `Tally`."""
+        task.tally = replace(task.tally, **fields)
+        self.changed[task.n] = task
+
+    def set_approved(self, task: Task, approved: bool) -> None:
+        self.record(task, approved=approved)
+        self.unsure.add(task.n)  # a milestone succeeds on approval
+
+    def set_rejected(self, task: Task, rejected: bool) -> None:
+        if rejected != task.tally.rejected:
+            self.plan.ledger.rejected += 1 if rejected else -1
+            self.record(task, rejected=rejected)
+
+    def set_status(self, task: Task, status: Status) -> None:
+        """Only for `lifecycle.move`, which also keeps the lanes and the events."""
+        old, counts, n = task.status, self.plan.ledger.counts, task.n
+        task.status = status
+        counts[old] -= 1
+        counts[status] = counts.get(status, 0) + 1
+        self.changed[n] = self.by_status[status][n] = self.by_status[old].pop(n)
+        if status == "ready":
+            self.queue = None
+        if (old in FINISHED) != (status in FINISHED):
+            # With every prerequisite succeeded, no unfinished task's chain runs through this one.
+            if task.unmet:
+                self.stale_above.add(n)
+            if old in FINISHED:
+                self.stale.add(n)
+        unmet, dead = (old == "succeeded") - (status == "succeeded"), (status in DEAD) - (old in DEAD)
+        if unmet or dead:
+            self.ripples.append((n, unmet, dead))
+
+    def recount(self, task: Task, unmet: int, dead: int) -> None:
+        """Add to the counts of a task's prerequisites."""
+        task.unmet += unmet
+        task.dead += dead
+        self.changed[task.n] = task
+        if unmet > 0 and task.tally.late_ok:
+            self.record(task, late_ok=False)
+
+    def set_due(self, task: Task, at: datetime | None, delayed_by: str | None = None) -> None:
+        """Set when a task's lease or back-off ends. `delayed_by` is the cause of a back-off."""
+        task.due_at = at
+        self.changed[task.n] = task
+        if delayed_by != task.tally.delayed_by:
+            self.record(task, delayed_by=delayed_by)
+        if at is not None and (self.plan.due_at is None or at < self.plan.due_at):
+            self.plan.due_at = at
+
+    def set_lane(self, task: Task, lane: str) -> None:
+        task.lane = lane
+        self.changed[task.n] = task
+
+    def set_rank(self, task: Task, place: Place, rank: Rank) -> None:
+        if place != task.place or rank != task.rank:
+            task.place, task.rank = place, rank
+            self.changed[task.n] = task
+            self.reranked.add(task.n)
+            self.queue = None
+
+    # Changes to edges. An edge is counted by its prerequisite's present status.
+
+    def link(self, task: Task, above: Task, reason: str | None) -> None:
+        self.up[task.n][above.n] = self.down[above.n][task.n] = None
+        self.linked[task.n, above.n] = reason
+        self._edge_changed(task, above, 1, reason)
+
+    def unlink(self, task: Task, above: Task, reason: str | None) -> None:
+        del self.up[task.n][above.n], self.down[above.n][task.n]
+        if (task.n, above.n) in self.linked:
+            del self.linked[task.n, above.n]
+        else:
+            self.unlinked[task.n, above.n] = reason
+        self._edge_changed(task, above, -1, reason)
+
+    def _edge_changed(self, task: Task, above: Task, sign: int, reason: str | None) -> None:
+        self.plan.ledger.edges += sign
+        if above.status != "succeeded":
+            self.recount(task, sign, sign * (above.status in DEAD))
+        if not self.creating:
+            self.unsure.add(task.n)
+            self.stale.add(above.n)
+            self.emit("edge.added" if sign > 0 else "edge.revoked", task, {"depends_on": above.id, "reason": reason})
+
+    # Changes to attempts.
+
+    def begin(self, attempt: Attempt, takes: Iterable[tuple[str, int]] = ()) -> None:
+        """Add an attempt, which holds these units of these names."""
+        at = attempt.task, attempt.serial
+        self.attempts.setdefault(attempt.task, {})[attempt.serial] = self.changed_attempts[at] = attempt
+        self.begun.add(at)
+        for name, units in takes:
+            self.taken.append(Holding(name, units, *at))
+
+    def update(self, attempt: Attempt, **fields: Any) -> None:
+        for name, value in fields.items():
+            setattr(attempt, name, value)
         self.changed_attempts[attempt.task, attempt.serial] = attempt
+
+    def end(self, attempt: Attempt, ending: Ending) -> None:
+        """End a live attempt, which gives back what it holds."""
+        self.update(attempt, ending=ending, ended_at=self.now)
+        self.ended.append(attempt)
+
+    # Changes to the plan that no event or task would cause to be written.
+
+    def note_asked(self) -> None:
+        self.plan.ledger.asked_at, self.plan_changed = self.now, True
+
+    def advance_due(self) -> None:
+        """Once the due tasks have been read, the plan is next due with the first of the others."""
+        self.plan.due_at, self.plan_changed = self.next_due, True
+
+    # Requests to `lifecycle.settle`, after a change of the plan that concerns many tasks.
+
+    def recheck(self, tasks: Iterable[Task]) -> None:
+        self.unsure.update(task.n for task in tasks)
+
+    def rank_afresh(self) -> None:
+        self.stale_all = True
+
+    # Reading.
+
+    def current(self, task: Task) -> Attempt | None:
+        """The task's newest attempt that is not delegated, if it has been read."""
+        return self.attempts.get(task.n, {}).get(task.tally.current)
 
     def names(self, numbers: Iterable[int]) -> list[str]:
         """The ids of these tasks, in plan order."""
@@ -156,16 +325,14 @@ class Board:
 
     def with_status(self, status: Status) -> list[Task]:
         """The tasks of a status that are on the board, in plan order."""
-        return sorted((task for task in self.tasks.values() if task.status == status), key=attrgetter("n"))
+        return sorted(self.by_status[status].values(), key=attrgetter("n"))
 
     def having(self, status: Status, most: int, start: int = 0) -> Loading[list[Task]]:
         """The first tasks of a status in plan order, from `start` on."""
-        found = self.with_status(status)
-        if most and len(found) < self.plan.count(status):
-            # Some of the rows that the database has under this status may have moved on here.
+        if most and len(self.by_status[status]) < self.plan.count(status):
+            # Some of the rows that the database has under this status may have another one on the board.
             yield Want(statuses=[(status, start, most + len(self.changed))])
-            found = self.with_status(status)
-        return [task for task in found if task.n >= start][:most]
+        return [task for task in self.with_status(status) if task.n >= start][:most]
 
     def graph(self) -> list[Ends]:
         """The dependents of every task of a whole board."""

@@ -77,8 +77,8 @@ class Agent(Struct, frozen=True, omit_defaults=True):
     max_running: int | None = None
 
 
-class Tally(Struct, omit_defaults=True, gc=False):
-    """What has happened to a task."""
+class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What has happened to a task. `Board.record` changes it."""
 
     serial: int = 0  # of its newest attempt, delegated ones included
     current: int = 0  # serial of its newest attempt that is not delegated
@@ -108,7 +108,7 @@ class Task(Struct, array_like=True, gc=False):
     lane: str = ""
     due_at: datetime | None = None  # when its first lease or its back-off ends
     place: Place = Place()
-    tally: Tally = field(default_factory=Tally)
+    tally: Tally = Tally()
 
     @property
     def gated(self) -> bool:

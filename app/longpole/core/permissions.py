@@ -71,5 +71,4 @@ def guard_terms(actor: Actor | None, task_id: str, old: Terms, new: Terms) -> No
 def withdraw_approval(board: Board, task: Task) -> None:
     """After anyone but an admin changes a task, what was approved is no longer what would run."""
     if task.tally.approved and board.actor is not None and not board.actor.may("admin"):
-        task.tally.approved = False
-        board.changed[task.n] = task
+        board.set_approved(task, False)

@@ -7,7 +7,7 @@ from longpole.core import limits, permissions, wording
 from longpole.core.board import Board, Loading
 from longpole.core.editing import changes, steps
 from longpole.core.execution import attempts
-from longpole.core.execution.lifecycle import move, put_back, set_due, settle, spread
+from longpole.core.execution.lifecycle import move, put_back, settle, spread
 from longpole.core.model import Control, Task
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.core.problems import Problem
@@ -19,11 +19,9 @@ def _wrong(task: Task, way_out: str) -> Problem:
 
 
 def _start_over(board: Board, task: Task, action: str, reason: str | None) -> None:
-    tally = task.tally
-    tally.failures = tally.expiries = 0
-    tally.late_ok, tally.note = False, None
-    steps.clear_rejection(board, task)
-    set_due(board, task, None)
+    board.record(task, failures=0, expiries=0, late_ok=False, note=None)
+    board.set_rejected(task, False)
+    board.set_due(task, None)
     board.emit(action, task, {"reason": reason} if reason else None)
     put_back(board, task)
 
@@ -32,8 +30,7 @@ def retry(board: Board, task: Task, reason: str | None) -> Loading[None]:
     """Let a failed or skipped task run again."""
     steps.require_open(board)
     if task.tally.stopping:
-        task.tally.stopping, task.tally.note = False, None
-        board.changed[task.n] = task
+        board.record(task, stopping=False, note=None)
         board.emit("task.retried", task)
     elif task.status in ("failed", "skipped"):
         _start_over(board, task, "task.retried", reason)
@@ -95,9 +92,7 @@ def approve(board: Board, task: Task, reason: str | None) -> Loading[None]:
     if not task.terms.needs_approval:
         raise _wrong(task, "It needs no approval.")
     if task.gated:
-        task.tally.approved = True
-        board.changed[task.n] = task
-        board.unsure.add(task.n)
+        board.set_approved(task, True)
         lanes.reset(board, task)
         board.emit("task.approved", task, {"reason": reason} if reason else None)
         if task.tally.rejected:
@@ -111,11 +106,9 @@ def reject(board: Board, task: Task, reason: str | None) -> Loading[None]:
     if not task.terms.needs_approval or task.status in ("running", "succeeded"):
         raise _wrong(task, "Only a task that needs approval and has not started can be rejected. Skip it instead.")
     if not task.tally.rejected:
-        tally = task.tally
-        tally.approved, tally.rejected, tally.late_ok = False, True, False
-        tally.note = reason and wording.clip(reason, 200)
-        board.plan.ledger.rejected += 1
-        board.changed[task.n] = task
+        board.set_approved(task, False)
+        board.set_rejected(task, True)
+        board.record(task, late_ok=False, note=reason and wording.clip(reason, 200))
         board.emit("task.rejected", task, {"reason": reason} if reason else None)
         if task.status != "skipped":
             move(board, task, "skipped")
@@ -151,7 +144,7 @@ def control(board: Board, verb: str, reason: str | None = None) -> Loading[None]
     if plan.control == "draft" and verb == "freeze":
         if plan.ledger.cycle:
             raise ranking.cycle_problem(plan.ledger.cycle)
-        board.unsure.update(task.n for task in (yield from board.having("ready", limits.TASKS)))
+        board.recheck((yield from board.having("ready", limits.TASKS)))
     if plan.control not in (target, "cancelled"):
         plan.control = target
         plan.state = plan.state if plan.state == "succeeded" else target
@@ -167,9 +160,10 @@ def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, An
     if fields.get("workspace", plan.workspace) != plan.workspace and plan.has_paths and plan.count("running"):
         detail = "Running tasks hold paths in the present workspace. Pause the plan and let them finish."
         raise Problem("wrong_state", detail)
-    board.stale_all = fields.get("policy", plan.policy) != plan.policy
-    if plan.ledger.search and (board.stale_all or fields.get("max_running", plan.max_running) != plan.max_running):
-        plan.ledger.search, board.stale_all = None, True  # it was found for other limits
+    new_policy = fields.get("policy", plan.policy) != plan.policy
+    if new_policy or (plan.ledger.search and fields.get("max_running", plan.max_running) != plan.max_running):
+        plan.ledger.search = None  # it was found for another policy or other limits
+        board.rank_afresh()
     for name in ("policy", "max_running", "priority", "workspace", "token_budget"):
         setattr(plan, name, fields.get(name, getattr(plan, name)))
     if fields.get("defaults", defaults) != defaults:

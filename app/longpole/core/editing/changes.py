@@ -137,7 +137,7 @@ def _update(board: Board, task: Task, fields: Fields, defaults: Fields) -> None:
     )
     if spec == old:
         return
-    board.specs[task.n] = board.changed_specs[task.n] = spec
+    board.set_spec(spec)
     steps.set_terms(board, task, steps.terms_of(spec.given, defaults))
     board.emit("task.updated", task, {"fields": sorted(set(fields) - {"id", "depends_on"})})
     permissions.withdraw_approval(board, task)

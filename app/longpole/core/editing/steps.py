@@ -12,8 +12,8 @@ import msgspec
 
 from longpole.core import limits, wording
 from longpole.core.board import Board, Loading, Pair, Want
-from longpole.core.execution.lifecycle import move, recount
-from longpole.core.model import DEAD, Spec, Task, Terms
+from longpole.core.execution.lifecycle import move
+from longpole.core.model import Spec, Task, Terms
 from longpole.core.permissions import guard_terms, withdraw_approval
 from longpole.core.problems import Problem, suggestion
 from longpole.core.scheduling import lanes, ranking
@@ -62,18 +62,11 @@ def add_task(board: Board, spec: Spec, terms: Terms) -> Task:
     ledger = board.plan.ledger
     if ledger.size >= limits.TASKS:
         raise Problem("too_large", f"A plan holds at most {limits.TASKS:,} tasks. Split it in two.")
-    task = Task(spec.n, spec.id, terms)
-    ledger.size += 1
-    ledger.counts["blocked"] = ledger.counts.get("blocked", 0) + 1
-    board.tasks[task.n] = board.ids[task.id] = board.changed[task.n] = task
-    board.specs[task.n] = board.changed_specs[task.n] = spec
-    board.down[task.n], board.up[task.n] = {}, {}
-    board.unsure.add(task.n)
+    task = board.create(spec, terms)
     if terms is not _PLAIN:
         _note_needs(board, terms)
-    if not board.stale_all:
-        board.stale.add(task.n)
-        board.stale_all = not keeps_sizing(terms, ledger.sizing)
+    if not board.stale_all and not keeps_sizing(terms, ledger.sizing):
+        board.rank_afresh()
     if not board.creating:
         board.emit("task.added", task)
     return task
@@ -88,21 +81,16 @@ def set_terms(board: Board, task: Task, terms: Terms) -> None:
     if task.status == "running" and held != (terms.uses, terms.reads, terms.writes, terms.milestone):
         detail = f"{task.id} is running, so what it holds cannot change. Wait for its report, or reclaim it."
         raise Problem("wrong_state", detail)
-    task.terms = terms
+    board.set_terms(task, terms)
     withdraw_approval(board, task)
-    board.milestones_changed |= old.milestone != terms.milestone
-    board.changed[task.n] = task
-    board.reranked.add(task.n)
-    board.unsure.add(task.n)
-    board.stale.add(task.n)
     lanes.reset(board, task)
     _note_needs(board, terms)
     sized = (terms.estimate_seconds, terms.complexity, terms.kind, terms.milestone)
     if sized != (old.estimate_seconds, old.complexity, old.kind, old.milestone):
         sizing = board.plan.ledger.sizing
-        # With no median in use, one size can stand in for another and no other task's size moves.
-        swaps = sizing.fill is None and old.milestone == terms.milestone and keeps_sizing(terms, sizing)
-        board.stale_all |= not swaps
+        # With no median in use, this task's size can change without changing any other task's.
+        if not (sizing.fill is None and old.milestone == terms.milestone and keeps_sizing(terms, sizing)):
+            board.rank_afresh()
 
 
 def load_ends(board: Board, pairs: Collection[Pair]) -> Loading[None]:
@@ -113,34 +101,15 @@ def link(board: Board, task: Task, above: Task, reason: str | None) -> None:
     """Make `task` wait for `above`, unless it does already."""
     if above.n in board.up[task.n]:
         return
-    ledger = board.plan.ledger
-    if ledger.edges >= limits.EDGES:
+    if board.plan.ledger.edges >= limits.EDGES:
         raise Problem("too_large", f"A plan holds at most {limits.EDGES:,} edges. Use milestones to join them.")
-    ledger.edges += 1
-    board.up[task.n][above.n] = board.down[above.n][task.n] = None
-    board.linked[task.n, above.n] = reason
-    _edge_changed(board, task, above, 1, reason)
+    board.link(task, above, reason)
 
 
 def unlink(board: Board, task: Task, above: Task, reason: str | None) -> None:
-    board.plan.ledger.edges -= 1
     if above.status != "succeeded":
         withdraw_approval(board, task)
-    del board.up[task.n][above.n], board.down[above.n][task.n]
-    if (task.n, above.n) in board.linked:
-        del board.linked[task.n, above.n]
-    else:
-        board.unlinked[task.n, above.n] = reason
-    _edge_changed(board, task, above, -1, reason)
-
-
-def _edge_changed(board: Board, task: Task, above: Task, sign: int, reason: str | None) -> None:
-    if above.status != "succeeded":
-        recount(board, task, sign, sign * (above.status in DEAD))
-    if not board.creating:
-        board.unsure.add(task.n)
-        board.stale.add(above.n)
-        board.emit("edge.added" if sign > 0 else "edge.revoked", task, {"depends_on": above.id, "reason": reason})
+    board.unlink(task, above, reason)
 
 
 def wait_for(board: Board, task: Task, ids: Collection[str]) -> Loading[None]:
@@ -159,27 +128,19 @@ def revise(board: Board) -> None:
     """Count one edit of the plan."""
     board.plan.revision += 1
     if board.topology_changed and board.plan.policy in ranking.WHOLE_PLAN_POLICIES:
-        board.stale_all = True
-
-
-def clear_rejection(board: Board, task: Task) -> None:
-    if task.tally.rejected:
-        task.tally.rejected = False
-        board.plan.ledger.rejected -= 1
-        board.changed[task.n] = task
+        board.rank_afresh()
 
 
 def skip(board: Board, task: Task, reason: str | None, *, left_file: bool = False) -> None:
     if task.status == "succeeded":
         raise Problem("wrong_state", f"{task.id} has succeeded. Reopen it first if that was wrong.")
     if task.status == "skipped":
-        clear_rejection(board, task)
+        board.set_rejected(task, False)
         return
-    task.tally.note, task.tally.late_ok = reason and wording.clip(reason, 200), False
+    board.record(task, note=reason and wording.clip(reason, 200), late_ok=False)
     if task.status != "running":
         move(board, task, "skipped", {"reason": reason} if reason else None)
-        task.tally.left_file = left_file
+        board.record(task, left_file=left_file)
     elif not task.tally.stopping:
-        task.tally.stopping = True
-        board.changed[task.n] = task
+        board.record(task, stopping=True)
         board.emit("task.stopping", task, {"reason": reason})

@@ -7,8 +7,8 @@ from typing import Any
 from longpole.core import limits
 from longpole.core.board import Board, Loading, Want
 from longpole.core.execution import leases
-from longpole.core.execution.lifecycle import move, put_back, set_due, settle
-from longpole.core.model import Attempt, Ending, Holding, Task
+from longpole.core.execution.lifecycle import move, put_back, settle
+from longpole.core.model import Attempt, Ending, Task
 from longpole.core.problems import Problem
 from longpole.core.scheduling import lanes
 
@@ -17,15 +17,12 @@ def begin(
     board: Board, task: Task, agent: str | None, seconds: float, why: str, takes: Iterable[tuple[str, int]]
 ) -> Attempt:
     """A new attempt on the task, holding `takes`."""
-    task.tally.serial += 1
-    serial, now = task.tally.serial, board.now
+    board.record(task, serial=task.tally.serial + 1)
+    tally, now = task.tally, board.now
     expires_at = now + timedelta(seconds=seconds)
     actor = board.actor.name if board.actor else None
-    attempt = Attempt(task.n, serial, task.tally.attempts, now, now, expires_at, seconds, why, agent, actor)
-    board.attempts.setdefault(task.n, {})[serial] = attempt
-    board.begin(attempt)
-    for name, units in takes:
-        board.taken.append(Holding(name, units, task.n, serial))
+    attempt = Attempt(task.n, tally.serial, tally.attempts, now, now, expires_at, seconds, why, agent, actor)
+    board.begin(attempt, takes)
     return attempt
 
 
@@ -33,11 +30,8 @@ def begin_own(
     board: Board, task: Task, agent: str | None, seconds: float, why: str, takes: Iterable[tuple[str, int]]
 ) -> Attempt:
     """A new attempt that is not delegated. It supersedes every earlier one."""
-    task.tally.attempts += 1
-    task.tally.late_ok = False
-    attempt = begin(board, task, agent, seconds, why, takes)
-    task.tally.current = attempt.serial
-    return attempt
+    board.record(task, attempts=task.tally.attempts + 1, current=task.tally.serial + 1, late_ok=False)
+    return begin(board, task, agent, seconds, why, takes)
 
 
 def load(board: Board, tasks: Iterable[Task]) -> Loading[None]:
@@ -88,21 +82,21 @@ def stale(task: Task, attempt: Attempt) -> Problem:
 
 def renew(board: Board, task: Task, attempt: Attempt) -> None:
     """Extend a live attempt's lease, and those of the attempts that wait for it."""
-    until = attempt.expires_at = board.now + timedelta(seconds=attempt.lease_seconds)
+    until = board.now + timedelta(seconds=attempt.lease_seconds)
+    board.update(attempt, seen_at=board.now, expires_at=until)
     chain = live(board, task)
     for above in chain:
-        if above.serial <= attempt.serial:
-            above.seen_at = board.now
-            above.expires_at = max(above.expires_at, until, board.now + timedelta(seconds=above.lease_seconds))
-            board.touch(above)
-    set_due(board, task, min(link.expires_at for link in chain))
+        if above.serial < attempt.serial:
+            own = board.now + timedelta(seconds=above.lease_seconds)
+            board.update(above, seen_at=board.now, expires_at=max(above.expires_at, until, own))
+    board.set_due(task, min(link.expires_at for link in chain))
 
 
 def heartbeat(board: Board, lease: str, task_id: str, seconds: float | None) -> Loading[tuple[Task, Attempt]]:
     task, attempt = yield from find(board, lease, task_id)
     if attempt.ending is not None:
         raise stale(task, attempt)
-    attempt.lease_seconds = seconds or attempt.lease_seconds
+    board.update(attempt, lease_seconds=seconds or attempt.lease_seconds)
     renew(board, task, attempt)
     return task, attempt
 
@@ -114,12 +108,10 @@ def end(board: Board, task: Task, attempt: Attempt, ending: Ending) -> None:
         if link.serial < attempt.serial:
             due = min(due or link.expires_at, link.expires_at)
             continue
-        link.ending, link.ended_at = ending if link is attempt else "abandoned", board.now
-        board.touch(link)
-        board.ended.append(link)
+        board.end(link, ending if link is attempt else "abandoned")
         if link.parent is not None:
             board.emit("delegation.ended", task, {"agent": link.agent, "status": link.ending})
-    set_due(board, task, due)
+    board.set_due(task, due)
 
 
 def come_back(
@@ -128,13 +120,13 @@ def come_back(
     """Give a task its status after an attempt that brought no result."""
     data = {"attempt": attempt.number, **(data or {})}
     if board.plan.control == "draining" and not task.tally.stopping:
-        task.tally.stopping, task.tally.note = True, "the plan was cancelled"
+        board.record(task, stopping=True, note="the plan was cancelled")
     if failed and not task.tally.stopping:
         move(board, task, "failed", data)
         return
     board.emit(f"attempt.{attempt.ending}", task, data)
     if task.tally.stopping:
-        task.tally.stopping = task.tally.late_ok = False
+        board.record(task, stopping=False, late_ok=False)
         move(board, task, "skipped")
     else:
         put_back(board, task)
@@ -148,18 +140,17 @@ def expire(board: Board) -> Loading[None]:
     yield Want(due=True)
     due = [task for task in board.tasks.values() if task.due_at and task.due_at <= board.now]
     yield from load(board, [task for task in due if task.status == "running"])
-    plan.due_at, board.plan_changed = board.next_due, True
+    board.advance_due()
     for task in sorted(due, key=lambda task: task.n):
         if task.status != "running":
-            set_due(board, task, None)
+            board.set_due(task, None)
             lanes.reset(board, task)
             board.emit("task.backoff_ended", task)
             continue
         attempt = next(link for link in live(board, task) if link.expires_at <= board.now)
         end(board, task, attempt, "expired")
         if attempt.parent is None:
-            task.tally.expiries += 1
-            task.tally.late_ok = True
+            board.record(task, expiries=task.tally.expiries + 1, late_ok=True)
             failed = task.tally.expiries >= limits.EXPIRIES
             come_back(board, task, attempt, failed=failed, data={"agent": attempt.agent, "expired": True})
     yield from settle(board)

@@ -49,12 +49,12 @@ def delegate(
     takes = yield from _extra_claims(board, task, chain, terms)
 
     child = attempts.begin(board, task, name, terms.lease_seconds, f"Delegated by {parent.agent or task.id}.", takes)
-    child.parent = parent.serial
-    child.delegated = {
+    delegated = {
         "id": fields.get("id") or f"{task.id}.{child.serial}",
         "title": fields.get("title") or "",
         "takes": dict(takes),
     }
+    board.update(child, parent=parent.serial, delegated=delegated)
     attempts.renew(board, task, parent)
     board.emit("delegation.started", task, {"agent": name, "by": parent.agent, "depth": len(chain)})
     return task, child

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from longpole.core.model import Attempt, Plan
 
-_SHAPE = re.compile(r"([0-9]{1,18})\.([0-9]{1,9})\.([0-9]{1,9})\.[0-9a-f]{32}")
+_FORMAT = re.compile(r"([0-9]{1,18})\.([0-9]{1,9})\.([0-9]{1,9})\.[0-9a-f]{32}")
 
 
 class Address(NamedTuple):
@@ -24,9 +24,9 @@ def issue(plan: Plan, attempt: Attempt) -> str:
     return f"{name}.{blake2b(signed.encode(), digest_size=16).hexdigest()}"  # BLAKE2 needs no HMAC around it
 
 
-@lru_cache(maxsize=4096)  # each step of a report asks
+@lru_cache(maxsize=4096)  # one report parses its lease several times
 def address(lease: str) -> Address | None:
-    match = _SHAPE.fullmatch(lease)
+    match = _FORMAT.fullmatch(lease)
     return Address(int(match[1]), int(match[2]), int(match[3])) if match else None
 
 

@@ -1,10 +1,9 @@
 """Changes of status, and how they spread to dependents and to the plan."""
 
-from datetime import datetime
 from typing import Any
 
 from longpole.core.board import Board, Loading
-from longpole.core.model import DEAD, FINISHED, STATUSES, WAITING, Plan, State, Status, Task
+from longpole.core.model import FINISHED, STATUSES, WAITING, Plan, State, Status, Task
 from longpole.core.scheduling import lanes, ranking, rules
 
 EVENTS: dict[Status, str] = {status: f"task.{status}" for status in STATUSES} | {"running": "task.dispatched"}
@@ -12,35 +11,21 @@ EVENTS: dict[Status, str] = {status: f"task.{status}" for status in STATUSES} | 
 
 def move(board: Board, task: Task, status: Status, data: dict[str, Any] | None = None) -> None:
     """Set a status. Its dependents learn of it in `settle`."""
-    old, counts = task.status, board.plan.ledger.counts
-    task.status = status
-    counts[old] -= 1
-    counts[status] = counts.get(status, 0) + 1
-    board.changed[task.n] = task
+    old = task.status
+    board.set_status(task, status)
     board.emit(EVENTS[status], task, data)
-    if old == "running":
-        task.tally.runner = None
-    elif old == "skipped":
-        task.tally.left_file = False
-    elif old == "ready":
+    if old == "ready":
         lanes.leave(board, task)
+    elif task.tally.runner or task.tally.left_file:
+        board.record(task, runner=None, left_file=False)
     if status == "ready":
-        task.tally.ready_in = board.plan.version
+        board.record(task, ready_in=board.plan.version)
         if board.plan.policy == "fifo":
             ranking.put(board, task, task.place)
         lanes.enter(board, task)
-        board.queue = None
     if (old in FINISHED) != (status in FINISHED):
-        task.tally.flips += (board.now,)
-        task.due_at = None
-        # With every prerequisite succeeded, no unfinished task's chain runs through this one.
-        if task.unmet:
-            board.stale_above.add(task.n)
-        if old in FINISHED:
-            board.stale.add(task.n)
-    unmet, dead = (old == "succeeded") - (status == "succeeded"), (status in DEAD) - (old in DEAD)
-    if unmet or dead:
-        board.ripples.append((task.n, unmet, dead))
+        board.record(task, flips=(*task.tally.flips, board.now))
+        board.set_due(task, None)
 
 
 def natural_status(task: Task, plan: Plan) -> Status:
@@ -55,48 +40,31 @@ def put_back(board: Board, task: Task, data: dict[str, Any] | None = None) -> No
     move(board, task, natural_status(task, board.plan), data)
 
 
-def set_due(board: Board, task: Task, at: datetime | None, delayed_by: str | None = None) -> None:
-    """Set when a task's lease or back-off ends. `delayed_by` is the cause of a back-off."""
-    task.due_at, task.tally.delayed_by = at, delayed_by
-    board.changed[task.n] = task
-    if at is not None and (board.plan.due_at is None or at < board.plan.due_at):
-        board.plan.due_at = at
-
-
-def recount(board: Board, task: Task, unmet: int, dead: int) -> None:
-    """Change the counts of a task's prerequisites."""
-    task.unmet += unmet
-    task.dead += dead
-    board.changed[task.n] = task
-    if unmet > 0:
-        task.tally.late_ok = False
-
-
 def reopen_milestone(board: Board, task: Task) -> None:
     if task.terms.milestone and task.status == "succeeded" and task.unmet:
         put_back(board, task)
 
 
-def _review(board: Board, task: Task) -> None:
+def _correct_status(board: Board, task: Task) -> None:
     if task.status in WAITING and (status := natural_status(task, board.plan)) != task.status:
         move(board, task, status)
 
 
 def spread(board: Board) -> Loading[None]:
     """Pass every change of status on to the dependents, and theirs on in turn."""
-    patience = 4 * board.plan.ledger.size
+    steps_left = 4 * board.plan.ledger.size
     while board.ripples:
-        if (patience := patience - 1) == 0:  # on a cycle, a success and a reopening can chase each other
+        if (steps_left := steps_left - 1) == 0:  # on a cycle, milestones could succeed and reopen for ever
             yield from ranking.refuse_cycle(board)
         if board.ripples[0][0] not in board.down:
             yield from board.neighbours(down=[n for n, _, _ in board.ripples])
         source, unmet, dead = board.ripples.popleft()
         for n in sorted(board.down[source]):
             task = board.tasks[n]
-            recount(board, task, unmet, dead)
+            board.recount(task, unmet, dead)
             if unmet > 0:
                 reopen_milestone(board, task)
-            _review(board, task)
+            _correct_status(board, task)
 
 
 def settle(board: Board) -> Loading[None]:
@@ -105,7 +73,7 @@ def settle(board: Board) -> Loading[None]:
         yield from spread(board)
         unsure, board.unsure = board.unsure, set()
         for n in sorted(unsure):
-            _review(board, board.tasks[n])
+            _correct_status(board, board.tasks[n])
     plan = board.plan
     if plan.control == "draining" and not plan.count("running"):
         yield from _skip_the_rest(board)
@@ -121,9 +89,9 @@ def _skip_the_rest(board: Board) -> Loading[None]:
     board.plan.control = "cancelled"
     for task in (yield from board.everything()):
         if task.tally.late_ok:
-            task.tally.late_ok, board.changed[task.n] = False, task
+            board.record(task, late_ok=False)
         if task.status in WAITING:
-            task.tally.note = "the plan was cancelled"
+            board.record(task, note="the plan was cancelled")
             move(board, task, "skipped")
     yield from settle(board)
 

@@ -10,7 +10,7 @@ from longpole.core import limits, permissions, wording
 from longpole.core.board import Board, Loading
 from longpole.core.editing import steps
 from longpole.core.execution import attempts
-from longpole.core.execution.lifecycle import move, set_due, settle
+from longpole.core.execution.lifecycle import move, settle
 from longpole.core.forecast.learning import topic_of
 from longpole.core.model import Attempt, Task
 from longpole.core.problems import Problem
@@ -64,8 +64,7 @@ def _spend(board: Board, attempt: Attempt, tokens: int | None) -> None:
     if tokens is None or attempt.tokens is not None:
         return
     ledger, budget = board.plan.ledger, board.plan.token_budget
-    attempt.tokens = tokens
-    board.touch(attempt)
+    board.update(attempt, tokens=tokens)
     before, ledger.tokens = ledger.tokens, min(ledger.tokens + tokens, limits.EXACT)
     if budget is not None and before < budget <= ledger.tokens:
         board.emit("plan.budget_exhausted", None, {"tokens": ledger.tokens, "token_budget": budget})
@@ -85,17 +84,16 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading
     if attempt.ending is None:
         attempts.end(board, task, attempt, said.status)
     elif said.status == "succeeded" and task.tally.late_ok and attempt.serial == task.tally.current:
-        attempt.ending, attempt.ended_at, task.tally.late_ok = "succeeded", board.now, False
-        board.touch(attempt)
+        board.update(attempt, ending="succeeded", ended_at=board.now)
+        board.record(task, late_ok=False)
     else:
         raise attempts.stale(task, attempt)
-    attempt.report, attempt.output, attempt.error = digest, said.output, said.error
-    attempt.seen_at = board.now
+    board.update(attempt, report=digest, output=said.output, error=said.error, seen_at=board.now)
 
     if attempt.parent is not None:
         attempts.renew(board, task, board.attempts[task.n][attempt.parent])
     elif said.status == "succeeded" and not task.tally.stopping:
-        attempt.topic = topic_of(task.terms, board.plan.workspace)
+        board.update(attempt, topic=topic_of(task.terms, board.plan.workspace))
         move(board, task, "succeeded")
     elif said.status == "failed":
         _fail(board, task, attempt, said)
@@ -107,7 +105,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading
 
 
 def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
-    task.tally.failures += 1
+    board.record(task, failures=task.tally.failures + 1)
     final = not said.retryable or task.tally.failures > task.terms.retries
     attempts.come_back(board, task, attempt, failed=final, data={"error": wording.last_line(said.error or "")})
     doubled = task.terms.retry_delay_seconds * 2 ** min(task.tally.failures - 1, 40)
@@ -116,21 +114,21 @@ def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
 
 def _back_off(board: Board, task: Task, seconds: float | None, error: str | None) -> None:
     if seconds and task.status in ("ready", "blocked", "stranded"):
-        set_due(board, task, board.now + timedelta(seconds=seconds), error and wording.last_line(error))
+        board.set_due(task, board.now + timedelta(seconds=seconds), error and wording.last_line(error))
 
 
 def _done_elsewhere(board: Board, task: Task, said: Report) -> Loading[bool]:
     permissions.require(board.actor, "planner", "Marking work as done elsewhere")
     if task.status == "succeeded":
         yield from attempts.load(board, [task])
-        last = board.attempts.get(task.n, {}).get(task.tally.current)
+        last = board.current(task)
         if last and last.report == said.digest():
             return True
         raise Problem("outcome_conflict", f"{task.id} has already succeeded. Reopen it if that was wrong.")
     steps.require_open(board)
     yield from permissions.guard(board, [task], "Marking this task as done")
     attempt = finish_elsewhere(board, task, said.evidence)
-    attempt.report, attempt.output = said.digest(), said.output
+    board.update(attempt, report=said.digest(), output=said.output)
     _spend(board, attempt, said.tokens)
     return False
 
@@ -140,7 +138,7 @@ def finish_elsewhere(board: Board, task: Task, evidence: str | None) -> Attempt:
         detail = f"{task.id} is running. Wait for its worker's report, or reclaim it first."
         raise Problem("wrong_state", detail)
     attempt = attempts.begin_own(board, task, None, 0, "It was done elsewhere.", ())
-    attempt.ending, attempt.ended_at, attempt.evidence = "done_elsewhere", board.now, evidence
-    steps.clear_rejection(board, task)
+    board.update(attempt, ending="done_elsewhere", ended_at=board.now, evidence=evidence)
+    board.set_rejected(task, False)
     move(board, task, "succeeded", {"done_elsewhere": True})
     return attempt

@@ -16,7 +16,7 @@ from longpole.core.explain import reasons
 from longpole.core.explain.details import Action
 from longpole.core.explain.reasons import Reason, reason
 from longpole.core.graph import Chains
-from longpole.core.model import DEAD, FINISHED, Attempt, Rank, Status, Task
+from longpole.core.model import DEAD, FINISHED, Rank, Status, Task
 from longpole.core.permissions import Verb
 from longpole.core.scheduling import ready_queue, rules
 from longpole.core.scheduling.decide import Decision
@@ -139,12 +139,8 @@ def waits_for(ids: list[str]) -> Reason:
     return reason("waiting_on_dependency", f"It waits for {wording.listing(ids)}.", ids)
 
 
-def _current(board: Board, task: Task) -> Attempt | None:
-    return board.attempts.get(task.n, {}).get(task.tally.current)
-
-
 def _result(board: Board, task: Task) -> Reason:
-    attempt, tally = _current(board, task), task.tally
+    attempt, tally = board.current(task), task.tally
     if task.status == "skipped":
         message = f"It was {'rejected' if tally.rejected else 'skipped'}{f': {tally.note}' if tally.note else ''}."
         return reason("skipped", message, action=_do("approve" if tally.rejected else "retry", board, task))
@@ -191,7 +187,7 @@ def describe(
             unlocks_total=len(unlocks),
             reasons=found[task.n],
         )
-        if task.status == "running" and (attempt := _current(board, task)):
+        if task.status == "running" and (attempt := board.current(task)):
             item["agent"], item["last_seen_at"] = attempt.agent, attempt.seen_at
         elif agents.get(task.n):
             item["agent"] = agents[task.n]

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from longpole.core import wording
 from longpole.core.board import Board, Loading
 from longpole.core.execution import attempts
-from longpole.core.execution.lifecycle import move, set_due
+from longpole.core.execution.lifecycle import move
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason
 from longpole.core.model import Agent, Attempt, Task
@@ -83,7 +83,7 @@ def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str
     if decision.passed:
         lanes.park(board, decision.passed, scene.closed)
     if started or ledger.asked_at is None or board.now - ledger.asked_at > _ASKED_PRECISION:
-        ledger.asked_at, board.plan_changed = board.now, True
+        board.note_asked()
     personal = bool(idle and idle["reason_counts"].keys() & rules.PERSONAL)
     return Served(_keep(board, record, idle), started, idle, personal)
 
@@ -97,9 +97,9 @@ def _start(board: Board, decision: Decision, lease_seconds: float | None) -> lis
         why = reasons.why(pick, scene)
         attempt = attempts.begin_own(board, task, agent, seconds, why, board.held.claims(task).takes)
         move(board, task, "running", {"agent": agent, "attempt": attempt.number})
-        set_due(board, task, attempt.expires_at)
+        board.set_due(task, attempt.expires_at)
         if agent or pick.agent.capabilities:
-            task.tally.runner = Agent(agent, pick.agent.capabilities)
+            board.record(task, runner=Agent(agent, pick.agent.capabilities))
         for name, units in scene.takes(pick):
             board.held.add(name, units, Holder(board.plan.id, task.id))
         started.append((task, attempt))

@@ -61,6 +61,9 @@ class Held:
             found = self._claims[task.n] = claims_of(task.terms, self.workspace)
         return found
 
+    def forget_claims(self, task: Task) -> None:
+        self._claims.pop(task.n, None)
+
     def add(self, name: str, units: int, holder: Holder) -> None:
         self.units[name] = self.units.get(name, 0) + units
         self.holders.setdefault(name, []).append(holder)

@@ -30,14 +30,13 @@ def shared(lane: str, holdbacks: Iterable[Holdback]) -> Holdback | None:
 
 
 def enter(board: Board, task: Task, name: str = "") -> None:
-    task.lane = name
+    board.set_lane(task, name)
     board.plan.lanes.setdefault(name, Lane(0, task.rank)).size += 1
-    board.changed[task.n] = task
 
 
 def leave(board: Board, task: Task) -> None:
     board.plan.lanes[task.lane].size -= 1
-    task.lane = ""
+    board.set_lane(task, "")
 
 
 def reset(board: Board, task: Task) -> None:
@@ -63,7 +62,7 @@ def park(board: Board, passed: list[tuple[Task, Holdback]], closed: Container[st
 def tidy(board: Board) -> None:
     """Drop empty lanes, and raise each floor as far as what was read allows."""
     floors = dict(board.horizons)
-    for task in board.tasks.values():
-        if task.status == "ready" and (task.lane not in floors or task.rank < floors[task.lane]):
+    for task in board.by_status["ready"].values():
+        if task.lane not in floors or task.rank < floors[task.lane]:
             floors[task.lane] = task.rank
     board.plan.lanes = {name: Lane(lane.size, floors[name]) for name, lane in board.plan.lanes.items() if lane.size}

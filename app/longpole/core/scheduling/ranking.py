@@ -12,13 +12,12 @@ from longpole.core.problems import Problem
 from longpole.core.scheduling.sizing import size_of, sizing_of
 
 USUAL_COMPLEXITY = 5
-# Their measure is over the whole graph, so any change of shape ranks the whole plan again.
+# Their measure is over the whole graph, so any change of its edges or tasks ranks the whole plan again.
 WHOLE_PLAN_POLICIES = ("longest_chain", "most_dependents")
 OFF_CHAIN = 2**20  # added to the position in id order; above any plan's size
 
 
-def rank_of(task: Task, plan: Plan) -> Rank:
-    place = task.place
+def rank_of(task: Task, place: Place, plan: Plan) -> Rank:
     if plan.ledger.cycle or plan.policy in WHOLE_PLAN_POLICIES:
         return -place.priority, place.score, 0, task.n
     if plan.policy == "remaining_chain":
@@ -51,13 +50,7 @@ def _place(board: Board, task: Task, follows: float, score: float) -> Place:
 
 def put(board: Board, task: Task, place: Place) -> None:
     """Give a task its place and the rank that follows from it."""
-    moved, task.place = place != task.place, place
-    rank = rank_of(task, board.plan)
-    if moved or rank != task.rank:
-        task.rank = rank
-        board.changed[task.n] = task
-        board.reranked.add(task.n)
-        board.queue = None
+    board.set_rank(task, place, rank_of(task, place, board.plan))
 
 
 def refresh(board: Board) -> Loading[None]:

@@ -16,7 +16,7 @@ _LOOK_AHEAD = 32
 
 def ready(board: Board) -> list[Task]:
     """The ready tasks that are on the board, by rank."""
-    tasks = board.tasks.values() if board.queue is None else board.queue
+    tasks = board.by_status["ready"].values() if board.queue is None else board.queue
     board.queue = sorted((task for task in tasks if task.status == "ready"), key=attrgetter("rank"))
     return board.queue
 

@@ -120,7 +120,7 @@ def _who(holders: list[str], total: int, picks: list[str], picked: int) -> str:
 
 
 def _read_running(board: Board) -> Loading[None]:
-    if len(board.with_status("running")) < limits.IDS_SHOWN:
+    if len(board.by_status["running"]) < limits.IDS_SHOWN:
         yield from board.having("running", limits.IDS_SHOWN)
 
 
@@ -176,7 +176,7 @@ def _in_use(sentence: str) -> Callable[[Case], Details]:
 def _read_agents(board: Board) -> Loading[None]:
     if not board.has_roster:
         yield Want(roster=True)
-    if len(board.with_status("running")) < _RUNNERS_READ:
+    if len(board.by_status["running"]) < _RUNNERS_READ:
         yield from board.having("running", _RUNNERS_READ)
 
 
@@ -185,7 +185,7 @@ def _no_agent(case: Case) -> Details:
     needs = [f"the agent {terms.assignee}"] if terms.assignee else []
     needs += [f"an agent with {wording.listing(terms.requires)}"] if terms.requires else []
     message = f"It needs {', '.join(needs)}"
-    known = [*board.agents.values(), *filter(None, (task.tally.runner for task in board.with_status("running")))]
+    known = [*board.agents.values(), *filter(None, (task.tally.runner for task in board.by_status["running"].values()))]
     if able := sorted({agent.name or "an unnamed agent" for agent in known if eligible(terms, agent)}):
         return details(f"{message}, so it waits for {wording.listing(able)} to ask.")
     name = terms.assignee or "new-agent"

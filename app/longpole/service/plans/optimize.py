@@ -32,7 +32,8 @@ async def lessons(session: Session, wanted: Iterable[Terms]) -> Lessons:
 def _resize(board: Board, learned: dict[str, float]) -> Loading[None]:
     ledger = board.plan.ledger
     if learned != ledger.sizing.learned or ledger.search:
-        ledger.sizing, ledger.search, board.stale_all = replace(ledger.sizing, learned=learned), None, True
+        ledger.sizing, ledger.search = replace(ledger.sizing, learned=learned), None
+        board.rank_afresh()
         yield from ranking.refresh(board)
 
 

@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from longpole.core.board import Board, Loading, Want
 from longpole.core.editing import actions, changes
 from longpole.core.editing.changes import Edit, Fields
 from longpole.core.editing.steps import known
-from longpole.core.execution import lifecycle
 from longpole.core.model import FINISHED, WAITING, Actor, Attempt, Task
 from longpole.core.problems import Problem
 from longpole.schemas import parsing
@@ -162,25 +162,29 @@ def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[PastEdg
 
 
 def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
-    tally, progress = task.tally, saved.get("progress", {})
-    board.specs[task.n].created_at = saved["created_at"]
-    tally.failures, tally.expiries = progress.get("failures", 0), progress.get("expiries", 0)
+    progress = saved.get("progress", {})
+    board.set_spec(replace(board.specs[task.n], created_at=saved["created_at"]))
     # Anyone can write a snapshot, so only an admin's brings approvals for work that is still to run.
     trusted = task.status == "succeeded" or bool(board.actor and board.actor.may("admin"))
-    tally.approved, tally.note = trusted and progress.get("approved", False), progress.get("note")
-    tally.rejected = progress.get("rejected", False) and task.status == "skipped"
-    board.plan.ledger.rejected += tally.rejected
     flips = sorted(progress.get("flips", ()))
-    tally.flips = (*flips, board.now) if len(flips) % 2 != (task.status in FINISHED) else tuple(flips)
+    board.record(
+        task,
+        failures=progress.get("failures", 0),
+        expiries=progress.get("expiries", 0),
+        approved=trusted and progress.get("approved", False),
+        note=progress.get("note"),
+        flips=(*flips, board.now) if len(flips) % 2 != (task.status in FINISHED) else tuple(flips),
+    )
+    board.set_rejected(task, progress.get("rejected", False) and task.status == "skipped")
     if "not_before" in saved and task.status in WAITING:
-        lifecycle.set_due(board, task, saved["not_before"])
+        board.set_due(task, saved["not_before"])
     for each in sorted(saved.get("attempts", ()), key=lambda each: each["serial"]):
-        if ("parent" in each) != ("delegated" in each) or each["serial"] == tally.serial:
+        if ("parent" in each) != ("delegated" in each) or each["serial"] == task.tally.serial:
             raise Problem("invalid_file", f"The attempts of {task.id} contradict each other. Export it again.")
         board.begin(attempt := _restored_attempt(task, each, board.now))
-        tally.serial = attempt.serial
+        board.record(task, serial=attempt.serial)
         if attempt.parent is None:
-            tally.current, tally.attempts = attempt.serial, attempt.number
+            board.record(task, current=attempt.serial, attempts=attempt.number)
 
 
 def _restored_attempt(task: Task, saved: SavedAttempt, now: datetime) -> Attempt:

@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
+from cachetools import LRUCache
+
 from longpole.core import graph, limits, wording
 from longpole.core.board import Board, Want
 from longpole.schemas.explain import LongestChains
@@ -11,7 +13,6 @@ from longpole.service.session import Session
 from longpole.store.board import reads
 
 _CHAIN_CHARACTERS = 300
-_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class ChainSummary:
 
 
 # By `Ledger.topology`, which names a committed topology and is never reused.
-_summaries: dict[str, ChainSummary] = {}
+_summaries: LRUCache[str, ChainSummary] = LRUCache(64)
 _at_work: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
@@ -30,11 +31,9 @@ async def of(session: Session) -> ChainSummary:
     if ledger.cycle:
         return ChainSummary(None, LongestChains(length=0, total=0, total_is_exact=True, shown=[]))
     async with _at_work.setdefault(ledger.topology, asyncio.Lock()):
-        found = _summaries.pop(ledger.topology) if ledger.topology in _summaries else await _work_out(session)
-        _summaries[ledger.topology] = found  # now the most recently used
-    if len(_summaries) > _KEPT:
-        del _summaries[next(iter(_summaries))]
-    return found
+        if ledger.topology not in _summaries:
+            _summaries[ledger.topology] = await _work_out(session)
+        return _summaries[ledger.topology]
 
 
 async def _work_out(session: Session) -> ChainSummary:
