@@ -5,18 +5,27 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
 
 from longpole.console.commands import command as command
+from longpole.console.plans import counts as counts
+from longpole.console.plans import standing as standing
+from longpole.core import limits
 from longpole.core.wording import listing, printable
 
 Url = Annotated[str, typer.Option(envvar="LONGPOLE_URL", help="The service's address. LONGPOLE_TOKEN is its token.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="The plan's id.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+Notify = Annotated[
+    str | None,
+    typer.Option(metavar="CMD", help="Run this when a person is needed or the plan ends, with the message as input."),
+]
 
 _COLOURS = {
     "succeeded": "green",
@@ -35,12 +44,12 @@ def _echo(text: str, *, err: bool = False) -> None:
     typer.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
-def _wrapped(text: str, taken: int) -> list[str]:
-    """Lines that fit a terminal beside `taken` columns. Whatever reads a pipe gets one line."""
+def _wrapper(taken: int) -> Callable[[str], list[str]]:
+    """Makes lines that fit a terminal beside `taken` columns. Whatever reads a pipe gets one line."""
     room = shutil.get_terminal_size().columns - taken
     if not sys.stdout.isatty() or room < 24:
-        return [text]
-    return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False) or [""]
+        return lambda text: [text]
+    return lambda text: textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False) or [""]
 
 
 def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
@@ -48,8 +57,13 @@ def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None
 
 
 def prose(text: str, indent: str = "") -> None:
-    for line in _wrapped(_plain(text), len(indent)):
+    for line in _wrapper(len(indent))(_plain(text)):
         _echo(indent + line)
+
+
+def block(text: str, indent: str = "") -> None:
+    """Text of many lines, whole and unwrapped."""
+    _echo(textwrap.indent(printable(text.replace("\r\n", "\n").rstrip()), indent))
 
 
 def colour_of(status: str) -> str | None:
@@ -61,31 +75,37 @@ def as_json(value: Any) -> None:
     typer.echo(json.dumps(value, default=lambda at: at.isoformat().replace("+00:00", "Z")))
 
 
+def result(reply: Any, json: bool, text: str) -> None:
+    if json:
+        as_json(reply)
+    else:
+        say(text)
+
+
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The last column wraps, and a STATUS or STATE column is coloured."""
+    """The last column wraps, and a STATUS or STATE column is coloured. A long table is printed as its rows arrive."""
     from rich.cells import cell_len
 
-    lines = [heads, *([_plain(cell) for cell in row] for row in rows)]
-    widths = [max(cell_len(line[at]) for line in lines) + 2 for at in range(len(heads) - 1)]
-    for line in lines:
-        cells = [
-            (typer.style(cell, fg=_COLOURS.get(cell)) if head in ("STATUS", "STATE") and line is not heads else cell)
-            + " " * (width - cell_len(cell))
-            for head, cell, width in zip(heads, line, widths, strict=False)
-        ]
-        text = "".join(cells) + f"\n{' ' * sum(widths)}".join(_wrapped(line[-1], sum(widths)))
-        _echo(typer.style(text, bold=True) if line is heads else text.rstrip())
+    remaining, widths = iter(rows), [0] * (len(heads) - 1)
+    lines = [heads]
+    while lines := lines + [[_plain(cell) for cell in row] for row in islice(remaining, limits.PAGE)]:
+        widths = [max(width, *(cell_len(line[at]) + 2 for line in lines)) for at, width in enumerate(widths)]
+        wrap, printed = _wrapper(sum(widths)), []
+        for line in lines:
+            cells = [
+                (_coloured(cell) if head in ("STATUS", "STATE") and line is not heads else cell)
+                + " " * (width - cell_len(cell))
+                for head, cell, width in zip(heads, line, widths, strict=False)
+            ]
+            text = "".join(cells) + f"\n{' ' * sum(widths)}".join(wrap(line[-1]))
+            printed.append(typer.style(text, bold=True) if line is heads else text.rstrip())
+        _echo("\n".join(printed))
+        lines = []
 
 
-def counts(plan: Mapping[str, Any]) -> str:
-    return ", ".join(f"{number:,} {status}" for status, number in plan["counts"].items() if number) or "no tasks"
-
-
-def standing(plan: Mapping[str, Any]) -> str:
-    state = (
-        "has succeeded" if plan["state"] == "succeeded" else f"is {'a ' * (plan['state'] == 'draft')}{plan['state']}"
-    )
-    return f"{plan['id']} {state}: {counts(plan)}."
+@cache
+def _coloured(status: str) -> str:
+    return typer.style(status, fg=_COLOURS.get(status))
 
 
 def now_ready(reply: Mapping[str, Any]) -> str:

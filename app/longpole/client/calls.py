@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from longpole.schemas.tasks import Acted, TaskItem, TaskView
     from longpole.schemas.work import Delegated, Dispatched, Job, Renewed, Reported
 
+Control = Literal["freeze", "pause", "resume", "cancel"]
+
 _ANSWER_SECONDS = 15  # for a worker's calls: one that takes longer is probably lost, and its lease is running
 _RECONNECT_SECONDS = 0.5
 
@@ -85,9 +87,7 @@ class Client(Requests):
     def update_plan(self, plan: str, **fields: Any) -> PlanView:
         return self._typed("PATCH", path("plans", plan), fields)
 
-    def control_plan(
-        self, plan: str, verb: Literal["freeze", "pause", "resume", "cancel"], *, reason: str | None = None
-    ) -> PlanView:
+    def control_plan(self, plan: str, verb: Control, *, reason: str | None = None) -> PlanView:
         return self._typed("POST", path("plans", plan, verb), _given(reason=reason))
 
     def retry_plan(self, plan: str, *, reason: str | None = None) -> Retried:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Event, Lock, Thread
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from longpole.client.calls import Client
 from longpole.client.errors import Refused, Stopped, Unreachable
@@ -34,6 +34,12 @@ class Lease:
     def close(self) -> None:
         """Call this once the outcome is reported."""
         self._closed.set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def stop(self, why: str) -> None:
         """Ask the work to stop. The first reason stands."""

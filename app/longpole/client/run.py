@@ -26,7 +26,7 @@ Ending = Literal["succeeded", "cancelled", "stuck", "stopped"]
 POLL_SECONDS = 2
 LAST_REPORT_SECONDS = 5  # how long a stopped run waits for a service that is away
 
-log = logging.getLogger("longpole")
+log = logging.getLogger("longpole.worker")
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 import typer
 
-from longpole.cli.commands import change, look, watch
+from longpole.cli.commands import change, edit, look, watch
+from longpole.client.calls import Control
 
 _ON_TASK = {
     "approve": "Let a task that needs approval be dispatched.",
     "reject": "Skip a task that needs approval.",
     "reclaim": "End the lease of a worker that is dead.",
 }
-_ON_PLAN = {
+_ON_PLAN: dict[Control, str] = {
     "pause": "Dispatch nothing more. Running tasks may still report.",
     "resume": "Undo a pause.",
     "freeze": "Make a draft active.",
@@ -25,7 +26,7 @@ def register(cli: typer.Typer) -> None:
         cli.command(rich_help_panel="Look")(command)
 
     panel = "Change tasks"
-    for command in (change.add, change.retry, change.skip, change.done, change.reopen):
+    for command in (change.add, edit.edit, change.retry, change.skip, change.done, change.reopen):
         cli.command(rich_help_panel=panel)(command)
     for verb, about in _ON_TASK.items():
         cli.command(verb, help=about, rich_help_panel=panel)(change.on_task(verb))
@@ -34,8 +35,8 @@ def register(cli: typer.Typer) -> None:
     edge.command("revoke")(change.revoke_edge)
     cli.add_typer(edge, name="edge", rich_help_panel=panel)
 
-    panel = "Change plans and pools"
-    for verb, about in _ON_PLAN.items():
-        cli.command(verb, help=about, rich_help_panel=panel)(change.on_plan(verb))
-    for command in (change.delete, change.pool):
+    panel = "Change plans, pools and agents"
+    for control, about in _ON_PLAN.items():
+        cli.command(control, help=about, rich_help_panel=panel)(change.on_plan(control))
+    for command in (change.delete, change.pool, change.agent):
         cli.command(rich_help_panel=panel)(command)

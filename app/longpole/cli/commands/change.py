@@ -1,29 +1,21 @@
-"""Commands that change a plan, a task or a pool."""
+"""Commands that change a plan, a task, a pool or an agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import typer
 
 from longpole.cli import output
-from longpole.cli.calls import connect
-from longpole.cli.client import DEFAULT_URL, Url, path
-from longpole.cli.output import Json, PlanId
+from longpole.cli.output import Json, PlanId, TaskId, Url
+from longpole.client import DEFAULT_URL, Client
+from longpole.client.calls import Control
 from longpole.core.wording import listing
 
-TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 Prerequisite = Annotated[str, typer.Argument(help="The task that TASK waits for.")]
 Reason = Annotated[str | None, typer.Option(help="Kept in the plan's history.")]
 
 
-def _tell(reply: Any, json: bool, text: str) -> None:
-    if json:
-        output.as_json(reply)
-    else:
-        output.say(text)
-
-
-def _status(task: dict[str, Any]) -> str:
+def status_of(task: Mapping[str, Any]) -> str:
     if task["stopping"]:
         return f"{task['id']} is running, and is asked to stop."
     status = "has succeeded" if task["status"] == "succeeded" else f"is {task['status']}"
@@ -32,8 +24,8 @@ def _status(task: dict[str, Any]) -> str:
 
 
 def _act(url: str, json: bool, plan: str, task: str, verb: str, **body: Any) -> None:
-    reply = connect(url).call("POST", path("plans", plan, "tasks", task, verb), body)
-    _tell(reply, json, _status(reply))
+    reply = Client(url).act(plan, task, verb, **body)
+    output.result(reply, json, status_of(reply))
 
 
 def add(
@@ -50,18 +42,18 @@ def add(
     json: Json = False,
 ) -> None:
     """Add a task to a plan."""
-    body = {
-        "id": id,
-        "title": title,
-        "description": description,
-        "depends_on": depends_on,
-        "needed_by": needed_by,
-        "writes": writes or None,
-        "priority": priority,
-        "needs_approval": needs_approval or None,
-    }
-    reply = connect(url).call("POST", path("plans", plan, "tasks"), body)
-    _tell(reply, json, f"Added. {_status(reply)}")
+    reply = Client(url).add_task(
+        plan,
+        id=id,
+        title=title,
+        description=description,
+        depends_on=depends_on,
+        needed_by=needed_by,
+        writes=writes or None,
+        priority=priority,
+        needs_approval=needs_approval or None,
+    )
+    output.result(reply, json, f"Added. {status_of(reply)}")
 
 
 def add_edge(
@@ -73,9 +65,8 @@ def add_edge(
     json: Json = False,
 ) -> None:
     """Make TASK wait for DEPENDS_ON."""
-    body = {"task": task, "depends_on": depends_on, "reason": reason}
-    reply = connect(url).call("POST", path("plans", plan, "edges"), body)
-    _tell(reply, json, f"{reply['message']}.")
+    reply = Client(url).add_edge(plan, task, depends_on, reason=reason)
+    output.result(reply, json, f"{reply['message']}.")
 
 
 def revoke_edge(
@@ -87,8 +78,8 @@ def revoke_edge(
     json: Json = False,
 ) -> None:
     """Let TASK stop waiting for DEPENDS_ON."""
-    reply = connect(url).call("DELETE", path("plans", plan, "edges", task, depends_on), reason=reason)
-    _tell(reply, json, f"{reply['message']}.{output.now_ready(reply)}")
+    reply = Client(url).revoke_edge(plan, task, depends_on, reason=reason)
+    output.result(reply, json, f"{reply['message']}.{output.now_ready(reply)}")
 
 
 def on_task(verb: str) -> Callable[..., None]:
@@ -98,10 +89,10 @@ def on_task(verb: str) -> Callable[..., None]:
     return act
 
 
-def on_plan(verb: str) -> Callable[..., None]:
+def on_plan(verb: Control) -> Callable[..., None]:
     def act(plan: PlanId, reason: Reason = None, url: Url = DEFAULT_URL, json: Json = False) -> None:
-        reply = connect(url).call("POST", path("plans", plan, verb), {"reason": reason})
-        _tell(reply, json, output.standing(reply))
+        reply = Client(url).control_plan(plan, verb, reason=reason)
+        output.result(reply, json, output.standing(reply))
 
     return act
 
@@ -115,9 +106,9 @@ def retry(
     """Let a failed or skipped task run again."""
     if task is not None:
         return _act(url, json, plan, task, "retry")
-    reply = connect(url).call("POST", path("plans", plan, "retry"))
+    reply = Client(url).retry_plan(plan)
     retried = listing(reply["retried"], reply["retried_total"])
-    return _tell(reply, json, f"Retried {retried}." if retried else "No task has failed.")
+    return output.result(reply, json, f"Retried {retried}." if retried else "No task has failed.")
 
 
 def skip(
@@ -152,20 +143,19 @@ def done(
     json: Json = False,
 ) -> None:
     """Record that a task was done elsewhere."""
-    body = {"status": "done_elsewhere", "evidence": evidence}
-    reply = connect(url).call("POST", path("plans", plan, "tasks", task, "outcome"), body)
-    _tell(reply, json, f"{task} has succeeded.{output.now_ready(reply)}")
+    reply = Client(url).done_elsewhere(plan, task, evidence)
+    output.result(reply, json, f"{task} has succeeded.{output.now_ready(reply)}")
 
 
 def delete(
     plan: PlanId, yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False, url: Url = DEFAULT_URL
 ) -> None:
     """Delete a plan and its history."""
-    client = connect(url)
+    client = Client(url)
     if not yes:
-        output.say(output.standing(client.call("GET", path("plans", plan))))
+        output.say(output.standing(client.plan(plan)))
         typer.confirm("Delete it, with its history?", abort=True)
-    client.call("DELETE", path("plans", plan))
+    client.delete_plan(plan)
     output.say(f"Deleted {plan}.")
 
 
@@ -176,5 +166,23 @@ def pool(
     json: Json = False,
 ) -> None:
     """Create a pool, or set its capacity."""
-    reply = connect(url).call("PUT", path("pools", name), {"capacity": capacity})
-    _tell(reply, json, f"Pool {name} has {reply['in_use']:,} of {reply['capacity']:,} in use.")
+    reply = Client(url).set_pool(name, capacity)
+    output.result(reply, json, f"Pool {name} has {reply['in_use']:,} of {reply['capacity']:,} in use.")
+
+
+def agent(
+    name: Annotated[str, typer.Argument(help="Tasks name it as their `assignee`.")],
+    capability: Annotated[list[str] | None, typer.Option(help="Matched to tasks' `requires`. Repeatable.")] = None,
+    max_running: Annotated[int | None, typer.Option(help="Most tasks at once. For a new agent, 1.")] = None,
+    description: str | None = None,
+    url: Url = DEFAULT_URL,
+    json: Json = False,
+) -> None:
+    """Register an agent, or change what is given of one."""
+    client = Client(url)
+    fields = {"capabilities": capability, "max_running": max_running, "description": description}
+    known = next((dict(each) for each in client.agents() if each["name"] == name), {})
+    fields = {field: known.get(field) if value is None else value for field, value in fields.items()}
+    reply = client.set_agent(name, **{field: value for field, value in fields.items() if value is not None})
+    can = ", ".join(reply["capabilities"]) or "none"
+    output.result(reply, json, f"Agent {name} runs up to {reply['max_running']:,} at once. Capabilities: {can}.")

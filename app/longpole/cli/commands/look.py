@@ -1,13 +1,14 @@
 """Commands that only look."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
 
-from longpole.cli import output, remedies
-from longpole.cli.calls import connect, everything
-from longpole.cli.client import DEFAULT_URL, Url, path
-from longpole.cli.output import Json, PlanId
+from longpole.cli import output
+from longpole.cli.output import Json, PlanId, Url
+from longpole.client import DEFAULT_URL, Client
+from longpole.console import commands
 from longpole.core.wording import clip, duration, listing
 
 Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded"]
@@ -15,7 +16,7 @@ Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped"
 
 def plans(url: Url = DEFAULT_URL, json: Json = False) -> None:
     """List the plans."""
-    found = everything(connect(url), "/plans")
+    found = list(Client(url).plans())
     if json:
         output.as_json({"plans": found})
     elif found:
@@ -27,9 +28,9 @@ def plans(url: Url = DEFAULT_URL, json: Json = False) -> None:
 
 def tasks(plan: PlanId, status: Status | None = None, url: Url = DEFAULT_URL, json: Json = False) -> None:
     """List a plan's tasks."""
-    found = everything(connect(url), path("plans", plan, "tasks"), status=status)
+    found = Client(url).tasks(plan, status=status)
     if json:
-        return output.as_json({"tasks": found})
+        return output.as_json({"tasks": list(found)})
     rows = (
         [
             task["id"],
@@ -56,16 +57,17 @@ def explain(
     """Say what runs next, and why the rest does not."""
     from longpole.formats import terminal
 
-    client, asker = connect(url), {"slots": slots, "agent": agent}
+    client, remedy = Client(url), partial(commands.of_action, url)
     if task is not None:
-        params = asker | {"round": round, "format": "json" if json else "text"}
-        text = client.send("GET", path("plans", plan, "tasks", task, "explain"), params=params).decode()
-        for line in text.rstrip("\n").split("\n"):
-            output.say(remedies.as_command(url, line))
+        one = client.explain_task(plan, task, slots=slots, agent=agent, round=round)
+        if json:
+            output.as_json(one)
+        else:
+            output.block(terminal.task_explanation(one, remedy))
         return
     if round is not None:
         raise typer.BadParameter("--round needs a TASK.")
-    found = client.call("GET", path("plans", plan, "explain"), status=status, page_size=rows, **asker)
+    found = client.explain(plan, slots=slots, agent=agent, status=status, page_size=rows)
     if json:
         output.as_json(found)
         return
@@ -75,8 +77,8 @@ def explain(
     output.table(heads, table)
     if found["next_cursor"]:
         output.say(f"{len(table)} of {found['total']:,} shown. See others with --rows or --status.")
-    for line in terminal.remedies(found):
-        output.say(remedies.as_command(url, line))
+    for line in terminal.remedies(found, remedy):
+        output.say(line)
 
 
 def forecast(
@@ -86,7 +88,7 @@ def forecast(
     json: Json = False,
 ) -> None:
     """Say how long the rest will take, and what would speed it up."""
-    found = connect(url).call("GET", path("plans", plan, "forecast"), slots=slots)
+    found = Client(url).forecast(plan, slots=slots)
     if json:
         output.as_json(found)
         return
@@ -103,7 +105,7 @@ def forecast(
 
 def pools(url: Url = DEFAULT_URL, json: Json = False) -> None:
     """List the pools."""
-    found = everything(connect(url), "/pools")
+    found = list(Client(url).pools())
     if json:
         return output.as_json({"pools": found})
     if not found:
@@ -113,7 +115,7 @@ def pools(url: Url = DEFAULT_URL, json: Json = False) -> None:
 
 def agents(url: Url = DEFAULT_URL, json: Json = False) -> None:
     """List the registered agents."""
-    found = everything(connect(url), "/agents")
+    found = list(Client(url).agents())
     if json:
         return output.as_json({"agents": found})
     if not found:

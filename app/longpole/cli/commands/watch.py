@@ -1,11 +1,12 @@
 """`longpole watch`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from longpole.cli import output
-from longpole.cli.output import Json, PlanId, Url
+from longpole.cli.output import Json, Notify, PlanId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.core.wording import clip
 
@@ -26,17 +27,21 @@ def watch(
     plan: PlanId,
     after: Annotated[int | None, typer.Option(ge=0, help="Start after this event; 0 replays all.")] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Go on while the plan is stuck.")] = False,
+    notify: Notify = None,
     url: Url = DEFAULT_URL,
     json: Json = False,
 ) -> None:
     """Print a plan's events until it ends. Exits with 0 if it succeeded, else 4."""
+    from longpole.console.notifier import Notifier
+
     client = Client(url)
     now = client.plan(plan)
     if now["state"] not in ("succeeded", "cancelled", *["stuck"] * (not keep)):
         output.say(output.standing(now), err=json)
     client = client.patient(say=lambda news: output.say(news.partition("\n")[0], err=True))
-    for event in client.follow(plan, after=now["last_seq"] if after is None else after, keep=keep):
-        (output.as_json if json else _show)(event)
+    with Notifier(client, plan, notify, partial(output.say, err=True)):
+        for event in client.follow(plan, after=now["last_seq"] if after is None else after, keep=keep):
+            (output.as_json if json else _show)(event)
     now = client.plan(plan)
     output.say(output.standing(now), output.colour_of(now["state"]), err=json)
     if now["state"] == "stuck":

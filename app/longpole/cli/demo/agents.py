@@ -1,12 +1,11 @@
-"""Simulated agents. They use the API as real ones do, and sleep instead of working."""
+"""Simulated agents. They are real workers whose handler sleeps."""
 
+import logging
 import random
-import time
-from contextlib import suppress
 from threading import Thread
 from typing import Any
 
-from longpole.cli.client import Client, Refused, Unreachable, path
+from longpole import Client, Failure, Task, Worker
 from longpole.cli.demo import plan
 
 _AGENTS = [f"simulated-{number}" for number in range(1, 5)]
@@ -15,31 +14,23 @@ _ESTIMATES = {task["id"]: task.get("estimate_seconds", 0) for task in plan.TASKS
 
 def start(url: str) -> None:
     """Create the plan and set the agents to work, until the process ends."""
-    client = Client(url)
-    for name, capacity in plan.POOLS.items():
-        client.call("PUT", path("pools", name), {"capacity": capacity})
+    logging.getLogger("longpole.worker").setLevel(logging.ERROR)  # the failures are part of the show
+    with Client(url) as client:
+        for name, capacity in plan.POOLS.items():
+            client.set_pool(name, capacity)
+        for name in _AGENTS:
+            client.set_agent(name, description="Simulated: it sleeps instead of working")
+        client.create_plan(**plan.PLAN)
     for name in _AGENTS:
-        client.call("PUT", path("agents", name), {"description": "Simulated: it sleeps instead of working"})
-    client.call("POST", "/plans", plan.PLAN)
-    for name in _AGENTS:
-        Thread(target=_work, args=(client, name), daemon=True).start()
+        # They serve any plan, so that one dropped on the page is played too.
+        Thread(target=Worker(agent=name, url=url).run, args=[_pretend], daemon=True).start()
 
 
-def _work(client: Client, name: str) -> None:
-    while True:
-        with suppress(Refused, Unreachable):
-            # Any plan, so that one dropped on the page is played too.
-            for job in client.call("POST", "/dispatch", {"agent": name, "wait_seconds": 30})["tasks"]:
-                outcome = {"lease": job["lease"], **_pretend(job)}
-                client.call("POST", path("plans", job["plan"], "tasks", job["id"], "outcome"), outcome)
-        time.sleep(0.3)
-
-
-def _pretend(job: dict[str, Any]) -> dict[str, Any]:
-    ours = job["plan"] == plan.ID
-    seconds = _ESTIMATES.get(job["id"], 6) if ours else 6
-    time.sleep(seconds * random.uniform(0.9, 1.1))
-    tokens = round(seconds * random.uniform(900, 1_600))
-    if ours and job["attempt"] == 1 and job["id"] in plan.FAILURES:
-        return {"status": "failed", "error": plan.FAILURES[job["id"]], "tokens": tokens}
-    return {"status": "succeeded", "output": {"simulated": True, "changed": job["writes"]}, "tokens": tokens}
+def _pretend(task: Task) -> dict[str, Any]:
+    ours = task.plan == plan.ID
+    seconds = _ESTIMATES.get(task.id, 6) if ours else 6
+    task.sleep(seconds * random.uniform(0.9, 1.1))
+    task.spend(tokens=round(seconds * random.uniform(900, 1_600)))
+    if ours and task.attempt == 1 and task.id in plan.FAILURES:
+        raise Failure(plan.FAILURES[task.id])
+    return {"simulated": True, "changed": task.job["writes"]}

@@ -1,0 +1,121 @@
+"""`longpole edit`."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from json import loads
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from longpole.cli import output
+from longpole.cli.commands.change import status_of
+from longpole.cli.output import Json, PlanId, Url
+from longpole.client import DEFAULT_URL, Client, Refused, Unreachable
+from longpole.console import refusals
+
+_OF_PLAN = {"title", "description", "priority", "token_budget", "max_running"}
+_OF_PLAN_ONLY = {"token_budget", "max_running"}
+
+
+def _list(about: str) -> Any:
+    return typer.Option(help=f"{about} Repeatable; replaces the list.")
+
+
+def edit(
+    plan: PlanId,
+    task: Annotated[str | None, typer.Argument(help="Without it, the plan itself is changed.")] = None,
+    title: str | None = None,
+    description: Annotated[str | None, typer.Option(help="All that an agent needs to do it.")] = None,
+    depends_on: Annotated[list[str] | None, _list("A task that it waits for.")] = None,
+    writes: Annotated[list[str] | None, _list("A path that it changes.")] = None,
+    reads: Annotated[list[str] | None, _list("A path that it reads.")] = None,
+    requires: Annotated[list[str] | None, _list("A capability that its agent needs.")] = None,
+    assignee: Annotated[str | None, typer.Option(help="The one agent that may take it.")] = None,
+    priority: Annotated[int | None, typer.Option(help="Higher goes first.")] = None,
+    retries: Annotated[int | None, typer.Option(help="Further tries after a failure.")] = None,
+    estimate_seconds: float | None = None,
+    needs_approval: bool | None = None,
+    metadata: Annotated[str | None, typer.Option(metavar="JSON", help="An object; replaces the old one.")] = None,
+    token_budget: Annotated[int | None, typer.Option(help="Of the plan.")] = None,
+    max_running: Annotated[int | None, typer.Option(help="Of the plan: most tasks at once.")] = None,
+    clear: Annotated[list[str] | None, typer.Option(metavar="FIELD", help="Back to its default. Repeatable.")] = None,
+    url: Url = DEFAULT_URL,
+    json: Json = False,
+) -> None:
+    """Change a task's fields, by options or else in $EDITOR."""
+    options = {
+        "title": title, "description": description, "depends_on": depends_on, "writes": writes, "reads": reads,
+        "requires": requires, "assignee": assignee, "priority": priority, "retries": retries,
+        "estimate_seconds": estimate_seconds, "needs_approval": needs_approval, "metadata": _object(metadata),
+        "token_budget": token_budget, "max_running": max_running,
+    }  # fmt: skip
+    fields: dict[str, Any] = {name.replace("-", "_"): None for name in clear or ()}
+    fields |= {name: value for name, value in options.items() if value is not None}
+    client = Client(url)
+    if task is None:
+        if not fields or fields.keys() - _OF_PLAN:
+            raise typer.BadParameter(f"Name a TASK. Without one, only {_options(_OF_PLAN)} apply.")
+        view = client.update_plan(plan, **fields)
+        return output.result(view, json, f"Changed {', '.join(fields)}. {output.standing(view)}")
+    if wrong := fields.keys() & _OF_PLAN_ONLY:
+        raise typer.BadParameter(f"Leave TASK out for {_options(wrong)}.")
+    if fields:
+        reply: dict[str, Any] = dict(client.update_task(plan, task, **fields))
+    else:
+        fields, reply = _in_editor(client, plan, task)
+    text = f"Changed {', '.join(fields)}. {status_of(reply)}" if fields else "Nothing was changed."
+    return output.result(reply, json, text)
+
+
+def _options(fields: set[str]) -> str:
+    return ", ".join(f"--{name.replace('_', '-')}" for name in sorted(fields))
+
+
+def _object(text: str | None) -> Any:
+    try:
+        return None if text is None else loads(text, parse_constant=str)
+    except ValueError as error:
+        raise typer.BadParameter(f"--metadata is not JSON: {error}.") from None
+
+
+def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields that were changed, and the task afterwards. A file that could not be applied is kept."""
+    from longpole.cli import task_file
+
+    seen = _whole(client, plan, task)
+    descriptor, name = tempfile.mkstemp(prefix="longpole-", suffix=".md")
+    os.close(descriptor)
+    file, editor = Path(name), os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    file.write_bytes((text := task_file.write(task_file.fields_of(seen))).encode())
+    before = task_file.read(text)
+    while True:
+        try:
+            if code := subprocess.call(f"{editor} {shlex.quote(name)}", shell=True):
+                raise ValueError(f"The editor exited with {code}.")
+            after = task_file.read(file.read_bytes().decode("utf-8-sig"))
+            fields = {field: value for field, value in after.items() if value != before[field]}
+            now = _whole(client, plan, task)
+            if clashes := [field for field in fields if now[field] != seen[field]]:
+                seen = now
+                raise ValueError(f"Someone else changed {', '.join(clashes)} meanwhile. Yours would replace that.")
+            reply = dict(client.update_task(plan, task, **fields)) if fields else now
+        except (Refused, Unreachable, TypeError, ValueError) as error:
+            output.say(f"longpole: {refusals.message(error)}", err=True)
+            output.say(f"Your text is in {name}", err=True)
+            if not (sys.stdin.isatty() and typer.confirm("Edit it again?", default=True, err=True)):
+                raise typer.Exit(3 if isinstance(error, Unreachable) else 1) from None
+        else:
+            file.unlink()
+            return fields, reply
+
+
+def _whole(client: Client, plan: str, task: str) -> dict[str, Any]:
+    """A task's view lists only its first prerequisites, and saving those would revoke the rest."""
+    view = client.task(plan, task)
+    if view["depends_on_total"] > len(view["depends_on"]):
+        view["depends_on"] = [edge["depends_on"] for edge in client.edges(plan, task=task)]
+    return dict(view)

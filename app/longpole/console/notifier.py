@@ -1,0 +1,110 @@
+"""`--notify CMD`: a shell command that is run when a plan needs a person, or ends."""
+
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Event, Lock, Thread
+from typing import TYPE_CHECKING, Self
+
+from longpole.client import Client, Refused, Unreachable
+from longpole.console import commands, plans
+from longpole.core.wording import clip, printable
+
+if TYPE_CHECKING:
+    from longpole.schemas.history import EventView
+
+_GATHER_SECONDS = 1  # news that comes together, such as a failure and the stuck plan, makes one notice
+_COMMAND_SECONDS = 30
+_MOST_SHOWN = 10
+
+
+class Notifier:
+    """While it is open, it follows the plan in the background. With no `command` it does nothing."""
+
+    def __init__(self, client: Client, plan: str, command: str | None, say: Callable[[str], None]) -> None:
+        """`say` is given what the command prints, and its failures."""
+        self._plan, self._command, self._say = plan, command, say
+        self._closed = Event()
+        self._client = client.patient(until=self._closed)
+        self._seen = 0
+        self._lock = Lock()
+        self._news: SimpleQueue[str | None] = SimpleQueue()
+        self._sender = Thread(target=self._send_all, daemon=True)
+
+    def __enter__(self) -> Self:
+        if self._command:
+            now = self._client.plan(self._plan)
+            self._seen = now["last_seq"]
+            if now["state"] in ("succeeded", "cancelled", "stuck"):
+                self.send(plans.standing(now))
+            self._sender.start()
+            Thread(target=self._follow, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Waits until all that has happened so far has been sent."""
+        if self._command:
+            self._closed.set()
+            with suppress(Refused, Unreachable):
+                for event in self._client.events(self._plan, after=self._seen):
+                    self._hear(event)
+            self._news.put(None)
+            self._sender.join()
+
+    def send(self, news: str) -> None:
+        """This does not wait for the command."""
+        self._news.put(news)
+
+    def _follow(self) -> None:
+        with suppress(Refused, Unreachable):  # the caller meets the same error, and reports it
+            for event in self._client.follow(self._plan, after=self._seen, keep=True):
+                if self._closed.is_set():
+                    return
+                self._hear(event)
+
+    def _hear(self, event: "EventView") -> None:
+        with self._lock:
+            if event["seq"] <= self._seen:
+                return
+            if event["type"] == "plan.needs_person":
+                self._need(event["task"], event["data"]["message"])
+            elif event["type"] in ("plan.finished", "plan.stuck"):
+                self.send(plans.standing(self._client.plan(self._plan)))
+            self._seen = event["seq"]
+
+    def _need(self, task: str | None, message: str) -> None:
+        who = f"{task} of {self._plan}" if task else self._plan
+        see = commands.command(self._client.url, "inbox")
+        self.send(f"{who} needs a person: {clip(message, 500)}\n  {see}")
+
+    def _send_all(self) -> None:
+        while True:
+            gathered = [self._news.get()]
+            self._closed.wait(_GATHER_SECONDS)
+            gathered += [self._news.get() for _ in range(self._news.qsize())]
+            if news := [each for each in dict.fromkeys(gathered) if each]:
+                if len(news) > _MOST_SHOWN:  # the last may say that the plan has ended
+                    news[_MOST_SHOWN - 2 : -1] = [f"… {len(news) - _MOST_SHOWN + 1:,} more"]
+                self._run(printable("\n".join(news)) + "\n")
+            if None in gathered:
+                return
+
+    def _run(self, message: str) -> None:
+        assert self._command
+        # A file and not a pipe, which a command that leaves a process behind would hold open.
+        with tempfile.TemporaryFile() as log:
+            try:
+                data = message.encode(errors="replace")
+                done = subprocess.run(
+                    self._command, shell=True, input=data, stdout=log, stderr=log, timeout=_COMMAND_SECONDS
+                )
+                trouble = done.returncode and f"exited with {done.returncode}"
+            except subprocess.TimeoutExpired:
+                trouble = f"took over {_COMMAND_SECONDS} s"
+            log.seek(0)
+            for line in log.read(4_000).decode(errors="replace").splitlines():
+                self._say(printable(line))
+        if trouble:
+            self._say(f"The --notify command {trouble}.")

@@ -1,0 +1,13 @@
+"""A plan's state in a line."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def counts(plan: Mapping[str, Any]) -> str:
+    return ", ".join(f"{number:,} {status}" for status, number in plan["counts"].items() if number) or "no tasks"
+
+
+def standing(plan: Mapping[str, Any]) -> str:
+    state = {"succeeded": "has succeeded", "draft": "is a draft"}.get(plan["state"], f"is {plan['state']}")
+    return f"{plan['id']} {state}: {counts(plan)}."
