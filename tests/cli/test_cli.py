@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 
@@ -16,9 +17,31 @@ def test_advice_names_commands_and_not_http_calls(cli, api):
         assert "longpole tasks" in said and "GET" not in said
 
 
-def test_a_missing_token_is_asked_for_by_its_variable(run, database):
-    with Server(database, LONGPOLE_TOKEN="admin-token-0123456789") as server:
-        said = run("plans", "--url", server.url, code=1).err
+def test_every_command_that_explain_offers_can_be_pasted_and_moves_the_plan_on(cli, api):
+    cli("pool", "-", "2")
+    cli("agent", "ann", "--max-running", "3", "--capability", "go")
+    tasks = [
+        {"id": "-it's $(odd)", "needs_approval": True},
+        {"id": "B", "uses": {"-": 2}},
+        {"id": "C", "assignee": "ann", "requires": ["c sharp"]},
+    ]
+    api.plan(tasks, state="draft", max_running=0, token_budget=0)
+    cli("pool", "-", "1")
+    offered = [shlex.split(line) for line in cli("explain", "p").out.partition("To move on:\n")[2].splitlines()]
+    assert sorted(words[1] for words in offered) == ["agent", "approve", "edit", "edit", "freeze", "pool"]
+    for words in offered:
+        cli(*words[1:])
+    assert len(api.drain(agent="ann")) == 3
+    assert [api.get("/agents/ann")[name] for name in ("max_running", "capabilities")] == [3, ["c sharp", "go"]]
+
+
+def test_a_long_list_of_tasks_has_one_heading_and_every_row(cli, api):
+    api.plan([{"id": f"T{number}"} for number in range(1_002)])
+    assert [line.split()[0] for line in cli("tasks", "p").out.splitlines()] == ["TASK", *api.statuses()]
+
+
+def test_a_missing_token_is_asked_for_by_its_variable(run, api):
+    said = run("plans", "--url", api.url, code=1).err
     assert "Set LONGPOLE_TOKEN" in said and "Bearer" not in said
 
 

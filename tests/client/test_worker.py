@@ -46,9 +46,11 @@ def test_what_a_handler_returns_is_the_input_of_the_next(api):
 
 
 def test_inputs_too_large_for_the_dispatch_are_there_all_the_same(api):
-    api.plan("A B:A")
-    longpole.Worker("p").run(lambda task: len(task.inputs["A"]) if task.inputs else "x" * 100_000)
-    assert api.task("B")["output"] == 100_000
+    parts = [f"part-{number}" for number in range(30)]
+    api.plan(graph(f"{' '.join(parts)} none all:{','.join(parts[2:])} last:all,none,part-0", all={"milestone": True}))
+    outputs = {"none": lambda task: None, "last": lambda task: {name: len(text) for name, text in task.inputs.items()}}
+    longpole.Worker("p", concurrency=8).run(lambda task: outputs.get(task.id, lambda _: "x" * 5_000)(task))
+    assert api.task("last")["output"] == dict.fromkeys([parts[0], *parts[2:]], 5_000)
 
 
 def test_it_runs_as_many_at_once_as_it_is_told_and_no_more(api):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Event, Lock, Thread
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from longpole.client.calls import Client
 from longpole.client.errors import Refused, Stopped, Unreachable
@@ -63,10 +63,13 @@ class Lease:
         if self.stopped.is_set():
             raise Stopped(self.why_stopped)
 
-    def confirm(self) -> None:
-        """Raises Stopped unless the service says, now, that the task is still this attempt's to finish."""
+    def confirm(self, **fields: Any) -> None:
+        """Raises Stopped unless the service says, now, that the task is still this attempt's to finish.
+
+        `fields` go with this one heartbeat.
+        """
         with suppress(Unreachable):  # raised only once the lease is stopped
-            self._beat(self._client.patient(until=self.stopped))
+            self._beat(self._client.patient(until=self.stopped), **fields)
         self.proceed()
 
     def _keep(self) -> None:
@@ -83,10 +86,10 @@ class Lease:
                 if time.monotonic() > renewed + seconds:  # the task may be someone else's by now
                     self.stop("its lease ran out while the service was away")
 
-    def _beat(self, client: Client, **options: float) -> None:
+    def _beat(self, client: Client, **fields: Any) -> None:
         line = "".join(each if each.isprintable() else " " for each in (self.progress or "")[:_PROGRESS_CHARACTERS])
         try:
-            reply = client.heartbeat(self.job, progress=line.strip() or None, tokens=self.tokens, **options)
+            reply = client.heartbeat(self.job, progress=line.strip() or None, tokens=self.tokens, **fields)
         except Refused:
             self.stop("its lease was lost")
         else:

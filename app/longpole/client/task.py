@@ -59,9 +59,22 @@ class Task:
     def inputs(self) -> dict[str, Any]:
         """The outputs of its prerequisites, by id. Those too large for the dispatch are fetched on first use."""
         if self._inputs is None:
-            omitted = self.job.get("inputs_omitted", ())
-            self._inputs = self.job["inputs"] | {name: self.client.task(self.plan, name)["output"] for name in omitted}
+            self._inputs = self._all_inputs() if "inputs_omitted" in self.job else self.job["inputs"]
         return self._inputs
+
+    def _all_inputs(self) -> dict[str, Any]:
+        """By the edges, since `inputs_omitted` names only the first few. A milestone stands for what it waits for."""
+        inputs, waiting, seen = dict(self.job["inputs"]), [self.id], set(self.job["inputs"])
+        while waiting:
+            for edge in self.client.edges(self.plan, task=waiting.pop()):
+                if (name := edge["depends_on"]) not in seen:
+                    seen.add(name)
+                    prerequisite = self.client.task(self.plan, name)
+                    if prerequisite["milestone"]:
+                        waiting.append(name)
+                    elif prerequisite["output"] is not None:
+                        inputs[name] = prerequisite["output"]
+        return inputs
 
     @property
     def tokens(self) -> int | None:

@@ -180,9 +180,9 @@ def agent(
 ) -> None:
     """Register an agent, or change what is given of one."""
     client = Client(url)
-    fields = {"capabilities": capability, "max_running": max_running, "description": description}
+    given = {"capabilities": capability, "max_running": max_running, "description": description}
     known = next((dict(each) for each in client.agents() if each["name"] == name), {})
-    fields = {field: known.get(field) if value is None else value for field, value in fields.items()}
+    fields = {field: known.get(field) if value is None else value for field, value in given.items()}
     reply = client.set_agent(name, **{field: value for field, value in fields.items() if value is not None})
     can = ", ".join(reply["capabilities"]) or "none"
     output.result(reply, json, f"Agent {name} runs up to {reply['max_running']:,} at once. Capabilities: {can}.")

@@ -52,7 +52,7 @@ TASKS = [
     _task("canary", "Roll out to 5% of users", 12, "backfill security load-test"),
     {"id": "launch", "title": "Launched", "milestone": True, "depends_on": ["canary", "alerts", "notes", "guide"]},
 ]
-PLAN = {
+PLAN: dict[str, Any] = {
     "id": ID,
     "title": "Resumable uploads",
     "description": "Let an upload of many gigabytes survive a dropped connection. The agents here are simulated.",
