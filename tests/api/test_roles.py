@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,26 +13,26 @@ from longpole.api.mcp.tools import ACTIONS, TOOLS
 from longpole.core.model import ROLES
 from longpole.service.replica import Replica
 from tests.conftest import wipe
-from tests.support.harness import LONGPOLE, Api, Server, environment, eventually, graph, new_database, sql
+from tests.support.harness import LONGPOLE, Api, Server, environment, graph, new_database, sql
 from tests.support.polling import stream, until_waiting
 
 PLAN, TASK = "/plans/{id}", "/plans/{id}/tasks/{task}"
 LEASE = {"lease": "x"}
+SERVED = {
+    (method, each.path)
+    for each in iter_route_contexts(application.rest(Replica("")).routes)
+    for method in each.route.methods - {"HEAD"}
+}
 # The least role that may make each call, and a body that gets as far as the check.
 ROUTES = {
+    **{(method, path): ("viewer", None) for method, path in sorted(SERVED) if method == "GET"},
     **{("GET", path): ("anyone", None) for path in ("/health", "/ready", "/sign-in", "/sign-in/{name}")},
     ("DELETE", "/sign-in"): ("anyone", None),
     ("POST", "/sign-in"): ("anyone", {}),
-    **{
-        ("GET", path): ("viewer", None)
-        for path in (
-            *("/", "/assets/{name}", "/docs", "/openapi.json", "/metrics", "/whoami"),
-            *("/plans", "/pools", "/pools/{name}", "/agents", "/agents/{name}", "/running"),
-            *(PLAN, TASK, f"{TASK}/explain", f"{PLAN}/days/{{date}}"),
-            *(f"{PLAN}/{view}" for view in ("tasks", "edges", "explain", "rounds", "events", "batches", "export")),
-            *(f"{PLAN}/{view}" for view in ("forecast", "drawing", "search", "timeline", "attention")),
-        )
-    },
+    ("POST", "/sign-in-links"): ("viewer", None),
+    ("POST", f"{PLAN}/run-tokens"): ("worker", None),
+    ("POST", f"{PLAN}/run-tokens/{{name}}/heartbeat"): ("worker", None),
+    ("DELETE", f"{PLAN}/run-tokens/{{name}}"): ("worker", None),
     ("POST", "/mcp"): ("viewer", {}),
     ("POST", "/dispatch"): ("worker", {"limit": 0}),
     ("POST", f"{TASK}/outcome"): ("worker", LEASE | {"status": "succeeded"}),
@@ -104,6 +105,15 @@ def clients(guarded):
         client.http.close()
 
 
+def filled(path, plan):
+    return path.format_map(defaultdict(lambda: "A", id=plan, date="2030-01-01"))
+
+
+def call_tool(client, tool, arguments):
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+    return client.http.post("/mcp", json=call, headers={"Accept": "application/json, text/event-stream"})
+
+
 def refusal(role, least):
     if least == "anyone" or (role and ROLES.index(role) >= ROLES.index(least)):
         return None
@@ -111,9 +121,7 @@ def refusal(role, least):
 
 
 def test_the_tables_cover_every_route_tool_and_action():
-    contexts = iter_route_contexts(application.rest(Replica("")).routes)
-    served = {(method, each.path) for each in contexts for method in each.route.methods - {"HEAD"}}
-    assert served == ROUTES.keys()
+    assert ROUTES.keys() == SERVED
     assert {tool for _, tool, _ in TOOL_CALLS} == TOOLS.keys()
     assert {arguments["action"] for _, tool, arguments in TOOL_CALLS if tool == "steer"} == ACTIONS.keys()
 
@@ -122,18 +130,51 @@ def test_the_tables_cover_every_route_tool_and_action():
 def test_each_call_is_open_to_its_role_and_those_above(clients, role):
     http = clients[role].http
     for (method, path), (least, body) in ROUTES.items():
-        url = path.format(id="none", task="A", depends_on="B", name="x", date="2030-01-01")
+        url = filled(path, "none")
         for query in ("", "?x=1"):  # with a query, the workers' calls take the long way
             status = http.request(method, url + query, json=body).status_code
             assert (status if status in (401, 403) else None) == refusal(role, least), (method, path)
     for least, tool, arguments in TOOL_CALLS:
-        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
-        reply = http.post("/mcp", json=call, headers={"Accept": "application/json, text/event-stream"})
+        reply = call_tool(clients[role], tool, arguments)
         status = 403 if "needs the role" in reply.text else reply.status_code
         assert status == (refusal(role, least) or 200), (tool, arguments)
     clients["admin"].plan([])
     with http.stream("GET", "/plans/p/events", headers={"Accept": "text/event-stream"}) as reply:
         assert reply.status_code == (refusal(role, "viewer") or 200)
+
+
+def test_a_token_limited_to_a_plan_learns_and_changes_nothing_of_another_by_any_call(guarded, clients):
+    admin = clients["admin"]
+    admin.plan("A B", id="mine")
+    admin.plan("A B", id="theirs", priority=9)
+    [job] = admin.take(plan="theirs", agent="A")
+    before = admin.get("/plans/theirs/export")
+    secret = token(guarded[0].database, "create", "limited", "--role", "admin", "--plan", "mine")
+    with Api(admin.url, secret) as limited:
+        assert limited.get("/whoami") == {"name": "limited", "role": "admin", "plan": "mine"}
+        for (method, path), (least, body) in ROUTES.items():
+            reply = limited.http.request(method, filled(path, "theirs"), json=body)
+            changes = method != "GET" and least != "anyone" and path not in ("/dispatch", "/mcp", "/sign-in-links")
+            if changes or "{id}" in path or path == "/metrics":
+                assert reply.status_code == 403, (method, path)
+            assert '"theirs"' not in reply.text, (method, path)
+        for _, tool, arguments in TOOL_CALLS:
+            reply = call_tool(limited, tool, arguments | ({"plan": "theirs"} if "plan" in arguments else {}))
+            assert "limited to the plan" in reply.text or (tool == "list_plans" and "theirs" not in reply.text), tool
+        limited.get("/running", plan="theirs", expect=403)
+        limited.get("/plans/theirs/events", headers={"Accept": "text/event-stream"}, expect=403)
+        limited.dispatch("theirs", expect=403)
+        limited.dispatch("mine", outcomes=[{"lease": job["lease"], "status": "failed"}], expect=403)
+        limited.on(job | {"plan": "mine"}, "outcome", status="failed", expect=409)
+        assert [each["plan"] for each in limited.take(5, plan=None)] == ["mine", "mine"]
+        assert [each["plan"] for each in limited.get("/running")["attempts"]] == ["mine", "mine"]
+        assert admin.get("/plans/theirs/export") == before
+
+        for task in "AB":
+            limited.act(task, "reclaim", "mine")
+        admin.delete("/plans/mine")
+        admin.plan("A", id="mine")
+        limited.get("/plans/mine", expect=401)
 
 
 DONE = {"status": "done_elsewhere", "evidence": "trust me"}
@@ -230,12 +271,11 @@ def test_a_key_belongs_to_its_token(clients):
     assert [clients[role].take(key="k")[0]["id"] for role in ("worker", "planner", "worker")] == ["A", "B", "A"]
 
 
-def test_the_first_token_closes_the_service_and_revoking_the_last_does_not_reopen_it(database):
-    with Server(database, LONGPOLE_TOKEN="") as server, Api(server.url, None) as nobody:
-        nobody.plan([])
+def test_revoking_a_token_ends_its_streams_and_waits(database):
+    with Server(database) as server, Api(server.url) as admin:
+        admin.plan([])
         secret = token(database, "create", "ci", "--role", "worker")
         token(database, "create", "ci", "--role", "admin", expect=1)
-        eventually(lambda: nobody.http.get("/plans").status_code == 401)
         assert secret not in json.dumps(sql(database, "SELECT t::text FROM longpole.tokens t"))
         with Api(server.url, secret) as worker, stream(worker) as events, ThreadPoolExecutor() as pool:
             assert next(events)["type"] == "plan.created"
@@ -245,5 +285,4 @@ def test_the_first_token_closes_the_service_and_revoking_the_last_does_not_reope
             assert list(events) == []  # the stream ends
             assert waiter.result(30)["code"] == "unauthorized"
             worker.get("/plans", expect=401)
-        nobody.get("/plans", expect=401)
         assert token(database, "list").split("\t")[:2] == ["ci", "worker"]

@@ -1,7 +1,9 @@
 """Real `longpole serve` processes on a real Postgres, and a terse client for them."""
 
+import atexit
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,12 +21,15 @@ TOKEN = "the-admin-token-of-the-tests"
 AUTHORIZATION = {"Authorization": f"Bearer {TOKEN}"}
 # What every request that is written to a socket by hand needs.
 RAW_HEADERS = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"
+# An owner's token must not land in the home folder of whoever runs the tests.
+_STATE = tempfile.mkdtemp(prefix="longpole-state-")
+atexit.register(shutil.rmtree, _STATE, ignore_errors=True)
 
 
 def environment(**extra):
     """This process's environment, with the tests' token in place of the Longpole settings of whoever runs them."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")}
-    return inherited | {"LONGPOLE_TOKEN": TOKEN} | extra
+    return inherited | {"LONGPOLE_TOKEN": TOKEN, "XDG_STATE_HOME": _STATE} | extra
 
 
 def sql(url, query, params=None):

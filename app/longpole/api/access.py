@@ -1,48 +1,32 @@
-"""Who is calling. Agents execute task descriptions, so whoever can add a task can run code."""
+"""Who is calling, and which plan they may touch. Agents execute task text, so whoever can add a task can run code."""
 
 from collections.abc import Mapping
-from functools import lru_cache
-from ipaddress import ip_address
-from urllib.parse import urlsplit
 
+from pydantic import BaseModel
 from starlette.requests import cookie_parser
 from starlette.types import Scope
 
-from longpole.core.model import Actor
+from longpole.core.execution import leases
 from longpole.core.problems import Problem
-from longpole.service.tokens import LOCAL, TokenCache
+from longpole.service.tokens import Holder, TokenCache
 
-COOKIE = "longpole_token"
 PROBES = ("/health", "/ready")  # these answer anyone
 SIGN_IN = "/sign-in"  # this, and what lies under it, needs no token
+_COOKIE = "longpole_token"
 _READING = ("GET", "HEAD", "OPTIONS")
-_PROXY_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via")
+_HOW_TO_SEND = (
+    'Send "Authorization: Bearer $LONGPOLE_TOKEN". On the service\'s machine, its owner sets that with '
+    "`export LONGPOLE_TOKEN=$(longpole token show)`, and makes tokens for others with `longpole token create`."
+)
 
 Headers = Mapping[bytes, bytes]
-
-
-@lru_cache(maxsize=256)
-def is_loopback(host: str) -> bool:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
-@lru_cache(maxsize=256)
-def _names_loopback(host_header: bytes) -> bool:
-    try:
-        return is_loopback(urlsplit(f"//{host_header.decode()}").hostname or "")
-    except ValueError:
-        return False
 
 
 def refuse_cross_origin(scope: Scope, headers: Headers) -> None:
     if scope["method"] in _READING:
         return
     site, origin = headers.get(b"sec-fetch-site"), headers.get(b"origin")
-    # A browser's own word comes first, since a proxy may have changed the Host.
+    # Sec-Fetch-Site is trusted before Origin, since a proxy may have changed the Host that Origin is compared with.
     if site in (b"same-origin", b"none") or (site is None and origin is None):
         return
     if site is None and origin and origin.partition(b"://")[2].lower() == headers.get(b"host", b"").lower():
@@ -50,27 +34,51 @@ def refuse_cross_origin(scope: Scope, headers: Headers) -> None:
     raise Problem("cross_origin", "A page of another origin may not change anything here.")
 
 
-def _token(headers: Headers) -> str:
-    scheme, _, token = headers.get(b"authorization", b"").decode(errors="replace").partition(" ")
+def cookie_names(headers: Headers) -> list[str]:
+    """The names that are read, first the one that is set.
+
+    Browsers share cookies between ports. Without the port in the name, signing in to a demo would sign
+    the browser out of the real service.
+    """
+    port = headers.get(b"host", b"").partition(b":")[2].rpartition(b":")[2]
+    return [f"{_COOKIE}_{port.decode()}", _COOKIE] if port.isdigit() else [_COOKIE]
+
+
+def token(headers: Headers) -> str:
+    scheme, _, given = headers.get(b"authorization", b"").decode(errors="replace").partition(" ")
     if scheme.lower() == "bearer":
-        return token.strip()
-    return cookie_parser(headers.get(b"cookie", b"").decode(errors="replace")).get(COOKIE, "")
+        return given.strip()
+    cookies = cookie_parser(headers.get(b"cookie", b"").decode(errors="replace"))
+    return next((cookies[name] for name in cookie_names(headers) if name in cookies), "")
 
 
-async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> Actor | None:
+async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> Holder | None:
     """None only for the sign-in."""
-    host = headers.get(b"host", b"")
-    if await token_cache.closed():
-        if f"{scope['path']}/".startswith(f"{SIGN_IN}/"):
-            return None
-        token = _token(headers)
-        if not (holder := token and await token_cache.holder(token)):
-            cause = "This token is unknown or revoked." if token else "This service needs a token."
-            raise Problem("unauthorized", cause, advice="Send `Authorization: Bearer <token>`.")
-        scheme = "https" if headers.get(b"x-forwarded-proto") == b"https" else scope["scheme"]
-        return Actor(*holder, f"{scheme}://{host.decode(errors='replace')}", bearer=True)
-    proxied = any(name.startswith(_PROXY_HEADERS) for name in headers)
-    if proxied or not (scope["client"] and is_loopback(scope["client"][0]) and _names_loopback(host)):
-        detail = "With no token configured, only direct callers on this machine are served. Set LONGPOLE_TOKEN."
-        raise Problem("not_local", detail)
-    return Actor(LOCAL, "admin", f"http://{host.decode()}")
+    if f"{scope['path']}/".startswith(f"{SIGN_IN}/"):
+        return None
+    given = token(headers)
+    if not (holder := given and await token_cache.holder(given)):
+        cause = "This token is unknown, revoked or expired." if given else "This service needs a token."
+        raise Problem("unauthorized", cause, advice=_HOW_TO_SEND)
+    return holder
+
+
+def outside_plan(caller: Holder) -> Problem:
+    return Problem("forbidden", f"This token is limited to the plan {caller.plan!r}, and this call is not.")
+
+
+def confine(caller: Holder, asked: BaseModel) -> None:
+    """Keep a dispatch or an MCP call to the token's plan, if it has one. A call with no `plan` field is refused."""
+    if caller.plan is None:
+        return
+    if getattr(asked, "plan", "") not in (None, caller.plan):
+        raise outside_plan(caller)
+    for outcome in getattr(asked, "outcomes", None) or ():
+        if (lease := leases.address(outcome.lease or "")) and lease.plan != caller.plan_key:
+            raise outside_plan(caller)
+    asked.plan = caller.plan  # type: ignore[attr-defined]
+
+
+def link(code: str) -> str:
+    """The path of a sign-in link."""
+    return f"{SIGN_IN}?code={code}"

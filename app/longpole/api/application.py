@@ -24,6 +24,7 @@ from longpole.api.routes import (
     reference,
     sign_in,
     tasks,
+    tokens,
     views,
     work,
 )
@@ -31,13 +32,14 @@ from longpole.schemas.access import ProblemView
 from longpole.service.replica import Replica
 
 _ROUTES = (
-    work, plans, tasks, edges, explain, forecast, views, pools_agents, probes, dashboard, sign_in, reference, mcp,
+    work, plans, tasks, edges, explain, forecast, views, pools_agents, probes, dashboard, sign_in, tokens, reference,
+    mcp,
 )  # fmt: skip
 _ABOUT = """A plan is a graph of tasks. `POST /dispatch` gives the work that can start, longest chain first,
 never twice and never colliding. `GET /plans/{id}/explain` says why each task was or was not chosen."""
 _PROBLEMS = {
     "401": "No token, or an unknown one",
-    "403": "Not allowed for this role, origin or address",
+    "403": "Not allowed for this role, plan or origin",
     "404": "The path names something unknown",
     "409": "Not in this state",
     "413": "Past a limit",
@@ -58,7 +60,7 @@ def _document_errors_and_access(spec: dict[str, Any]) -> None:
                 code: {"description": why, "content": content} for code, why in _PROBLEMS.items()
             }
             if path not in access.PROBES:
-                operation["security"] = [{"token": []}, {}]
+                operation["security"] = [{"token": []}]
 
 
 class _Application(FastAPI):

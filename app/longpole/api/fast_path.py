@@ -41,7 +41,7 @@ class FastPath:
                         "plan": path.get("id"),
                         "task": path.get("task"),
                         "idempotency_key": key,
-                        "body": await routing.parse_body(route.body_type, await routing.read_body(request)),
+                        "body": await route.body(request),
                     }
                     body = msgspec.json.encode(await route.endpoint(*[given[name] for name in names]))
                     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]

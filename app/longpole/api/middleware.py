@@ -23,6 +23,8 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 _GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
+# Where a browser that is not signed in is sent. The fragment tells the sign-in where to return.
+_PAGES = {"/": access.SIGN_IN, "/docs": f"{access.SIGN_IN}#docs"}
 # Successes that would drown the log.
 _ROUTINE = ("/dispatch", "/outcome", "/heartbeat", "/mcp")
 
@@ -66,8 +68,8 @@ class Middleware:
             if not isinstance(error, Problem):
                 log.exception("A request failed")
                 error = errors.internal()
-            if error.status == 401 and scope["path"] == "/" and b"text/html" in headers.get(b"accept", b""):
-                await RedirectResponse(access.SIGN_IN, 303)(scope, receive, stamp)
+            if error.status == 401 and scope["path"] in _PAGES and b"text/html" in headers.get(b"accept", b""):
+                await RedirectResponse(_PAGES[scope["path"]], 303)(scope, receive, stamp)
             elif not status:
                 await errors.response(error)(scope, receive, stamp)
         _record(scope, status, time.perf_counter() - started)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property, partial
 from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlencode
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.routing import APIRoute
@@ -12,16 +13,21 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
+from longpole.api import access
 from longpole.core import limits, permissions
-from longpole.core.model import Actor, Role
+from longpole.core.model import Role
 from longpole.core.problems import Problem
 from longpole.schemas import parsing
 from longpole.schemas.fields import ID_PATTERN
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.runtime import large_requests
+from longpole.service.tokens import Holder
 
 KEY_LENGTH = 500
+# The `openapi_extra` of a route that a token limited to one plan may call, though the request names no plan.
+# Such a route must show and change nothing of other plans.
+ANY_PLAN: dict[str, Any] = {"x-any-plan": True}
 _ID = re.compile(ID_PATTERN)
 _LARGE_BODY = 100_000  # parsed off the event loop
 _JSON = Headers({"content-type": "application/json"})
@@ -79,31 +85,69 @@ class Route(APIRoute):
         """The type of its JSON body, if it takes one."""
         return self.body_field and self.body_field.field_info.annotation
 
-    def admit(self, scope: Scope) -> None:
-        permissions.require(scope.get("actor"), self.role, f"{scope['method']} {self.path}")
-        for name, value in scope["path_params"].items():
-            if len(value) > 200 or not _ID.fullmatch(value):
-                detail = f"The {name} in the path is not an id: 1 to 200 characters, with no control character."
-                raise Problem("invalid" if scope["method"] == "PUT" else "not_found", detail)
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-        known = [
+    @cached_property
+    def query_names(self) -> list[str]:
+        return [
             name
             for field in self.dependant.query_params
             for name in getattr(field.field_info.annotation, "model_fields", [field.alias])
         ]
 
+    @cached_property
+    def _plan_named_in(self) -> str | None:
+        if self.path.startswith("/plans/{id}"):
+            return "path"
+        if "plan" in self.query_names:
+            return "query"
+        return "body" if "plan" in getattr(self.body_type, "model_fields", ()) else None
+
+    def admit(self, scope: Scope) -> None:
+        caller = scope.get("actor")
+        permissions.require(caller, self.role, f"{scope['method']} {self.path}")
+        if caller and caller.plan is not None:
+            self._confine(scope, caller)
+        for name, value in scope["path_params"].items():
+            if len(value) > 200 or not _ID.fullmatch(value):
+                detail = f"The {name} in the path is not an id: 1 to 200 characters, with no control character."
+                raise Problem("invalid" if scope["method"] == "PUT" else "not_found", detail)
+
+    def _confine(self, scope: Scope, caller: Holder) -> None:
+        """Refuse a token that is limited to one plan, unless the request can be kept to that plan."""
+        match self._plan_named_in:
+            case "path":
+                allowed = scope["path_params"]["id"] == caller.plan
+            case "query":
+                query = parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True)
+                allowed = all(value == caller.plan for name, value in query if name == "plan")
+                scope["query_string"] = urlencode([*query, ("plan", caller.plan)]).encode()
+            case "body":
+                allowed = True  # `body` checks it
+            case _:
+                allowed = ANY_PLAN.items() <= (self.openapi_extra or {}).items()
+        if not allowed:
+            raise access.outside_plan(caller)
+
+    async def body(self, request: Request) -> Any:
+        """The validated body of a request that has been admitted."""
+        data = await read_body(request)
+        if self.role != "worker" or self.name not in ("dispatch", "outcome", "heartbeat"):
+            await large_requests.for_body(data)
+        body = await parse_body(self.body_type, data)
+        if self._plan_named_in == "body":
+            access.confine(request.scope["actor"], body)
+        return body
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
         async def guarded(request: Request) -> Response:
             self.admit(request.scope)
             for name in request.query_params:
-                if name not in known:
-                    raise parsing.unknown_name(name, known, "query parameter")
+                if name not in self.query_names:
+                    raise parsing.unknown_name(name, self.query_names, "query parameter")
             if self.body_type:
-                data = await read_body(request)
-                await large_requests.for_body(data)
                 request = _Parsed(request.scope, request.receive)
-                request.parsed = await parse_body(self.body_type, data)
+                request.parsed = await self.body(request)
             return await (large_requests.read(partial(handle, request)) if request.method == "GET" else handle(request))
 
         return guarded
@@ -132,7 +176,7 @@ async def _actor(request: Request) -> Any:
 
 
 ThisReplica = Annotated[Replica, Depends(_replica)]
-Caller = Annotated[Actor, Depends(_actor)]
+Caller = Annotated[Holder, Depends(_actor)]
 PlanId = Annotated[str, Path(alias="id", examples=["upload"])]
 TaskId = Annotated[str, Path(examples=["B"])]
 Page = Annotated[Paging, Query()]

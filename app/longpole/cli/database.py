@@ -2,26 +2,42 @@
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
 
+from longpole.client import credentials
+from longpole.core.problems import Problem
+
+if TYPE_CHECKING:
+    from longpole.service.replica import Replica
+    from longpole.settings import DatabaseSettings
+
+T = TypeVar("T")
+S = TypeVar("S", bound="DatabaseSettings")
 DatabaseUrl = Annotated[
-    str | None,
-    typer.Option(envvar="LONGPOLE_DATABASE_URL", help="A postgresql:// URL. Default: an embedded Postgres."),
+    str | None, typer.Option(help="A postgresql:// URL. Default: LONGPOLE_DATABASE_URL, or an embedded Postgres.")
 ]
 DataDir = Annotated[
-    Path | None,
-    typer.Option(envvar="LONGPOLE_DATA_DIR", help="The embedded Postgres's folder. Default: the user's data folder."),
+    Path | None, typer.Option(help="The embedded Postgres's folder. Default: LONGPOLE_DATA_DIR, or your data folder.")
 ]
 
 
 def fail(message: object) -> NoReturn:
     typer.echo(f"longpole: {message}", err=True)
     raise typer.Exit(1)
+
+
+def load_settings(kind: type[S], **options: Any) -> S:
+    from longpole.settings import SettingsError
+
+    try:
+        return kind.load(**options)
+    except SettingsError as error:
+        fail(error)
 
 
 @contextmanager
@@ -32,16 +48,19 @@ def database(
 
     `own` refuses a folder that a service is using. Only `own` and `create` make a new embedded database.
     """
+    from longpole.settings import DatabaseSettings
     from longpole.store import embedded, migrations
 
+    settings = load_settings(DatabaseSettings, database_url=url, data_dir=data_dir)
+    url, data_dir = settings.database_url, settings.data_dir
+    if credentials.inside_run() and not (url or data_dir):
+        fail("Commands that `longpole work` starts do not use the owner's database.")
     # Leave through the `with` blocks, so that an embedded Postgres stops too. For a service that is no failure.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(0 if own and migrate else 128 + number))
     with ExitStack() as stack:
         try:
-            if url:
-                url = url.replace("postgresql+psycopg://", "postgresql://", 1)
-            else:
+            if not url:
                 folder = data_dir or embedded.default_data_dir()
                 if not own and not embedded.exists(folder):
                     hint = "Give the --data-dir or --database-url of your service."
@@ -54,3 +73,26 @@ def database(
         except (embedded.EmbeddedError, migrations.SchemaError) as error:
             fail(error)
         yield url
+
+
+def on_replica(url: str, use_case: Callable[["Replica"], Awaitable[T]]) -> T:
+    """Run one of the service's use cases in this process."""
+    import asyncio
+
+    from longpole.service.replica import Replica
+
+    async def run(replica: Replica) -> T:
+        async with replica.db.pool:
+            return await use_case(replica)
+
+    try:
+        return asyncio.run(run(Replica(url, prepare=False)))
+    except Problem as problem:
+        fail(problem)
+
+
+def on_database(
+    url: str | None, data_dir: Path | None, use_case: Callable[["Replica"], Awaitable[T]], *, create: bool = False
+) -> T:
+    with database(url, data_dir, create=create) as ready:
+        return on_replica(ready, use_case)

@@ -11,6 +11,16 @@ from longpole.core.problems import Code
 class Identity(TypedDict):
     name: str
     role: Role
+    plan: str | None
+
+
+class SignInLink(TypedDict):
+    path: str
+
+
+class RunToken(TypedDict):
+    name: str
+    token: str
 
 
 class ProblemView(TypedDict):

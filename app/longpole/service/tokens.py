@@ -1,85 +1,141 @@
-"""Who a token is."""
+"""Whose a token is, and the named tokens that people make, list and revoke."""
 
 import asyncio
-import math
 import re
 import secrets
-import time
+from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
+from itertools import count
 from typing import Any
+
+from cachetools import TTLCache
 
 from longpole.core.model import Actor, Role
 from longpole.core.problems import Problem
 from longpole.service.runtime.notifications import Change, notify
+from longpole.store.board.reads import no_plan
+from longpole.store.connection import Connection
 from longpole.store.database import Database
-from longpole.store.queries import tokens
+from longpole.store.queries import plans, tokens
 
-# The names under which events record the holder of LONGPOLE_TOKEN, and callers of an open service.
+# The names under which events record the holder of LONGPOLE_TOKEN, and recorded callers with no token in 0.1.0.
 ROOT, LOCAL = "root", "local"
-_FRESH_SECONDS = 1  # a revocation whose signal was lost takes this long
+# The start of a token says which table holds it.
+NAMED, TEMPORARY = "lp_", "lpt_"
+_FRESH_SECONDS = 1  # a revocation whose notification was lost takes this long
+
+
+class Holder(Actor, frozen=True):
+    """An actor, with what is known of the token that it showed."""
+
+    digest: str = ""
+    plan: str | None = None  # the one plan that the token is limited to
+    plan_key: int | None = None
+    issuer: str | None = None  # for a temporary token, the digest of the token that made it
+
+
+def new(prefix: str) -> str:
+    return prefix + secrets.token_urlsafe(32)
 
 
 def digest(token: str) -> str:
     # Tokens are long and random, so a slow hash would add nothing.
-    return sha256(token.encode()).hexdigest()
+    return sha256(token.encode(errors="replace")).hexdigest()
+
+
+def root(token: str) -> Holder:
+    return Holder(ROOT, "admin", digest=digest(token))
 
 
 class TokenCache:
+    """Looks tokens up, and remembers the valid ones for a second."""
+
     def __init__(self, db: Database, root_token: str | None) -> None:
         self._db = db
-        self._root = digest(root_token) if root_token else None
-        self._holders: dict[str, tuple[str, Role]] = {}
-        self._any = False
-        self._read_at = -math.inf
-        self._reading: asyncio.Task[None] | None = None
+        self._root = root(root_token) if root_token else None
+        # Tasks rather than results, so that requests which arrive together share one query.
+        self._lookups: TTLCache[str, asyncio.Task[Holder | None]] = TTLCache(10_000, _FRESH_SECONDS)
 
     def forget(self) -> None:
-        self._read_at, self._reading = -math.inf, None
+        self._lookups.clear()
 
-    async def closed(self) -> bool:
-        """Whether callers need a token. Once one has been made, they always do."""
-        if self._root is None and not self._any:
-            await self._refresh()
-        return self._root is not None or self._any
-
-    async def holder(self, token: str) -> tuple[str, Role] | None:
-        if (hashed := digest(token)) == self._root:
-            return ROOT, "admin"
-        await self._refresh()
-        return self._holders.get(hashed)
+    async def holder(self, token: str) -> Holder | None:
+        return await self._find(digest(token), temporary=token.startswith(TEMPORARY))
 
     async def confirm(self, actor: Actor) -> None:
-        """Refuse a caller whose access has ended since its request began."""
-        if actor.name == ROOT or not await self.closed():
-            return
-        await self._refresh()
-        if (actor.name, actor.role) not in self._holders.values():
-            raise Problem("unauthorized", "Access has been revoked since this request began. Send a valid token.")
+        """Refuse a caller whose token has ended since its request began."""
+        if not (isinstance(actor, Holder) and await self._find(actor.digest, temporary=actor.issuer is not None)):
+            raise Problem("unauthorized", "The token has ended since this request began.", advice="Send a valid one.")
 
-    async def _refresh(self) -> None:
-        while time.monotonic() > self._read_at + _FRESH_SECONDS:
-            if self._reading is None or self._reading.done():
-                self._reading = asyncio.create_task(self._read())
-            await asyncio.shield(self._reading)
+    async def _find(self, hashed: str, *, temporary: bool) -> Holder | None:
+        if self._root and hashed == self._root.digest:
+            return self._root
+        if (lookup := self._lookups.get(hashed)) is None:
+            lookup = self._lookups[hashed] = asyncio.create_task(self._read(hashed, temporary))
+            lookup.add_done_callback(partial(self._drop_unless_reusable, hashed))
+        found = await asyncio.shield(lookup)
+        if found and found.issuer and not await self._find(found.issuer, temporary=False):
+            return None
+        return found
 
-    async def _read(self) -> None:
+    async def _read(self, hashed: str, temporary: bool) -> Holder | None:
         async with self._db.connection() as conn:
-            rows = await tokens.every(conn)
-        if self._reading is asyncio.current_task():  # otherwise a change was signalled meanwhile
-            self._holders = {row["digest"]: (row["name"], row["role"]) for row in rows if not row["revoked_at"]}
-            self._any, self._read_at = bool(rows), time.monotonic()
+            for row in await (tokens.find_temporary if temporary else tokens.find)(conn, hashed):
+                limit = {"plan": row["plan_id"], "plan_key": row["plan"]}
+                return Holder(row["name"], row["role"], digest=hashed, issuer=row.get("issuer"), **limit)
+        return None
+
+    def _drop_unless_reusable(self, hashed: str, lookup: asyncio.Task[Holder | None]) -> None:
+        found = None if lookup.cancelled() or lookup.exception() else lookup.result()
+        # A plan's token is read every time: within a second, its plan could be deleted and another take the id.
+        if found is None or found.plan is not None:
+            self._lookups.pop(hashed, None)
 
 
-async def create(db: Database, name: str, role: Role) -> str:
+async def plan_key(conn: Connection, plan_id: str) -> int:
+    if (key := await plans.key_of(conn, plan_id)) is None:
+        raise no_plan(plan_id)
+    return key
+
+
+async def create(db: Database, name: str, role: Role, plan_id: str | None = None) -> str:
     """The token itself, which is shown this once."""
     if not re.fullmatch(r"[\w.@-]{1,64}", name):
         raise Problem("invalid", "A token's name has 1 to 64 letters, digits, or any of . _ @ -")
-    token = f"lp_{secrets.token_urlsafe(32)}"
+    token = new(NAMED)
     async with db.connection() as conn:
-        if name in (ROOT, LOCAL) or not await tokens.add(conn, name, role, digest(token)):
+        plan = None if plan_id is None else await plan_key(conn, plan_id)
+        if name in (ROOT, LOCAL) or not await tokens.add(conn, name, role, digest(token), plan):
             raise Problem("duplicate_id", f"The token name {name!r} is taken. Choose another.")
-        await notify(conn, Change(tokens=True))
     return token
+
+
+async def owners(
+    db: Database, saved: Callable[[str], str | None], save: Callable[[str, str], None] | None = None
+) -> str | None:
+    """This user's owner token. `saved` and `save` read and write their file of it, given its digest.
+
+    With `save`, one is made if they have none, unless someone has made an admin token by hand.
+    """
+    token = None
+    async with db.connection() as conn:
+        while True:
+            rows = await tokens.every(conn)
+            admins = [row for row in rows if row["role"] == "admin" and not (row["revoked_at"] or row["plan"])]
+            for row in admins:
+                if row["owner"] and (found := saved(row["digest"])) and digest(found) == row["digest"]:
+                    return found
+            if save is None or not all(row["owner"] for row in admins):
+                return None
+            if token is None:
+                # The file comes first, so a replica that starts at the same time and loses the name finds it.
+                save(digest(token := new(NAMED)), token)
+            taken = {row["name"] for row in rows}
+            names = ("owner" if n == 1 else f"owner-{n}" for n in count(1))
+            name = next(name for name in names if name not in taken)
+            if await tokens.add(conn, name, "admin", digest(token), owner=True):
+                return token
 
 
 async def revoke(db: Database, name: str) -> None:
@@ -91,4 +147,4 @@ async def revoke(db: Database, name: str) -> None:
 
 async def listing(db: Database) -> list[dict[str, Any]]:
     async with db.connection() as conn:
-        return [{key: row[key] for key in row if key != "digest"} for row in await tokens.every(conn)]
+        return await tokens.every(conn)

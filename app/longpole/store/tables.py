@@ -225,6 +225,22 @@ class Tokens(Table, table=True):
     digest: str = Field(unique=True)
     created_at: datetime
     revoked_at: datetime | None
+    plan: int | None = _big(foreign_key="plans.key", ondelete="CASCADE")  # the one that it is limited to
+    owner: bool = Field(sa_column_kwargs={"server_default": "false"})  # `serve` made it, and saved it in a file
+
+
+class TemporaryTokens(Table, table=True):
+    """`kind` is link, session or run. `issuer` is the digest of the token that made it."""
+
+    __tablename__ = "temporary_tokens"
+    __table_args__ = (_one_of("role", model.Role),)
+    digest: str = Field(primary_key=True)
+    kind: str
+    name: str = Field(index=True)
+    role: str
+    plan: int | None = _big(foreign_key="plans.key", ondelete="CASCADE")
+    issuer: str
+    expires_at: datetime = Field(index=True)
 
 
 class Clock(Table, table=True):

@@ -2,7 +2,10 @@
 
 const form = document.querySelector("form");
 const error = form.querySelector(".error");
-const enter = () => location.replace(`/${location.hash}`);
+const enter = () => location.replace(location.hash === "#docs" ? "/docs" : `/${location.hash}`);
+
+// A link that works is redirected, and never shows this page.
+if (new URLSearchParams(location.search).has("code")) error.textContent = "This link has been used, or has expired.";
 
 form.onsubmit = async (event) => {
   event.preventDefault();

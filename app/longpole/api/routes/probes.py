@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from longpole.api.routing import Caller, ThisReplica, router
+from longpole.api.routing import ANY_PLAN, Caller, ThisReplica, router
 from longpole.schemas.access import Identity
 from longpole.service.runtime import gauges
 
@@ -33,7 +33,7 @@ async def metrics(replica: ThisReplica, caller: Caller) -> PlainTextResponse:
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@routes.get("/whoami")
+@routes.get("/whoami", openapi_extra=ANY_PLAN)
 async def whoami(caller: Caller) -> Identity:
-    """The caller's token. Where none is needed, everyone is the admin `local`."""
-    return Identity(name=caller.name, role=caller.role)
+    """The name and role of the caller's token, and the plan that it is limited to, if any."""
+    return Identity(name=caller.name, role=caller.role, plan=caller.plan)

@@ -1,72 +1,15 @@
-"""Commands that work on the database itself: tokens, backup, restore and prune."""
+"""Commands that work on the database itself: backup, restore and prune."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import Annotated
 
 import typer
 
-from longpole.cli.database import DatabaseUrl, DataDir, database, fail
-from longpole.core.problems import Problem
-from longpole.core.wording import count, moment
+from longpole.cli.commands import tokens
+from longpole.cli.database import DatabaseUrl, DataDir, database, fail, on_database
+from longpole.core.wording import count
 
-if TYPE_CHECKING:
-    from longpole.service.replica import Replica
-
-T = TypeVar("T")
 _PANEL = "Administration (needs the database, not the service)"
-token = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
-
-
-def _run(
-    url: str | None, data_dir: Path | None, use_case: Callable[["Replica"], Awaitable[T]], *, create: bool = False
-) -> T:
-    import asyncio
-
-    from longpole.service.replica import Replica
-
-    async def run(replica: Replica) -> T:
-        async with replica.db.pool:
-            return await use_case(replica)
-
-    with database(url, data_dir, create=create) as ready:
-        try:
-            return asyncio.run(run(Replica(ready, prepare=False)))
-        except Problem as problem:
-            fail(problem)
-
-
-@token.command("create")
-def create_token(
-    name: Annotated[str, typer.Argument(help="Events record it as the actor.")],
-    role: Annotated[Literal["viewer", "worker", "planner", "admin"], typer.Option()],
-    data_dir: DataDir = None,
-    database_url: DatabaseUrl = None,
-) -> None:
-    """Print a new token, this once. From the first one on, every caller needs a token."""
-    from longpole.service import tokens
-
-    typer.echo(_run(database_url, data_dir, lambda replica: tokens.create(replica.db, name, role), create=True))
-    typer.echo("Keep it now: it is not shown again. Every caller needs a token, in LONGPOLE_TOKEN.", err=True)
-
-
-@token.command("list")
-def list_tokens(data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
-    """Names, roles and dates, separated by tabs."""
-    from longpole.service import tokens
-
-    for row in _run(database_url, data_dir, lambda replica: tokens.listing(replica.db)):
-        state = f"revoked {moment(row['revoked_at'])}" if row["revoked_at"] else "active"
-        typer.echo("\t".join([row["name"], row["role"], f"created {moment(row['created_at'])}", state]))
-
-
-@token.command("revoke")
-def revoke_token(name: str, data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
-    """End a token, on every replica. Revoking the last one does not reopen the service."""
-    from longpole.service import tokens
-
-    _run(database_url, data_dir, lambda replica: tokens.revoke(replica.db, name))
-    typer.echo(f"Revoked {name}.")
 
 
 def backup(file: Path, data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
@@ -102,7 +45,7 @@ def prune(
     """Delete plans that succeeded or were cancelled, with their history."""
     from longpole.service.plans import manage
 
-    pruned = _run(database_url, data_dir, lambda replica: manage.prune(replica, older_than, dry_run=not yes))
+    pruned = on_database(database_url, data_dir, lambda replica: manage.prune(replica, older_than, dry_run=not yes))
     for plan_id in pruned:
         typer.echo(plan_id)
     total = count(len(pruned), "plan")
@@ -110,6 +53,7 @@ def prune(
 
 
 def register(cli: typer.Typer) -> None:
-    cli.add_typer(token, name="token", rich_help_panel=_PANEL)
+    cli.command("open")(tokens.open_dashboard)
+    cli.add_typer(tokens.token, name="token", rich_help_panel=_PANEL)
     for command in (backup, restore, prune):
         cli.command(rich_help_panel=_PANEL)(command)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from longpole.cli.database import database, fail
+from longpole.cli.database import database
 
 
 def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 0) -> None:
@@ -15,16 +15,25 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a fre
     from tempfile import TemporaryDirectory
     from threading import Thread
 
-    from longpole.api import logs, server
+    from longpole.api import logs
+    from longpole.cli import serving
     from longpole.cli.demo import agents, plan
+    from longpole.service import tokens
+    from longpole.service.replica import Replica
 
     for name in [name for name in os.environ if name.startswith("LONGPOLE_")]:
         del os.environ[name]
+    token = os.environ["LONGPOLE_TOKEN"] = tokens.new(tokens.NAMED)  # for the simulated agents
 
-    def begin(address: str) -> None:
+    def begin(address: str, link: str | None) -> None:
         agents.start(address)
-        typer.echo(f"The demo is at {address}/#/plans/{plan.ID}")
+        typer.echo(f"The demo is at {link or f'{address}/'}#/plans/{plan.ID}")
         typer.echo("Its agents are simulated, and one task will wait for your approval. Ctrl-C stops and deletes it.")
+        typer.echo(f"The link signs one browser in. `longpole open --url {address}` makes another.")
+
+    def announce(address: str, link: str | None) -> None:
+        # In a thread, since the service answers `begin`'s requests only once this has returned.
+        Thread(target=begin, args=[address, link], daemon=True).start()
 
     logs.configure("warning")
     with (
@@ -32,13 +41,7 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a fre
         TemporaryDirectory(prefix="longpole-demo-") as folder,
         database(None, Path(folder), own=True) as url,
     ):
-        try:
-            # The service answers `begin`'s requests only once this callback has returned.
-            server.serve(
-                url, "127.0.0.1", port, None, None, lambda at: Thread(target=begin, args=[at], daemon=True).start()
-            )
-        except server.ServeError as error:
-            fail(error)
+        serving.run(Replica(url, token), "127.0.0.1", port, announce, owner_token=token, link_token=token)
 
 
 def register(cli: typer.Typer) -> None:

@@ -1,7 +1,7 @@
-"""Tells this replica and the others that something changed. A signal only wakes: readers look for themselves.
+"""Tells this replica and the others that something changed. It only wakes readers, who then read the database.
 
 NOTIFY is sent after the commit, not in it, since it would put every commit in the database in one
-queue. A signal can therefore be lost, and whoever waits also looks again every few seconds.
+queue. A notification can therefore be lost, and whoever waits also looks again every few seconds.
 """
 
 import asyncio
@@ -25,6 +25,11 @@ _CHANNEL = "longpole"
 _PAYLOAD_BYTES = 7_900  # NOTIFY takes fewer than 8,000
 # Under load many changes share one NOTIFY: the shortest pause between two, and that if none is urgent.
 _PAUSE_SECONDS, _LAZY_SECONDS = 0.002, 0.05
+_DELIVERY_SECONDS = 3
+_NOT_LISTENING = (
+    "Not listening for changes, so those of other replicas are noticed late. %s "
+    "Unless the database is away, set LONGPOLE_LISTEN_URL to the service's own database, with no pooler between."
+)
 
 
 class Change(Struct, omit_defaults=True):
@@ -74,16 +79,28 @@ class Notifications:
                     await self._urgent.wait()
 
     async def listen(self) -> None:
+        warned = False  # once for each outage
         while True:
             try:
                 async with await psycopg.AsyncConnection.connect(**options(self._url)) as conn:
                     await conn.execute(f"LISTEN {_CHANNEL}")
+                    await self._check_delivery(conn)
+                    warned = False
                     self._hear(Change(unknown=True))
                     async for message in conn.notifies():
                         with suppress(msgspec.DecodeError):
                             change = msgspec.json.decode(message.payload, type=Change)
                             if change.sender != self._name:
                                 self._hear(change)
-            except psycopg.Error as error:
-                log.debug("Not listening for changes: %s", type(error).__name__)
+            except (psycopg.Error, Problem) as error:
+                if not warned:
+                    log.warning(_NOT_LISTENING, f"The connection failed ({type(error).__name__}).")
+                warned = True
             await asyncio.sleep(0.5)
+
+    async def _check_delivery(self, listener: psycopg.AsyncConnection) -> None:
+        """LISTEN also succeeds on the wrong database and through a pooler, where nothing then arrives."""
+        async with self._db.connection() as conn:
+            await notify(conn, Change(sender=self._name))
+        if not [message async for message in listener.notifies(timeout=_DELIVERY_SECONDS, stop_after=1)]:
+            log.warning(_NOT_LISTENING, "A test notification did not arrive.")

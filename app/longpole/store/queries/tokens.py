@@ -1,25 +1,89 @@
-"""Access tokens. Only their digests are stored, and a revoked one keeps its row."""
+"""Access tokens. Only their digests are stored."""
 
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy.dialects.postgresql import insert
-from sqlmodel import col, func, select, update
+from sqlmodel import col, delete, func, select, update
 
 from longpole.store.connection import Connection
 from longpole.store.database import rows
-from longpole.store.tables import Tokens
+from longpole.store.tables import Plans, TemporaryTokens, Tokens
+
+Row = dict[str, Any]
 
 
-async def every(conn: Connection) -> list[dict[str, Any]]:
-    return await rows(conn, select(Tokens).order_by(Tokens.name))
+def _with_plan_id(table: type[Tokens | TemporaryTokens]) -> Any:
+    return select(table, col(Plans.id).label("plan_id")).outerjoin(Plans)
 
 
-async def add(conn: Connection, name: str, role: str, digest: str) -> bool:
+async def every(conn: Connection) -> list[Row]:
+    """A revoked token keeps its row, so that its name in old events never means someone else."""
+    return await rows(conn, _with_plan_id(Tokens).order_by(Tokens.name))
+
+
+async def find(conn: Connection, digest: str) -> list[Row]:
+    return await rows(conn, _with_plan_id(Tokens).where(Tokens.digest == digest, col(Tokens.revoked_at).is_(None)))
+
+
+async def add(
+    conn: Connection, name: str, role: str, digest: str, plan: int | None = None, *, owner: bool = False
+) -> bool:
     """False if the name is taken."""
-    query = insert(Tokens).values(name=name, role=role, digest=digest, created_at=func.now())
+    query = insert(Tokens).values(name=name, role=role, digest=digest, plan=plan, owner=owner, created_at=func.now())
     return bool(await rows(conn, query.on_conflict_do_nothing().returning(col(Tokens.name))))
 
 
 async def revoke(conn: Connection, name: str) -> bool:
     query = update(Tokens).where(col(Tokens.name) == name).returning(col(Tokens.name))
     return bool(await rows(conn, query.values(revoked_at=func.coalesce(Tokens.revoked_at, func.now()))))
+
+
+def _live(digest: str, *kinds: str) -> tuple[Any, ...]:
+    table = TemporaryTokens
+    return table.digest == digest, col(table.kind).in_(kinds), col(table.expires_at) > func.now()
+
+
+async def find_temporary(conn: Connection, digest: str) -> list[Row]:
+    return await rows(conn, _with_plan_id(TemporaryTokens).where(*_live(digest, "session", "run")))
+
+
+async def add_temporary(conn: Connection, life: timedelta, **columns: Any) -> None:
+    await rows(conn, insert(TemporaryTokens).values(**columns, expires_at=func.now() + life))
+
+
+async def sweep(conn: Connection, expired_for: timedelta) -> None:
+    await rows(conn, delete(TemporaryTokens).where(col(TemporaryTokens.expires_at) < func.now() - expired_for))
+
+
+async def redeem(conn: Connection, link: str, session: str, life: timedelta) -> bool:
+    """Turn a link into a session. One statement does it, so of two who try at once only one succeeds."""
+    query = update(TemporaryTokens).where(*_live(link, "link")).returning(col(TemporaryTokens.name))
+    return bool(await rows(conn, query.values(digest=session, kind="session", expires_at=func.now() + life)))
+
+
+async def delete_session(conn: Connection, digest: str) -> None:
+    await rows(conn, delete(TemporaryTokens).where(*_live(digest, "session")))
+
+
+def run(name: str, plan: str, issuer: str) -> tuple[Any, ...]:
+    """The conditions that select one run's token."""
+    table, key = TemporaryTokens, select(Plans.key).where(Plans.id == plan).scalar_subquery()
+    return table.kind == "run", table.name == name, table.plan == key, table.issuer == issuer
+
+
+async def renew(conn: Connection, which: tuple[Any, ...], life: timedelta) -> datetime | None:
+    """The new expiry, or None if there is no such token."""
+    query = update(TemporaryTokens).where(*which).values(expires_at=func.now() + life)
+    found = await rows(conn, query.returning(col(TemporaryTokens.expires_at)))
+    return found[0]["expires_at"] if found else None
+
+
+async def expire(conn: Connection, which: tuple[Any, ...], renewed_until: datetime) -> None:
+    """Does nothing if the token has been renewed again since."""
+    query = update(TemporaryTokens).where(*which, col(TemporaryTokens.expires_at) == renewed_until)
+    await rows(conn, query.values(expires_at=func.now()))
+
+
+async def delete_run(conn: Connection, which: tuple[Any, ...]) -> None:
+    await rows(conn, delete(TemporaryTokens).where(*which))

@@ -1,48 +1,98 @@
-"""Keeps the run's own credentials from the commands that it starts, and tokens out of what they print."""
+"""The environment of a run's commands: a token of their own instead of the run's, and no token in what they print."""
 
-import json
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from threading import Event, Thread
 
-from longpole.cli.client import Client, Refused
+from longpole.client import Client, Refused, Unreachable, credentials, path
 from longpole.work.options import Halt
 
-OWN, AGENTS = "LONGPOLE_TOKEN", "LONGPOLE_AGENT_TOKEN"
+_AGENT_TOKEN = "LONGPOLE_AGENT_TOKEN"
 _SHORTEST = 8  # anything shorter would be found in ordinary text
+_RETRY_SECONDS = 0.25
+_ANSWER_SECONDS = 20  # the service holds a token's heartbeat for half of this
 
-
-def _value(name: str) -> str:
-    return os.environ.get(name, "").strip()
+_hidden: set[str] = set()  # every token that this process has used or handed out
 
 
 def hide(text: str) -> str:
-    for token in (_value(OWN), _value(AGENTS)):
-        if len(token) >= _SHORTEST:
-            text = text.replace(token, "[token]")
+    for token in _hidden:
+        text = text.replace(token, "[token]")
     return text
 
 
-def environment(client: Client) -> dict[str, str]:
-    """What every command inherits, git included."""
-    secrets = [value for value in map(_value, (OWN, "LONGPOLE_DATABASE_URL")) if len(value) >= _SHORTEST]
-    passed = {
+@contextmanager
+def for_commands(client: Client, plan: str) -> Iterator[dict[str, str]]:
+    """What every command inherits, git included.
+
+    Its token is LONGPOLE_AGENT_TOKEN, or else a worker token that is limited to the plan and ends with the block.
+    """
+    own = _long_enough(credentials.find_token(client.url), credentials.owner_token(client.url))
+    secrets = own | _long_enough(_variable("LONGPOLE_DATABASE_URL"), _variable("LONGPOLE_LISTEN_URL"))
+    inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith("LONGPOLE_") and not any(secret in value for secret in secrets)
     }
-    if token := _value(AGENTS):
-        _refuse_admin(client, token)
-        passed[OWN] = token
-    return passed | {"LONGPOLE_URL": client.url}
+    with ExitStack() as stack:
+        if token := _variable(_AGENT_TOKEN):
+            _refuse_admin(client.url, token)
+        else:
+            token = stack.enter_context(_run_token(client.url, plan))
+        _hidden.update(own, _long_enough(token))
+        yield inherited | {"LONGPOLE_URL": client.url, credentials.TOKEN: token, credentials.RUN: "1"}
 
 
-def _refuse_admin(client: Client, token: str) -> None:
-    remedy = "Make one with `longpole token create NAME --role worker`."
-    if not (token.isascii() and token.isprintable()):
-        raise Halt(f"{AGENTS} does not hold a token. {remedy}")
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _long_enough(*values: str | None) -> set[str]:
+    return {value for value in values if value and len(value) >= _SHORTEST}
+
+
+@contextmanager
+def _run_token(url: str, plan: str) -> Iterator[str]:
+    """The service ends the token when a heartbeat hangs up, so it ends even if this process is killed."""
+    client, ended = Client(url, timeout=_ANSWER_SECONDS), Event()
     try:
-        holder = json.loads(client.send("GET", "/whoami", headers={"Authorization": f"Bearer {token}"}))
+        made = client.call("POST", path("plans", plan, "run-tokens"))
     except Refused as refusal:
-        cause = f"It is unknown or revoked. {remedy}" if refusal.code == "unauthorized" else refusal
-        raise Halt(f"{AGENTS} was refused. {cause}") from None
+        raise Halt(f"No token could be made for the commands. {refusal}") from None
+    address = path("plans", plan, "run-tokens", made["name"])
+
+    def keep() -> None:
+        while not ended.is_set():
+            try:
+                client.call("POST", f"{address}/heartbeat")
+            except (Refused, Unreachable):  # the run's own calls meet the same trouble, and report it
+                ended.wait(_RETRY_SECONDS)
+
+    Thread(target=keep, name="run-token", daemon=True).start()
+    try:
+        yield made["token"]
+    finally:
+        ended.set()
+        with suppress(Refused, Unreachable):  # it then expires by itself
+            client.send("DELETE", address, timeout=2)
+
+
+def _refuse_admin(url: str, token: str) -> None:
+    advice = "Unset it, or make one with `longpole token create NAME --role worker`."
+    try:
+        with Client(url, token) as client:
+            holder = client.call("GET", "/whoami")
+    except Refused as refusal:
+        cause = "It is unknown or revoked." if refusal.code == "unauthorized" else refusal
+        raise Halt(f"{_AGENT_TOKEN} was refused. {cause} {advice}") from None
     if holder["role"] == "admin":
-        raise Halt(f"{AGENTS} has an admin's rights, so an agent could approve its own work. {remedy}")
+        raise Halt(f"{_AGENT_TOKEN} has an admin's rights, so an agent could approve its own work. {advice}")
+
+
+def environment(client: Client) -> dict[str, str]:
+    """For `start`, until it uses `for_commands`."""
+    with for_commands(client, "") if _variable(_AGENT_TOKEN) else ExitStack() as env:
+        _hidden.update(_long_enough(credentials.find_token(client.url)))
+        plain = {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")}
+        return env if isinstance(env, dict) else plain | {"LONGPOLE_URL": client.url, credentials.RUN: "1"}

@@ -1,0 +1,87 @@
+"""`longpole token` and `longpole open`."""
+
+import os
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from longpole.cli.database import DatabaseUrl, DataDir, fail, on_database
+from longpole.cli.output import Url
+from longpole.client import DEFAULT_URL, Client, credentials, path
+from longpole.core.wording import moment, printable
+
+token = typer.Typer(help="Show your token; make, list and revoke others.", no_args_is_help=True)
+
+
+@token.command()
+def show(url: Url = DEFAULT_URL, data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
+    """Print the owner's token of the service that you run at --url, or else of the database."""
+    if credentials.inside_run():
+        fail("Commands that `longpole work` starts do not get the owner's token. Theirs is in LONGPOLE_TOKEN.")
+    found = None if data_dir or database_url else credentials.owner_token(url)
+    if found is None:
+        from longpole.service import tokens
+
+        if url != DEFAULT_URL and not (data_dir or database_url):
+            fail(f"No service of yours with an owner's token runs at {url}. Start it, or give its --data-dir.")
+        found = on_database(database_url, data_dir, lambda replica: tokens.owners(replica.db, credentials.saved))
+    if found is None:
+        fail(
+            "You have no owner's token for this database. `longpole serve` makes one, unless LONGPOLE_TOKEN is set "
+            "or an admin token exists. Use that, or make another with `longpole token create NAME --role admin`."
+        )
+    typer.echo(found)
+
+
+@token.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Events record it as the actor.")],
+    role: Annotated[Literal["viewer", "worker", "planner", "admin"], typer.Option()],
+    plan: Annotated[str | None, typer.Option(help="Limit it to this plan. It is deleted with the plan.")] = None,
+    data_dir: DataDir = None,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Print a new token, this once."""
+    from longpole.service import tokens
+
+    made = on_database(
+        database_url, data_dir, lambda replica: tokens.create(replica.db, name, role, plan), create=plan is None
+    )
+    typer.echo(made)
+    typer.echo("Keep it now: it is not shown again. Its holder puts it in LONGPOLE_TOKEN.", err=True)
+
+
+@token.command("list")
+def list_tokens(data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
+    """Names, roles, dates and any plan, separated by tabs."""
+    from longpole.service import tokens
+
+    for row in on_database(database_url, data_dir, lambda replica: tokens.listing(replica.db)):
+        state = f"revoked {moment(row['revoked_at'])}" if row["revoked_at"] else "active"
+        limit = [f"plan {printable(row['plan_id'])}"] if row["plan_id"] else []
+        typer.echo("\t".join([row["name"], row["role"], f"created {moment(row['created_at'])}", state, *limit]))
+
+
+@token.command()
+def revoke(name: str, data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
+    """End a token on every replica, with the links, browser sessions and run tokens that it made."""
+    from longpole.service import tokens
+
+    on_database(database_url, data_dir, lambda replica: tokens.revoke(replica.db, name))
+    typer.echo(f"Revoked {name}.")
+
+
+def open_dashboard(
+    plan: Annotated[str | None, typer.Argument(help="Go straight to this plan.")] = None, url: Url = DEFAULT_URL
+) -> None:
+    """Open the dashboard, by a link that signs one browser in within 10 minutes."""
+    import webbrowser
+
+    client = Client(url)
+    link = client.url + client.call("POST", "/sign-in-links")["path"] + (f"#{path('plans', plan)}" if plan else "")
+    typer.echo(link)
+    # With no desktop, a text browser would use up the link. So would any browser, when a script wants the link.
+    desktop = sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+    if os.environ.get("BROWSER") or (desktop and sys.stdout.isatty()):
+        webbrowser.open(link)
