@@ -17,10 +17,11 @@ def test_the_demo_shows_each_kind_of_wait_and_leaves_nothing_behind(tmp_path):
         env = environment(TMPDIR=scratch, **mine)
         with subprocess.Popen([*LONGPOLE, "demo"], env=env, stdout=subprocess.PIPE, text=True) as demo:
             try:
-                url, plan = re.search(r"(http://\S+)/#/plans/(\S+)", demo.stdout.readline()).groups()
+                link, url, plan = re.search(r"((http://\S+)/sign-in\S+)#/plans/(\S+)", demo.stdout.readline()).groups()
                 assert "simulated" in demo.stdout.readline()
                 assert list(Path(scratch).iterdir())
-                with Api(url) as api:
+                with Api(url, None) as api:
+                    api.http.get(link)
                     watch(api, plan)
                 children = psutil.Process(demo.pid).children(recursive=True)
             finally:

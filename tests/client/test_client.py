@@ -4,14 +4,11 @@ import socket
 import subprocess
 import sys
 import threading
-import typing
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from importlib import import_module
 
 import pytest
 from pydantic import TypeAdapter
-from typing_extensions import is_typeddict
 
 import longpole
 import longpole.schemas
@@ -24,6 +21,12 @@ SCHEMAS = {
     for module in pkgutil.iter_modules(longpole.schemas.__path__, "longpole.schemas.")
     for name, value in vars(import_module(module.name)).items()
 }
+CALLS = {name for name in vars(longpole.Client) if not name.startswith("_")}
+
+
+def declared_type(call):
+    annotation = inspect.signature(getattr(longpole.Client, call)).return_annotation
+    return TypeAdapter(eval(annotation.replace("Iterator[", "list["), dict(SCHEMAS)))
 
 
 class Checked:
@@ -35,11 +38,9 @@ class Checked:
     def __getattr__(self, name):
         def call(*args, **options):
             self.called.add(name)
-            method = getattr(self.client, name)
-            declared = eval(inspect.signature(method).return_annotation.replace("Iterator[", "list["), dict(SCHEMAS))
-            reply = method(*args, **options)
+            reply = getattr(self.client, name)(*args, **options)
             reply = list(reply) if inspect.isgenerator(reply) else reply
-            valid = TypeAdapter(declared).validate_python(reply, extra="forbid")
+            valid = declared_type(name).validate_python(reply, extra="forbid")
             assert name == "dispatch" or valid == reply
             return reply
 
@@ -84,20 +85,18 @@ def test_every_call_works_and_its_reply_has_the_declared_type(client):
     assert c.follow(odd, after=3) == c.events(odd)[3:]
     c.delete_plan(odd)
     assert ids(c.plans()) == ["copy"]
-    assert {name for name in vars(longpole.Client) if not name.startswith("_")} == c.called
+    assert c.called == CALLS
 
 
-def test_every_time_in_the_schemas_has_a_name_that_the_client_converts():
-    def is_time(hint):
-        return hint is datetime or any(map(is_time, typing.get_args(hint)))
-
-    fields = [
-        (name, hint)
-        for schema in SCHEMAS.values()
-        if is_typeddict(schema) and schema.__module__.startswith("longpole")
-        for name, hint in typing.get_type_hints(schema).items()
-    ]
-    assert [name for name, hint in fields if is_time(hint) != replies.is_time(name)] == []
+def test_every_time_in_a_reply_has_a_name_that_the_client_converts():
+    times = {}
+    for name in CALLS:
+        schema = declared_type(name).json_schema()
+        for each in (schema, *schema.get("$defs", {}).values()):
+            for field, about in each.get("properties", {}).items():
+                times.setdefault(field, set()).add("date-time" in repr(about))
+    assert times["created_at"] == {True}
+    assert [field for field, found in times.items() if found != {replies.is_time(field)}] == []
 
 
 def test_a_list_is_read_to_its_end(client):

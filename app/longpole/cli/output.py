@@ -22,6 +22,9 @@ Url = Annotated[str, typer.Option(envvar="LONGPOLE_URL", help="The service's add
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="The plan's id.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+Attempt = Annotated[
+    int | None, typer.Option(metavar="N", help="The last attempt that you saw. Refused if there has been another.")
+]
 Notify = Annotated[
     str | None,
     typer.Option(metavar="CMD", help="Run this when a person is needed or the plan ends, with the message as input."),
