@@ -29,8 +29,6 @@ class Actor(Struct, frozen=True):
 
     name: str
     role: Role
-    origin: str = ""  # the address at which it reached the service
-    bearer: bool = False  # whether it had to show a token
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)

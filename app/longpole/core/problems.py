@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import Any, Literal
 
 Code = Literal[
-    "unauthorized", "forbidden", "cross_origin", "not_local",
+    "unauthorized", "forbidden", "cross_origin",
     "not_found", "plan_not_found", "task_not_found", "edge_not_found", "pool_not_found", "agent_not_found",
     "round_not_found", "method_not_allowed",
     "plan_exists", "task_exists", "wrong_state", "already_started", "stale_lease", "outcome_conflict",
@@ -18,7 +18,7 @@ Code = Literal[
 
 _STATUSES: dict[int, tuple[Code, ...]] = {
     401: ("unauthorized",),
-    403: ("forbidden", "cross_origin", "not_local"),
+    403: ("forbidden", "cross_origin"),
     404: (
         "not_found", "plan_not_found", "task_not_found", "edge_not_found", "pool_not_found",
         "agent_not_found", "round_not_found",

@@ -65,9 +65,9 @@ def rows(found: Explanation) -> Iterator[list[str]]:
         ]
 
 
-def remedies(found: Explanation, remedy: Remedy | None = None) -> list[str]:
+def remedies(found: Explanation, remedy: Remedy) -> list[str]:
     needs = (each for task in found["tasks"] for each in task["reasons"] if "action" in each)
-    calls = dict.fromkeys(remedy(each["action"]) if remedy else each["remedy"] for each in needs)
+    calls = dict.fromkeys(remedy(each["action"]) for each in needs)
     return ["", "To move on:", *(f"  {call}" for call in calls)] if calls else []
 
 

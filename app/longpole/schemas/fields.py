@@ -3,7 +3,15 @@
 import json
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    GetPydanticSchema,
+)
 from pydantic_core import PydanticCustomError, core_schema
 
 from longpole.core import limits
@@ -21,6 +29,17 @@ ID_PATTERN = rf"^(\.?{_NOT_DOT}{_ID_CHARACTER}*|\.\.{_ID_CHARACTER}+)$"
 
 class Body(BaseModel):
     model_config = STRICT
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core: core_schema.CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        """Defaults go in the description: openapi-typescript makes a field that has a `default` required."""
+        schema = handler(core)
+        for field in handler.resolve_ref_schema(schema).get("properties", {}).values():
+            if (default := field.pop("default", None)) not in (None, []):
+                field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".lstrip()
+        return schema
 
 
 def _id_schema(*_: Any) -> core_schema.CoreSchema:

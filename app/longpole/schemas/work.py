@@ -1,5 +1,6 @@
 """Taking work and reporting on it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -88,8 +89,8 @@ class Job(TypedDict):
     metadata: dict[str, Any]
     kind: str | None
     uses: dict[str, int]
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
+    reads: Sequence[str]
+    writes: Sequence[str]
 
 
 class Reported(Readied):

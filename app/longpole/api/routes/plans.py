@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from longpole.api.routing import Caller, IdempotencyKey, Page, PlanId, ThisReplica, needs, read_body, router
+from longpole.api.routing import ANY_PLAN, Caller, IdempotencyKey, Page, PlanId, ThisReplica, needs, read_body, router
 from longpole.core.model import State
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.schemas.fields import Name
@@ -53,11 +53,11 @@ async def import_plan(
     return result
 
 
-@routes.get("/plans")
+@routes.get("/plans", openapi_extra=ANY_PLAN)
 async def list_plans(
-    replica: ThisReplica, page: Page, state: State | None = None, workspace: Name | None = None
+    replica: ThisReplica, caller: Caller, page: Page, state: State | None = None, workspace: Name | None = None
 ) -> Plans:
-    return await manage.listing(replica, page, state, workspace)
+    return await manage.listing(replica, page, state, workspace, caller.plan)
 
 
 @routes.get("/plans/{id}")

@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from longpole.api.routing import Page, ThisReplica, needs, router
+from longpole.api.routing import ANY_PLAN, Page, ThisReplica, needs, router
 from longpole.core.permissions import ROLE_FOR
 from longpole.schemas.pools_agents import AgentIn, Agents, AgentView, PoolIn, Pools, PoolView
 from longpole.service import pools_agents
@@ -10,12 +10,12 @@ from longpole.service import pools_agents
 routes = router("Pools and agents")
 
 
-@routes.get("/pools")
+@routes.get("/pools", openapi_extra=ANY_PLAN)
 async def list_pools(replica: ThisReplica, page: Page) -> Pools:
     return await pools_agents.pools(replica, page)
 
 
-@routes.get("/pools/{name}")
+@routes.get("/pools/{name}", openapi_extra=ANY_PLAN)
 async def get_pool(replica: ThisReplica, name: str) -> PoolView:
     return await pools_agents.pool(replica, name)
 

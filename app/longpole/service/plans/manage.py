@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from longpole.core import wording
-from longpole.core.board import Board
+from longpole.core.board import Board, Want
 from longpole.core.editing import actions
 from longpole.core.model import STATUSES, Actor, Plan, State, Status
 from longpole.core.problems import Problem
@@ -13,6 +13,7 @@ from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.runtime.notifications import Change
 from longpole.service.session import Session
+from longpole.store.board import reads
 from longpole.store.queries import plans
 from longpole.store.queries.plans import PlanSpec
 
@@ -59,7 +60,16 @@ async def get(replica: Replica, actor: Actor, plan_id: str) -> PlanView:
         return await view(session, saving=False)
 
 
-async def listing(replica: Replica, paging: Paging, state: State | None, workspace: str | None) -> Plans:
+async def listing(
+    replica: Replica, paging: Paging, state: State | None, workspace: str | None, only: str | None = None
+) -> Plans:
+    """`only` is the plan that the caller's token is limited to."""
+    if only is not None:
+        async with replica.db.connection() as conn:
+            plan = (await reads.open_board(conn, only, Want())).plan
+            item = _item(plan, wording.clip((await plans.spec(conn, plan.key)).title))
+        items = [item] if state in (None, plan.state) and workspace in (None, plan.workspace) else []
+        return Plans(plans=items, total=len(items), next_cursor=None)
     async with replica.db.connection() as conn:
         found, total = await plans.page(conn, paging.numbers(0)[0], paging.size + 1, state, workspace)
     items, cursor = paging.cut([(_item(plan, wording.clip(title)), plan.key) for plan, title in found])
