@@ -17,7 +17,7 @@ from psycopg.conninfo import make_conninfo
 
 from longpole.store.backup import BackupError, backup, restore
 from longpole.store.embedded import binaries, postgres
-from tests.support.harness import new_database, sql
+from tests.support.harness import Api, Server, new_database, sql
 
 SCHEMA = """
     CREATE SCHEMA longpole;
@@ -117,6 +117,16 @@ def test_a_freshly_migrated_schema_is_replaced(source, file, target):
     sql(target, SCHEMA + "UPDATE longpole.alembic_version SET version_num = 'second'")
     restore(target, file)
     assert contents(target) == contents(source)
+
+
+def test_a_service_that_was_only_started_leaves_nothing_in_the_way_of_a_restore(server, target, tmp_path):
+    with Server(new_database(server)) as old, Api(old.url) as api:
+        api.plan("A")
+        backup(old.database, tmp_path / "dump")
+    Server(target, LONGPOLE_TOKEN="", XDG_STATE_HOME=str(tmp_path)).stop()
+    assert sql(target, "SELECT name FROM longpole.tokens") == [("owner",)]
+    restore(target, tmp_path / "dump")
+    assert sql(target, "SELECT id FROM longpole.plans") == [("p",)]
 
 
 def test_a_role_that_owns_only_the_schema_can_restore(source, file, target):

@@ -21,11 +21,13 @@ def example(api, *args):
     return done.stdout
 
 
-def test_the_readmes_walk_through_prints_what_it_shows_and_the_worker_finishes_it(api):
+def test_the_readmes_walk_through_prints_what_it_shows_and_the_worker_finishes_it(api, server):
     [session] = re.findall(r"```console\n(.*?)```", README, re.DOTALL)
     steps = re.findall(r"^\$ (.*\n(?: {4}.*\n)*)((?:(?!\$ ).*\n)*)", session, re.MULTILINE)
-    script = "".join(f"{command}echo; echo ---\n" for command, _ in steps).replace("localhost:8000", api.url)
-    printed = subprocess.run(["bash", "-e"], input=script, capture_output=True, text=True, check=True).stdout
+    script = "".join(f"{command}echo; echo ---\n" for command, _ in steps)
+    script = next(line for line in server.process.stdout if "api()" in line) + script
+    shell = {"env": environment(), "capture_output": True, "text": True, "check": True}
+    printed = subprocess.run(["bash", "-e"], input=script, **shell).stdout
     assert len(steps) == 5
     for (_, shown), real in zip(steps, printed.split("---\n"), strict=False):
         assert re.fullmatch(re.escape(shown.strip()).replace("…", ".*"), real.strip()), real

@@ -19,7 +19,9 @@ from longpole.store.embedded.programs import MAJOR_VERSION, binaries
 
 Connection = psycopg.Connection[TupleRow]
 
-_FILLED_BY_MIGRATIONS = {"alembic_version", "clock"}
+# What a service that was only started leaves behind is nobody's data: these tables, and its owner's token.
+_NOT_DATA = {"alembic_version", "clock", "temporary_tokens"}
+_DATA_ROW = "SELECT 1 FROM {} t WHERE to_jsonb(t)->>'owner' IS DISTINCT FROM 'true' LIMIT 1"
 _OMITTED_LINE = re.compile(
     rb"\\(un)?restrict longpole$"  # For psql only.
     rb"|SET transaction_timeout = 0;$"  # Unknown before Postgres 17.
@@ -171,12 +173,12 @@ def _clear_schema(connection: Connection) -> None:
     """Leave the schema `longpole` with nothing in it. Refuses if it holds data."""
     connection.execute("SET LOCAL lock_timeout = '10s'")
     for name in _tables(connection):
-        if name in _FILLED_BY_MIGRATIONS:
+        if name in _NOT_DATA:
             continue
         table = sql.Identifier("longpole", name)
         # Locked first, so that no row arrives between the look and the drop.
         connection.execute(sql.SQL("LOCK TABLE {}").format(table))
-        if connection.execute(sql.SQL("SELECT 1 FROM {} LIMIT 1").format(table)).fetchone():
+        if connection.execute(sql.SQL(_DATA_ROW).format(table)).fetchone():
             raise BackupError(
                 f"the database already holds Longpole data (table {name}). "
                 "Restore into a new --data-dir or an empty database."
