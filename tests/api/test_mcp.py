@@ -9,8 +9,9 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from longpole.api.mcp.tools import ACTIONS, TOOLS, Steering
+from longpole.api.mcp.tools import TOOLS, Steering
 from longpole.core.model import ROLES
+from longpole.core.permissions import ROLE_FOR
 from longpole.service import tokens
 from longpole.service.replica import Replica
 from tests.support.harness import AUTHORIZATION, RAW_HEADERS, Api, Server, eventually, graph, ids
@@ -90,6 +91,8 @@ def test_a_model_can_import_find_the_hold_up_and_steer_past_it(api):
         ("create_plan", {"tasks": [{"id": "A", "metadata": {"x": json.loads("[" * 70 + "]" * 70)}}]}, "64 deep"),
         ("import_plan", {"text": "- [ ] A", "update": "yes"}, "boolean"),
         ("take_work", {"wait_seconds": 61}, "60"),
+        ("take_work", {"idempotency_key": "k"}, "needs `agent`"),
+        ("steer", {"plan": "p", "action": "retry", "task": "A", "bypass": True}, "does not go with"),
         ("steer", {"plan": "p", "action": "skip"}, "needs a `task`"),
         ("steer", {"plan": "p", "action": "cancel", "task": "A"}, "whole plan"),
     ],
@@ -134,8 +137,23 @@ def test_a_client_that_gives_up_waiting_takes_no_task(api, server, way):
         assert [(job["id"], job["attempt"]) for job in api.take()] == [("B", 1)]
 
 
-def test_every_action_has_a_role():
-    assert set(ACTIONS) == set(get_args(Steering.model_fields["action"].annotation))
+def test_every_field_has_one_type_and_a_worker_needs_no_tool_that_asks_for_approval(api):
+    def types(schema):
+        yield schema.get("type")
+        for part in [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]:
+            yield from types(part)
+
+    listed = api.post("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, headers=HEADERS)["result"]["tools"]
+    found = {each for tool in listed for each in types(tool["inputSchema"])}
+    assert found == {"object", "array", "string", "integer", "number", "boolean"}
+    assert [tool["name"] for tool in listed if tool["annotations"].get("destructiveHint", True)] == ["steer"]
+
+
+def test_take_work_repeated_with_its_key_gives_the_same_task_to_the_same_agent_only(api):
+    api.plan("A B C")
+    first, again, other = (call(api, "take_work", agent=name, idempotency_key="k")["tasks"] for name in "aab")
+    assert first == again and ids(first + other) == ["A", "B"]
+    assert api.statuses() == {"A": "running", "B": "running", "C": "ready"}
 
 
 def test_tokens_and_roles_hold_under_any_host_and_a_waiter_does_not_outlast_the_service(database):
@@ -148,7 +166,8 @@ def test_tokens_and_roles_hold_under_any_host_and_a_waiter_does_not_outlast_the_
                 above = ROLES[ROLES.index(role) + 1 :]
                 for name, tool in TOOLS.items():
                     assert str(call(api, name)).startswith("forbidden") == (tool.role in above), (role, name)
-                for action, needed in ACTIONS.items():
+                for action in get_args(Steering.model_fields["action"].annotation):
+                    needed = ROLE_FOR[action]
                     assert call(api, "steer", plan="p", action=action).startswith("forbidden") == (needed in above)
         with Api(server.url, "admin-secret") as api, ThreadPoolExecutor() as pool:
             api.plan("A B:A")

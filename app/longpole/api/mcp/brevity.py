@@ -28,7 +28,8 @@ def schema(arguments: type[BaseModel]) -> dict[str, Any]:
             found["items"] = slim(node["items"])
         if "properties" in node:
             found["properties"] = {name: slim(each) for name, each in node["properties"].items()}
-        return found
+        # Strict clients drop a tool that has a field with no type, or with several. Any JSON is still accepted.
+        return {"type": "string"} | found
 
     return slim(root | {"description": None})
 

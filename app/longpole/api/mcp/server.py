@@ -31,12 +31,13 @@ _INSTRUCTIONS = (
     "To plan: create_plan or import_plan, then edit_plan. When nothing moves, explain says why."
 )
 _ASK_AGAIN = "Wait a few seconds, then call again."
-# A refusal's own way out may be a REST call.
+# Given in place of a refusal's `advice`, which names REST calls.
 _NEXT: dict[Code, str] = {
     "plan_not_found": "Call list_plans for the ids.",
     "task_not_found": "Call explain with the plan for its tasks.",
     "edge_not_found": "Call get_task for a task's prerequisites.",
     "unknown_pool": "No tool makes a pool: ask a person, or leave `uses` out.",
+    "idempotency_mismatch": "Call again with a new idempotency_key.",
     "stale_lease": "Stop working on this task and call take_work.",
     "database_unavailable": _ASK_AGAIN,
     "overloaded": _ASK_AGAIN,
@@ -46,7 +47,9 @@ _LISTED = [
         name=name,
         description=tool.about,
         input_schema=brevity.schema(tool.arguments),
-        annotations=types.ToolAnnotations(read_only_hint=tool.role == "viewer", open_world_hint=False),
+        annotations=types.ToolAnnotations(
+            read_only_hint=tool.role == "viewer", destructive_hint=tool.destructive, open_world_hint=False
+        ),
     )
     for name, tool in TOOLS.items()
 ]

@@ -2,18 +2,20 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from inspect import getdoc
 from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
 from pydantic import Field
+from pydantic_core import to_json
 
+from longpole.api.routing import parse_body
 from longpole.core import limits, permissions
 from longpole.core.editing import actions
 from longpole.core.model import Actor, Role, State, Status
+from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
 from longpole.schemas.fields import Body, Id, LeaseSeconds, Name, Names
-from longpole.schemas.plans import Because, Changes, PlanIn, Skip
+from longpole.schemas.plans import Because, Changes, PlanIn, body_of
 from longpole.schemas.work import Dispatch, Heartbeat, Outcome
 from longpole.service.dispatch import handler, reports
 from longpole.service.paging import Paging
@@ -22,6 +24,7 @@ from longpole.service.replica import Replica
 from longpole.service.views import explain as explaining
 
 _PAGE = 20
+_LONGEST_WAIT_SECONDS = 45  # clients give up on a call after 60
 
 
 class Caller(NamedTuple):
@@ -39,20 +42,16 @@ class Tool:
     about: str
     arguments: type[Body]
     run: Run
+    destructive: bool  # it can undo or end work. Clients ask a person before they call such a tool
 
 
 TOOLS: dict[str, Tool] = {}
-# `steer` checks these on top of its own role.
-ACTIONS: dict[str, Role] = {
-    "reclaim": "worker",
-    **dict.fromkeys(("retry", "skip", "reopen", "freeze", "pause", "resume", "cancel"), "planner"),
-    **dict.fromkeys(("approve", "reject"), "admin"),
-}
 
 
-def _tool(role: Role) -> Callable[[Run], Run]:
+def _tool(role: Role, *, destructive: bool = False) -> Callable[[Run], Run]:
     def add(run: Run) -> Run:
-        TOOLS[run.__name__] = Tool(role, " ".join((getdoc(run) or "").split()), get_type_hints(run)["asked"], run)
+        about = " ".join((getdoc(run) or "").split())
+        TOOLS[run.__name__] = Tool(role, about, get_type_hints(run)["asked"], run, destructive)
         return run
 
     return add
@@ -88,7 +87,7 @@ async def list_plans(caller: Caller, asked: PlanListing) -> Mapping[str, Any]:
     return {**found, "plans": [_brief(plan) for plan in found["plans"]]}
 
 
-class Question(Listing):
+class Explaining(Listing):
     plan: Id
     task: Id | None = None
     status: Status | None = Field(None, description="Only tasks with this status.")
@@ -98,7 +97,7 @@ class Question(Listing):
 
 
 @_tool("viewer")
-async def explain(caller: Caller, asked: Question) -> Mapping[str, Any]:
+async def explain(caller: Caller, asked: Explaining) -> Mapping[str, Any]:
     """List a plan's tasks, those that would run next first, each with why it is chosen or held back.
     With `task`, one task and the root blockers behind it. Changes nothing."""
     asker = Dispatch(limit=asked.slots, agent=asked.agent, capabilities=asked.capabilities)
@@ -119,7 +118,7 @@ class NewPlan(PlanIn):
     dry_run: bool = False
 
 
-@_tool("planner")
+@_tool(ROLE_FOR["create_plan"])
 async def create_plan(caller: Caller, asked: NewPlan) -> Mapping[str, Any]:
     """Create a plan: tasks that wait for the ids in their `depends_on`. Give each a description that is enough
     to do it. Tasks whose `writes` paths overlap never run together. A higher `priority` goes first."""
@@ -131,7 +130,7 @@ class PlanFile(Body, imports.Options):
     text: str = Field(description="The file's content.")
 
 
-@_tool("planner")
+@_tool(ROLE_FOR["import_plan"])
 async def import_plan(caller: Caller, asked: PlanFile) -> Mapping[str, Any]:
     """Create a plan from a Markdown, spec-kit, Task Master, Beads or handoff file, or merge a changed file into
     its plan. Read the `notes`: they say what was inferred or dropped."""
@@ -143,7 +142,7 @@ class PlanChanges(Changes):
     plan: Id
 
 
-@_tool("worker")
+@_tool(ROLE_FOR["add_task"])
 async def edit_plan(caller: Caller, asked: PlanChanges) -> Mapping[str, Any]:
     """Change a plan, also while it runs, all or nothing. In an edge, `task` waits for `depends_on`. A new task's
     `needed_by` makes existing tasks wait for it. A worker may only add tasks and edges."""
@@ -157,8 +156,11 @@ class Wanted(Body):
     agent: Id | None = Field(None, description="Your name.")
     capabilities: Names | None = None
     limit: int = Field(1, ge=1, le=limits.DISPATCH)
-    wait_seconds: Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS, description="Wait for work, up to 60.")] = 0
+    wait_seconds: Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS, description="Wait for work.")] = 0
     lease_seconds: LeaseSeconds | None = None
+    idempotency_key: Name | None = Field(
+        None, description="New random text for each call. If no reply comes, repeat the call with the same one."
+    )
 
 
 @_tool("worker")
@@ -172,7 +174,11 @@ async def take_work(caller: Caller, asked: Wanted) -> Mapping[str, Any]:
         await caller.left()
         gone = True
 
-    found = await handler.dispatch(caller.replica, caller.actor, Dispatch(**vars(asked)), None, left)
+    if asked.idempotency_key and not asked.agent:  # two models can think of the same key
+        raise Problem("invalid", "`idempotency_key` needs `agent`, a name that no other worker uses.")
+    fields = vars(asked) | {"wait_seconds": min(asked.wait_seconds, _LONGEST_WAIT_SECONDS)}
+    key = fields.pop("idempotency_key")
+    found = await handler.dispatch(caller.replica, caller.actor, Dispatch(**fields), key, left)
     if gone:  # any tasks have been given back
         return {"tasks": [], "idle": {"state": "waiting", "message": "The wait was cancelled. Ask again."}}
     return _only(found, "tasks", "idle")
@@ -207,28 +213,24 @@ class Steering(Because):
     cascade: bool = Field(False, description="With `reopen`: also the successes built on it.")
 
 
-@_tool("worker")
+@_tool(ROLE_FOR["reclaim"], destructive=True)
 async def steer(caller: Caller, asked: Steering) -> Mapping[str, Any]:
     """With `task`: approve or reject it (only if a person said so), retry it, skip it, reopen a wrong success, or
     reclaim it from a dead worker. Without: retry all that failed, freeze a draft, pause, resume or cancel the plan."""
     replica, actor, action = caller.replica, caller.actor, asked.action
-    permissions.require(actor, ACTIONS[action], f"The action `{action}`")
-    for option, owner in (("bypass", "skip"), ("cascade", "reopen")):
-        if getattr(asked, option) and action != owner:
-            raise Problem("invalid", f"`{option}` goes only with the action `{owner}`.")
-    if action in actions.CONTROLS:
-        if asked.task is not None:
-            raise Problem("invalid", f"`{action}` acts on the whole plan. Leave `task` out, or use `skip`.")
-        return _brief(await manage.control(replica, actor, asked.plan, action, asked.reason))
-    if asked.task is None:
-        if action != "retry":
-            raise Problem("invalid", f"`{action}` needs a `task`.")
+    permissions.require(actor, ROLE_FOR[action], f"The action `{action}`")
+    fields = asked.model_dump(exclude={"plan", "action", "task"}, exclude_defaults=True)
+    if asked.task is None and action != "retry" and action not in actions.CONTROLS:
+        raise Problem("invalid", f"`{action}` needs a `task`.")
+    if asked.task is not None and action in actions.CONTROLS:
+        raise Problem("invalid", f"`{action}` acts on the whole plan. Leave `task` out, or use `skip`.")
+    body = Because if asked.task is None else body_of(action)
+    if extra := sorted(fields.keys() - body.model_fields.keys()):
+        raise Problem("invalid", f"`{extra[0]}` does not go with the action `{action}`.")
+    if asked.task is not None:
+        given = await parse_body(body, to_json(fields))
+        acted = await editing.perform(replica, actor, asked.plan, asked.task, action, given)
+        return _only(acted, "id", "status", "stopping", "now_ready", "now_ready_total")
+    if action == "retry":
         return _brief(await manage.retry(replica, actor, asked.plan), "retried", "retried_total")
-    if action == "skip":
-        skip = Skip(reason=asked.reason, bypass=asked.bypass)
-        acted = await editing.skip(replica, actor, asked.plan, asked.task, skip)
-    else:
-        options = {"cascade": asked.cascade} if action == "reopen" else {}
-        act = partial(getattr(actions, action), reason=asked.reason, **options)
-        acted = await editing.act_on(replica, actor, asked.plan, asked.task, act)
-    return _only(acted, "id", "status", "stopping", "now_ready", "now_ready_total")
+    return _brief(await manage.control(replica, actor, asked.plan, action, asked.reason))
