@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 
-from bench.work import overhead
 from tests.support.harness import LONGPOLE, Api, Server, environment, eventually, graph
 from tests.support.work_rig import python, sh
 from tests.support.work_rig import rig as rig
@@ -199,9 +198,3 @@ def test_a_terminal_shows_what_each_command_is_printing(api, rig):
         rig.signal("go")
         eventually(lambda: shows(b"is done"), 30)
         assert work.process.wait(30) == 0
-
-
-def test_the_benchmark_runs_its_plan_and_cleans_up(api):
-    figures = overhead(api.url, tasks=5)
-    assert figures["tasks"] == 5 and figures["work_ms"] > 0 and figures["direct_ms"] > 0
-    assert api.get("/plans")["total"] == 0

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from threading import Event, Lock, Thread
 from typing import Any
 
@@ -11,15 +12,15 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from longpole.cli.client import Refused, Unreachable
-from longpole.core.wording import clip, duration, printable
-from longpole.work.attempt.run import Ended
+from longpole.client import Refused, Unreachable
+from longpole.console.commands import of_action
+from longpole.core.wording import clip, duration, moment, printable
+from longpole.work.attempt.state import Attempt, Ended
 from longpole.work.ending import Cause
-from longpole.work.leases import Attempt
 
 _LABELS = {"succeeded": ("succeeded", "green"), "failed": ("failed", "red"), "released": ("given back", "yellow")}
 _INDENT = " " * 11
-_ERROR_LINES = 3
+_ERROR_LINES, _QUESTION_LINES = 3, 20
 
 
 class Screen:
@@ -35,7 +36,7 @@ class Screen:
     def say(self, text: str, style: str = "", label: str = "") -> None:
         """With a label, the style is the label's."""
         text, label = printable(text.encode(errors="replace").decode()), label and label.ljust(len(_INDENT))
-        with self._lock, suppress(OSError):  # the work must be put away even if the terminal has gone
+        with self._lock, suppress(OSError):  # the work must be saved even if the terminal has gone
             if self._console.is_terminal:
                 line = Text.assemble((label, style), text) if label else Text(text, style)
                 self._console.print(line, soft_wrap=True)
@@ -47,27 +48,33 @@ class Screen:
         number = attempt.job["attempt"]
         self.say(_name(attempt) + (f" (attempt {number})" if number > 1 else ""), "dim", "started")
 
-    def ended(self, ended: Ended, answer: dict[str, Any]) -> None:
+    def ended(self, ended: Ended, reply: dict[str, Any], url: str) -> None:
+        """`reply` is the service's, to the outcome."""
         attempt = ended.attempt
+        if attempt not in self._attempts:  # it was given back before it started
+            return
         self._attempts.remove(attempt)
-        label, style = _LABELS[ended.status] if answer["accepted"] else ("lost", "yellow")
-        if answer.get("status") == "skipped":
-            label, style = "skipped", "yellow"
-        self.say(f"{_name(attempt)} ({duration(round(ended.at - attempt.started, 1))})", style, label)
-        cause, *output = (ended.error or "").split("\n")
-        details = [cause, *(clip(line, 200) for line in output[-_ERROR_LINES:])] if not ended.halts else []
-        if not answer["accepted"] and ended.status == "succeeded":
-            details.append(f"It finished, but the service refused the result: {answer['detail']}")
-        elif answer.get("status") == "skipped" and ended.status == "succeeded":
-            details.append("It finished just as the task was skipped.")
-        elif ended.status == "failed" and answer.get("status") == "ready":
-            details.append("It will be tried again.")
-        for line in filter(None, details):
+        label, style = _label(ended, reply)
+        spent = [duration(round(ended.at - attempt.started, 1))]
+        spent += [f"{attempt.tokens:,} tokens"] if attempt.tokens else []
+        spent += [f"${attempt.cost:.2f}"] if attempt.cost else []
+        self.say(f"{_name(attempt)} ({', '.join(spent)})", style, label)
+        for line in filter(None, _details(ended, reply)):
             self.say(_INDENT + line)
-        for note in filter(None, [*attempt.notes, attempt.kept]):
-            self.say(_INDENT + note, "yellow")
+        for remark in filter(None, [*attempt.remarks, *attempt.notes, attempt.kept]):
+            self.say(_INDENT + remark, "yellow")
         if ended.status != "succeeded" and attempt.log.exists():
             self.say(f"{_INDENT}Log: {attempt.log}", "dim")
+        if ended.question and reply["accepted"]:
+            job = attempt.job
+            for verb in ("diff", "accept", "answer") if ended.review else ("answer",):
+                line = of_action(url, {"verb": verb, "plan": job["plan"], "task": job["id"]})
+                self.say(_INDENT + line, "cyan")
+
+    def paused(self, until: float) -> None:
+        when = f"{moment(datetime.fromtimestamp(until, UTC))}, in {duration(round(max(until - time.time(), 0)))}"
+        self._waiting = f"Nothing starts until {when}. No try was spent, and the run goes on by itself."
+        self.say(self._waiting, "yellow", "waiting")
 
     def waiting(self, message: str, *, again: bool) -> None:
         self._waiting = message
@@ -116,6 +123,32 @@ class Screen:
         rest = (f", {n:,} {status}" for status, n in counts.items() if n and status not in ("succeeded", "skipped"))
         total = Text(f"{done:,} of {sum(counts.values()):,} done{''.join(rest)}" if counts else "", "bold")
         return Group(Text(), table if table.row_count else Text(printable(self._waiting), "dim"), total)
+
+
+def _label(ended: Ended, reply: dict[str, Any]) -> tuple[str, str]:
+    """The word for how an attempt ended, and its colour."""
+    if reply.get("status") == "skipped":
+        return "skipped", "yellow"
+    if not reply["accepted"]:
+        return "lost", "yellow"
+    if ended.question:
+        return "to review" if ended.review else "asks", "magenta"
+    return _LABELS[ended.status]
+
+
+def _details(ended: Ended, reply: dict[str, Any]) -> Iterator[str]:
+    if ended.question:
+        yield from ended.question.split("\n")[-_QUESTION_LINES:]
+    elif ended.error and not ended.halts:  # what halts the run is said at its end
+        cause, *output = ended.error.split("\n")
+        yield cause
+        yield from (clip(line, 200) for line in output[-_ERROR_LINES:])
+    if ended.status == "succeeded" and not reply["accepted"]:
+        yield f"It finished, but the service refused the result: {reply['detail']}"
+    elif ended.status == "succeeded" and reply["status"] == "skipped":
+        yield "It finished just as the task was skipped."
+    elif ended.status == "failed" and reply.get("status") == "ready":
+        yield "It will be tried again."
 
 
 def _name(attempt: Attempt) -> str:

@@ -12,74 +12,109 @@ from queue import Empty, SimpleQueue
 from threading import Event, Thread, Timer
 from typing import Any
 
-from longpole.core.wording import listing
-from longpole.work import ending, leases, places
+from longpole.client import Lease
+from longpole.client.run import LAST_REPORT_SECONDS, POLL_SECONDS
+from longpole.console import refusals
+from longpole.console.commands import command
+from longpole.console.notifier import Notifier
+from longpole.work import ending, places, slots
 from longpole.work.attempt import run
-from longpole.work.attempt.run import Ended, Site
+from longpole.work.attempt.run import Context
+from longpole.work.attempt.state import Attempt, Ended
 from longpole.work.display import Screen
-from longpole.work.leases import Attempt
-from longpole.work.service import POLL_SECONDS
+from longpole.work.pause import Pause
 from longpole.work.streak import Streak
 
-_CROWDED = {"plan_at_capacity", "pool_full", "path_conflict", "agent_busy"}
-_LAST_REPORT_SECONDS = 5
+Idle = dict[str, Any]  # why a dispatch gave no task
+_TICK_SECONDS = 0.5  # how often progress is passed on, and held failures and a pause are looked at
 
 
 @dataclass(slots=True)
 class Run:
-    site: Site
+    context: Context
     screen: Screen
     streak: Streak
     halted: str | None = None  # why no more tasks are taken
     interrupted: bool = False
-    unchanged: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)  # tasks that succeeded without changing a file
     given_up: Event = field(default_factory=Event)  # no more waiting for the service
+    _pause: Pause = field(default_factory=Pause)
     _running: list[Attempt] = field(default_factory=list)
     _unreported: list[Ended] = field(default_factory=list)
     _polling: bool = False
-    _awaited: str = ""
+    _slot_freed: bool = False  # since the last dispatch
+    _unmetered: bool = False  # halted because a budget cannot be kept
+    _awaited: tuple[str, float] = ("", 0)  # what the run last said that it waits for, and when
+    _last_plan: tuple[Any, float] = (None, 0)
     _news: SimpleQueue[Ended | dict[str, Any] | Exception | None] = field(default_factory=SimpleQueue)
+
+    @property
+    def site(self) -> Context:
+        return self.context
 
     def interrupt(self) -> None:
         self.interrupted = True
         self._stop_all("the run was interrupted")
-        timer = Timer(_LAST_REPORT_SECONDS, self.given_up.set)
+        timer = Timer(LAST_REPORT_SECONDS, self.given_up.set)
         timer.daemon = True
         timer.start()
         self._news.put(None)
 
     def work(self) -> None:
         """Returns when the plan can go no further, or the run was halted or interrupted."""
-        try:
-            idle = self._exchange()
-            while not self._over(idle):
-                more_to_come = idle and idle["state"] != "finished" and not self._closing
-                if more_to_come and self._free() and not (self._polling or self._unreported):
-                    self._polling = True
-                    self._spawn(partial(self.site.service.dispatch, self.given_up, 1, wait=POLL_SECONDS))
-                polled = None if self._unreported else self._listen()
-                # A slot that a quick failure left must be filled now, whatever the long poll is doing.
-                asks = self._free() and not (polled or self._closing) and (self.streak.held or not self._polling)
-                idle = self._exchange() if self._unreported or asks else polled or idle
-        except BaseException:
-            self._stop_all("the run ended")
-            self.given_up.set()
-            self._unreported.clear()
-            while self._running:  # so that their work reaches its branches
-                with suppress(Exception):
-                    self._listen()
-            raise
+        service = self.context.service
+        plan = service.options.plan
+        with Notifier(service.client, plan, service.options.notify, self.screen.say) as notifier:
+            try:
+                self._repeat()
+            except Exception as error:
+                self._abandon()
+                notifier.send(f"The run of plan {plan} was stopped. {refusals.message(error)}")
+                raise
+            if self._unmetered and not self.interrupted and service.plan(self.given_up)["state"] == "succeeded":
+                self.halted = None
+            if self.halted is not None:
+                notifier.send(f"The run of plan {plan} was stopped. {self.halted}")
+
+    def _repeat(self) -> None:
+        idle = self._exchange()
+        while not self._over(idle):
+            if idle and idle["state"] != "finished" and self._free() and not (self._polling or self._unreported):
+                self._polling = True
+                self._spawn(partial(self.context.service.dispatch, self.given_up, 1, wait=POLL_SECONDS))
+            polled = None if self._unreported else self._listen()
+            # The slot of a held failure must be filled now, whatever the long poll is doing.
+            asks = self._free() and not polled and (self._slot_freed or not self._polling)
+            idle = self._exchange() if self._unreported or asks else polled or idle
+
+    def _abandon(self) -> None:
+        """Stop the attempts, and wait until their work is saved. Their leases are left to expire."""
+        self._stop_all("the run ended")
+        self.given_up.set()
+        self.halted = self.halted or "It met an error."
+        while self._running:
+            with suppress(Exception):
+                self._listen()
 
     @property
     def _closing(self) -> bool:
         return self.interrupted or self.halted is not None
 
     def _free(self) -> int:
-        return self.site.service.options.jobs - len(self._running) - self._polling
+        """How many tasks to ask for now."""
+        if self._closing:
+            return 0
+        return max(self._pause.allowed(self.context.service.options.jobs - len(self._running)) - self._polling, 0)
 
     def _stop_all(self, why: str) -> None:
         for attempt in tuple(self._running):
             attempt.stop(why)
+
+    def _halt(self, why: str | None) -> None:
+        if self.halted is None:
+            self.halted = why
+            if self._running:
+                self.screen.say("Taking no more tasks. Those that are running may finish; Ctrl-C stops them.")
 
     def _spawn(self, job: Callable[[], Ended | dict[str, Any]], attempt: Attempt | None = None) -> None:
         def target() -> None:
@@ -90,10 +125,12 @@ class Run:
 
         Thread(target=target, daemon=True).start()
 
-    def _listen(self) -> dict[str, Any] | None:
+    def _listen(self) -> Idle | None:
         """Take in the next piece of news. Returns the reason if it is a long poll that found nothing."""
+        for attempt in self._running:
+            attempt.share_progress()
         try:
-            news = self._news.get(timeout=0.5 if self.streak.held else None)
+            news = self._news.get(timeout=_TICK_SECONDS)
         except Empty:
             return None
         if isinstance(news, Ended):
@@ -106,70 +143,103 @@ class Run:
         return None
 
     def _take_in(self, ended: Ended) -> None:
-        self._running.remove(ended.attempt)
-        ended.attempt.step = "failed quickly"
-        self._unreported += self.streak.add(ended)
-        if self.halted is None and (ended.halts or self.streak.tripped):
-            self.halted = ended.error if ended.halts else ending.quick_failures(listing(self.streak.tasks), ended)
-            if self._running:
-                self.screen.say("Taking no more tasks. Those that are running may finish; Ctrl-C stops them.")
+        attempt = ended.attempt
+        self._running.remove(attempt)
+        self._slot_freed = True
+        attempt.step = "held back" if ended.status == "failed" else "reporting"
+        attempt.share_progress()
+        self._unreported += self.streak.add(self._pause.ended(ended))
+        if ended.halts or self.streak.verdict:
+            self._halt(ended.error if ended.halts else self.streak.verdict)
+        elif attempt.unmetered and not self._closing and self._plan()["token_budget"] is not None:
+            self._unmetered, options = True, self.context.service.options
+            self._halt(
+                f"The plan has a token budget, but the agent reported no tokens for {attempt.job['id']}, so the budget "
+                'cannot be kept. Have it write {"tokens": N} to $LONGPOLE_RESULT_FILE, or remove the budget:\n'
+                f"  {command(options.url, 'set', options.plan, '--token-budget', 'none')}"
+            )
 
-    def _exchange(self) -> dict[str, Any] | None:
+    def _plan(self) -> Any:
+        """The plan's view, at most a few seconds old."""
+        if time.monotonic() > self._last_plan[1] + POLL_SECONDS or self._last_plan[0] is None:
+            self._last_plan = self.context.service.plan(self.given_up), time.monotonic()
+        return self._last_plan[0]
+
+    def _exchange(self) -> Idle | None:
         """Report and ask in one call. Returns the reason if no task was given."""
         while self._closing and self._polling:  # or it would take the very tasks that are given back
             self._listen()
-        reported, self._unreported = self._unreported, []
-        limit = 0 if self._closing else self._free()
-        reply = self.site.service.dispatch(self.given_up, limit, [ended.outcome() for ended in reported])
+        reported, self._unreported, self._slot_freed = self._unreported, [], False
+        reply = self.context.service.dispatch(self.given_up, self._free(), [ended.outcome() for ended in reported])
         for ended, answer in zip(reported, reply["outcomes"], strict=True):
-            ended.attempt.reported.set()
-            self.screen.ended(ended, answer)
-            if answer["accepted"] and ended.status == "succeeded" and run.NO_CHANGE in ended.attempt.notes:
+            ended.attempt.close()
+            self.screen.ended(ended, answer, self.context.service.options.url)
+            if answer["accepted"] and ended.status == "succeeded" and ended.attempt.unchanged:
                 self.unchanged.append(ended.attempt.job["id"])
+        if self._pause.until and any(ended.limited for ended in reported):
+            self.screen.paused(self._pause.until)
         return self._start(reply)
 
-    def _start(self, reply: dict[str, Any]) -> dict[str, Any] | None:
+    def _start(self, reply: dict[str, Any]) -> Idle | None:
         for job in reply["tasks"]:
-            attempt = Attempt(job, places.attempt_folder(self.site.folder, job["id"], job["attempt"]))
+            attempt = Attempt(job, self.context.attempt_folder(job))
+            attempt.hold(Lease(self.context.service.client, job))
+            if self._closing or self._pause.seconds_left:  # a call that was under way brought it
+                self._unreported.append(Ended(attempt, "released"))
+                continue
             self._running.append(attempt)
-            self._awaited = ""
-            if self._closing:
-                attempt.stop("the run is ending")
+            self._awaited = ("", 0)
+            self._pause.started(attempt)
             self.screen.started(attempt)
-            self._spawn(partial(run.run, self.site, attempt), attempt)
-            leases.keep(self.site.service, attempt)
-        if reply["tasks"] and self._free() and not self._closing:
+            self._spawn(partial(self._attempt, attempt), attempt)
+        if reply["tasks"] and self._free():
             self._news.put(None)  # ask again, to learn why the other slots got nothing
-        idle: dict[str, Any] | None = reply.get("idle")
+        idle: Idle | None = reply.get("idle")
         return idle
 
-    def _over(self, idle: dict[str, Any] | None) -> bool:
+    def _attempt(self, attempt: Attempt) -> Ended:
+        with slots.take(places.plan_folder(attempt.job["plan"]).parent / ".slots") as attempt.slot:
+            ended: Any = run.run(self.context, attempt)
+        if isinstance(ended, Ended):
+            return ended
+        attempt.output, attempt.tokens = attempt.result.get("output"), attempt.result.get("tokens")
+        attempt.unchanged = "It changed nothing." in attempt.notes
+        return Ended(attempt, ended.status, ended.error, halts=ended.halts, quick=ended.quick)
+
+    def _over(self, idle: Idle | None) -> bool:
         if self._closing:
             self._unreported += self.streak.give_back()
             return not (self._running or self._unreported or self._polling)
-        if self.streak.held:
-            self._judge(idle)
-        if self._running or self._unreported or self.streak.held or idle is None:
+        if self.streak.held and not self._slot_freed:
+            crowded = bool(idle and idle.get("crowded"))
+            seconds = self.context.service.options.quick_seconds
+            self._unreported += self.streak.settle(self._running, seconds, crowded=crowded)
+        if self._running or self._unreported or self.streak.held:
             return False
-        if idle["state"] == "finished":
-            return True
+        if self._pause.seconds_left:
+            return self._plan()["state"] in ("succeeded", "cancelled", "stuck")
+        return idle is not None and (idle["state"] == "finished" or not self._wait(idle))
+
+    def _wait(self, idle: Idle) -> bool:
+        """With nothing running here, say what the run waits for. False if it should end instead."""
+        service, (awaited, since) = self.context.service, self._awaited
         if idle["state"] == "waiting":
-            self.screen.waiting(idle["message"], again=self._awaited == "work")
-            self._awaited = "work"
-        elif idle["message"] != self._awaited:
-            service = self.site.service
-            if not service.options.wait or service.explain(self.given_up, page_size=1)["state"] == "stuck":
-                return True
-            self._awaited = idle["message"]
+            self.screen.waiting(idle["message"], again=awaited == "work")
+            self._awaited = ("work", 0)
+            return True
+        if idle["message"] == awaited:
+            # Even with --no-wait, another runner gets the time of one poll to take a task that only it can.
+            return service.options.wait or time.monotonic() < since + POLL_SECONDS
+        self._awaited = (idle["message"], time.monotonic())
+        explained = service.explain(self.given_up, status="ready")
+        if explained["state"] == "stuck":
+            return False
+        verbs = {each["action"]["verb"] for task in explained["tasks"] for each in task["reasons"] if "action" in each}
+        if verbs <= {"set_agent"}:  # empty if the plan has moved on since
+            self.screen.waiting(f"Another runner has to go on. {idle['message']}" if verbs else "", again=not verbs)
+            return True
+        if service.options.wait:
             self.screen.waiting(idle["message"], again=True)
             self.screen.say("Waiting for a person. The run goes on by itself afterwards; Ctrl-C ends it.")
             self.screen.causes(ending.causes(service, self.given_up))
-        return False
-
-    def _judge(self, idle: dict[str, Any] | None) -> None:
-        """Settle the held failures once no running attempt can still join them."""
-        long_ago = time.monotonic() - self.site.service.options.quick_seconds
-        if any(each.command_started is None or each.command_started > long_ago for each in self._running):
-            return
-        crowded = idle and idle["reason_counts"].keys() & _CROWDED
-        self._unreported += self.streak.step_aside() if crowded else self.streak.acquit()
+        return service.options.wait

@@ -1,78 +1,57 @@
-"""The run's calls to the service. They outlast a restart of it."""
+"""The run's calls to the service, with its plan and agent filled in.
 
-import json
+Each is tried again until it is answered, and raises Unreachable once its `until` is set.
+"""
+
 import socket
-import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from threading import Event
 from typing import Any
 
-from longpole.cli.client import Client, Refused, Unreachable, path
+from longpole.client import Client, path
 from longpole.work.options import Options
 
-# A long poll wakes for work, but not for a pause or for a failure elsewhere, and it cannot be called off.
-POLL_SECONDS = 2
-_ANSWER_SECONDS = 15
 
-
-@dataclass(slots=True)
 class Service:
-    client: Client
-    options: Options
-    say: Callable[[str], None]
-    away: bool = False
+    def __init__(self, client: Client, options: Options, say: Callable[[str], None]) -> None:
+        self.options, self.say = options, say
+        one_try = Event()
+        one_try.set()
+        self._plain = client
+        self.client = client.patient(one_try, say)  # `client.patient(until)` tells the user of an outage
+        agent = options.agent or f"work@{socket.gethostname()}"
+        self._asker: dict[str, Any] = {"agent": agent, "capabilities": options.capabilities or None}
 
-    @property
-    def agent(self) -> str:
-        return self.options.agent or f"work@{socket.gethostname()}"
+    def once(self, method: str, *parts: str) -> Any:
+        return self._plain.call(method, path(*parts))
 
-    def once(self, method: str, *parts: str, timeout: float = _ANSWER_SECONDS, **request: Any) -> Any:
-        try:
-            return json.loads(self.client.send(method, path(*parts), timeout=timeout, **request))
-        except Refused as refusal:
-            if refusal.status >= 500:
-                raise Unreachable(str(refusal)) from None
-            raise
-
-    def insist(self, until: Event, method: str, *parts: str, **request: Any) -> Any:
-        """Try until there is an answer. Raises Unreachable once `until` is set."""
-        pause = 0.1
-        while True:
-            try:
-                reply = self.once(method, *parts, **request)
-            except Unreachable as error:
-                if not self.away:
-                    self.away = True
-                    self.say(f"The service is not answering. Trying again until it does.\n  {error}")
-                if until.wait(pause):
-                    raise
-                pause = min(2 * pause, 2)
-            else:
-                if self.away:
-                    self.away = False
-                    self.say("The service is back.")
-                return reply
+    def insist(self, until: Event, method: str, *parts: str, params: dict[str, Any] | None = None) -> Any:
+        return self.client.patient(until).call(method, path(*parts), **params or {})
 
     def dispatch(self, until: Event, limit: int, outcomes: Sequence[dict[str, Any]] = (), wait: float = 0) -> Any:
-        """Every try has the same key, so a reply that is lost loses no task."""
-        options = self.options
-        body = {
-            "plan": options.plan,
-            "agent": self.agent,
-            "capabilities": options.capabilities or None,
-            "limit": limit,
-            "outcomes": outcomes,
-            "wait_seconds": wait,
-            "lease_seconds": options.lease,
-        }
-        return self.insist(until, "POST", "dispatch", json=body, headers={"Idempotency-Key": uuid.uuid4().hex})
+        request: dict[str, Any] = {"limit": limit, "outcomes": outcomes, "lease_seconds": self.options.lease}
+        return self.client.patient(until).dispatch(self.options.plan, wait_seconds=wait, **request, **self._asker)
+
+    def plan(self, until: Event) -> Any:
+        return self._get(until)
+
+    def task(self, until: Event, task: str) -> Any:
+        return self._get(until, "tasks", task)
+
+    def tasks(self, until: Event, **filters: Any) -> list[Any]:
+        pages = self.client.patient(until).pages(path("plans", self.options.plan, "tasks"), **filters)
+        return [task for page in pages for task in page["tasks"]]
 
     def attempts(self, until: Event, task: str) -> list[dict[str, Any]]:
         """Newest first."""
-        found = self.insist(until, "GET", "plans", self.options.plan, "tasks", task)["attempts"]
-        return sorted(found, key=lambda attempt: -attempt["attempt"])
+        return sorted(self.task(until, task)["attempts"], key=lambda attempt: -attempt["attempt"])
+
+    def events(self, until: Event, after: int) -> Any:
+        """One page."""
+        return self._get(until, "events", after=after)
 
     def explain(self, until: Event, **params: Any) -> Any:
-        asker = {"agent": self.agent, "capabilities": self.options.capabilities or None}
-        return self.insist(until, "GET", "plans", self.options.plan, "explain", params=asker | params)
+        return self._get(until, "explain", **self._asker | params)
+
+    def _get(self, until: Event, *parts: str, **params: Any) -> Any:
+        return self.client.patient(until).call("GET", path("plans", self.options.plan, *parts), **params)

@@ -1,47 +1,83 @@
-"""Tells a task that fails quickly from an agent that cannot work at all.
+"""Tells a task that fails from an agent that cannot work at all.
 
-A quick failure is held back, its lease kept, until the next attempts show which of the two it was.
+A failure of the agent is suspect if it came quickly, or if the one before it had the same symptom. It is then held
+back, with its lease, until the next attempts show which of the two it was.
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from longpole.work.attempt.run import Ended
+from longpole.core.wording import last_line, listing
+from longpole.work.attempt.state import Attempt, Ended
+
+_ASIDE_SECONDS = 60
 
 
 @dataclass(slots=True)
 class Streak:
-    limit: int
+    limit: int  # 0 never stops the run
     held: list[Ended] = field(default_factory=list)
-    tasks: list[str] = field(default_factory=list)  # those that failed quickly in a row
-    set_aside: set[str] = field(default_factory=set)
-
-    @property
-    def tripped(self) -> bool:
-        return 0 < self.limit <= len(self.tasks)
+    verdict: str | None = None  # why the run must stop
+    _quick: list[str] = field(default_factory=list)  # different tasks that failed quickly in a row
+    _alike: list[Ended] = field(default_factory=list)  # failures in a row with one symptom
+    _set_aside: set[str] = field(default_factory=set)
 
     def add(self, ended: Ended) -> list[Ended]:
         """Returns what can be reported now."""
+        if not self.limit or (ended.status == "released" and not ended.question):
+            return [ended]
+        if self.verdict:
+            return [replace(ended, status="released") if ended.quick or self._repeats(ended) else ended]
+        if not (ended.quick or ended.symptom):  # the agent can work
+            self._alike = []
+            return [*self._blame_tasks(), ended]
         task = ended.attempt.job["id"]
-        if not (ended.quick and self.limit):
-            return [ended] if self.tripped or ended.status == "released" else [*self.acquit(), ended]
-        if not self.tripped and (task in self.tasks or task in self.set_aside):
-            return [ended]  # it has had its second chance
-        self.tasks.append(task)
+        self._alike = [*self._alike, ended] if self._repeats(ended) else [ended]
+        first_quick = ended.quick and task not in self._quick and task not in self._set_aside
+        if first_quick:
+            self._quick.append(task)
+        if not (first_quick or len(self._alike) > 1):
+            return [ended] if ended.quick else [*self._blame_tasks(), ended]
         self.held.append(ended)
-        return self.give_back() if self.tripped else []
+        if len(self._quick) >= self.limit:
+            self._stop(f"{listing(self._quick)} failed quickly, one after another", ended)
+        elif len(self._alike) >= self.limit:
+            tasks = list(dict.fromkeys(each.attempt.job["id"] for each in self._alike))
+            self._stop(
+                f"The agent failed in the same way {len(self._alike)} times in a row, on {listing(tasks)}", ended
+            )
+        return self.give_back() if self.verdict else []
 
-    def acquit(self) -> list[Ended]:
-        """Nothing speaks against the agent, so the failures are the tasks' own."""
-        held, self.held, self.tasks = self.held, [], []
-        return held
+    def settle(self, running: Sequence[Attempt], quick_seconds: float, *, crowded: bool) -> list[Ended]:
+        """The held failures, once no running attempt can still join them.
+
+        `crowded` says that other tasks wait for a slot, pool or path, which the held ones may have.
+        """
+        repeated, long_ago = len(self._alike) > 1, time.monotonic() - quick_seconds
+        if any(repeated or each.command_started is None or each.command_started > long_ago for each in running):
+            return []
+        if crowded:
+            self._set_aside.update(self._quick)
+            took = time.monotonic() - min(ended.attempt.started for ended in self.held)
+            return self.give_back(2 + min(self.limit * took, _ASIDE_SECONDS))  # so that the others are tried first
+        # With nothing else to try, as on a chain, only another run of the same task can tell.
+        return self.give_back() if repeated else self._blame_tasks()
 
     def give_back(self, retry_after: float | None = None) -> list[Ended]:
         held, self.held = self.held, []
         return [replace(ended, status="released", retry_after=retry_after) for ended in held]
 
-    def step_aside(self) -> list[Ended]:
-        """For when what the held tasks hold keeps every other from starting."""
-        self.set_aside.update(self.tasks)
-        took = time.monotonic() - min(ended.attempt.started for ended in self.held)
-        return self.give_back(2 + self.limit * took)  # long enough for the others to be tried first
+    def _blame_tasks(self) -> list[Ended]:
+        held, self.held, self._quick = self.held, [], []
+        return held
+
+    def _repeats(self, ended: Ended) -> bool:
+        return bool(ended.symptom and self._alike and self._alike[-1].symptom == ended.symptom)
+
+    def _stop(self, what: str, last: Ended) -> None:
+        self.verdict = (
+            f"{what}, as with a rate limit or a lapsed login. No more tries were spent.\n"
+            f"The last one: {last_line(last.error or '')}\n"
+            "Fix the cause and run this again. If the tasks themselves are at fault, add --quick-failures 0."
+        )

@@ -5,12 +5,12 @@ from importlib import import_module
 
 from fastapi import Request, Response
 
-from longpole.api.routing import needs, read_body, router
+from longpole.api.routing import ANY_PLAN, needs, read_body, router
 
 routes = router("MCP")
 
 
-@routes.post("/mcp", include_in_schema=False, openapi_extra=needs("viewer"))
+@routes.post("/mcp", include_in_schema=False, openapi_extra=needs("viewer") | ANY_PLAN)
 async def mcp(request: Request) -> Response:
     """Each tool checks its own role too."""
     body = await read_body(request)

@@ -16,6 +16,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message, Receive, Scope, Send
 
+from longpole.api import access
 from longpole.api.mcp import brevity
 from longpole.api.mcp.tools import TOOLS, Caller
 from longpole.api.middleware import request_id
@@ -81,6 +82,7 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
     # Through the same parser as a REST body, for the same limits and refusals.
     await large_requests.for_body(data := pydantic_core.to_json(call.arguments or {}))
     asked = await parse_body(tool.arguments, data)
+    access.confine(actor, asked)
     run = partial(tool.run, Caller(request.scope["replica"], actor, left), asked)
     return await (large_requests.read(run) if tool.role == "viewer" else run())
 

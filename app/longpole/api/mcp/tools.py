@@ -176,7 +176,7 @@ async def take_work(caller: Caller, asked: Wanted) -> Mapping[str, Any]:
 
     if asked.idempotency_key and not asked.agent:  # two models can think of the same key
         raise Problem("invalid", "`idempotency_key` needs `agent`, a name that no other worker uses.")
-    fields = vars(asked) | {"wait_seconds": min(asked.wait_seconds, _LONGEST_WAIT_SECONDS)}
+    fields: dict[str, Any] = vars(asked) | {"wait_seconds": min(asked.wait_seconds, _LONGEST_WAIT_SECONDS)}
     key = fields.pop("idempotency_key")
     found = await handler.dispatch(caller.replica, caller.actor, Dispatch(**fields), key, left)
     if gone:  # any tasks have been given back

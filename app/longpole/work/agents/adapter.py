@@ -10,6 +10,8 @@ from typing import Any, ClassVar, Literal
 
 from longpole.work.attempt.processes import plain_text
 
+_PRINTED_CHARACTERS = 2_000  # a task's inputs share 16 KB
+
 
 @dataclass(frozen=True, slots=True)
 class Access:
@@ -39,7 +41,6 @@ class Adapter:
 
     env: Mapping[str, str]
     resume: str | None = None  # the conversation to go on with
-    keep: int = 2_000  # characters of `printed`
     printed: str = ""  # the end of its standard output, without the events
     session: str | None = None
     message: str = ""  # its latest message
@@ -64,7 +65,7 @@ class Adapter:
 
     @property
     def last_words(self) -> str:
-        return (self.message or self.printed[-self.keep :]).strip()
+        return (self.message or self.printed).strip()
 
     def read(self, line: str) -> str:
         """Take in a line of standard output. Returns the text for the log."""
@@ -73,9 +74,7 @@ class Adapter:
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             text = None  # another version's event must not end the run
         if text is None:
-            self.printed += plain_text(line) + "\n"
-            if len(self.printed) > 2 * self.keep:
-                self.printed = self.printed[-self.keep :]
+            self.printed = f"{self.printed}\n{plain_text(line)}"[-_PRINTED_CHARACTERS:]
             return line
         return text.strip("\n") and text.strip("\n") + "\n"
 

@@ -18,7 +18,7 @@ from longpole.work.agents.adapter import Access, Adapter
 from longpole.work.attempt import environment, handover, processes, prompt, results
 from longpole.work.attempt.processes import Command, Exit
 from longpole.work.attempt.results import Result
-from longpole.work.attempt.state import Attempt, Ended, Stopped
+from longpole.work.attempt.state import Attempt, Ended
 from longpole.work.options import Options
 
 _CONVERSATION, _CHECK = "conversation.json", "check.sh"
@@ -88,10 +88,11 @@ def run(
     attempt.remarks += filter(None, [remark, f"It was denied {listing(adapter.denied)}." if adapter.denied else None])
     report = _report(adapter, done, result, options)
     attempt.output, attempt.tokens, attempt.cost = report.output, report.tokens, report.cost
+    attempt.unmetered = report.tokens is None and done.code == 0
     left = _Conversation(kind.name, report.session, report.verdict == "limit", job["last_error"])
     (attempt.folder / _CONVERSATION).write_bytes(msgspec.json.encode(left))
-    if done.code is None and attempt.stopped.is_set():
-        raise Stopped
+    if done.code is None:
+        attempt.proceed()
     return report
 
 

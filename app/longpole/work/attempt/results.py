@@ -54,7 +54,7 @@ def _parse(raw: bytes) -> tuple[Result, str | None]:
 def read(file: Path) -> dict[str, Any]:
     result, remark = load(file)
     if remark:
-        raise ValueError(remark)
+        raise ValueError(remark.partition(": ")[2])
     return {"tokens": result.tokens} | ({} if result.output is msgspec.UNSET else {"output": result.output})
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Literal
 
+from longpole.client import Lease
+from longpole.client import Stopped as Stopped
+
 Job = dict[str, Any]  # a task as it was dispatched
-_TEXT_CHARACTERS = 20_000  # git can list files without end
-
-
-class Stopped(Exception):
-    """The attempt was told to stop."""
+_ERROR_CHARACTERS = 20_000  # git can list files without end
+_QUESTION_CHARACTERS = 10_000
+PEOPLE = False
 
 
 @dataclass(eq=False, slots=True)
@@ -30,12 +31,13 @@ class Attempt:
     tokens: int | None = None
     cost: float | None = None
     evidence: dict[str, Any] = field(default_factory=dict)  # where its work is in git
+    unmetered: bool = False  # the agent ran to its end and reported no tokens
     unchanged: bool = False  # it changed no file
     remarks: list[str] = field(default_factory=list)  # for the screen
     kept: str | None = None  # a sentence that says where its work is, if that was not merged
     stopped: Event = field(default_factory=Event)
     why_stopped: str = ""
-    reported: Event = field(default_factory=Event)
+    _lease: Lease | None = None  # a check that belongs to no dispatch has none
     result: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -43,13 +45,38 @@ class Attempt:
     def log(self) -> Path:
         return self.folder / "log"
 
+    def hold(self, lease: Lease) -> None:
+        """From now on, stopping either stops both."""
+        self._lease = lease
+        lease.on_stop(lambda: self.stop(lease.why_stopped))
+
     def stop(self, why: str) -> None:
-        self.why_stopped = self.why_stopped or why
-        self.stopped.set()
+        if not self.stopped.is_set():
+            self.why_stopped = why
+            self.stopped.set()
+            if self._lease:
+                self._lease.stop(why)
 
     def proceed(self) -> None:
         if self.stopped.is_set():
-            raise Stopped
+            raise Stopped(self.why_stopped)
+
+    def confirm(self) -> None:
+        """Raises Stopped unless the service says, now, that the task is still this attempt's to finish."""
+        if self._lease:
+            self._lease.confirm(evidence=self.evidence or None)
+        self.proceed()
+
+    def share_progress(self) -> None:
+        """The next heartbeat carries it."""
+        if self._lease and PEOPLE:
+            words = [self.last_line] if self.step == "running" else [self.step, self.last_line]
+            self._lease.progress, self._lease.tokens = ": ".join(filter(None, words)), self.tokens
+
+    def close(self) -> None:
+        """Call this once the outcome is reported."""
+        if self._lease:
+            self._lease.close()
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +103,7 @@ class Ended:
             "tokens": attempt.tokens,
             "cost": attempt.cost,
             "error": self._last_error(),
-            "question": self.question and _sendable(self.question),
+            "question": self.question and _sendable(self.question)[:_QUESTION_CHARACTERS],
             "review": self.review or None,
             "retry_after_seconds": self.retry_after,
         }
@@ -88,8 +115,8 @@ class Ended:
         if self.halts or not self.error:
             return None
         cause, newline, output = self.error.partition("\n")
-        return _sendable(" ".join(filter(None, [cause, self.attempt.kept])) + newline + output)
+        return _sendable(" ".join(filter(None, [cause, self.attempt.kept])) + newline + output)[:_ERROR_CHARACTERS]
 
 
 def _sendable(text: str) -> str:
-    return text.encode(errors="replace").decode().replace("\0", "")[:_TEXT_CHARACTERS]
+    return text.encode(errors="replace").decode().replace("\0", "")
