@@ -1,4 +1,5 @@
 import socket
+import subprocess
 import sys
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ class Ran(NamedTuple):
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, in a repository named `shop`, and asserts its exit code."""
-    (tmp_path / "shop" / ".git").mkdir(parents=True)
+    subprocess.run(["git", "init", "-q", tmp_path / "shop"], check=True)
     monkeypatch.chdir(tmp_path / "shop")
     monkeypatch.delenv("LONGPOLE_TOKEN", raising=False)
     for name in ("HOME", "XDG_STATE_HOME"):

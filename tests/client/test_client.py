@@ -20,6 +20,7 @@ SCHEMAS = {
     name: value
     for module in pkgutil.iter_modules(longpole.schemas.__path__, "longpole.schemas.")
     for name, value in vars(import_module(module.name)).items()
+    if getattr(value, "__module__", None) == module.name
 }
 CALLS = {name for name in vars(longpole.Client) if not name.startswith("_")}
 
@@ -40,8 +41,7 @@ class Checked:
             self.called.add(name)
             reply = getattr(self.client, name)(*args, **options)
             reply = list(reply) if inspect.isgenerator(reply) else reply
-            valid = declared_type(name).validate_python(reply, extra="forbid")
-            assert name == "dispatch" or valid == reply
+            assert declared_type(name).validate_python(reply, extra="forbid") == reply
             return reply
 
         return call

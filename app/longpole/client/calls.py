@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from longpole.schemas.explain import Explanation, TaskExplanation
     from longpole.schemas.forecast import Forecast
     from longpole.schemas.history import EventView
+    from longpole.schemas.imports import Imported
     from longpole.schemas.plans import (
         Changed,
         EdgeChanged,
         EdgeIn,
         EdgeView,
-        Imported,
         NewTask,
         PlanItem,
         PlanView,
