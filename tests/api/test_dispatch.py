@@ -202,7 +202,7 @@ def test_explain_names_the_stall_of_ready_work_that_nobody_asks_for(api, clock):
     assert "no worker has asked yet" in api.explain()["summary"]
     api.take()
     clock.advance(600)
-    assert "no worker has asked since 2030-01-01T00:00:00Z" in api.explain()["summary"]
+    assert "no worker has asked for 10 min" in api.explain()["summary"]
 
 
 def test_any_value_that_was_accepted_can_be_handed_on(api):

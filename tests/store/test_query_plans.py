@@ -1,11 +1,16 @@
 """The hot statements must use the right index whatever the statistics say, since their plans are kept."""
 
+import asyncio
+
 import psycopg
 import pytest
 
+from longpole.core.model import Tally, Task, Terms
 from longpole.store import database as connections
 from longpole.store import prepared
-from longpole.store.board import read_sql, writes
+from longpole.store.board import read_sql, task_context, writes
+from longpole.store.connection import Connection
+from longpole.store.queries import plans
 from tests.support.harness import Api, Server, sql
 
 # Each part of a statement, and the indexes of the large tables that it goes by.
@@ -64,6 +69,20 @@ def test_every_hot_statement_is_a_few_index_lookups(database, statistics):
         for name, value in connections.SESSION.items():
             conn.execute(f"SET {name} = '{value}'")
         assert {part: indexes(conn, read_sql.statement((part,))) for part in READS} == READS
-        assert {part: indexes(conn, writes.statement(True, (part,), False)) for part in WRITES} == WRITES
-        briefing = {"specs_pkey", "edges_pkey", "tasks_pkey", "attempts_pkey"}
-        assert indexes(conn, writes.statement(True, (), True)) == briefing
+        assert {part: indexes(conn, writes.statement(True, (part,))) for part in WRITES} == WRITES
+        plain, _ = task_context.query([Task(0, "A", Terms())], 1)
+        grouped_and_retried, _ = task_context.query([Task(0, "A", Terms(group="G"), tally=Tally(attempts=2))], 1)
+        text = {"specs_pkey", "edges_pkey", "tasks_pkey", "attempts_pkey"}
+        assert indexes(conn, writes.statement(True, (), plain)) == text
+        assert indexes(conn, writes.statement(True, (), grouped_and_retried)) == text | {"specs_by_id"}
+        assert indexes(conn, plans.OFFERS) == set()  # and it does not sort: the index has the core's order
+
+
+def test_a_missing_parameter_raises_and_does_not_become_null(database):
+    async def select(params):
+        async with await Connection.connect(database, autocommit=True) as conn:
+            return await prepared.text(conn, "SELECT %(a)s::text", params)
+
+    assert asyncio.run(select({"a": None})) is None
+    with pytest.raises(KeyError, match="'a'"):
+        asyncio.run(select({"b": 1}))

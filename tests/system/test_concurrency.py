@@ -66,7 +66,7 @@ def test_32_callers_on_two_replicas_never_share_a_task_or_break_a_rule(api, othe
     assert sorted(started) == sorted(tasks)
 
 
-def test_a_locked_plan_does_not_hold_up_another_and_its_callers_share_a_round(api, server):
+def test_a_locked_plan_does_not_hold_up_another_and_its_callers_share_a_transaction(api, server):
     api.plan("A B C D")
     api.plan("X", id="q")
     with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
@@ -81,7 +81,7 @@ def test_a_locked_plan_does_not_hold_up_another_and_its_callers_share_a_round(ap
         assert refused.result()["code"] == "unknown_agent"
 
 
-def test_a_committed_round_is_answered_although_the_next_is_stuck_reading(api, server):
+def test_a_committed_transaction_is_answered_although_the_next_is_stuck_reading(api, server):
     api.plan("A B", id="stuck")
     url = server.database
     with ThreadPoolExecutor() as pool, psycopg.connect(url) as writes, psycopg.connect(url) as reads:

@@ -10,7 +10,6 @@ from hashlib import sha256
 from typing import Any, TypeVar, cast
 
 import msgspec
-import psycopg
 
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
@@ -19,20 +18,15 @@ from longpole.store.queries import stored_replies
 from longpole.store.queries.stored_replies import Reply
 
 T = TypeVar("T")
-Taken = psycopg.errors.UniqueViolation
 
 
 @dataclass(frozen=True, slots=True)
 class Key:
     name: str
-    request: str
-    part: int = 0
-    # Only for a dispatch: it is complete with this many tasks, and these outcomes went before it.
-    enough: int = 0
-    outcomes: tuple[Any, ...] = ()
+    request: str  # a digest of the body
 
-    def reply(self, value: Any, *, last: bool = True) -> Reply:
-        return Reply(self.name, self.part, self.request, last, as_json(value))
+    def reply(self, value: Any, *, part: int = 0, last: bool = True) -> Reply:
+        return Reply(self.name, part, self.request, last, as_json(value))
 
 
 def key_of(header: str | None, actor: Actor, agent: str | None, *request: Any) -> Key | None:
@@ -59,7 +53,9 @@ async def once(db: Database, key: Key | None, act: Callable[[], Awaitable[T]]) -
     if not (found := await earlier(db, key)):
         try:
             return await act()
-        except (Problem, Taken):
-            if not (found := await earlier(db, key)):
+        except Exception as error:
+            # A concurrent repeat that committed first either takes the key, or makes the work itself a conflict.
+            lost_race = isinstance(error, Problem) or stored_replies.is_taken(error)
+            if not (lost_race and (found := await earlier(db, key))):
                 raise
     return cast(T, msgspec.json.decode(found[0].reply))

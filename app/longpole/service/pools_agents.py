@@ -26,17 +26,22 @@ def _no_agent(name: str) -> Problem:
 
 
 async def put_pool(replica: Replica, name: str, body: PoolIn) -> PoolView:
-    async with replica.db.connection() as conn:
+    async with replica.db.connection() as conn, conn.transaction():
         await pools_agents.put(conn, tables.Pools, name, vars(body))
+        found = await _read_pool(conn, name)
     replica.notifications.send(Change(shared=True))
-    return await pool(replica, name)
+    return found
+
+
+async def _read_pool(conn: Connection, name: str) -> PoolView:
+    for row in await pools_agents.page(conn, tables.Pools, "", 1, name):
+        return _pool(row)
+    raise _no_pool(name)
 
 
 async def pool(replica: Replica, name: str) -> PoolView:
     async with replica.db.connection() as conn:
-        for row in await pools_agents.page(conn, tables.Pools, "", 1, name):
-            return _pool(row)
-    raise _no_pool(name)
+        return await _read_pool(conn, name)
 
 
 async def pools(replica: Replica, paging: Paging) -> Pools:
@@ -47,12 +52,13 @@ async def pools(replica: Replica, paging: Paging) -> Pools:
 
 
 async def delete_pool(replica: Replica, name: str) -> None:
-    async with replica.db.connection() as conn:
+    async with replica.db.connection() as conn, conn.transaction():
+        # Delete first: that waits for the edits that have locked the pool, so the check sees their tasks.
+        if not await pools_agents.remove(conn, tables.Pools, name):
+            raise _no_pool(name)
         if plan_id := await pools_agents.plan_needing(conn, name):
             detail = f"Unfinished tasks of plan {plan_id!r} use the pool {name!r}. Finish or change them first."
             raise Problem("pool_in_use", detail)
-        if not await pools_agents.remove(conn, tables.Pools, name):
-            raise _no_pool(name)
 
 
 async def _agent(conn: Connection, name: str, row: dict[str, Any] | None, most: int) -> AgentView:
@@ -69,20 +75,25 @@ async def _agent(conn: Connection, name: str, row: dict[str, Any] | None, most: 
 
 
 async def put_agent(replica: Replica, name: str, body: AgentIn) -> AgentView:
-    async with replica.db.connection() as conn:
+    async with replica.db.connection() as conn, conn.transaction():
         await pools_agents.put(conn, tables.Agents, name, vars(body))
+        found = await _read_agent(conn, name)
     replica.notifications.send(Change(shared=True))
-    return await agent(replica, name)
+    return found
+
+
+async def _read_agent(conn: Connection, name: str) -> AgentView:
+    rows = await pools_agents.page(conn, tables.Agents, "", 1, name)
+    found = await _agent(conn, name, rows[0] if rows else None, limits.PAGE)
+    if not rows and not found["tasks"]:
+        raise _no_agent(name)
+    return found
 
 
 async def agent(replica: Replica, name: str) -> AgentView:
     """Also answers for a name that is not registered, while it holds tasks."""
     async with replica.db.connection() as conn:
-        rows = await pools_agents.page(conn, tables.Agents, "", 1, name)
-        found = await _agent(conn, name, rows[0] if rows else None, limits.PAGE)
-    if not rows and not found["tasks"]:
-        raise _no_agent(name)
-    return found
+        return await _read_agent(conn, name)
 
 
 async def agents(replica: Replica, paging: Paging) -> Agents:

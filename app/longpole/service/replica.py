@@ -5,6 +5,8 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+from cachetools import LRUCache
+
 from longpole.core.board import Board, Want
 from longpole.core.model import Actor
 from longpole.service.dispatch.long_poll import LongPolls
@@ -30,7 +32,7 @@ class Replica:
         self.long_polls = LongPolls()
         self.notifications = Notifications(self.db, listen_url or url, self._hear)
         self.deadlines = Deadlines(self.db, self.queue)
-        self.plan_ids: dict[int, str] = {}  # by key; a key is never given out twice
+        self.plan_ids = LRUCache[int, str](10_000)  # by key; a key is never given out twice
 
     def _hear(self, change: Change) -> None:
         if change.tokens or change.unknown:
@@ -60,7 +62,7 @@ class Replica:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        chores = (
+        loops = (
             self.notifications.speak,
             self.notifications.listen,
             self.deadlines.keep,
@@ -68,7 +70,7 @@ class Replica:
             memory.keep_small,
         )
         async with self.db.pool:
-            tasks = [asyncio.create_task(_for_ever(chore)) for chore in chores]
+            tasks = [asyncio.create_task(_for_ever(loop)) for loop in loops]
             try:
                 yield
             finally:
@@ -78,10 +80,10 @@ class Replica:
                 await asyncio.wait(tasks, timeout=1)
 
 
-async def _for_ever(chore: Callable[[], Awaitable[None]]) -> None:
+async def _for_ever(loop: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
-            await chore()
+            await loop()
         except Exception:
             log.exception("A background task failed and starts again")
             await asyncio.sleep(1)

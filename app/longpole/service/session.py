@@ -9,18 +9,18 @@ from msgspec.structs import replace
 
 from longpole.core.board import Board, Loading, Want
 from longpole.core.execution import attempts, lifecycle
-from longpole.core.model import Actor, Task
+from longpole.core.model import Actor
 from longpole.core.problems import Problem, suggestion
 from longpole.service.runtime import large_requests
 from longpole.store.board import reads, writes
-from longpole.store.connection import Connection
+from longpole.store.connection import Connection, Statement
 from longpole.store.queries import pools_agents
 from longpole.store.queries.stored_replies import Reply
 from longpole.store.tables import Pools
 
 T = TypeVar("T")
 _HEAVY = 3_000  # with more tasks than this in hand, the core runs off the event loop
-_TASKS_A_READ = 100  # loading about this many in bulk costs as much as a few small reads
+_TASKS_A_READ = 100  # one step of a walk costs about as much as loading this many tasks in bulk
 
 
 class Session:
@@ -56,7 +56,7 @@ class Session:
     async def fill(self, want: Want) -> None:
         board = self.board
         if (want.down or want.up or want.ids) and not board.whole:
-            # A walk that has cost as much as reading the whole plan would, or is about to, reads it.
+            # Once a walk through the graph has cost as much as reading the whole plan, read the whole plan.
             self._reads += 1
             allowance = 8 + board.stored // _TASKS_A_READ
             wide = len(want.down) + len(want.up) + len(board.tasks) > 4 * _HEAVY + board.stored // 4
@@ -67,27 +67,30 @@ class Session:
             await large_requests.for_whole(board.plan)
         await reads.fill(self.conn, board, want)
 
-    async def check_pools(self, coming: Collection[str] = ()) -> None:
-        """Refuse pools that an edit names and that do not exist."""
+    async def check_pools(self, coming: Collection[str] = (), *, lock: bool = False) -> None:
+        """Refuse pools that an edit names and that do not exist. `lock` keeps them from deletion until the commit."""
         plan, named = self.board.plan, self.board.pools_named
         if not named:
             return
-        if missing := sorted(named.difference(coming, await pools_agents.capacities(self.conn, named))):
+        if missing := sorted(named.difference(coming, await pools_agents.capacities(self.conn, named, lock=lock))):
             known = [row["name"] for row in await pools_agents.page(self.conn, Pools, "", 200)]
             detail = f"There is no pool {missing[0]!r}.{suggestion(missing[0], known)}"
             advice = f'Create it with PUT /pools/{missing[0]} {{"capacity": 1}}.'
             raise Problem("unknown_pool", detail, advice=advice)
         plan.pools = tuple(sorted(named.union(plan.pools)))
 
-    async def save(self, replies: Sequence[Reply] = (), brief: Sequence[Task] = (), *, commit: bool = False) -> bytes:
+    async def save(
+        self, replies: Sequence[Reply] = (), text: Statement | None = None, *, commit: bool = False
+    ) -> bytes:
         """See `writes.save`."""
         board = self.board
         if not (board.events or board.changed or board.changed_attempts or board.rounds or board.plan_changed):
             return b""
+        await self.check_pools(lock=True)
         if board.topology_changed:
             board.plan.ledger.topology = secrets.token_hex(8)
         if len(board.tasks) > _HEAVY:
             await asyncio.to_thread(lifecycle.summarize, board)
         else:
             lifecycle.summarize(board)
-        return await writes.save(self.conn, board, replies, brief, commit=commit)
+        return await writes.save(self.conn, board, replies, text, commit=commit)

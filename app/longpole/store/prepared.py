@@ -1,6 +1,6 @@
-"""The statements of a round, prepared and run on libpq directly.
+"""The statements of a dispatch, prepared and run on libpq directly.
 
-A cursor's adapters and bookkeeping would cost a tenth of the round's time. psycopg's own preparing
+A cursor's adapters and bookkeeping would cost a tenth of a transaction's time. psycopg's own preparing
 is off, since it drops every prepared statement of a connection at each rollback.
 """
 
@@ -33,7 +33,8 @@ def numbered(sql: str) -> tuple[bytes, bytes, tuple[str, ...]]:
 
 def _send(conn: Connection, sql: str, params: Mapping[str, Any]) -> None:
     name, query, names = numbered(sql)
-    values = [each if each is None or type(each) is bytes else str(each).encode() for each in map(params.get, names)]
+    given = map(params.__getitem__, names)  # a missing parameter raises KeyError
+    values = [each if each is None or type(each) is bytes else str(each).encode() for each in given]
     if conn.prepared is None:
         conn.pgconn.send_query_params(query, values)
     else:

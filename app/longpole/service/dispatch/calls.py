@@ -1,4 +1,4 @@
-"""What callers bring to a shared round, and the order in which the round serves them."""
+"""What callers bring to a plan's shared transaction, and the order in which it serves them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,11 +8,11 @@ from longpole.core import limits, wording
 from longpole.core.board import Board, Loading, Want
 from longpole.core.execution import attempts, leases, outcomes
 from longpole.core.execution.outcomes import Report
-from longpole.core.model import Actor, Agent
+from longpole.core.model import Actor, Agent, Attempt, Task
 from longpole.core.problems import Problem
 from longpole.core.scheduling import dispatch
 from longpole.core.scheduling.dispatch import Served
-from longpole.core.scheduling.rules import Ask
+from longpole.core.scheduling.scene import Ask
 from longpole.schemas.work import Dispatch, Heartbeat, Job, Refused, Renewed, Reported, Weights
 from longpole.service.idempotency import Key
 
@@ -21,12 +21,20 @@ _USUAL_WEIGHTS = Weights()
 
 @dataclass(slots=True)
 class Call:
+    """What one request wants of one plan. An empty one only ends the leases that are overdue."""
+
     actor: Actor | None = None
     reports: Sequence[Report] = ()
-    heartbeat: tuple[str, Heartbeat] | None = None
+    heartbeat: tuple[str, Heartbeat] | None = None  # with the task's id
     dispatch: Dispatch | None = None
     limit: int = 0
+    room: int = limits.DISPATCH_BYTES  # left in the request's reply
+    reply_full: bool = False  # `limit` was lowered to the tasks that fit in that room
+    # Under an Idempotency-Key, each plan that gives tasks stores one part of the reply.
     key: Key | None = None
+    part: int = 0
+    last_part_at: int = 0  # this many tasks complete the request
+    earlier_outcomes: Sequence[Reported | Refused | None] = ()  # all of the request's, with None for `reports`
 
 
 @dataclass(slots=True)
@@ -36,7 +44,12 @@ class Answer:
     renewed: Renewed | None = None
     served: Served | None = None
     jobs: list[Job] = field(default_factory=list)
+    reply_full: bool = False  # the next task did not fit
     more: bool = False  # the plan has work left to offer
+
+    @property
+    def started(self) -> Sequence[tuple[Task, Attempt]]:
+        return self.served.started if self.served else ()
 
 
 def shown(outcome: Reported | Problem) -> Reported | Refused:
@@ -49,24 +62,24 @@ def agent_names(dispatches: Iterable[Dispatch | None]) -> set[str]:
     return {name for body in dispatches if body for name in body.agents or [body.agent or ""] if name}
 
 
-def first_want(calls: Sequence[Call], *, capped: bool) -> Want:
-    """What the round is likely to need, so that most rounds read once."""
-    tries, below, page = set(), set(), 0
+def first_want(calls: Sequence[Call], *, has_max_running: bool = False) -> Want:
+    """What these calls are likely to need, so that most transactions read once."""
+    leased, below, page = set(), set(), 0
     for call in calls:
         page += call.limit
         if call.heartbeat and (at := leases.address(call.heartbeat[1].lease)):
-            tries.add((at.task, at.serial))
+            leased.add((at.task, at.serial))
         for report in call.reports:
             if at := leases.address(report.lease):
-                tries.add((at.task, at.serial))
+                leased.add((at.task, at.serial))
                 if report.status == "succeeded":
                     below.add(at.task)
     return Want(
-        attempts=tries,
+        attempts=leased,
         down=below,
         page=page and page + 1,
         agents=agent_names(call.dispatch for call in calls if call.limit),
-        statuses=[("running", 0, limits.IDS_SHOWN + len(tries))] if capped and page else (),
+        statuses=[("running", 0, limits.IDS_SHOWN + len(leased))] if has_max_running and page else (),
     )
 
 
@@ -93,7 +106,7 @@ def ask_of(board: Board, body: Dispatch, limit: int) -> Ask:
     return Ask(limit, agents, body.assignment, weights.fit, weights.load)
 
 
-def _request(call: Call, body: Dispatch) -> dict[str, Any]:
+def _for_the_record(call: Call, body: Dispatch) -> dict[str, Any]:
     said: dict[str, Any] = {"limit": call.limit}
     if body.agent:
         said["agent"] = body.agent
@@ -118,11 +131,11 @@ def report(board: Board, said: Report) -> Loading[Reported]:
     )
 
 
-def play(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
+def serve(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
     """Everyone's outcomes and heartbeats, then everyone's dispatch. One refusal spoils nothing else."""
     answers, asks = [], []
     for call in calls:
-        board.actor, answer = call.actor, Answer()
+        board.actor, answer = call.actor, Answer(reply_full=call.reply_full)
         answers.append(answer)
         try:
             ask = ask_of(board, call.dispatch, call.limit) if call.dispatch and call.limit else None
@@ -142,6 +155,6 @@ def play(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
     for call, answer, ask in asks:
         if ask and call.dispatch:
             board.actor = call.actor
-            request = _request(call, call.dispatch)
+            request = _for_the_record(call, call.dispatch)
             answer.served = yield from dispatch.serve(board, ask, call.dispatch.lease_seconds, request)
     return answers

@@ -1,7 +1,8 @@
 """Long polls and event streams. Neither holds a database connection while it waits.
 
-Dispatches that look in the same place wait in one room. A change wakes only the first; it wakes
-more if it finds work, or if others might get a different answer.
+Dispatches that ask the same plan, or the same workspace, wait as one group. A change wakes only the first,
+so that one new task does not cost a transaction for every waiter. That one wakes others if it finds work,
+or if another agent might get a different answer.
 """
 
 import asyncio
@@ -12,12 +13,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from longpole.core.problems import Problem
+from longpole.core.scheduling import rules
 from longpole.schemas.work import Dispatched
 from longpole.service.runtime.metrics import WAITING
 from longpole.service.runtime.notifications import Change
 
 Scope = tuple[str | None, str | None]  # plan, workspace
-_SHARED_CAUSES = {"pool_full", "path_conflict", "agent_busy", "exceeds_pool", "no_eligible_agent"}
 
 
 class Poll(NamedTuple):
@@ -30,7 +31,7 @@ class Poll(NamedTuple):
 @dataclass(eq=False, slots=True)
 class _Waiter:
     woken: asyncio.Event = field(default_factory=asyncio.Event)
-    leads: bool = False  # it looks on behalf of the room
+    leads: bool = False  # it polls for the whole group, and must wake the others if they may get work
 
     def wake(self, *, leads: bool) -> None:
         self.leads |= leads
@@ -38,7 +39,7 @@ class _Waiter:
 
 
 @dataclass(slots=True)
-class _Room:
+class _Group:
     waiters: dict[_Waiter, None] = field(default_factory=dict)
     shared: bool = False  # its work waits for something that other plans hold
     idle: Dispatched | None = None  # an answer that holds for anyone, until the next change
@@ -52,34 +53,34 @@ class _Room:
 class LongPolls:
     def __init__(self) -> None:
         self.closing = False
-        self._rooms: dict[Scope, _Room] = {}
+        self._groups: dict[Scope, _Group] = {}
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._shared_changes = 0
 
     def hear(self, change: Change) -> None:
         self._shared_changes += change.shared
-        for (plan_id, _), room in self._rooms.items():
+        for (plan_id, _), group in self._groups.items():
             concerned = change.unknown or (plan_id in change.plans if plan_id else bool(change.plans))
             work = change.plans.get(plan_id, False) if plan_id else any(change.plans.values())
-            if concerned or (change.shared and room.shared):
-                room.idle, room.changes = None, room.changes + 1
-                if work or change.unknown or (change.shared and room.shared):
-                    room.wake()
+            if concerned or (change.shared and group.shared):
+                group.idle, group.changes = None, group.changes + 1
+                if work or change.unknown or (change.shared and group.shared):
+                    group.wake()
         for plan_id in self._watchers if change.unknown else change.plans:
             for event in self._watchers.get(plan_id, ()):
                 event.set()
 
     async def look_again(self) -> None:
-        """Makes up for lost signals."""
+        """Wake every group now and then, since a notification from another replica can be lost."""
         while True:
-            await asyncio.sleep(max(2, (len(self._rooms) + len(self._watchers)) / 10))
+            await asyncio.sleep(max(2, (len(self._groups) + len(self._watchers)) / 10))
             self.hear(Change(unknown=True))
 
     def close(self) -> None:
         self.closing = True
         self.hear(Change(unknown=True))
-        for room in self._rooms.values():
-            room.wake(len(room.waiters))
+        for group in self._groups.values():
+            group.wake(len(group.waiters))
 
     @contextmanager
     def watch(self, plan_id: str) -> Iterator[asyncio.Event]:
@@ -95,11 +96,11 @@ class LongPolls:
                 del self._watchers[plan_id]
 
     async def wait(
-        self, scope: Scope, seconds: float, look: Callable[[], Awaitable[Poll]], gone: asyncio.Future[None]
+        self, scope: Scope, seconds: float, poll: Callable[[], Awaitable[Poll]], gone: asyncio.Future[None]
     ) -> Dispatched:
-        """Look until there is work, the plan has finished, the time is up or the client has gone."""
-        room, waiter = self._rooms.setdefault(scope, _Room()), _Waiter()
-        room.waiters[waiter] = None
+        """Poll until there is work, the plan has finished, the time is up or the client has gone."""
+        group, waiter = self._groups.setdefault(scope, _Group()), _Waiter()
+        group.waiters[waiter] = None
         expired = False
 
         def expire() -> None:
@@ -109,43 +110,43 @@ class LongPolls:
 
         timer = asyncio.get_running_loop().call_later(seconds, expire)
         gone.add_done_callback(lambda _: waiter.woken.set())
-        relay, looked = 1, False
+        to_wake, polled = 1, False
         try:
             while True:
                 waiter.woken.clear()
                 leads, waiter.leads = waiter.leads, False
-                changes, shared_changes = room.changes, self._shared_changes
+                changes, shared_changes = group.changes, self._shared_changes
                 try:
-                    reply, personal, more, final = await look()
+                    reply, personal, more, final = await poll()
                 except Problem as problem:
-                    if problem.status != 503 or not looked or expired or self.closing or gone.done():
+                    if problem.status != 503 or not polled or expired or self.closing or gone.done():
                         raise
-                    await waiter.woken.wait()  # a wait that has begun outlasts the database's absence
+                    await waiter.woken.wait()  # the database is away, but the caller asked to wait: try again later
                     continue
-                looked = True
+                polled = True
                 idle = reply.get("idle")
                 if idle is None or final:
-                    relay = 2 * (more or final)
+                    to_wake = 2 * (more or final)  # each wakes two more, so a crowd is served in few steps
                     return reply
-                if idle["reason_counts"].keys() & _SHARED_CAUSES:
-                    room.shared = True
+                if idle["reason_counts"].keys() & rules.SHARED:
+                    group.shared = True
                     if shared_changes != self._shared_changes:
                         waiter.wake(leads=leads)
-                if not personal and changes == room.changes:
-                    room.idle = reply
+                if not personal and changes == group.changes:
+                    group.idle = reply
                 if personal and leads:
-                    for other in room.waiters.keys() - {waiter}:
+                    for other in group.waiters.keys() - {waiter}:
                         other.wake(leads=False)
                 if not (expired or self.closing):
                     with WAITING.track_inprogress():
                         await waiter.woken.wait()
-                    if not (gone.done() or self.closing or (expired and room.idle)):
+                    if not (gone.done() or self.closing or (expired and group.idle)):
                         continue
-                relay = 0
-                return room.idle or reply
+                to_wake = 0
+                return group.idle or reply
         finally:
             timer.cancel()
-            del room.waiters[waiter]
-            room.wake(max(relay, waiter.leads))
-            if not room.waiters:
-                del self._rooms[scope]
+            del group.waiters[waiter]
+            group.wake(max(to_wake, waiter.leads))
+            if not group.waiters:
+                del self._groups[scope]

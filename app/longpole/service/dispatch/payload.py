@@ -1,9 +1,16 @@
-"""Turns started attempts into what an agent gets: the task, its context and its inputs."""
+"""Turns started attempts into the tasks of a reply, and keeps the reply within its size.
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+Sizes are measured on the finished tasks, so a field that is added to `outline` or `fill` counts by itself.
+The text is read before the board is saved, so outputs and errors that are only on the board come from there.
+"""
 
-from pydantic_core import from_json
+import asyncio
+import json
+from collections.abc import Sequence
+from itertools import islice
+
+import msgspec
+from cachetools import LRUCache
 
 from longpole.core import limits, wording
 from longpole.core.board import Board
@@ -11,130 +18,132 @@ from longpole.core.execution import leases
 from longpole.core.model import Attempt, Task
 from longpole.schemas.work import Job
 from longpole.store.board import task_context
-from longpole.store.board.columns import array
-from longpole.store.board.task_context import Briefs, Group, Input
+from longpole.store.board.task_context import Prerequisite, TaskText
 from longpole.store.connection import Connection
 from longpole.store.queries import records
 
-Connect = Callable[[], AbstractAsyncContextManager[Connection]]
+_MILESTONES_KEPT = 64
+_MANY_PREREQUISITES = 100
 
 
-async def read(conn: Connection, board: Board, started: Sequence[tuple[Task, Attempt]]) -> list[Job]:
-    found = (
-        await task_context.read(conn, board.plan.key, task_context.subjects([task for task, _ in started]))
-        if started
-        else None
+def size(job: Job) -> int:
+    return len(msgspec.json.encode(job))
+
+
+def outline(board: Board, task: Task, attempt: Attempt) -> Job:
+    """The part of a task that the board knows. `fill` adds its text."""
+    terms = task.terms
+    return Job(
+        plan=board.plan.id,
+        id=task.id,
+        title="",
+        description="",
+        agent=attempt.agent,
+        attempt=attempt.number,
+        lease=leases.issue(board.plan, attempt),
+        lease_expires_at=attempt.expires_at,
+        lease_seconds=attempt.lease_seconds,
+        why=attempt.why,
+        context="",
+        inputs={},
+        last_error=None if attempt.number == 1 else _unsaved_error(board, task),
+        metadata={},
+        kind=terms.kind,
+        uses=terms.uses,
+        reads=terms.reads,
+        writes=terms.writes,
     )
-    return await build(lambda: nullcontext(conn), board, started, found) if found else []
 
 
-async def build(connect: Connect, board: Board, started: Sequence[tuple[Task, Attempt]], found: Briefs) -> list[Job]:
-    """`found` may have been read before the board was saved, so the board's own reports come first."""
-    plan = board.plan
-    groups = await _groups(connect, plan.key, {task.terms.group for task, _ in started})
-    preamble = _section(found.title, found.description)
-    behind: dict[int, list[Input]] = {}
-    jobs = []
-    for (task, attempt), brief in zip(started, found.tasks, strict=True):
-        terms = task.terms
-        job = Job(
-            plan=plan.id,
-            id=task.id,
-            title=brief.title,
-            description=brief.description,
-            agent=attempt.agent,
-            attempt=attempt.number,
-            lease=leases.issue(plan, attempt),
-            lease_expires_at=attempt.expires_at,
-            lease_seconds=attempt.lease_seconds,
-            why=attempt.why,
-            context=_context(preamble, groups, terms.group) if terms.group else preamble,
-            inputs={},
-            last_error=brief.last_error if attempt.number == 1 else _last_error(board, task, brief.last_error),
-            metadata=from_json(brief.meta) if brief.meta else {},
-            kind=terms.kind,
-            uses=terms.uses,
-            reads=terms.reads,
-            writes=terms.writes,
-        )
-        if inputs := brief.inputs:
-            if any(each.milestone for each in inputs):
-                inputs = await _through_milestones(connect, plan.key, inputs, behind)
-            _add_inputs(board, job, inputs)
-            if len(inputs) > task_context.PREREQUISITES:
-                lists = {task.n: brief.inputs} | {each.n: behind[each.n] for each in inputs if each.n in behind}
-                job["inputs_omitted_total"] += await _unread(connect, plan.key, lists)
-        jobs.append(job)
+def _unsaved_error(board: Board, task: Task) -> str | None:
+    changed = (a for a in board.attempts[task.n].values() if (a.task, a.serial) in board.changed_attempts)
+    return next((attempt.error for attempt in changed if attempt.error and attempt.parent is None), None)
+
+
+def room_for_text(outlines: Sequence[Job], room: int) -> int:
+    """How much stored text these tasks can take and be sure to fit in `room`. Negative if they may not fit at all."""
+    for job in outlines:
+        room -= size(job) + limits.INPUT_BYTES  # its inputs may all be outputs that are not stored yet
+        if room < 0:
+            break
+    return room
+
+
+def fill(board: Board, job: Job, text: TaskText, unread: int = 0) -> None:
+    """`text` must hold the outputs that become inputs. `unread` counts the prerequisites that it lacks."""
+    job["title"], job["description"] = text.title, text.description
+    job["last_error"] = job["last_error"] or text.last_error
+    sections = (text.plan, *reversed(text.groups))
+    job["context"] = "\n\n".join(part for title, body in sections for part in (title and f"# {title}", body) if part)
+    if text.meta:
+        job["metadata"] = json.loads(text.meta)
+    inputs, omitted = _choose_inputs(board, text.prerequisites)
+    job["inputs"] = {each.id: json.loads(each.output) for each in inputs if each.output}
+    if omitted:
+        job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), len(omitted) + unread
+
+
+def _choose_inputs(board: Board, prerequisites: list[Prerequisite]) -> tuple[list[Prerequisite], list[str]]:
+    """In plan order, each output that still fits is an input. Also returns the ids of those left out."""
+    room, inputs, omitted = limits.INPUT_BYTES, [], []
+    for each in prerequisites[: limits.PREREQUISITES]:
+        if each.size is None and each.serial:
+            unsaved = board.changed_attempts.get((each.n, each.serial))
+            if unsaved and unsaved.output:
+                each.output, each.size = unsaved.output, len(unsaved.output.encode())
+        if each.size is None:
+            continue
+        if each.size > room:
+            omitted.append(each.id)
+        else:
+            room -= each.size
+            inputs.append(each)
+    return inputs, omitted + [each.id for each in prerequisites[limits.PREREQUISITES :]]
+
+
+async def read(conn: Connection, board: Board, started: Sequence[tuple[Task, Attempt]], room: int) -> list[Job]:
+    """The first of these tasks that fit in `room` bytes. A reply that is still empty takes one task of any size."""
+    key, jobs = board.plan.key, list[Job]()
+    behind = LRUCache[int, list[Prerequisite]](_MILESTONES_KEPT)
+    while rest := started[len(jobs) :]:
+        texts = await task_context.read(conn, key, [task for task, _ in rest], room)
+        for (task, attempt), text in zip(rest, texts, strict=False):
+            text.prerequisites, unread = await _through_milestones(conn, key, task.n, text.prerequisites, behind)
+            if missing := [each for each in _choose_inputs(board, text.prerequisites)[0] if each.output is None]:
+                for each, output in zip(missing, await task_context.outputs(conn, key, missing), strict=True):
+                    each.output = output
+            job = outline(board, task, attempt)
+            fill(board, job, text, unread)
+            if (used := size(job)) > room:
+                return [job] if room == limits.DISPATCH_BYTES else jobs
+            jobs.append(job)
+            room -= used
+            if len(text.prerequisites) > _MANY_PREREQUISITES:
+                await asyncio.sleep(0)  # let other requests run
+            text.prerequisites = []  # or the lists of all the tasks would stay in memory
     return jobs
 
 
-def _section(title: str, description: str) -> str:
-    return "\n\n".join(filter(None, [title and f"# {title}", description]))
-
-
-async def _groups(connect: Connect, key: int, wanted: set[str | None]) -> dict[str, Group]:
-    found: dict[str, Group] = {}
-    while missing := [name for name in wanted if name and name not in found]:
-        async with connect() as conn:
-            level = await task_context.groups(conn, key, missing)
-        found |= {group.id: group for group in level}
-        wanted = {group.group for group in level}
-    return found
-
-
-def _context(preamble: str, groups: dict[str, Group], name: str | None) -> str:
-    chain: dict[str, Group] = {}
-    while name in groups and name not in chain:
-        chain[name] = groups[name]
-        name = groups[name].group
-    sections = (_section(group.title, group.description) for group in reversed(chain.values()))
-    return "\n\n".join(filter(None, [preamble, *sections]))
-
-
-def _last_error(board: Board, task: Task, stored: str | None) -> str | None:
-    changed = (a for a in board.attempts[task.n].values() if (a.task, a.serial) in board.changed_attempts)
-    return next((attempt.error for attempt in changed if attempt.error and attempt.parent is None), stored)
-
-
 async def _through_milestones(
-    connect: Connect, key: int, level: list[Input], behind: dict[int, list[Input]]
-) -> list[Input]:
-    """`behind` keeps each milestone's prerequisites for the other tasks of the round."""
-    seen: dict[int, Input] = {}
-    while level and len(seen) <= task_context.PREREQUISITES:
-        fresh = {each.n: each for each in level if each.n not in seen}
-        seen |= fresh
-        milestones = [n for n, each in fresh.items() if each.milestone]
-        if missing := [n for n in milestones if n not in behind]:
-            async with connect() as conn:
-                found = await task_context.read(conn, key, array(missing))
-            behind.update(zip(missing, (b.inputs for b in found.tasks) if found else (), strict=False))
-        level = [each for n in milestones for each in behind.get(n, ())]
-    return list(seen.values())
+    conn: Connection, key: int, task: int, direct: list[Prerequisite], behind: LRUCache[int, list[Prerequisite]]
+) -> tuple[list[Prerequisite], int]:
+    """A task's prerequisites with those behind its milestones, nearest first, and how many more were not read.
 
-
-async def _unread(connect: Connect, key: int, lists: dict[int, list[Input]]) -> int:
-    """How many prerequisites lie beyond the lists that were cut short."""
-    async with connect() as conn:
-        cut = [(n, len(inputs)) for n, inputs in lists.items() if len(inputs) > task_context.PREREQUISITES]
-        return sum([await records.edge_count(conn, key, n, revoked=False) - read for n, read in cut])
-
-
-def _add_inputs(board: Board, job: Job, inputs: list[Input]) -> None:
-    room, omitted = limits.INPUT_BYTES, []
-    for each in inputs[: task_context.PREREQUISITES]:
-        size, output = each.size, each.output
-        if size is None and each.serial:
-            fresh = board.changed_attempts.get((each.n, each.serial))
-            if fresh and (output := fresh.output):
-                size = len(output.encode())
-        if size is None:
-            continue
-        if output is None or size > room:
-            omitted.append(each.id)
-        else:
-            room -= size
-            job["inputs"][each.id] = from_json(output)
-    omitted += [each.id for each in inputs[task_context.PREREQUISITES :]]
-    if omitted:
-        job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), len(omitted)
+    `behind` keeps the prerequisites of milestones for the next tasks.
+    """
+    found = {each.n: each for each in direct}
+    milestones = [each.n for each in direct if each.milestone]
+    lengths = {task: len(direct)}  # of the lists that were read
+    for at, n in enumerate(milestones):  # grows as it goes
+        if len(found) > limits.PREREQUISITES:
+            break
+        if n not in behind:
+            ahead = [n, *islice((m for m in milestones[at + 1 :] if m not in behind), _MILESTONES_KEPT - 1)]
+            behind.update(zip(ahead, await task_context.prerequisites(conn, key, ahead), strict=False))
+        lengths[n] = len(behind[n])
+        fresh = {each.n: each for each in behind[n] if each.n not in found}
+        found |= fresh
+        milestones += [each.n for each in fresh.values() if each.milestone]
+    cut = [n for n in (task, *milestones) if n not in lengths or lengths[n] > limits.PREREQUISITES]
+    unread = await records.edge_count(conn, key, *cut, revoked=False) if cut else 0
+    return list(found.values()), unread - sum(lengths.get(n, 0) for n in cut)

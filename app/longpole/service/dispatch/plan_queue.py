@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
+
+from cachetools import LRUCache
 
 from longpole.core.board import Board
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
 from longpole.service.dispatch import transaction
 from longpole.service.dispatch.calls import Answer, Call
-from longpole.service.dispatch.transaction import Committed, Pace
+from longpole.service.dispatch.transaction import Hints
 from longpole.service.session import Session
 from longpole.store import locks, prepared
 from longpole.store.connection import Connection, Statement
@@ -19,31 +20,27 @@ from longpole.store.database import OUTAGES, Database, overloaded
 
 T = TypeVar("T")
 
-# In tasks asked for and outcomes. A few seconds' work may queue, and a fraction of a second's go together.
-_MOST_QUEUED, _MOST_IN_A_ROUND = 100_000, 5_000
-_A_CALL, _AN_EDIT = 20, 200
-_PLANS_REMEMBERED = 2_000
+# Work is weighed in tasks asked for and outcomes. A few seconds of it may queue, and a fraction of a
+# second may share a transaction.
+_MOST_QUEUED, _MOST_IN_A_TRANSACTION = 100_000, 5_000
+_WEIGHT_OF_A_CALL, _WEIGHT_OF_AN_EDIT = 20, 200
+_PLANS_WITH_HINTS = 2_000
 
-Alone = Callable[[Connection], Awaitable[Any]]
-Entry = tuple[Call | Alone, asyncio.Future[Any]]
-
-
-@dataclass(slots=True)
-class _Line:
-    waiting: deque[Entry] = field(default_factory=deque)
-    runner: asyncio.Task[None] | None = None
-    pace: Pace = field(default_factory=Pace)
+_Edit = Callable[[Connection], Awaitable[Any]]
+_Entry = tuple[Call | _Edit, asyncio.Future[Any]]
 
 
 class PlanQueue:
     def __init__(self, db: Database, committed: Callable[[Board], None]) -> None:
         self._db = db
         self._committed = committed
-        self._lines: dict[str, _Line] = {}
+        self._waiting: dict[str, deque[_Entry]] = {}  # only for the plans that are being served
+        self._hints = LRUCache[str, Hints](_PLANS_WITH_HINTS)
         self._queued = 0
-        self._answering: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def share(self, plan_id: str, call: Call) -> Awaitable[Answer]:
+        """Serve the call in a transaction with whichever other calls are waiting."""
         return self._join(plan_id, call)
 
     async def edit(
@@ -53,9 +50,12 @@ class PlanQueue:
         act: Callable[[Session], Awaitable[T]],
         lock: Statement | None = None,
     ) -> T:
-        """Run `act` in a transaction of its own, under the plan's lock, and save its board."""
+        """Run `act` in a transaction of its own, under the plan's lock, and save its board.
 
-        async def alone(conn: Connection) -> T:
+        `act` must build the whole reply: a read after the commit could fail, and report a change as not made.
+        """
+
+        async def run(conn: Connection) -> T:
             async with prepared.transaction(conn, lock or locks.plan(plan_id)):
                 session = await Session.open(conn, plan_id, actor)
                 result = await act(session)
@@ -63,93 +63,97 @@ class PlanQueue:
             self._committed(session.board)
             return result
 
-        result: T = await self._join(plan_id, alone)
+        result: T = await self._join(plan_id, run)
         return result
 
     async def finish(self) -> None:
-        if runners := [line.runner for line in self._lines.values() if line.runner]:
-            await asyncio.wait(runners, timeout=2)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=2)
 
-    def _join(self, plan_id: str, work: Call | Alone) -> asyncio.Future[Any]:
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.remove)
+
+    def _join(self, plan_id: str, work: Call | _Edit) -> asyncio.Future[Any]:
         if self._queued >= _MOST_QUEUED:
             raise overloaded()
-        line = self._lines.get(plan_id)
-        if line is None:
-            if len(self._lines) >= _PLANS_REMEMBERED:
-                self._lines = {name: busy for name, busy in self._lines.items() if busy.runner}
-            line = self._lines[plan_id] = _Line()
+        if plan_id not in self._waiting:
+            self._waiting[plan_id] = deque()
+            self._spawn(self._drain(plan_id))
         future = asyncio.get_running_loop().create_future()
-        line.waiting.append((work, future))
+        self._waiting[plan_id].append((work, future))
         self._queued += _weight(work)
-        if line.runner is None:
-            line.runner = asyncio.create_task(self._drain(plan_id, line))
         return future
 
-    async def _drain(self, plan_id: str, line: _Line) -> None:
-        batch: list[Entry] = []
+    async def _drain(self, plan_id: str) -> None:
+        waiting, hints = self._waiting[plan_id], self._hints.get(plan_id) or self._hints.setdefault(plan_id, Hints())
+        batch: list[_Entry] = []
+        singly = 0  # how many of the next calls get a transaction each
         try:
-            while line.waiting:
+            while waiting:
                 async with self._db.connection() as conn:
-                    while batch := self._next(line):
-                        await self._serve(conn, plan_id, line, batch)
+                    while batch := self._next(waiting, 1 if singly else _MOST_IN_A_TRANSACTION):
+                        singly = max(singly - 1, 0)
+                        if not await self._serve(conn, plan_id, batch, hints):
+                            waiting.extendleft(reversed(batch))
+                            self._queued += sum(_weight(work) for work, _ in batch)
+                            singly = len(batch)
                         batch = []
                         if self._db.crowded():  # busy plans must not keep every connection
                             break
         except Exception as error:
-            self._queued -= sum(_weight(work) for work, _ in line.waiting)
-            _fail([*batch, *line.waiting], error)
-            line.waiting.clear()
+            self._queued -= sum(_weight(work) for work, _ in waiting)
+            _fail([*batch, *waiting], error)
         finally:
-            line.runner = None
+            del self._waiting[plan_id]
 
-    def _next(self, line: _Line) -> list[Entry]:
-        batch: list[Entry] = []
-        room = _MOST_IN_A_ROUND
-        while line.waiting and room > 0:
-            work, future = line.waiting[0]
+    def _next(self, waiting: deque[_Entry], room: int) -> list[_Entry]:
+        """The next edit, or the next calls until their weight fills `room`."""
+        batch: list[_Entry] = []
+        while waiting and room > 0:
+            work, future = waiting[0]
             if batch and not isinstance(work, Call):
                 break
-            line.waiting.popleft()
+            waiting.popleft()
             self._queued -= _weight(work)
             if not future.done():
                 batch.append((work, future))
                 room -= _weight(work) if isinstance(work, Call) else room
         return batch
 
-    async def _serve(self, conn: Connection, plan_id: str, line: _Line, batch: list[Entry]) -> None:
+    async def _serve(self, conn: Connection, plan_id: str, batch: list[_Entry], hints: Hints) -> bool:
+        """False if these calls failed together, and so must go one at a time to find out which is at fault."""
         work, future = batch[0]
         try:
-            if isinstance(work, Call):
-                shared = [call for call, _ in batch if isinstance(call, Call)]
-                committed = await transaction.commit(conn, plan_id, shared, line.pace)
-                self._answering.add(task := asyncio.create_task(self._answer(batch, committed, line.pace)))
-                task.add_done_callback(self._answering.remove)
-            else:
+            if not isinstance(work, Call):
                 _succeed(future, await work(conn))
+                return True
+            shared = [call for call, _ in batch if isinstance(call, Call)]
+            board, answers = await transaction.commit(conn, plan_id, shared, hints)
         except OUTAGES:
             raise
         except Exception as error:
-            if len(batch) == 1 or isinstance(error, Problem):
-                _fail(batch, error)
-                return
-            for entry in batch:  # find out whose fault it was
-                await self._serve(conn, plan_id, line, [entry])
+            if len(batch) > 1 and not isinstance(error, Problem):
+                return False
+            _fail(batch, error)
+            return True
+        # A worker that names no plan needs a read of its own before it is back here, so its reply is not held.
+        hold = not any(call.dispatch and not call.dispatch.plan for call in shared)
+        self._spawn(self._answer(batch, board, answers, hints if hold else None))
+        return True
 
-    async def _answer(self, batch: list[Entry], committed: Committed, pace: Pace) -> None:
+    async def _answer(self, batch: list[_Entry], board: Board, answers: list[Answer], hints: Hints | None) -> None:
         try:
-            self._committed(committed.board)
-            answers = await transaction.complete(self._db, committed)
-            # A worker that names no plan must choose one before it is back, so it needs the head start.
-            if not any(isinstance(call, Call) and call.dispatch and not call.dispatch.plan for call, _ in batch):
-                await pace.let_next_read()
+            self._committed(board)
+            if hints:
+                await hints.wait_for_read()
+        finally:
             for (_, future), answer in zip(batch, answers, strict=True):
                 _succeed(future, answer)
-        except Exception as error:
-            _fail(batch, error)
 
 
-def _weight(work: Call | Alone) -> int:
-    return _A_CALL + work.limit + len(work.reports) if isinstance(work, Call) else _AN_EDIT
+def _weight(work: Call | _Edit) -> int:
+    return _WEIGHT_OF_A_CALL + work.limit + len(work.reports) if isinstance(work, Call) else _WEIGHT_OF_AN_EDIT
 
 
 def _succeed(future: asyncio.Future[Any], result: Any) -> None:
@@ -157,7 +161,7 @@ def _succeed(future: asyncio.Future[Any], result: Any) -> None:
         future.set_result(result)
 
 
-def _fail(batch: Sequence[Entry], error: Exception) -> None:
+def _fail(batch: Iterable[_Entry], error: Exception) -> None:
     for _, future in batch:
         if not future.done():
             future.set_exception(error)

@@ -18,7 +18,6 @@ from longpole.service.session import Session
 from longpole.store import locks
 from longpole.store.queries import plans
 
-_PLAN_IDS_KEPT = 10_000
 # Fields that would be dropped silently with any other status.
 _ONLY_WITH = {"wait_for": "released", "evidence": "done_elsewhere"}
 
@@ -64,8 +63,8 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
     )
 
 
-def shares_a_round(said: Report) -> bool:
-    """An outcome that can be refused half-way needs a transaction of its own."""
+def can_share(said: Report) -> bool:
+    """Whether it can share a transaction. One that can be refused half-way must be able to roll back alone."""
     return not said.wait_for and said.status != "done_elsewhere"
 
 
@@ -74,8 +73,6 @@ async def plan_of(replica: Replica, lease: str) -> str:
     if at and at.plan not in replica.plan_ids:
         async with replica.db.connection() as conn:
             found = await plans.id_of(conn, at.plan)
-        if len(replica.plan_ids) >= _PLAN_IDS_KEPT:
-            replica.plan_ids.clear()
         if found is not None:
             replica.plan_ids[at.plan] = found
     if at is None or at.plan not in replica.plan_ids:
@@ -90,9 +87,9 @@ async def apply(replica: Replica, actor: Actor, plan_id: str, said: Report) -> R
         except Problem as problem:
             if problem.code != "stale_lease":
                 raise
-            return problem  # its tokens still count
+            return problem  # not raised here, so that the tokens that it spent are committed
 
-    if shares_a_round(said):
+    if can_share(said):
         [result] = (await replica.queue.share(plan_id, Call(actor, [said]))).outcomes
     else:
         result = await replica.queue.edit(plan_id, actor, alone)

@@ -1,15 +1,16 @@
-"""The transaction that many callers share.
+"""The transaction that the dispatches, outcomes and heartbeats of one plan share.
 
-It first tries without a lock: one read, then one write that holds only if the plan's version is
-unchanged. Where that fails, or it could take something that other plans share, it runs under the
-locks of `store.locks` instead.
+The usual one is two statements and no lock: a read, and a write that also reads the text of the tasks
+that go out. The write changes nothing unless the plan's version is the same, and that text is complete
+and small. Otherwise the transaction starts again with what it lacked: the locks of `store.locks`, the
+text read before the write, or a lower limit. Either way the replies need no read after the commit.
 """
 
 import asyncio
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from longpole.core.board import Board
 from longpole.service.dispatch import calls, payload
@@ -17,89 +18,111 @@ from longpole.service.dispatch.calls import Answer, Call
 from longpole.service.session import Session
 from longpole.store import locks, prepared
 from longpole.store.board import task_context
-from longpole.store.connection import Connection
-from longpole.store.database import Conflict, Database
+from longpole.store.board.writes import TextIncomplete
+from longpole.store.connection import Connection, Statement
+from longpole.store.database import Conflict
 from longpole.store.queries.stored_replies import Reply
 
-_LOCKING_SECONDS = 2  # how long a plan that needed its locks is expected to need them again
-_READING_SECONDS = 0.02  # the longest that replies wait for the next transaction
+_HINT_SECONDS = 2  # how long a plan is expected to need again what it needed once
+_HOLD_SECONDS = 0.02  # the longest that replies wait for the next transaction's read
+
+
+class TooLarge(Exception):
+    """The tasks of a transaction do not all fit in one reply. Nothing was written."""
+
+    def __init__(self, fitting: int) -> None:
+        self.fitting = fitting
 
 
 @dataclass(slots=True)
-class Pace:
-    """What links one transaction of a plan to the next."""
+class Hints:
+    """What a plan's last transactions needed, so that the next starts with it. A wrong hint only costs a read."""
 
-    # Hunches. A wrong one only costs a read.
     lock_until: float = 0
-    capped: bool = False
-    has_read: asyncio.Event = field(default_factory=asyncio.Event)
+    text_first_until: float = 0
+    has_max_running: bool = False
+    has_read: asyncio.Event = field(default_factory=asyncio.Event)  # clear while a transaction reads its board
 
-    async def let_next_read(self) -> None:
-        """Replies that are sent during the next transaction's write, and not its read, hold nothing up."""
+    async def wait_for_read(self) -> None:
+        """Wait until the next transaction has read. Replies sent after that overlap its write, and delay nothing."""
         if not self.has_read.is_set():
             with suppress(TimeoutError):
-                async with asyncio.timeout(_READING_SECONDS):
+                async with asyncio.timeout(_HOLD_SECONDS):
                     await self.has_read.wait()
 
 
-class Committed(NamedTuple):
-    board: Board
-    answers: list[Answer]
-    briefs: bytes
-
-
-async def commit(conn: Connection, plan_id: str, batch: list[Call], pace: Pace) -> Committed:
-    if time.monotonic() > pace.lock_until:
+async def commit(conn: Connection, plan_id: str, batch: list[Call], hints: Hints) -> tuple[Board, list[Answer]]:
+    """Serve the calls. Raises TooLarge only for a batch of several, which must then go one at a time."""
+    now = time.monotonic()
+    locked, text_first = now < hints.lock_until, now < hints.text_first_until
+    while True:
         try:
-            return await _play(conn, plan_id, batch, pace, locked=False)
+            async with prepared.transaction(conn, _locks(plan_id, batch)) if locked else nullcontext():
+                return await _run(conn, plan_id, batch, hints, locked=locked, text_first=text_first)
         except Conflict:
-            pace.lock_until = time.monotonic() + _LOCKING_SECONDS
-    takes, agents = any(call.limit for call in batch), calls.agent_names(call.dispatch for call in batch)
-    async with prepared.transaction(conn, locks.everything(plan_id, agents) if takes else locks.plan(plan_id)):
-        return await _play(conn, plan_id, batch, pace, locked=True)
+            if locked:
+                raise
+            locked, hints.lock_until = True, time.monotonic() + _HINT_SECONDS
+        except TextIncomplete:
+            text_first, hints.text_first_until = True, time.monotonic() + _HINT_SECONDS
+        except TooLarge as error:
+            if len(batch) > 1:
+                raise
+            batch = [replace(batch[0], limit=error.fitting, reply_full=True)]
 
 
-async def _play(conn: Connection, plan_id: str, batch: list[Call], pace: Pace, *, locked: bool) -> Committed:
-    want = calls.first_want(batch, capped=pace.capped)
-    pace.has_read.clear()
+def _locks(plan_id: str, batch: list[Call]) -> Statement:
+    if any(call.limit for call in batch):
+        return locks.everything(plan_id, calls.agent_names(call.dispatch for call in batch))
+    return locks.plan(plan_id)
+
+
+async def _run(
+    conn: Connection, plan_id: str, batch: list[Call], hints: Hints, *, locked: bool, text_first: bool
+) -> tuple[Board, list[Answer]]:
+    want = calls.first_want(batch, has_max_running=hints.has_max_running)
+    hints.has_read.clear()
     try:
         session = await Session.open(conn, plan_id, None, want)
     finally:
-        pace.has_read.set()
+        hints.has_read.set()
     board, plan = session.board, session.board.plan
-    pace.capped = plan.max_running is not None
-    if want.page and (plan.pools or plan.has_paths or board.agents):
+    hints.has_max_running = plan.max_running is not None
+    if want.page and (plan.pools or plan.has_paths or board.agents):  # it may take what other plans share
         if not locked:
             raise Conflict
-        pace.lock_until = time.monotonic() + _LOCKING_SECONDS
-    answers = await session.run(calls.play(board, batch))
-    started, keyed = [], []
-    for call, answer in zip(batch, answers, strict=True):
-        if answer.served and answer.served.started:
-            started += [task for task, _ in answer.served.started]
-            if call.key:
-                keyed.append(_keyed(board, call, answer))
-    return Committed(board, answers, await session.save(keyed, started, commit=locked))
+        hints.lock_until = time.monotonic() + _HINT_SECONDS
+    answers = await session.run(calls.serve(board, batch))
+
+    started = [pair for answer in answers for pair in answer.started]
+    replies = [_stored_reply(board, c, a) for c, a in zip(batch, answers, strict=True) if c.key and a.started]
+    # All the calls together get the room of one reply, which bounds the memory of a transaction.
+    room = min(call.room for call in batch)
+    jobs = [payload.outline(board, task, attempt) for task, attempt in started]
+    if started and not text_first and (text_room := payload.room_for_text(jobs, room)) > 0:
+        query = task_context.query([task for task, _ in started], text_room)
+        texts = task_context.decode(await session.save(replies, query, commit=locked))
+        for job, text in zip(jobs, texts, strict=True):
+            payload.fill(board, job, text)
+    else:
+        jobs = await payload.read(conn, board, started, room)
+        if len(jobs) < len(started):
+            raise TooLarge(len(jobs))
+        await session.save(replies, commit=locked)
+    each = iter(jobs)
+    for answer in answers:
+        answer.jobs, answer.more = list(islice(each, len(answer.started))), plan.offering
+    return board, answers
 
 
-def _keyed(board: Board, call: Call, answer: Answer) -> Reply:
+def _stored_reply(board: Board, call: Call, answer: Answer) -> Reply:
+    """What a repeat with the same Idempotency-Key needs in order to get this answer again."""
     assert call.key and answer.served
     fresh = map(calls.shown, answer.outcomes)
     part = {
         "plan": board.plan.key,
         "round": answer.served.round,
-        "picks": [(task.n, attempt.serial) for task, attempt in answer.served.started],
-        "outcomes": [known or next(fresh) for known in call.key.outcomes],
+        "picks": [(task.n, attempt.serial) for task, attempt in answer.started],
+        "outcomes": [known or next(fresh) for known in call.earlier_outcomes],
     }
-    return call.key.reply(part, last=len(answer.served.started) >= call.key.enough)
-
-
-async def complete(db: Database, committed: Committed) -> list[Answer]:
-    """Fill in the jobs. This comes after the commit, while the plan's next transaction is under way."""
-    board, answers, text = committed
-    if started := [pair for answer in answers if answer.served for pair in answer.served.started]:
-        built = iter(await payload.build(db.connection, board, started, task_context.decode(text)))
-        for answer in answers:
-            if answer.served:
-                answer.jobs, answer.more = [next(built) for _ in answer.served.started], board.plan.offering
-    return answers
+    return call.key.reply(part, part=call.part, last=len(answer.started) >= call.last_part_at)

@@ -32,12 +32,12 @@ class Extras:
 
     source: str | None = None
     created_at: datetime | None = None
-    pools: Mapping[str, int] = field(default_factory=dict)  # created where they are missing
+    pools: Mapping[str, int] = field(default_factory=dict)  # capacities of pools to create where they are missing
     build: Callable[[Board, Fields], Loading[object]] | None = None  # instead of adding the body's tasks
-    store: Callable[[Connection, int], Awaitable[None]] | None = None
+    store: Callable[[Connection, int], Awaitable[None]] | None = None  # writes further rows, given the plan's key
 
 
-def _taken(plan_id: str) -> Problem:
+def _exists(plan_id: str) -> Problem:
     return Problem("plan_exists", f"The plan {plan_id!r} exists. Choose another id, or delete it.")
 
 
@@ -65,7 +65,7 @@ async def _create(
     async with replica.db.connection() as conn:
         now = await plans.now(conn)
         if await plans.key_of(conn, name):
-            raise _taken(name)
+            raise _exists(name)
     spec = PlanSpec(body.title or "", body.description or "", given(body.defaults))
     settings = body.model_dump(include={"policy", "max_running", "priority", "workspace", "token_budget"})
     plan = Plan(0, name, extras.created_at or now, secrets.token_hex(16), body.state, body.state, **settings)
@@ -92,7 +92,7 @@ async def _create(
 
     async with replica.db.connection() as conn, conn.transaction():
         if not await plans.insert(conn, plan):
-            raise _taken(name)
+            raise _exists(name)
         await plans.set_spec(conn, plan.key, spec)
         if key:
             await stored_replies.add(conn, key.reply(found))

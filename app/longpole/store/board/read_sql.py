@@ -1,4 +1,4 @@
-"""The parts from which a board's read is put together, and the shape of its one JSON reply.
+"""The parts from which a board's read is put together, and the type of its one JSON reply.
 
 Postgres sets up every step of a statement each time it runs. So a lookup here is a subquery that gives
 one text, which takes a third of the steps of a join that passes whole rows up to `json_agg`.
@@ -27,7 +27,7 @@ def _fields(struct: type[Struct], between: str, **instead: str) -> str:
     return between.join(instead.get(field, field) for field in struct.__struct_fields__)
 
 
-# A round reads several tasks for each that it starts, and `concat` is the cheapest way to write their JSON.
+# A transaction reads several tasks for each that it starts, and `concat` is the cheapest way to write their JSON.
 _TASK = "concat('[', {}, ']')".format(
     _fields(
         Task,

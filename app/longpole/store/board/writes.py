@@ -1,4 +1,4 @@
-"""Writes what a board has changed. An ordinary round is one statement, and so one commit."""
+"""Writes what a board has changed. An ordinary transaction is one statement, and so one commit."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -11,16 +11,20 @@ from msgspec import Struct
 from longpole.core.board import Board
 from longpole.core.model import Attempt, Event, Holding, Plan, Spec, Task
 from longpole.store import prepared, tables
-from longpole.store.board import task_context
 from longpole.store.board.columns import Columns
-from longpole.store.connection import Connection
+from longpole.store.connection import Connection, Statement
 from longpole.store.database import Conflict
 from longpole.store.queries.stored_replies import Reply
 
 RUN = 200  # the most events, or rounds, in one row
 _ROWS_A_STATEMENT = 5_000
+_INCOMPLETE = b"incomplete"
 
 _Rows = dict[str, Sequence[Any]]  # by part
+
+
+class TextIncomplete(Exception):
+    """The text of the tasks was too large, or needs further reads. Nothing was written."""
 
 
 class Edge(Struct, gc=False):
@@ -66,7 +70,7 @@ def _insert(rows: Columns, **constants: str) -> _Part:
 
 
 def _found(rows: Columns, keys: int, also: str = "true") -> str:
-    """The stored rows that match on the first few columns. A join on those would be at the planner's mercy."""
+    """The stored row that matches on the first `keys` columns. As a join, the planner might scan the table for it."""
     match = " AND ".join(f"{key} = r.{key}" for key in rows.fields[:keys])
     return f"SELECT ctid FROM {rows.table} WHERE plan = p.key AND {match} AND {also}"
 
@@ -88,11 +92,11 @@ _NOW, _REVISION = "%(now)s::timestamptz", "%(revision)s::bigint"
 _UNLINKED = Columns("unlinked", tables.Edges, Edge.__struct_fields__)
 _ENDED = Columns("ended", tables.Holdings, ["task", "serial"])
 
-_SWAP = f"""
+_UPDATE_PLAN = f"""
     UPDATE longpole.plans SET ({", ".join(_PLAN)}) = (
         SELECT {", ".join(_PLAN)} FROM json_populate_record(NULL::longpole.plans, %(plan)s::json))
-    WHERE key = %(key)s::bigint AND version = %(version)s::bigint RETURNING key"""
-_SWAPPED = "SELECT %(key)s::bigint AS key"
+    WHERE key = %(key)s::bigint AND version = %(version)s::bigint"""
+_ALREADY_UPDATED = "SELECT %(key)s::bigint AS key"
 _PARTS = {
     "new_tasks": _insert(Columns("new_tasks", tables.Tasks, Task.__struct_fields__), plan="p.key"),
     "moved": _update(Columns("moved", tables.Tasks, _MOVED), 1),
@@ -123,15 +127,24 @@ _PARTS = {
 
 
 @cache
-def statement(first: bool, parts: tuple[str, ...], brief: bool) -> str:
-    """Every part draws on `p`, so none happens unless the plan's row was swapped."""
+def statement(first: bool, parts: tuple[str, ...], text: str = "") -> str:
+    """Every part selects from `p`, the plan's updated row, so none happens unless that update does.
+
+    `first` is false for the further statements of a large write. `text` is a `task_context.query`.
+    """
     steps = "".join(f", {part}_ AS ({_PARTS[part].sql})" for part in parts)
-    result = task_context.QUERY if brief else "''"
-    return " ".join(f"WITH p AS ({_SWAP if first else _SWAPPED}){steps} SELECT {result} FROM p".split())
+    if text:
+        sql = f"""
+            WITH text AS MATERIALIZED ({text}),
+            p AS ({_UPDATE_PLAN} AND (SELECT complete FROM text) RETURNING key){steps}
+            SELECT CASE WHEN complete THEN (SELECT list FROM p) ELSE '{_INCOMPLETE.decode()}' END FROM text"""
+    else:
+        sql = f"WITH p AS ({f'{_UPDATE_PLAN} RETURNING key' if first else _ALREADY_UPDATED}){steps} SELECT '' FROM p"
+    return " ".join(sql.split())
 
 
 def _runs(items: list[Any], total: int) -> Iterator[tuple[int, list[Any]]]:
-    """The newest of `total` numbered items, in runs, each with the number of its last."""
+    """Cut `items` into runs, one for each row, with the number of each run's last item. `total` numbers the newest."""
     for at in range(0, len(items), RUN):
         run = items[at : at + RUN]
         yield total - len(items) + at + len(run), run
@@ -161,30 +174,36 @@ def _rows(board: Board, replies: Sequence[Reply]) -> _Rows:
 
 
 async def save(
-    conn: Connection, board: Board, replies: Sequence[Reply] = (), brief: Sequence[Task] = (), *, commit: bool = False
+    conn: Connection,
+    board: Board,
+    replies: Sequence[Reply] = (),
+    text: Statement | None = None,
+    *,
+    commit: bool = False,
 ) -> bytes:
     """Raises Conflict, having written nothing, if the plan has changed since it was read.
 
-    To spare round trips, it also returns the result of `task_context.QUERY` for the tasks in `brief`. And with
-    `commit`, a write that fits one statement ends the open transaction, which must have written nothing else.
+    To spare round trips, it also runs `text`, a `task_context.query`, and returns its list or raises TextIncomplete.
+    And with `commit`, a write of one statement ends the open transaction, which must have written nothing else.
     """
     plan = board.plan
     found = {part: items for part, items in _rows(board, replies).items() if items}
+    text_sql, text_params = text or ("", {})
     common = {
         "key": plan.key,
         "now": board.now,
         "revision": plan.revision,
         "version": plan.version,
-        "brief": task_context.subjects(brief),
+        **text_params,
     }
     plan.version += 1
     common["plan"] = msgspec.json.encode(plan)
 
     # The parts of one statement run in no set order, and an edge must be revoked before it is added again.
     if "unlinked" not in found and sum(map(len, found.values())) <= _ROWS_A_STATEMENT:
-        return await _send(conn, statement(True, tuple(found), bool(brief)), common, found, commit)
+        return await _send(conn, statement(True, tuple(found), text_sql), common, found, commit)
     async with conn.transaction():
-        result = await _send(conn, statement(True, (), bool(brief)), common, {})
+        result = await _send(conn, statement(True, (), text_sql), common, {})
         await _send_apart(conn, common, found)
     return result
 
@@ -195,6 +214,8 @@ async def _send(conn: Connection, sql: str, common: dict[str, Any], parts: _Rows
         params |= _PARTS[part].rows.params(rows)
     if (result := await prepared.text(conn, sql, params, commit=commit)) is None:
         raise Conflict
+    if result == _INCOMPLETE:
+        raise TextIncomplete
     return result
 
 
@@ -202,7 +223,7 @@ async def _send_apart(conn: Connection, common: dict[str, Any], parts: _Rows) ->
     for part, rows in parts.items():
         step = _ROWS_A_STATEMENT // RUN if part == "events" else _ROWS_A_STATEMENT
         for at in range(0, len(rows), step):
-            await _send(conn, statement(False, (part,), False), common, {part: rows[at : at + step]})
+            await _send(conn, statement(False, (part,)), common, {part: rows[at : at + step]})
 
 
 async def restore_edges(conn: Connection, key: int, edges: Sequence[PastEdge]) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy.dialects.postgresql import insert
-from sqlmodel import any_, col, delete, func, literal, literal_column, select
+from sqlmodel import any_, col, delete, func, literal, literal_column, or_, select
 
+from longpole.core.model import FINISHED
 from longpole.core.scheduling.holdings import POOL
 from longpole.store.connection import Connection
 from longpole.store.database import rows
+from longpole.store.queries.plans import UNFINISHED
 from longpole.store.tables import Agents, Attempts, Holdings, Plans, Pools, Tasks
 
 Row = dict[str, Any]
@@ -52,8 +54,10 @@ async def remove(conn: Connection, table: Registry, name: str) -> bool:
     return bool(await rows(conn, delete(table).where(col(table.name) == name).returning(col(table.name))))
 
 
-async def capacities(conn: Connection, names: Collection[str]) -> dict[str, int]:
-    found = await rows(conn, select(Pools).where(col(Pools.name) == any_(literal(list(names)))))
+async def capacities(conn: Connection, names: Collection[str], *, lock: bool = False) -> dict[str, int]:
+    """`lock` keeps these pools from being deleted until the transaction ends. It holds up nothing else."""
+    query = select(Pools).where(col(Pools.name) == any_(literal(list(names)))).order_by(Pools.name)
+    found = await rows(conn, query.with_for_update(read=True, key_share=True) if lock else query)
     return {row["name"]: row["capacity"] for row in found}
 
 
@@ -63,13 +67,13 @@ async def registered(conn: Connection, names: Collection[str]) -> set[str]:
 
 
 async def plan_needing(conn: Connection, pool: str) -> str | None:
-    """An unfinished plan that has an unfinished task which uses the pool."""
-    query = """
-        SELECT id FROM longpole.plans p WHERE state NOT IN ('succeeded', 'cancelled') AND %(pool)s = ANY (pools)
-            AND (SELECT true FROM longpole.tasks WHERE plan = p.key AND status NOT IN ('succeeded', 'skipped')
-                 AND terms->'uses'->%(pool)s::text IS NOT NULL LIMIT 1)
-        LIMIT 1"""
-    found = await rows(conn, query, {"pool": pool})
+    """An unfinished plan with an unfinished task that uses the pool, or a delegated attempt that holds it."""
+    uses = col(Tasks.terms).op("->")(literal_column("'uses'")).op("->")(literal(pool)).is_not(None)
+    task = select(Tasks.n).where(Tasks.plan == Plans.key, col(Tasks.status).not_in(sorted(FINISHED)), uses)
+    holding = select(Holdings.task).where(Holdings.plan == Plans.key, Holdings.name == POOL + pool)
+    needed = or_(task.limit(1).scalar_subquery().is_not(None), holding.limit(1).scalar_subquery().is_not(None))
+    query = select(Plans.id).where(UNFINISHED, literal(pool) == any_(Plans.pools), needed)
+    found = await rows(conn, query.limit(1))
     return found[0]["id"] if found else None
 
 

@@ -6,16 +6,19 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlmodel import col, or_, select
+from sqlalchemy import ARRAY, BigInteger, ColumnElement, Integer, ScalarSelect
+from sqlalchemy.dialects.postgresql import array
+from sqlmodel import any_, col, func, literal, or_, select, tuple_
 
 from longpole.core.model import Event
 from longpole.core.scheduling.dispatch import Record
 from longpole.store.board.writes import RUN
 from longpole.store.connection import Connection
 from longpole.store.database import rows, value
-from longpole.store.tables import Attempts
+from longpole.store.tables import Attempts, Edges, Tasks
 
 Row = dict[str, Any]
+_EDGE_HISTORY = col(Edges.added_at), col(Edges.reason), col(Edges.revoked_at), col(Edges.revoke_reason)
 
 
 class _Run(Struct):
@@ -70,7 +73,7 @@ async def rounds(conn: Connection, key: int, last: int, most: int, until: dateti
 
 
 async def attempts(conn: Connection, key: int, task: int, since: int, also: int) -> list[Row]:
-    """A task's attempts in full, from a serial on, and one more."""
+    """A task's attempts in full: those from the serial `since` on, and the one with the serial `also`."""
     query = select(Attempts).where(Attempts.plan == key, Attempts.task == task)
     wanted = or_(col(Attempts.serial) >= since, col(Attempts.serial) == also)
     return await rows(conn, query.where(wanted).order_by(col(Attempts.serial)))
@@ -81,40 +84,44 @@ async def attempts_between(conn: Connection, key: int, first: int, last: int) ->
     return await rows(conn, query.order_by(col(Attempts.task), col(Attempts.serial)))
 
 
+def _id_of(n: int) -> ScalarSelect[str]:
+    """The id of the task at one end of an edge. `n` is that end's column."""
+    return select(Tasks.id).where(Tasks.plan == Edges.plan, Tasks.n == n).scalar_subquery()
+
+
 async def prerequisites_at(conn: Connection, key: int, task: int, revision: int) -> list[str]:
-    query = """
-        SELECT (SELECT id FROM longpole.tasks WHERE plan = e.plan AND n = e.depends_on) FROM longpole.edges e
-        WHERE plan = %(key)s AND task = %(task)s AND added_in <= %(revision)s
-            AND (revoked_in IS NULL OR revoked_in > %(revision)s)
-        ORDER BY depends_on"""
-    return [row["id"] for row in await rows(conn, query, {"key": key, "task": task, "revision": revision})]
+    in_force = Edges.added_in <= revision, or_(col(Edges.revoked_in).is_(None), col(Edges.revoked_in) > revision)
+    query = select(_id_of(Edges.depends_on).label("id")).where(Edges.plan == key, Edges.task == task, *in_force)
+    return [row["id"] for row in await rows(conn, query.order_by(col(Edges.depends_on)))]
 
 
-def _edges_of(task: int | None, revoked: bool) -> str:
-    where = "plan = %(key)s" + ("" if task is None else " AND task = %(task)s")
-    return f"longpole.edges e WHERE {where}" + ("" if revoked else " AND revoked_in IS NULL")
+def _edges_of(key: int, tasks: Collection[int | None], revoked: bool) -> list[ColumnElement[bool]]:
+    """The conditions for the edges that lead to these tasks, where None stands for any task."""
+    where = [col(Edges.plan) == key]
+    if None not in tasks:
+        where.append(col(Edges.task) == any_(literal(list(tasks), ARRAY(Integer))))
+    return where if revoked else [*where, col(Edges.revoked_in).is_(None)]
 
 
 async def edges(
     conn: Connection, key: int, after: tuple[int, ...], most: int, task: int | None, *, revoked: bool
 ) -> list[Row]:
     """Edges by task, after the `place` of an earlier one."""
-    query = f"""
-        SELECT (SELECT id FROM longpole.tasks WHERE plan = e.plan AND n = e.task) AS task,
-            (SELECT id FROM longpole.tasks WHERE plan = e.plan AND n = e.depends_on) AS depends_on,
-            reason, added_at, revoked_at, revoke_reason, ARRAY[e.task, e.depends_on, added_in] AS place
-        FROM {_edges_of(task, revoked)} AND (e.task, e.depends_on, added_in) > (%(a)s, %(b)s, %(c)s)
-        ORDER BY e.task, e.depends_on, added_in LIMIT %(most)s::int"""
-    return await rows(conn, query, {"key": key, "task": task, "most": most, **dict(zip("abc", after, strict=True))})
+    place = col(Edges.task), col(Edges.depends_on), col(Edges.added_in)
+    query = select(_id_of(Edges.task).label("task"), _id_of(Edges.depends_on).label("depends_on")).add_columns(
+        *_EDGE_HISTORY, array(place).label("place")
+    )
+    later = tuple_(*place) > tuple_(*(literal(each, BigInteger) for each in after))
+    return await rows(conn, query.where(*_edges_of(key, [task], revoked), later).order_by(*place).limit(most))
 
 
-async def edge_count(conn: Connection, key: int, task: int | None, *, revoked: bool) -> int:
-    return int(await value(conn, f"SELECT count(*) FROM {_edges_of(task, revoked)}", {"key": key, "task": task}))
+async def edge_count(conn: Connection, key: int, *tasks: int | None, revoked: bool) -> int:
+    [row] = await rows(conn, select(func.count().label("total")).where(*_edges_of(key, tasks, revoked)))
+    return int(row["total"])
 
 
 async def edges_between(conn: Connection, key: int, first: int, last: int) -> list[Row]:
     """Every edge that these tasks have had."""
-    query = """
-        SELECT task, depends_on, added_at, reason, revoked_at, revoke_reason FROM longpole.edges
-        WHERE plan = %(key)s AND task BETWEEN %(first)s AND %(last)s ORDER BY task, depends_on, added_in"""
-    return await rows(conn, query, {"key": key, "first": first, "last": last})
+    query = select(Edges.task, Edges.depends_on).add_columns(*_EDGE_HISTORY)
+    query = query.where(col(Edges.plan) == key, col(Edges.task).between(first, last))
+    return await rows(conn, query.order_by(col(Edges.task), col(Edges.depends_on), col(Edges.added_in)))

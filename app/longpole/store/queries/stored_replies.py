@@ -2,9 +2,14 @@
 
 import msgspec
 from msgspec import Struct
+from psycopg.errors import UniqueViolation
+from sqlmodel import col, delete, insert, text
 
 from longpole.store import prepared
 from longpole.store.connection import Connection
+from longpole.store.database import rows
+from longpole.store.queries.plans import NOW
+from longpole.store.tables import Replies
 
 _EXPIRED = "at < (SELECT at FROM longpole.now) - interval '24 hours'"
 
@@ -17,26 +22,28 @@ class Reply(Struct):
     reply: str  # JSON text
 
 
+# Every dispatch with a key runs this, so it is prepared. A sweep may have taken only the first of a key's parts.
 _FIND = f"""
-    SELECT json_build_array(bool_or({_EXPIRED}), json_agg(r ORDER BY part))::text
+    SELECT json_build_array(bool_or({_EXPIRED}) OR min(part) > 0, json_agg(r ORDER BY part))::text
     FROM longpole.replies r WHERE key = %(key)s"""
 
 
 async def find(conn: Connection, key: str) -> list[Reply]:
-    text = await prepared.text(conn, _FIND, {"key": key})
-    expired, found = msgspec.json.decode(text or b"", type=tuple[bool | None, list[Reply] | None])
+    found = await prepared.text(conn, _FIND, {"key": key})
+    expired, parts = msgspec.json.decode(found or b"", type=tuple[bool | None, list[Reply] | None])
     if expired:
-        await conn.execute("DELETE FROM longpole.replies WHERE key = %s", [key])
-    return [] if expired else found or []
+        await rows(conn, delete(Replies).where(col(Replies.key) == key))
+    return [] if expired else parts or []
 
 
 async def add(conn: Connection, reply: Reply) -> None:
-    await conn.execute(
-        "INSERT INTO longpole.replies (key, part, request, last, reply, at) "
-        "SELECT %s, %s, %s, %s, %s, at FROM longpole.now",
-        [reply.key, reply.part, reply.request, reply.last, reply.reply],
-    )
+    await rows(conn, insert(Replies).values(**msgspec.structs.asdict(reply), at=NOW))
+
+
+def is_taken(error: Exception) -> bool:
+    """Whether a write failed because another request had stored the same part under the same key."""
+    return isinstance(error, UniqueViolation) and error.diag.constraint_name == "replies_pkey"
 
 
 async def sweep(conn: Connection) -> None:
-    await conn.execute(f"DELETE FROM longpole.replies WHERE {_EXPIRED}")
+    await rows(conn, delete(Replies).where(text(_EXPIRED)))
