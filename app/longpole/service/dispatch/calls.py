@@ -29,7 +29,7 @@ class Call:
     dispatch: Dispatch | None = None
     limit: int = 0
     room: int = limits.DISPATCH_BYTES  # left in the request's reply
-    reply_full: bool = False  # `limit` was lowered to the tasks that fit in that room
+    lowered: bool = False  # `limit` was lowered to the tasks that fit in that room
     # Under an Idempotency-Key, each plan that gives tasks stores one part of the reply.
     key: Key | None = None
     part: int = 0
@@ -135,7 +135,7 @@ def serve(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
     """Everyone's outcomes and heartbeats, then everyone's dispatch. One refusal spoils nothing else."""
     answers, asks = [], []
     for call in calls:
-        board.actor, answer = call.actor, Answer(reply_full=call.reply_full)
+        board.actor, answer = call.actor, Answer()
         answers.append(answer)
         try:
             ask = ask_of(board, call.dispatch, call.limit) if call.dispatch and call.limit else None
@@ -157,4 +157,5 @@ def serve(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
             board.actor = call.actor
             request = _for_the_record(call, call.dispatch)
             answer.served = yield from dispatch.serve(board, ask, call.dispatch.lease_seconds, request)
+        answer.reply_full = call.lowered and len(answer.started) == call.limit
     return answers

@@ -103,6 +103,7 @@ class DispatchRequest:
 
     async def _dry_run(self, plan_id: str, call: Call) -> Answer:
         async with self.replica.view(plan_id, self.actor, calls.first_want([call])) as session:
+            call.limit = payload.limit_by_paths(session.board, call.limit, call.room)
             [answer] = await session.run(calls.serve(session.board, [call]))
             answer.jobs = await payload.read(session.conn, session.board, answer.started, call.room)
         answer.reply_full = len(answer.jobs) < len(answer.started)

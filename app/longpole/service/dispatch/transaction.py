@@ -68,7 +68,7 @@ async def commit(conn: Connection, plan_id: str, batch: list[Call], hints: Hints
         except TooLarge as error:
             if len(batch) > 1:
                 raise
-            batch = [replace(batch[0], limit=error.fitting, reply_full=True)]
+            batch = [replace(batch[0], limit=error.fitting, lowered=True)]
 
 
 def _locks(plan_id: str, batch: list[Call]) -> Statement:
@@ -92,12 +92,14 @@ async def _run(
         if not locked:
             raise Conflict
         hints.lock_until = time.monotonic() + _HINT_SECONDS
+    # All the calls together get the room of one reply, which bounds the memory of a transaction.
+    room, wanted = min(call.room for call in batch), sum(call.limit for call in batch)
+    if (fitting := payload.limit_by_paths(board, wanted, room)) < wanted:
+        raise TooLarge(fitting)
     answers = await session.run(calls.serve(board, batch))
 
     started = [pair for answer in answers for pair in answer.started]
     replies = [_stored_reply(board, c, a) for c, a in zip(batch, answers, strict=True) if c.key and a.started]
-    # All the calls together get the room of one reply, which bounds the memory of a transaction.
-    room = min(call.room for call in batch)
     jobs = [payload.outline(board, task, attempt) for task, attempt in started]
     if started and not text_first and (text_room := payload.room_for_text(jobs, room)) > 0:
         query = task_context.query([task for task, _ in started], text_room)
