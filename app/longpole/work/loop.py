@@ -156,7 +156,7 @@ class Run:
             self._halt(
                 f"The plan has a token budget, but the agent reported no tokens for {attempt.job['id']}, so the budget "
                 'cannot be kept. Have it write {"tokens": N} to $LONGPOLE_RESULT_FILE, or remove the budget:\n'
-                f"  {command(options.url, 'set', options.plan, '--token-budget', 'none')}"
+                f"  {command(options.url, 'edit', options.plan, '--clear', 'token-budget')}"
             )
 
     def _plan(self) -> Any:
@@ -185,6 +185,7 @@ class Run:
             attempt = Attempt(job, self.context.attempt_folder(job))
             attempt.hold(Lease(self.context.service.client, job))
             if self._closing or self._pause.seconds_left:  # a call that was under way brought it
+                attempt.stop("the run takes no more tasks for now")
                 self._unreported.append(Ended(attempt, "released"))
                 continue
             self._running.append(attempt)
@@ -230,13 +231,15 @@ class Run:
         if idle["message"] == awaited:
             # Even with --no-wait, another runner gets the time of one poll to take a task that only it can.
             return service.options.wait or time.monotonic() < since + POLL_SECONDS
-        self._awaited = (idle["message"], time.monotonic())
         explained = service.explain(self.given_up, status="ready")
         if explained["state"] == "stuck":
             return False
         verbs = {each["action"]["verb"] for task in explained["tasks"] for each in task["reasons"] if "action" in each}
-        if verbs <= {"set_agent"}:  # empty if the plan has moved on since
-            self.screen.waiting(f"Another runner has to go on. {idle['message']}" if verbs else "", again=not verbs)
+        if not verbs and explained["state"] not in ("draft", "paused"):  # the plan has moved on since
+            return True
+        self._awaited = (idle["message"], time.monotonic())
+        if verbs == {"set_agent"}:
+            self.screen.waiting(f"Another runner has to go on. {idle['message']}", again=False)
             return True
         if service.options.wait:
             self.screen.waiting(idle["message"], again=True)

@@ -16,7 +16,10 @@ _CHOOSE_A_SANDBOX = (
     "-s", "--sandbox", "--full-auto", "--approve-for-me", "--dangerously-bypass-approvals-and-sandbox", "--yolo",
 )  # fmt: skip
 # Its errors have no codes, so they are told apart by their words.
-_LOGIN = re.compile(r"status:? 401|(sign|log) in again|not logged in|missing environment variable|quota exceeded", re.I)
+_LOGIN = re.compile(
+    r"status:? 401|sign in again|missing environment variable|quota exceeded\. check|out of credits|upgrade to plus:",
+    re.I,
+)
 _LIMIT = re.compile(
     r"usage limit|rate limit|status:? (429|503|529)|at capacity|high demand|overloaded"
     r"|stream disconnected|connection failed|error sending request",
@@ -45,7 +48,7 @@ class Codex(Adapter):
         else:
             before, after = arguments[:at], arguments[at + 1 :]
         ours = [flag for flag in ("--json", "--skip-git-repo-check") if flag not in after]
-        if not has_flag(arguments, *_CHOOSE_A_SANDBOX):
+        if not has_flag(arguments, *_CHOOSE_A_SANDBOX, "sandbox_mode"):  # the last follows -c
             ours += ["--sandbox", "workspace-write" if access else "read-only"]
         if access:  # inside the sandbox it may run any command
             ours += ["--add-dir", str(access.folder)]

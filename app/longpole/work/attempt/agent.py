@@ -46,8 +46,6 @@ class _Conversation(msgspec.Struct):
 
     agent: str = ""
     session: str | None = None
-    limited: bool = False
-    last_error: str | None = None  # the one that it was given
 
 
 def run(
@@ -64,16 +62,14 @@ def run(
     The attempt has the output, tokens and cost afterwards, also if this raises Stopped.
     """
     kind, earlier = agents.find(options.command) or Adapter, _conversation(previous)
-    # A limit says nothing about the task, so the error before it is still the one to mend.
-    job = attempt.job | {"last_error": earlier.last_error} if earlier.limited else attempt.job
     result_file, check = attempt.folder / handover.RESULT, options.check and environment.hide(options.check)
     script = _check_script(attempt.folder, check) if kind is not Adapter else None
-    text = prompt.text(job, prompt.instructions(result_file, check, script), situation)
+    text = prompt.text(attempt.job, prompt.instructions(result_file, check, script), situation)
     access = Access(result_file.parent, [command for command in (check, script) if command])
 
     def start(session: str | None) -> tuple[Adapter, Exit]:
         adapter = kind(env, session)
-        argv, stdin = handover.fill(adapter.command(options.command, access), job, attempt.folder, text)
+        argv, stdin = handover.fill(adapter.command(options.command, access), attempt.job, attempt.folder, text)
         place = {**env, "PWD": str(cwd)}
         command = Command(argv, cwd, place, stdin, attempt.log, options.timeout, options.silence, kind.stop_signal)
         return adapter, _follow(attempt, adapter, command, to_guard)
@@ -89,8 +85,7 @@ def run(
     report = _report(adapter, done, result, options)
     attempt.output, attempt.tokens, attempt.cost = report.output, report.tokens, report.cost
     attempt.unmetered = report.tokens is None and done.code == 0
-    left = _Conversation(kind.name, report.session, report.verdict == "limit", job["last_error"])
-    (attempt.folder / _CONVERSATION).write_bytes(msgspec.json.encode(left))
+    (attempt.folder / _CONVERSATION).write_bytes(msgspec.json.encode(_Conversation(kind.name, report.session)))
     if done.code is None:
         attempt.proceed()
     return report

@@ -9,10 +9,12 @@ from typing import Any, Literal
 
 from longpole.client import Lease
 from longpole.client import Stopped as Stopped
+from longpole.core.wording import clip
 
 Job = dict[str, Any]  # a task as it was dispatched
 _ERROR_CHARACTERS = 20_000  # git can list files without end
 _QUESTION_CHARACTERS = 10_000
+_EARLIER = "Before this attempt: "
 PEOPLE = False
 
 
@@ -102,7 +104,7 @@ class Ended:
             "evidence": attempt.evidence or None,
             "tokens": attempt.tokens,
             "cost": attempt.cost,
-            "error": self._last_error(),
+            "error": self._error(),
             "question": self.question and _sendable(self.question)[:_QUESTION_CHARACTERS],
             "review": self.review or None,
             "retry_after_seconds": self.retry_after,
@@ -110,12 +112,18 @@ class Ended:
         given = {name: value for name, value in fields.items() if value is not None}
         return {"lease": attempt.job["lease"], "status": self.status, **given}
 
-    def _last_error(self) -> str | None:
-        # What stopped a run says nothing about the task, and would hide the last error that does.
-        if self.halts or not self.error:
+    def _error(self) -> str | None:
+        """The service gives this to the next attempt, and shows its last line as why the attempt ended."""
+        attempt = self.attempt
+        cause, newline, output = (self.error or "").partition("\n")
+        if self.error and not (self.halts or self.limited):
+            return _sendable(" ".join(filter(None, [cause, attempt.kept])) + newline + output)[:_ERROR_CHARACTERS]
+        if self.status != "released" or self.question or not (cause or attempt.why_stopped):
             return None
-        cause, newline, output = self.error.partition("\n")
-        return _sendable(" ".join(filter(None, [cause, self.attempt.kept])) + newline + output)[:_ERROR_CHARACTERS]
+        # This says nothing about the task, and must not hide the last error that does.
+        why = _sendable(clip(cause or f"Stopped: {attempt.why_stopped}.", 500))
+        earlier = (attempt.job["last_error"] or "").removeprefix(_EARLIER).removesuffix(why).rstrip()
+        return f"{_EARLIER}{earlier[:_ERROR_CHARACTERS]}\n{why}" if earlier else why
 
 
 def _sendable(text: str) -> str:
