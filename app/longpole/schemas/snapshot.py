@@ -1,7 +1,7 @@
 """The snapshot format: one plan with all that it has done."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import AfterValidator, AwareDatetime, Field, Strict, with_config
 from typing_extensions import TypedDict
@@ -102,6 +102,7 @@ class Source(Body):
     only: Title | None = None
     title: Title | None = None
     description: Text | None = None
+    settings: dict[str, Any] | None = None  # the plan's own fields, where the file states them
     tasks: list[TaskIn] = Field(max_length=limits.TASKS, fail_fast=True)
 
 

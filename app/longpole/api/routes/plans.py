@@ -9,7 +9,8 @@ from longpole.api.routing import ANY_PLAN, Caller, IdempotencyKey, Page, PlanId,
 from longpole.core.model import State
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.schemas.fields import Name
-from longpole.schemas.plans import Because, Changed, Changes, Imported, PlanIn, PlanPatch, Plans, PlanView, Retried
+from longpole.schemas.imports import Imported
+from longpole.schemas.plans import Because, Changed, Changes, PlanIn, PlanPatch, Plans, PlanView, Retried
 from longpole.service import idempotency
 from longpole.service.plans import creation, editing, imports, manage
 
@@ -50,7 +51,7 @@ async def import_plan(
     """The body is a plan file or a snapshot. A merge or a dry run answers 200."""
     result = await imports.run(replica, caller, await read_body(request), options)
     reply.status_code = 201 if result["created"] and not options.dry_run else 200
-    return result
+    return result  # type: ignore[return-value, unused-ignore]
 
 
 @routes.get("/plans", openapi_extra=ANY_PLAN)
