@@ -66,6 +66,8 @@ def test_a_heartbeat_revives_a_run_token_and_hanging_up_expires_it(api, server):
     with Api(api.url, made["token"]) as agent:
         agent.get("/whoami", expect=401)
         with socket.create_connection(("127.0.0.1", server.port)) as run:
-            run.sendall(f"POST /plans/p/run-tokens/{made['name']}/heartbeat HTTP/1.1\r\n{RAW_HEADERS}\r\n".encode())
+            body = '{"wait_seconds": 30}'
+            head = f"POST /plans/p/run-tokens/{made['name']}/heartbeat HTTP/1.1\r\n{RAW_HEADERS}"
+            run.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
             eventually(lambda: agent.http.get("/whoami").status_code == 200)
         eventually(lambda: agent.http.get("/whoami").status_code == 401)

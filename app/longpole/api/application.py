@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from starlette.types import ASGIApp
 
 from longpole.api import access, errors
+from longpole.api.bodies import LargeReplies
 from longpole.api.fast_path import FastPath
 from longpole.api.mcp import route as mcp
 from longpole.api.middleware import Middleware
@@ -94,4 +95,4 @@ def rest(replica: Replica) -> FastAPI:
 
 
 def build(replica: Replica) -> ASGIApp:
-    return Middleware(FastPath(rest(replica)), replica)
+    return Middleware(LargeReplies(FastPath(rest(replica))), replica)

@@ -1,7 +1,7 @@
-"""A short way to the three calls that workers make all day.
+"""Calls the endpoints of dispatch, outcome and heartbeat directly, after the same checks as any route.
 
-FastAPI's middleware, routing and dependencies would cost more than the rest of such a call. This
-calls the same endpoints, with the same checks. Anything unusual takes the long way.
+FastAPI's middleware, routing and dependencies would cost more than all the rest of such a call.
+A request with a query or an overlong key goes through FastAPI, which refuses it.
 """
 
 from inspect import signature
@@ -18,7 +18,7 @@ _KEY = b"idempotency-key"
 _ROUTES = [
     (route, tuple(signature(route.endpoint).parameters))
     for route in work.routes.routes
-    if isinstance(route, Route) and route.name in ("dispatch", "outcome", "heartbeat")
+    if isinstance(route, Route) and route.name in routing.WORKERS_CALLS
 ]
 
 

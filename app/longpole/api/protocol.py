@@ -1,13 +1,24 @@
-"""Sends a reply's head and body together. uvicorn writes them apart, which wakes the client twice."""
+"""uvicorn's HTTP protocol, with the limits that it has no settings for, and with one write for each small reply."""
 
 import asyncio
-from typing import Any, cast
+from http import HTTPStatus
+from typing import Any, Literal, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from longpole.api import errors
+from longpole.core.problems import Problem
 
-class _Joining:
-    """A transport that holds a head back until the next write, or at most until the loop's next turn."""
+_HEAD_BYTES, _HEAD_FIELDS = 64 * 1024, 200
+_PIPELINED = 32  # requests that a client may send ahead of their replies
+_UNFINISHED_HEADS = 2_000  # past this many, the oldest is dropped
+# Time is counted in checks, so that a pause of this process is not held against its clients.
+_HEAD_CHECKS, _BODY_CHECKS, _REPLY_CHECKS = 2, 6, 12
+_BODY_STEP_BYTES = 16 * 1024  # a body must grow by this much within `_BODY_CHECKS`
+
+
+class _JoinedWrites:
+    """Holds a reply's head back for its body, at most until the loop runs again. Two writes wake a client twice."""
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop, self._head = transport, loop, b""
@@ -17,6 +28,8 @@ class _Joining:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
+        if self.is_closing():
+            return
         if self._head or not data.startswith(b"HTTP/"):
             self._transport.write(self._head + data)
             self._head = b""
@@ -25,7 +38,7 @@ class _Joining:
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
-        if self._head and not self.is_closing():
+        if self._head:
             self.write(b"")
 
     def close(self) -> None:
@@ -34,6 +47,93 @@ class _Joining:
 
 
 class Protocol(HttpToolsProtocol):
+    CHECK_SECONDS = 5.0
+    _with_unfinished_head: dict["Protocol", None] = {}  # oldest first
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, _Joining(transport, self.loop))
+        self.transport = cast(asyncio.Transport, _JoinedWrites(transport, self.loop))
+        self._awaited: Literal["head", "body"] | None = "head"  # None between requests
+        self._head_bytes = 0  # since the last head or piece of body, so a chunked body's trailer counts too
+        self._body_bytes = self._slow_checks = 0
+        self._unsent_bytes = self._unread_checks = 0
+        self._timer = self.loop.call_later(self.CHECK_SECONDS, self._check)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        self._with_unfinished_head.pop(self, None)
+        self.pipeline.clear()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._awaited = self._awaited or "head"
+        while data and not self.transport.is_closing():
+            room = _HEAD_BYTES - self._head_bytes
+            piece, data = data[:room], data[room:]
+            self._head_bytes += len(piece)
+            super().data_received(piece)
+            if self._head_bytes == _HEAD_BYTES or len(self.headers or ()) > _HEAD_FIELDS:
+                detail = f"A request's URL and headers hold at most 64 KiB and {_HEAD_FIELDS} fields."
+                self._refuse(Problem("too_large", detail, status=431))
+            elif len(self.pipeline) > _PIPELINED:
+                self.transport.abort()
+        unfinished = self._with_unfinished_head
+        if self._head_bytes and not self.transport.is_closing():
+            unfinished[self] = None
+            if len(unfinished) > _UNFINISHED_HEADS:
+                unfinished.pop(oldest := next(iter(unfinished)))
+                oldest.transport.abort()
+        else:
+            unfinished.pop(self, None)
+
+    def on_message_begin(self) -> None:
+        self._awaited = "head"
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        if len(self.headers) <= _HEAD_FIELDS:
+            self._awaited, self._head_bytes, self._slow_checks = "body", 0, 0
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self._awaited == "body":
+            self._head_bytes = 0
+            self._body_bytes += len(body)
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self._awaited == "body":
+            self._awaited, self._head_bytes, self._slow_checks = None, 0, 0
+            super().on_message_complete()
+
+    def resume_writing(self) -> None:
+        self._unread_checks = 0
+        super().resume_writing()
+
+    def _check(self) -> None:
+        """Drop a client that has stopped reading its reply or sending its request."""
+        self._timer = self.loop.call_later(self.CHECK_SECONDS, self._check)
+        unsent = self.transport.get_write_buffer_size()
+        self._unread_checks = self._unread_checks + 1 if unsent and unsent >= self._unsent_bytes else 0
+        self._unsent_bytes = unsent
+        if self._unread_checks > _REPLY_CHECKS:
+            self.transport.abort()
+        elif self._awaited == "body" and self._body_bytes >= _BODY_STEP_BYTES and not self.cycle.response_complete:
+            self._body_bytes = self._slow_checks = 0
+        elif self._awaited and self.transport.is_reading():
+            self._slow_checks += 1
+            if self._slow_checks > (_HEAD_CHECKS if self._awaited == "head" else _BODY_CHECKS):
+                self._refuse(Problem("too_slow", f"The request's {self._awaited} did not arrive in time."))
+
+    def _refuse(self, problem: Problem) -> None:
+        """Hang up, with an answer if a request has begun and no other answer is due or given."""
+        if self._awaited == "body":
+            unanswered = not (self.cycle.response_started or self.pipeline)
+        else:
+            unanswered = self.cycle.response_complete if self.cycle else self._head_bytes > 0
+        if unanswered:
+            reply = errors.response(problem)
+            status = f"HTTP/1.1 {problem.status} {HTTPStatus(problem.status).phrase}".encode()
+            fields = [b": ".join(field) for field in reply.raw_headers]
+            self.transport.write(b"\r\n".join([status, *fields, b"connection: close", b"", reply.body]))
+        self.transport.close()

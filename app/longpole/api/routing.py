@@ -10,11 +10,11 @@ from urllib.parse import parse_qsl, urlencode
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
 from longpole.api import access
-from longpole.core import limits, permissions
+from longpole.api.bodies import read_body as read_body
+from longpole.core import permissions
 from longpole.core.model import Role
 from longpole.core.problems import Problem
 from longpole.schemas import parsing
@@ -25,11 +25,11 @@ from longpole.service.runtime import large_requests
 from longpole.service.tokens import Holder
 
 KEY_LENGTH = 500
+WORKERS_CALLS = ("dispatch", "outcome", "heartbeat")  # the routes that workers call all day
 # The `openapi_extra` of a route that a token limited to one plan may call, though the request names no plan.
 # Such a route must show and change nothing of other plans.
 ANY_PLAN: dict[str, Any] = {"x-any-plan": True}
 _ID = re.compile(ID_PATTERN)
-_LARGE_BODY = 100_000  # parsed off the event loop
 _JSON = Headers({"content-type": "application/json"})
 
 
@@ -38,22 +38,8 @@ def needs(role: Role) -> dict[str, Any]:
     return {"x-role": role}
 
 
-async def read_body(request: Request) -> bytes:
-    declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
-    size, chunks = 0, []
-    while max(size, declared) <= limits.BODY_BYTES:
-        message = await request.receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunks.append(message["body"])
-        size += len(message["body"])
-        if not message["more_body"] and size <= limits.BODY_BYTES:
-            return b"".join(chunks)
-    raise Problem("too_large", "A body holds at most 64 MiB. Create the plan, then add the rest with `changes`.")
-
-
 async def parse_body(body_type: Any, data: bytes) -> Any:
-    if len(data) > _LARGE_BODY:
+    if len(data) > large_requests.SMALL_BYTES:  # parsing it on the event loop would stall other callers
         return await asyncio.to_thread(parsing.parse, body_type, data)
     return parsing.parse(body_type, data)
 
@@ -129,10 +115,9 @@ class Route(APIRoute):
 
     async def body(self, request: Request) -> Any:
         """The validated body of a request that has been admitted."""
-        data = await read_body(request)
-        if self.role != "worker" or self.name not in ("dispatch", "outcome", "heartbeat"):
-            await large_requests.for_body(data)
-        body = await parse_body(self.body_type, data)
+        body = await parse_body(self.body_type, await read_body(request, worker=self.name in WORKERS_CALLS))
+        if getattr(body, "wait_seconds", 0) and not large_requests.before_long_poll():
+            body.wait_seconds = 0
         if self._plan_named_in == "body":
             access.confine(request.scope["actor"], body)
         return body

@@ -2,10 +2,12 @@
 
 from typing import NotRequired
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from longpole.core.model import Role
 from longpole.core.problems import Code
+from longpole.schemas.fields import Body
 
 
 class Identity(TypedDict):
@@ -21,6 +23,10 @@ class SignInLink(TypedDict):
 class RunToken(TypedDict):
     name: str
     token: str
+
+
+class RunHeartbeat(Body):
+    wait_seconds: float = Field(0, ge=0, le=30)
 
 
 class ProblemView(TypedDict):

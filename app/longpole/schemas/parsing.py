@@ -18,13 +18,26 @@ _USUAL = {
     "name": "title", "parent": "group", "result": "output", "plan_id": "plan", "worker": "agent",
     "max_concurrency": "max_running", "limit": "page_size", "estimate": "estimate_seconds",
 }  # fmt: skip
-_NOT_SYNTAX = bytes(set(range(256)) - set(b'[]{}"'))
+_NOT_SYNTAX = bytes(set(range(256)) - set(b'[]{},"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_PIECE_BYTES = 1_000_000
+# Parsed, a value takes up to 100 bytes and an object or list three times that, however short its text.
+_VALUES = 6_000_000
+
+
+def check_size(data: bytes) -> None:
+    """Refuse JSON that would take more than about 600 MB once parsed. Call it before any parser."""
+    if len(data) > _VALUES // 2:
+        syntax = _syntax(data)
+        if syntax.count(b",") + 2 * (syntax.count(b"[") + syntax.count(b"{")) > _VALUES:
+            detail = f"JSON holds at most {_VALUES:,} values, where an object or list counts as 3. Send it in parts."
+            raise Problem("too_large", detail)
 
 
 def load(data: bytes, depth: int = limits.JSON_DEPTH) -> Any:
     """JSON with no NaN and no lone surrogate. An empty body is an empty object."""
     data = data.removeprefix(b"\xef\xbb\xbf")
+    check_size(data)
     try:
         # Cached values would outlive a large plan, each keeping a megabyte of its memory from the system.
         value = pydantic_core.from_json(data, allow_inf_nan=False, cache_strings="keys") if data.strip() else {}
@@ -32,15 +45,26 @@ def load(data: bytes, depth: int = limits.JSON_DEPTH) -> Any:
         if "recursion" not in str(error):
             raise Problem("invalid", f"The body is not valid JSON: {error}.") from None
         raise _too_deep() from None
-    if data.count(b"[") + data.count(b"{") > depth and _depth(data) > depth:
+    if (len(data) > _PIECE_BYTES or data.count(b"[") + data.count(b"{") > depth) and _depth(data) > depth:
         raise _too_deep()
     return value
 
 
+def _syntax(data: bytes) -> bytes:
+    """The brackets and commas that lie outside strings. It works in pieces, so other threads run in between."""
+    found, escape, in_string = bytearray(), b"", 0
+    for at in range(0, len(data), _PIECE_BYTES):
+        piece = (escape + data[at : at + _PIECE_BYTES]).replace(b"\\\\", b"")
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        # With escaped quotes gone, every second part between quotes lies outside strings.
+        parts = piece.replace(b'\\"', b"").translate(None, _NOT_SYNTAX).replace(b'""', b"").split(b'"')
+        found += b"".join(parts[in_string::2])
+        in_string = (in_string + len(parts) - 1) % 2
+    return bytes(found)
+
+
 def _depth(data: bytes) -> int:
-    """Of valid JSON. With escapes and text gone, every second piece between quotes lies outside strings."""
-    bare = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_SYNTAX).replace(b'""', b"")
-    return max(accumulate(memoryview(b"".join(bare.split(b'"')[::2])).cast("b")), default=0)
+    return max(accumulate(memoryview(_syntax(data).translate(_STEPS, b",")).cast("b")), default=0)
 
 
 def _too_deep() -> Problem:

@@ -20,7 +20,6 @@ from longpole.store.queries import tokens
 
 LINK_LIFE, SESSION_LIFE = timedelta(minutes=10), timedelta(days=30)
 _RUN_LIFE = timedelta(minutes=1)
-_HEARTBEAT_SECONDS = 10
 # An expired row is kept this long, so that a run can renew its token after an outage or a laptop's sleep.
 _KEPT = timedelta(days=30)
 
@@ -67,14 +66,14 @@ async def create_run(replica: Replica, issuer: Holder, plan_id: str) -> RunToken
 
 
 async def keep_run(
-    replica: Replica, issuer: Holder, plan_id: str, name: str, left: Callable[[], Awaitable[None]]
+    replica: Replica, issuer: Holder, plan_id: str, name: str, seconds: float, left: Callable[[], Awaitable[None]]
 ) -> None:
     """Renew a run's token, then wait. If the caller hangs up meanwhile, as a killed one does, the token expires."""
     which = tokens.run(name, plan_id, issuer.digest)
     async with replica.db.connection() as conn:
         if (until := await tokens.renew(conn, which, _RUN_LIFE)) is None:
             raise Problem("not_found", f"This token has made no run token {name!r} for plan {plan_id!r}.")
-    gone, deadline = asyncio.ensure_future(left()), time.monotonic() + _HEARTBEAT_SECONDS
+    gone, deadline = asyncio.ensure_future(left()), time.monotonic() + seconds
     try:
         while not (gone.done() or replica.long_polls.closing) and time.monotonic() < deadline:
             await asyncio.wait([gone], timeout=0.25)

@@ -4,7 +4,7 @@ from fastapi import Request, Response
 
 from longpole.api import access
 from longpole.api.routing import ANY_PLAN, Caller, PlanId, ThisReplica, hang_up, needs, router
-from longpole.schemas.access import RunToken, SignInLink
+from longpole.schemas.access import RunHeartbeat, RunToken, SignInLink
 from longpole.service import temporary_tokens
 
 routes = router("Access")
@@ -25,9 +25,11 @@ async def create_run_token(replica: ThisReplica, caller: Caller, plan: PlanId) -
 
 
 @routes.post(RUN_TOKENS + "/{name}/heartbeat", status_code=204, response_class=Response, openapi_extra=WORKER)
-async def keep_run_token(replica: ThisReplica, caller: Caller, request: Request, plan: PlanId, name: str) -> None:
-    """Renews the token, even an expired one, and answers after 10 s. Hanging up before that expires it at once."""
-    await temporary_tokens.keep_run(replica, caller, plan, name, hang_up(request))
+async def keep_run_token(
+    replica: ThisReplica, caller: Caller, request: Request, plan: PlanId, name: str, body: RunHeartbeat
+) -> None:
+    """Renews the token, even an expired one, and then waits. Hanging up during the wait expires it at once."""
+    await temporary_tokens.keep_run(replica, caller, plan, name, body.wait_seconds, hang_up(request))
 
 
 @routes.delete(RUN_TOKENS + "/{name}", status_code=204, response_class=Response, openapi_extra=WORKER)

@@ -1,65 +1,89 @@
-"""Large requests take turns, or a few of them would need gigabytes. They share one interpreter anyway.
+"""Limits how many large requests are worked on at once, since a few together would need gigabytes.
 
-The turn's holder may need a connection, or a place in a plan's queue, so nobody waits while holding either.
-Edits in a queue therefore take no turn. Nor do workers' calls, whose bulk is plain text.
+A request waits in a line and keeps its place until its reply begins. Running them together would be no faster,
+since they share one interpreter. A request in front may need a database connection or a plan's queue, so nothing
+may wait in a line while it holds either.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from longpole.core.model import Plan
 
 T = TypeVar("T")
-# Either takes about 50 MB to work on.
-_BODY_BYTES, _GRAPH_SIZE = 1_000_000, 25_000
+SMALL_BYTES = 128 * 1024  # a body up to this size waits in no line
+# Past any of these a request is large: it may take 50 MB or more to work on.
+LARGE_BYTES, _GRAPH_SIZE, _TEXT_BYTES = 1_000_000, 25_000, 10_000_000
 
-_turn = asyncio.Lock()
-_in_line: set[asyncio.Task[Any]] = set()  # the requests that hold the turn or wait for it
-_reading: set[asyncio.Task[Any]] = set()  # those that can start again
+_large, _medium = asyncio.Semaphore(1), asyncio.Semaphore(8)
+# Workers' calls have lines of their own, so that a lease does not run out behind an import.
+_large_of_workers, _medium_of_workers = asyncio.Semaphore(1), asyncio.Semaphore(32)
 
 
-class _Taken(Exception):
+class Places:
+    """One request's places in the lines. Making one makes it that of the current task and the tasks it starts."""
+
+    def __init__(self) -> None:
+        self.lines: list[asyncio.Semaphore] = []
+        self.reader: asyncio.Task[Any] | None = None  # the task that is inside `read`
+        _places.set(self)
+
+    async def take(self, line: asyncio.Semaphore) -> None:
+        if line not in self.lines:
+            await line.acquire()
+            self.lines.append(line)
+
+    def give_up(self) -> None:
+        while self.lines:
+            self.lines.pop().release()
+
+
+_places: ContextVar[Places] = ContextVar("places")
+
+
+class _MustWait(Exception):
     pass
 
 
+async def for_size(size: int, *, worker: bool = False) -> None:
+    """Call before bringing a body of more than `SMALL_BYTES` into memory."""
+    large, medium = (_large_of_workers, _medium_of_workers) if worker else (_large, _medium)
+    await _places.get().take(large if size > LARGE_BYTES else medium)
+
+
 async def for_body(data: bytes) -> None:
-    if len(data) > _BODY_BYTES:
-        await _take()
+    """Does nothing: `read_body` has waited already."""
 
 
-async def for_whole(plan: Plan) -> None:
-    """Call before reading all of a plan. If another request has the turn, this one's `read` starts again."""
-    request = _request()
-    if plan.ledger.size + plan.ledger.edges // 4 > _GRAPH_SIZE and request in _reading:
-        if _in_line and request not in _in_line:
-            raise _Taken
-        await _take()
+def before_long_poll() -> bool:
+    """Whether a dispatch may wait for work. If its body is large it may not, as it would hold up its line."""
+    if _large_of_workers in (places := _places.get()).lines:
+        return False
+    places.give_up()
+    return True
+
+
+async def for_whole(plan: Plan, text_bytes: int = 0) -> None:
+    """Call before reading all of a plan. It has an effect only inside `read`."""
+    large = plan.ledger.size + plan.ledger.edges // 4 > _GRAPH_SIZE or text_bytes > _TEXT_BYTES
+    places = _places.get(None)
+    if large and places and places.reader is asyncio.current_task():
+        if _large.locked() and _large not in places.lines:
+            raise _MustWait  # the caller holds a connection, so it cannot wait here
+        await places.take(_large)
 
 
 async def read(view: Callable[[], Awaitable[T]]) -> T:
-    """Run a request that changes nothing."""
-    _reading.add(_request())
+    """Run a view that changes nothing. If it turns out large while the line is busy, wait and call it again."""
+    places = _places.get()
+    places.reader = asyncio.current_task()
     try:
-        with suppress(_Taken):
+        with suppress(_MustWait):
             return await view()
-        await _take()
+        await places.take(_large)
         return await view()
     finally:
-        _reading.remove(_request())
-
-
-def _request() -> asyncio.Task[Any]:
-    request = asyncio.current_task()
-    assert request
-    return request
-
-
-async def _take() -> None:
-    """The turn lasts until the request ends, as its memory does."""
-    if (request := _request()) not in _in_line:
-        _in_line.add(request)
-        request.add_done_callback(_in_line.remove)
-        await _turn.acquire()
-        request.add_done_callback(lambda _: _turn.release())
+        places.reader = None

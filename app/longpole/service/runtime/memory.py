@@ -1,4 +1,4 @@
-"""Gives memory back to the system after the work on a large plan, which the C library would keep."""
+"""Returns freed memory to the system after work on a large plan. The C library would otherwise keep it."""
 
 import asyncio
 import ctypes
@@ -16,7 +16,7 @@ async def keep_small() -> None:
     resting, blocks = process.memory_info().rss, sys.getallocatedblocks()
     while True:
         await asyncio.sleep(2)
-        # With a large plan still in hand, a collection would stall every caller and free nothing.
+        # While a large plan is still in use, a collection would stall every caller and free nothing.
         if process.memory_info().rss > resting + _SLACK_BYTES and sys.getallocatedblocks() < 2 * blocks:
             gc.collect()
             if trim:

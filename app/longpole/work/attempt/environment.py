@@ -11,7 +11,7 @@ from longpole.work.options import Halt
 _AGENT_TOKEN = "LONGPOLE_AGENT_TOKEN"
 _SHORTEST = 8  # anything shorter would be found in ordinary text
 _RETRY_SECONDS = 0.25
-_ANSWER_SECONDS = 20  # the service holds a token's heartbeat for half of this
+_HEARTBEAT_SECONDS = 10
 
 _hidden: set[str] = set()  # every token that this process has used or handed out
 
@@ -55,7 +55,7 @@ def _long_enough(*values: str | None) -> set[str]:
 @contextmanager
 def _run_token(url: str, plan: str) -> Iterator[str]:
     """The service ends the token when a heartbeat hangs up, so it ends even if this process is killed."""
-    client, ended = Client(url, timeout=_ANSWER_SECONDS), Event()
+    client, ended = Client(url, timeout=2 * _HEARTBEAT_SECONDS), Event()
     try:
         made = client.call("POST", path("plans", plan, "run-tokens"))
     except Refused as refusal:
@@ -65,7 +65,7 @@ def _run_token(url: str, plan: str) -> Iterator[str]:
     def keep() -> None:
         while not ended.is_set():
             try:
-                client.call("POST", f"{address}/heartbeat")
+                client.call("POST", f"{address}/heartbeat", {"wait_seconds": _HEARTBEAT_SECONDS})
             except (Refused, Unreachable):  # the run's own calls meet the same trouble, and report it
                 ended.wait(_RETRY_SECONDS)
 
