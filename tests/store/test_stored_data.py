@@ -27,7 +27,10 @@ def test_a_database_and_a_snapshot_of_each_schema_open_whole_and_go_on(database,
     sql(database, (HERE / f"{schema}.sql").read_text())
     with Server(database) as server, Api(server.url, kept["token"]) as api:
         for view, then in kept["views"].items():
-            assert within(then, api.get(f"/plans/p/{view}")), view
+            now = api.get(f"/plans/p/{view}")
+            assert within(then, now | {"version": then["version"]} if view == "export" else now), view
+        needs = [(item["task"], item["reason"]["code"]) for item in api.get("/inbox", plan="p")["items"]]
+        assert needs == [("F", "failed"), ("gate", "awaiting_approval")]
         assert within([kept["running"]], api.take(2, key="kept"))
         assert api.get("/pools/opus")["in_use"] == 1
         file = b"- [x] One (id: 1)\n- [ ] Two (id: 2, deps: 1)\n"
@@ -40,3 +43,23 @@ def test_a_database_and_a_snapshot_of_each_schema_open_whole_and_go_on(database,
             api.act("gate", "approve", plan)
             assert set(api.drain(plan, agent="ada")) == {"B", "F", "G", "held", "gate", "later"} | left
             assert api.task("A", plan)["output"] == {"pr": 1}
+
+
+def test_a_task_that_left_its_file_under_the_first_schema_comes_back_with_it(database):
+    """The first schema and the first snapshots said so only in the words of the task's note."""
+    kept = json.loads((HERE / "0001.json").read_text())
+    sql(database, (HERE / "0001.sql").read_text())
+    sql(
+        database,
+        """UPDATE longpole.tasks SET status = 'skipped', tally = '{"note": "it left the file"}' WHERE id = '2';
+        UPDATE longpole.plans SET lanes = '{}', state = 'succeeded', offering = false,
+            ledger = (ledger::jsonb || '{"counts": {"succeeded": 1, "skipped": 1}}')::json WHERE id = 'file'""",
+    )
+    with Server(database) as server, Api(server.url, kept["token"]) as api:
+        snapshot = api.get("/plans/file/export")
+        assert snapshot["tasks"][1]["progress"].pop("left_file")
+        api.post("/plans/import", snapshot | {"version": 1}, id="copy")
+        assert api.get("/plans/copy/export")["tasks"][1]["progress"]["left_file"]
+        for plan in ("file", "copy"):
+            api.post("/plans/import", b"- [x] One (id: 1)\n- [ ] Two (id: 2, deps: 1)\n", id=plan, update=True)
+            assert api.statuses(plan)["2"] == "ready"

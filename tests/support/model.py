@@ -19,6 +19,9 @@ class Task:
     job: dict | None = None  # of its last attempt
     until: float = 0
     late_ok: bool = False
+    question: str | None = None  # "question" or "review", while one is open
+    notes: list[str] = field(default_factory=list)  # their kinds
+    in_flight: int = 0  # the tokens of its last attempt's heartbeats
     unmet: set[str] = field(default_factory=set)
 
     @property
@@ -39,6 +42,7 @@ class Model:
     edges: set[tuple[str, str]] = field(default_factory=set)  # a task and its prerequisite
     control: str = "active"
     tokens: int = 0
+    cost: float = 0
     now: float = 0
 
     def above(self, name):
@@ -70,6 +74,10 @@ class Model:
                 return "succeeded"
             return "stuck" if self.control == "active" else "paused"
         return self.control
+
+    def waiting_for_person(self):
+        held = [name for name in self.having("ready") if self.tasks[name].gated or self.tasks[name].question]
+        return {*held, *self.having("failed")}
 
     def _open_below(self, name):
         return [each for each in self.below(name) if self.status(each) not in ("succeeded", "skipped")]
@@ -109,6 +117,7 @@ class Model:
                 len(found) < (min(limit, 1) if agent else limit)
                 and len(running) < (self.max_running or 99)
                 and not task.gated
+                and not task.question
                 and task.not_before <= self.now
                 and set(task.fields.get("requires", ())) <= AGENTS.get(agent, set())
                 and sum(each.fields.get("uses", {}).get("gpu", 0) for each in [*running, task]) <= POOL
@@ -141,6 +150,8 @@ class Model:
                 task.late_ok = False
             for name in self.having("ready", "blocked", "stranded"):
                 self.tasks[name].result = "skipped"
+        for task in self.tasks.values():
+            task.question = None if task.result else task.question
 
 
 def _collide(writer, other):

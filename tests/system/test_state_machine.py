@@ -35,6 +35,12 @@ NEEDS = st.sampled_from(
         {"priority": 2, "retries": 1},
     ]
 )
+OF_PEOPLE = ("failed", "awaiting_approval", "awaiting_answer")
+CROWD = 36  # enough tasks with one need for a lane
+CROWDS = [{"uses": {"gpu": 2}, "priority": 1}, {"requires": ["go"], "priority": 1}, {"needs_approval": True}]
+LANES = """
+    SELECT l.key, (l.value->>0)::int, (SELECT count(*) FROM longpole.tasks WHERE status = 'ready' AND lane = l.key)
+    FROM longpole.plans, json_each(lanes) l"""
 is_open = precondition(lambda self: self.model.control in ("active", "paused"))
 WRONG_COUNTS = """
     SELECT t.id FROM longpole.tasks t, LATERAL (
@@ -46,8 +52,9 @@ WRONG_COUNTS = """
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, api, database):
+    def __init__(self, api, database, laned):
         super().__init__()
+        self.laned = laned  # gathers the needs of the crowds that got a lane
         wipe(database)
         self.api, self.database, self.clock = api, database, Clock(database)
         self.model = Model("", None)
@@ -67,14 +74,16 @@ class Machine(RuleBasedStateMachine):
         policy=st.sampled_from(["remaining_chain", "remaining_chain", "longest_chain", "most_dependents"]),
         cap=st.sampled_from([None, 2, 3]),
         tasks=st.lists(st.tuples(NEEDS, st.lists(index, max_size=2)), min_size=5, max_size=9),
+        crowd=st.sampled_from([None, None, None, *CROWDS]),
     )
-    def create(self, policy, cap, tasks):
-        self.model = Model(policy, cap)
+    def create(self, policy, cap, tasks, crowd):
+        self.model, self.crowd = Model(policy, cap), crowd
         self.api.put("/pools/gpu", {"capacity": POOL})
         for name, capabilities in AGENTS.items():
             self.api.put(f"/agents/{name}", {"capabilities": list(capabilities)})
         defaults = {"lease_seconds": LEASE, "retry_delay_seconds": DELAY}
         settings = {"policy": policy, "max_running": cap, "token_budget": self.model.budget, "defaults": defaults}
+        tasks = tasks + [(crowd, [])] * (CROWD if crowd else 0)
         self.api.plan([self.new_task(*task) for task in tasks], **settings)
 
     @is_open
@@ -121,7 +130,8 @@ class Machine(RuleBasedStateMachine):
         for job in jobs:
             task = self.model.tasks[job["id"]]
             task.result, task.job, task.until = "running", job, self.model.now + LEASE
-            task.late_ok = False
+            task.late_ok, task.in_flight = False, 0
+            assert [note["kind"] for note in job["notes"]] == task.notes
 
     @rule(limit=st.integers(1, 4))
     def dispatch_more(self, limit):
@@ -133,15 +143,46 @@ class Machine(RuleBasedStateMachine):
         if not (name := self.some(at, model.having("running"))):
             return
         task = model.tasks[name]
-        outcome = {"lease": task.job["lease"], "status": status, "tokens": tokens}
+        outcome = {"lease": task.job["lease"], "status": status, "tokens": tokens, "cost": tokens / 4}
         assert self.api.dispatch(limit=0, outcomes=[outcome])["outcomes"][0]["accepted"]
-        model.tokens += tokens
+        model.tokens += tokens - task.in_flight
+        model.cost += tokens / 4
         result, task.job = status, None
         task.failures += status == "failed"
         if status == "released" or (status == "failed" and task.failures <= task.fields.get("retries", 0)):
             result, task.not_before = None, model.now + DELAY * (status == "failed")
         model.come_back(task, result)
         model.settle()
+
+    @rule(at=index, tokens=st.integers(0, 3))
+    def heartbeat(self, at, tokens):
+        model = self.model
+        if name := self.some(at, model.having("running")):
+            task = model.tasks[name]
+            assert self.api.on(task.job, "heartbeat", tokens=tokens)["stop"] == task.stopping
+            model.tokens += max(tokens - task.in_flight, 0)
+            task.in_flight, task.until = max(tokens, task.in_flight), model.now + LEASE
+
+    @rule(at=index, kind=st.sampled_from(["question", "review"]))
+    def ask(self, at, kind):
+        if name := self.some(at, self.model.having("running")):
+            task = self.model.tasks[name]
+            self.api.report(task.job, "released", question="So?", review=kind == "review")
+            task.question, task.job, task.not_before = kind, None, 0
+            task.notes.append(kind)
+            self.model.come_back(task, None)
+
+    @is_open
+    @rule(at=index, accept=st.booleans())
+    def answer(self, at, accept):
+        tasks = self.model.tasks
+        task = tasks[name := self.some(at, [name for name, task in tasks.items() if task.question] or None)]
+        fits = task.question == "review" if accept else task.question
+        verb, fields = ("accept", {}) if accept else ("answer", {"text": "So."})
+        self.api.act(name, verb, expect=200 if fits else 409, **fields)
+        if fits:
+            task.question = None
+            task.notes.append("accepted" if accept else "answer")
 
     @rule(at=index)
     def report_late(self, at):
@@ -193,23 +234,24 @@ class Machine(RuleBasedStateMachine):
         task.stopping = task.result == "running"
         task.result = "running" if task.stopping else "skipped"
 
-    def start_over(self, name):
+    def start_over(self, name, kind):
         task = self.model.tasks[name]
-        self.model.tasks[name] = Task(task.fields, approved=task.approved, job=task.job)
+        notes = task.notes + [kind] * (task.notes[-1:] == ["accepted"])
+        self.model.tasks[name] = Task(task.fields, approved=task.approved, job=task.job, notes=notes)
 
     @is_open
     @rule(at=index)
     def retry(self, at):
         if name := self.some(at, self.model.having("failed", "skipped")):
             self.api.act(name, "retry")
-            self.start_over(name)
+            self.start_over(name, "retry")
 
     @is_open
     @rule(at=index)
     def reopen(self, at):
         if name := self.some(at, [name for name, task in self.model.tasks.items() if task.result == "succeeded"]):
             self.api.act(name, "reopen")
-            self.start_over(name)
+            self.start_over(name, "reopen")
 
     @rule(at=index)
     def reclaim(self, at):
@@ -262,6 +304,10 @@ class Machine(RuleBasedStateMachine):
             assert task["reasons"]
             assert task["chain"] == (0 if statuses[name] in ("succeeded", "skipped") else model.chain(name))
             assert model.tasks[name].milestone or task["on_longest_chain"] == model.on_longest_chain(name)
+        if model.control in ("active", "paused"):
+            items = self.api.get("/inbox", page_size=1000)["items"]
+            listed = {item["task"] for item in items if item["reason"]["code"] in OF_PEOPLE}
+            assert listed == model.waiting_for_person()
 
     def teardown(self):
         if not self.model.tasks:
@@ -269,6 +315,11 @@ class Machine(RuleBasedStateMachine):
         api = self.api
         api.dispatch(limit=0)
         assert sql(self.database, WRONG_COUNTS) == []
+        for lane, size, members in sql(self.database, LANES):
+            assert size == members
+            self.laned.update(self.crowd if lane and size >= CROWD // 2 else ())
+        plan = api.get("/plans/p")
+        assert (plan["tokens"], plan["cost"]) == (self.model.tokens, self.model.cost)
         events = api.events()
         assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
         if not self.model.having("running"):
@@ -283,7 +334,10 @@ def test_the_service_agrees_with_a_model_that_recomputes_everything(api, server)
         derandomize=True,
         database=None,
         deadline=None,
-        phases=[Phase.generate],
+        phases=[Phase.generate, Phase.shrink],  # Hypothesis stops shrinking after five minutes
+        report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: Machine(api, server.database), settings=chosen)
+    laned = set()
+    run_state_machine_as_test(lambda: Machine(api, server.database, laned), settings=chosen)
+    assert laned & {"uses", "requires"}

@@ -78,6 +78,7 @@ class Board:
         # What has been read.
         self.was_offering = plan.offering
         self.whole = False
+        self.path_characters = 0  # in the `reads` and `writes` of the tasks
         self.tasks: dict[int, Task] = {}
         self.ids: dict[str, Task] = {}
         self.by_status: dict[Status, dict[int, Task]] = {status: {} for status in STATUSES}
@@ -95,10 +96,11 @@ class Board:
 
         # What `lifecycle.settle` has still to work out.
         self.ripples: deque[tuple[int, int, int]] = deque()  # a task, and what its dependents add to `unmet`, `dead`
-        self.unsure: set[int] = set()  # their status may be out of date
+        self.unsure: set[int] = set()  # their status, lane or need may be out of date
         self.stale: set[int] = set()  # their place may be out of date
         self.stale_above: set[int] = set()  # the places of their prerequisites may be out of date
         self.stale_all = False
+        self.new_needs: dict[int, Task] = {}  # they have begun to wait for a person
 
         # What is to be written.
         self.stored = plan.ledger.size  # tasks from this `n` on are new
@@ -129,12 +131,19 @@ class Board:
         grown = self.creating or self.stored < self.plan.ledger.size
         return bool(grown or self.linked or self.unlinked or self.milestones_changed)
 
+    @property
+    def weight(self) -> int:
+        """Roughly how much work a pass over the board is, in tasks. A short path costs about as much as a task."""
+        return len(self.tasks) + self.path_characters // 16
+
     def add(self, task: Task) -> None:
         """Put a task that was read on the board, unless it is there already and perhaps changed."""
         if task.n not in self.tasks:
             self.tasks[task.n] = self.ids[task.id] = self.by_status[task.status][task.n] = task
             if task.status == "ready":
                 self.queue = None
+            if self.plan.has_paths:
+                self.path_characters += sum(map(len, task.terms.reads + task.terms.writes))
 
     def emit(self, kind: str, task: Task | None = None, data: dict[str, Any] | None = None) -> None:
         self.events.append(Event(kind, task.id if task else None, self.actor.name if self.actor else None, data))
@@ -173,7 +182,20 @@ class Board:
 
     def set_approved(self, task: Task, approved: bool) -> None:
         self.record(task, approved=approved)
-        self.unsure.add(task.n)  # a milestone succeeds on approval
+        self.unsure.add(task.n)
+
+    def set_question(self, task: Task, question: str | None, *, review: bool = False) -> None:
+        self.record(task, question=question, review=review)
+        self.unsure.add(task.n)
+
+    def set_need(self, task: Task, need: str | None) -> None:
+        if need != task.tally.need:
+            self.plan.ledger.needs += bool(need) - bool(task.tally.need)
+            self.record(task, need=need)
+            if need:
+                self.new_needs[task.n] = task
+            else:
+                self.new_needs.pop(task.n, None)
 
     def set_rejected(self, task: Task, rejected: bool) -> None:
         if rejected != task.tally.rejected:
@@ -314,6 +336,10 @@ class Board:
             want = Want(down={n for n in down if n not in self.down}, up={n for n in up if n not in self.up})
             if want.down or want.up:
                 yield want
+
+    def read_specs(self, tasks: Iterable[Task]) -> Loading[None]:
+        if missing := [task.n for task in tasks if task.n not in self.specs]:
+            yield Want(specs=missing)
 
     def everything(self, *, specs: bool = False) -> Loading[list[Task]]:
         """Every task in plan order, with all edges on the board, and with `specs` their text."""

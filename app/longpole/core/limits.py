@@ -18,6 +18,9 @@ WAIT_SECONDS = 60
 PATHS = 1_000
 PATH_BYTES = 1_024
 PATH_DEPTH = 64
+NOTE_CHARACTERS = 10_000
+NOTES = 100  # a task keeps its newest notes: at most this many, and TEXT_BYTES of text
+PROGRESS_CHARACTERS = 500
 EXPIRIES = 3
 DELEGATION_DEPTH = 5
 # The largest integer that every JSON reader keeps exact.

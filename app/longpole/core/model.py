@@ -11,6 +11,7 @@ State = Literal["draft", "active", "paused", "draining", "cancelled", "succeeded
 Policy = Literal["remaining_chain", "longest_chain", "most_dependents", "simplest_first", "fifo"]
 Assignment = Literal["round_robin", "least_busy", "capability_match", "dependency_first", "composite"]
 Ending = Literal["succeeded", "failed", "released", "expired", "reclaimed", "abandoned", "done_elsewhere"]
+NoteKind = Literal["question", "review", "answer", "accepted", "retry", "reopen", "approval"]
 Role = Literal["viewer", "worker", "planner", "admin"]
 # Lowest goes first: negated priority, the policy's two measures, plan order.
 Rank = tuple[float, float, float, float]
@@ -91,6 +92,11 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     left_file: bool = False  # it was skipped because it left the plan's file
     delayed_by: str | None = None  # why it is backing off
     runner: Agent | None = None  # who runs it now, with the capabilities that it asked with
+    question: str | None = None  # the start of its open question; the whole of it is among its notes
+    review: bool = False  # that question asks to accept finished work
+    accepted: bool = False  # its last note is an acceptance
+    need: str | None = None  # the code of the reason for which it waits for a person
+    cost: float = 0  # dollars, over all its attempts
     ready_in: int = 0  # the plan's version when it last became ready
     flips: tuple[datetime, ...] = ()  # when it finished, was reopened, finished again...
 
@@ -113,8 +119,17 @@ class Task(Struct, array_like=True, gc=False):
         return self.terms.needs_approval and not self.tally.approved
 
 
+class Note(Struct, frozen=True, gc=False):
+    """Something that an agent asked or a person said, which later attempts are told."""
+
+    kind: NoteKind
+    text: str
+    by: str | None
+    at: datetime
+
+
 class Spec(Struct, gc=False):
-    """What the planner said of a task. Kept apart from the row that changes on every transition."""
+    """What was said of a task. Kept apart from the row that changes on every transition."""
 
     n: int
     id: str
@@ -123,6 +138,7 @@ class Spec(Struct, gc=False):
     description: str = ""
     meta: str | None = None  # its metadata, as JSON text
     given: dict[str, Any] = {}  # the terms that it states itself
+    notes: tuple[Note, ...] = ()  # oldest first
 
 
 class Attempt(Struct, array_like=True, gc=False):
@@ -142,8 +158,12 @@ class Attempt(Struct, array_like=True, gc=False):
     ending: Ending | None = None
     report: str | None = None  # digest of the outcome, to tell a repeat from a contradiction
     tokens: int | None = None
+    tokens_so_far: bool | None = None  # `tokens` came with a heartbeat, and a report may still correct it
+    cost: float | None = None
+    progress: str | None = None
+    progress_at: datetime | None = None  # when that text was first sent
     topic: str | None = None  # of a success: what its duration is a sample of
-    # These three are written once. A board reads back no output, and only a part of the other two.
+    # A None in these three keeps what is stored. A board reads back no output, and only a part of the other two.
     output: str | None = None  # JSON text
     evidence: str | None = None  # JSON text
     error: str | None = None
@@ -193,7 +213,8 @@ class Ledger(Struct, omit_defaults=True):
     size: int = 0
     edges: int = 0
     rejected: int = 0
-    tokens: int = 0
+    tokens: int = 0  # reported, and in flight
+    cost: float = 0
     events: int = 0
     rounds: int = 0
     last_agent: str | None = field(default=None, name="turn")  # who got the last task
@@ -204,6 +225,10 @@ class Ledger(Struct, omit_defaults=True):
     idle: dict[str, int] = {}  # the rounds that gave each idle answer since the last event
     asked_at: datetime | None = None
     has_gates: bool = False  # whether any task has ever needed approval
+    has_requirements: bool = False  # whether any task has ever needed a particular agent
+    needs: int = 0  # tasks with a `Tally.need`
+    halts: tuple[str, ...] = ()  # the codes of the reasons for which the whole plan waits for a person
+    lacks: tuple[str, ...] = ()  # the pools and agents that have been announced as lacking since a task last started
 
 
 class Plan(Struct):

@@ -8,7 +8,7 @@ from longpole.core.model import STATUSES, Actor, Role, Task, Terms
 from longpole.core.problems import Problem
 
 Verb = Literal[
-    "retry", "skip", "reopen", "reclaim", "approve", "reject",
+    "retry", "skip", "reopen", "reclaim", "approve", "reject", "answer", "accept",
     "freeze", "pause", "resume", "cancel", "set_budget", "set_max_running", "update_plan", "delete_plan",
     "create_plan", "import_plan", "optimize", "add_task", "update_task", "add_edge", "revoke_edge",
     "set_pool", "set_agent",
@@ -21,6 +21,8 @@ ROLE_FOR: dict[Verb, Role] = {
     "reclaim": "worker",
     "approve": "admin",
     "reject": "admin",
+    "answer": "planner",
+    "accept": "planner",
     "freeze": "planner",
     "pause": "planner",
     "resume": "planner",

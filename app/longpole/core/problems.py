@@ -9,7 +9,7 @@ Code = Literal[
     "not_found", "plan_not_found", "task_not_found", "edge_not_found", "pool_not_found", "agent_not_found",
     "round_not_found", "method_not_allowed",
     "plan_exists", "task_exists", "wrong_state", "already_started", "stale_lease", "outcome_conflict",
-    "revision_conflict", "pool_in_use", "cannot_delegate", "cycle",
+    "revision_conflict", "pool_in_use", "cannot_delegate", "cycle", "task_changed",
     "too_slow", "too_large",
     "invalid", "invalid_file", "unknown_field", "unknown_task", "unknown_pool", "unknown_agent",
     "duplicate_id", "idempotency_mismatch",
@@ -27,7 +27,7 @@ _STATUSES: dict[int, tuple[Code, ...]] = {
     408: ("too_slow",),
     409: (
         "plan_exists", "task_exists", "wrong_state", "already_started", "stale_lease", "outcome_conflict",
-        "revision_conflict", "pool_in_use", "cannot_delegate", "cycle",
+        "revision_conflict", "pool_in_use", "cannot_delegate", "cycle", "task_changed",
     ),
     413: ("too_large",),
     500: ("internal",),

@@ -35,8 +35,14 @@ def sentence(reason: Reason) -> str:
     return " ".join(parts)
 
 
+def _progress(task: Explained) -> Iterator[str]:
+    if progress := task.get("progress"):
+        yield f"Progress, {wording.duration(round(task['progress_age_seconds'] or 0))} ago: {progress}"
+
+
 def _why(task: Explained) -> str:
     parts = [sentence(each) for each in task["reasons"]]
+    parts += _progress(task)
     if task["chosen"] and task["unlocks"]:
         parts.append(f"It unlocks {wording.listing(task['unlocks'], task['unlocks_total'])}.")
     return " ".join(parts)
@@ -98,6 +104,7 @@ def task_explanation(found: TaskExplanation | PastExplanation, remedy: Remedy) -
             return
         yield f"{' '.join(filter(None, [found['id'], found['title']]))}: {status}"
         yield from _reasons(found["reasons"], remedy)
+        yield from (f"  {line}" for line in _progress(found))
         if found["unlocks"]:
             yield f"It unlocks {wording.listing(found['unlocks'], found['unlocks_total'])}."
         for root in found["root_blockers"]:

@@ -80,6 +80,12 @@ def _path(path: str) -> str:
     return path
 
 
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("It holds no text")
+    return text
+
+
 def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
@@ -88,6 +94,8 @@ Id = Annotated[str, GetPydanticSchema(_id_schema)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=NO_CONTROL)]
 Title = Annotated[str, Field(max_length=2_000, pattern=NO_NUL)]
 Text = Annotated[str, Field(pattern=NO_NUL), AfterValidator(_fits)]
+NoteText = Annotated[str, Field(max_length=limits.NOTE_CHARACTERS, pattern=NO_NUL), AfterValidator(_not_blank)]
+Dollars = Annotated[float, Field(ge=0, le=1_000_000_000)]
 Value = Annotated[Any, AfterValidator(_storable)]
 Metadata = Annotated[dict[str, Any], AfterValidator(_storable)]
 Path = Annotated[str, Field(max_length=limits.PATH_BYTES, pattern=NO_CONTROL), AfterValidator(_path)]

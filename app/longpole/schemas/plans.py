@@ -19,6 +19,7 @@ from longpole.schemas.fields import (
     Metadata,
     Name,
     Names,
+    NoteText,
     Paths,
     Priority,
     Seconds,
@@ -26,6 +27,7 @@ from longpole.schemas.fields import (
     Title,
     Tokens,
     Units,
+    example,
 )
 from longpole.schemas.paging import Page
 
@@ -131,22 +133,42 @@ class Because(Body):
     reason: Title | None = None
 
 
-class Skip(Because):
+class Seen(Body):
+    """What the person who acts on a task saw. If either has changed since, the action is refused."""
+
+    attempt: Count | None = Field(None, description="The number of its latest attempt; 0 if it has had none.")
+    question: NoteText | None = Field(None, description="The whole text of its open question.")
+
+
+class TaskAction(Because, Seen):
+    pass
+
+
+class Skipping(Because):
     bypass: bool = Field(False, description="Its dependents wait for its prerequisites instead.")
 
 
-class SkipTask(Skip):
+class Skip(Skipping, Seen):
+    pass
+
+
+class SkipTask(Skipping):
     id: Id
 
 
-class Reopen(Because):
+class Reopen(TaskAction):
     cascade: bool = Field(False, description="Also reopen the successes built on it.")
 
 
-def body_of(verb: Verb) -> type[Because]:
+class Answer(Seen):
+    model_config = example({"text": "Use the second one."})
+    text: NoteText
+
+
+def body_of(verb: Verb) -> type[Seen]:
     """The request of an action on a task."""
-    special: dict[Verb, type[Because]] = {"skip": Skip, "reopen": Reopen}
-    return special.get(verb, Because)
+    special: dict[Verb, type[Seen]] = {"skip": Skip, "reopen": Reopen, "answer": Answer}
+    return special.get(verb, TaskAction)
 
 
 class Changes(Body):
@@ -182,6 +204,7 @@ class PlanItem(TypedDict):
     workspace: str
     token_budget: int | None
     tokens: int
+    cost: float
     counts: dict[Status, int]
     tasks_total: int
     edges_total: int

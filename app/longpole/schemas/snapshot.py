@@ -7,11 +7,11 @@ from pydantic import AfterValidator, AwareDatetime, Field, Strict, with_config
 from typing_extensions import TypedDict
 
 from longpole.core import limits
-from longpole.core.model import Ending, State, Status
-from longpole.schemas.fields import STRICT, Body, Count, Id, Name, Seconds, Text, Title, Tokens, Value
+from longpole.core.model import Ending, NoteKind, State, Status
+from longpole.schemas.fields import NO_NUL, STRICT, Body, Count, Dollars, Id, Name, Seconds, Text, Title, Tokens, Value
 from longpole.schemas.plans import PlanPatch, TaskFields, TaskIn
 
-FORMAT, VERSION = "longpole-snapshot", 1
+FORMAT, VERSION = "longpole-snapshot", 2
 
 
 def _utc(at: datetime) -> datetime:
@@ -48,6 +48,9 @@ class SavedAttempt(TypedDict):
     ended_at: NotRequired[Time]
     ending: NotRequired[Ending]
     tokens: NotRequired[Tokens]
+    cost: NotRequired[Dollars]
+    progress: NotRequired[Title]
+    progress_at: NotRequired[Time]
     output: NotRequired[Value]
     evidence: NotRequired[Value]
     error: NotRequired[Text]
@@ -63,16 +66,30 @@ class Progress(TypedDict, total=False):
     rejected: bool
     stopping: bool
     note: Title
+    left_file: bool
+    delayed_by: Title
     flips: list[Time]
 
 
 @with_config(STRICT)
+class SavedNote(TypedDict):
+    kind: NoteKind
+    text: Annotated[str, Field(max_length=limits.NOTE_CHARACTERS, pattern=NO_NUL)]
+    by: Name | None
+    at: Time
+
+
+@with_config(STRICT)
 class SavedTask(TaskFields):
+    """`awaiting_answer` says that the last question among its `notes` is open."""
+
     id: Id
     status: Status
     created_at: Time
     not_before: NotRequired[Time]
     progress: NotRequired[Progress]
+    notes: NotRequired[list[SavedNote]]
+    awaiting_answer: NotRequired[bool]
     attempts: NotRequired[list[SavedAttempt]]
 
 
@@ -108,7 +125,7 @@ class Source(Body):
 
 class Snapshot(Body):
     format: Literal["longpole-snapshot"]
-    version: Literal[1]
+    version: Literal[1, 2]
     plan: SavedPlan
     pools: dict[Id, Count] = {}
     tasks: list[SavedTask] = Field(max_length=limits.TASKS, fail_fast=True)

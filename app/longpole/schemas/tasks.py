@@ -5,11 +5,9 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from longpole.core.model import Status
+from longpole.core.model import NoteKind, Status
 from longpole.schemas.paging import Page
-from longpole.schemas.plans import (
-    Readied,
-)
+from longpole.schemas.plans import Readied
 
 
 class TaskItem(TypedDict):
@@ -19,6 +17,7 @@ class TaskItem(TypedDict):
     group: str | None
     milestone: bool
     awaiting_approval: bool
+    awaiting_answer: bool
     depends_on: list[str]
     depends_on_total: int
     attempts_total: int
@@ -26,6 +25,15 @@ class TaskItem(TypedDict):
 
 class Tasks(Page):
     tasks: list[TaskItem]
+
+
+class NoteView(TypedDict):
+    """`by` is the agent that asked, or the name of the token that acted."""
+
+    kind: NoteKind
+    text: str
+    by: str | None
+    at: datetime
 
 
 class AttemptView(TypedDict):
@@ -40,6 +48,8 @@ class AttemptView(TypedDict):
     lease_expires_at: datetime
     ended_at: datetime | None
     tokens: int | None
+    cost: float | None
+    progress: str | None
     error: str | None
     output: Any
     evidence: Any
@@ -49,6 +59,8 @@ class AttemptView(TypedDict):
 
 
 class TaskView(TaskItem):
+    """`question` is the open one, and `review` says that it asks to accept work. `progress` is for while it runs."""
+
     plan: str
     description: str
     metadata: dict[str, Any]
@@ -71,6 +83,11 @@ class TaskView(TaskItem):
     created_at: datetime
     output: Any
     evidence: Any
+    cost: float
+    progress: str | None
+    question: str | None
+    review: bool
+    notes: list[NoteView]
     attempts: list[AttemptView]
 
 

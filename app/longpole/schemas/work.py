@@ -11,8 +11,22 @@ from longpole.core import limits
 from longpole.core.model import Assignment
 from longpole.core.problems import Code
 from longpole.core.scheduling.dispatch import Idle
-from longpole.schemas.fields import Body, Id, Lease, LeaseSeconds, Name, Names, Seconds, Tokens, example
+from longpole.schemas.fields import (
+    Body,
+    Count,
+    Dollars,
+    Id,
+    Lease,
+    LeaseSeconds,
+    Name,
+    Names,
+    Seconds,
+    Text,
+    Tokens,
+    example,
+)
 from longpole.schemas.plans import NewTask, Readied
+from longpole.schemas.tasks import NoteView
 
 
 class Outcome(Body):
@@ -26,8 +40,12 @@ class Outcome(Body):
     wait_for: Annotated[list[Id], Field(max_length=limits.PAGE)] | None = Field(
         None, description="With `released`: tasks that become its prerequisites."
     )
-    evidence: Any = Field(None, description="Needed for `done_elsewhere`: text or any JSON.")
+    evidence: Any = Field(None, description="Where the work is: text or any JSON. `done_elsewhere` needs it.")
+    question: str | None = Field(None, description="With `released`: the task waits until a person answers this.")
+    attempt: Count | None = Field(None, description="With `done_elsewhere`: refuse unless this is the latest one.")
+    review: bool = Field(False, description="The `question` asks a person to accept finished work.")
     tokens: Tokens | None = None
+    cost: Dollars | None = Field(None, description="In dollars.")
 
 
 class Weights(Body):
@@ -59,6 +77,9 @@ class Heartbeat(Body):
     model_config = example({"lease": "<from the dispatch>"})
     lease: Lease
     lease_seconds: LeaseSeconds | None = None
+    progress: Text | None = Field(None, description="What it is doing, in one line.")
+    tokens: Tokens | None = Field(None, description="The attempt's total so far.")
+    evidence: Any = Field(None, description="Where the work is so far: text or any JSON.")
 
 
 class Delegate(Body):
@@ -86,6 +107,7 @@ class Job(TypedDict):
     inputs_omitted: NotRequired[list[str]]
     inputs_omitted_total: NotRequired[int]
     last_error: str | None
+    notes: list[NoteView]
     metadata: dict[str, Any]
     kind: str | None
     uses: dict[str, int]

@@ -19,7 +19,7 @@ from longpole.store.queries.stored_replies import Reply
 from longpole.store.tables import Pools
 
 T = TypeVar("T")
-_HEAVY = 3_000  # with more tasks than this in hand, the core runs off the event loop
+_HEAVY = 3_000  # with a board heavier than this, the core runs off the event loop
 _TASKS_A_READ = 100  # one step of a walk costs about as much as loading this many tasks in bulk
 
 
@@ -49,7 +49,7 @@ class Session:
                 return None
 
         board = self.board
-        while want := (await asyncio.to_thread(advance) if size + len(board.tasks) > _HEAVY else advance()):
+        while want := (await asyncio.to_thread(advance) if size + board.weight > _HEAVY else advance()):
             await self.fill(want)
         return result[0]
 

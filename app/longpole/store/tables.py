@@ -109,6 +109,7 @@ class Specs(Table, table=True):
     description: str
     meta: str | None  # JSON text
     given: dict[str, Any] = _json()
+    notes: list[Any] = Field(sa_type=JSON, sa_column_kwargs={"server_default": "[]"})
 
 
 class Edges(Table, table=True):
@@ -162,6 +163,10 @@ class Attempts(Table, table=True):
     output: str | None
     evidence: str | None
     error: str | None
+    tokens_so_far: bool | None
+    cost: float | None
+    progress: str | None
+    progress_at: datetime | None
 
 
 class Holdings(Table, table=True):

@@ -15,8 +15,9 @@ from longpole.formats import terminal
 from longpole.schemas.explain import Explanation, PastExplanation, TaskExplanation
 from longpole.schemas.fields import Id, Names
 from longpole.schemas.history import Rounds
+from longpole.schemas.inbox import Inbox
 from longpole.schemas.work import Dispatch
-from longpole.service.views import explain, history
+from longpole.service.views import explain, history, inbox
 
 routes = router("Explain")
 _TEXT: dict[int | str, dict[str, Any]] = {200: {"content": {"text/plain": {}}}}
@@ -70,6 +71,12 @@ async def explain_task(
     else:
         found = await history.explain(replica, caller, plan, task, round)
     return PlainTextResponse(terminal.task_explanation(found, curl)) if format == "text" else found
+
+
+@routes.get("/inbox")
+async def get_inbox(replica: ThisReplica, caller: Caller, page: Page, curl: Curl, plan: Id | None = None) -> Inbox:
+    """All that waits for a person, in one plan or in all: first what holds up the most, each with its `action`."""
+    return await inbox.read(replica, caller, plan, page, curl)
 
 
 @routes.get("/plans/{id}/rounds")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from longpole.api.routing import ANY_PLAN, Caller, IdempotencyKey, Page, PlanId, ThisReplica, needs, read_body, router
+from longpole.api.bodies import read_body
+from longpole.api.routing import ANY_PLAN, Caller, IdempotencyKey, Page, PlanId, ThisReplica, needs, router
 from longpole.core.model import State
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.schemas.fields import Name
@@ -93,9 +94,9 @@ async def change_plan(
 
 
 @routes.post("/plans/{id}/retry", openapi_extra=needs(ROLE_FOR["retry"]))
-async def retry_plan(replica: ThisReplica, caller: Caller, plan: PlanId) -> Retried:
+async def retry_plan(replica: ThisReplica, caller: Caller, plan: PlanId, body: Because = Because()) -> Retried:
     """Let every failed task run again."""
-    return await manage.retry(replica, caller, plan)
+    return await manage.retry(replica, caller, plan, body.reason)
 
 
 def _control(verb: Verb, about: str) -> None:

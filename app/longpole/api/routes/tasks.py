@@ -40,7 +40,7 @@ async def update_task(replica: ThisReplica, caller: Caller, plan: PlanId, task: 
 
 def _action(verb: Verb) -> None:
     body_type: Any = body_of(verb)
-    empty = body_type()
+    empty = ... if body_type.model_json_schema().get("required") else body_type()  # `...` makes it required
 
     async def act(replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, body: body_type = empty) -> Acted:
         return await editing.perform(replica, caller, plan, task, verb, body)

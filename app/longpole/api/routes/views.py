@@ -86,7 +86,12 @@ async def get_day(
 
 @routes.get("/plans/{id}/export", responses=_also("text/markdown", "text/plain", "text/vnd.graphviz"))
 async def export_plan(
-    replica: ThisReplica, caller: Caller, plan: PlanId, format: Literal["snapshot"] | ExportFormat = "snapshot"
+    replica: ThisReplica,
+    caller: Caller,
+    plan: PlanId,
+    format: Literal["snapshot"] | ExportFormat = "snapshot",
+    force: bool = False,
 ) -> Response:
-    body, media_type = await exports.export(replica, caller, plan, format)
+    """A snapshot that is too large to import is refused, unless `force`."""
+    body, media_type = await exports.export(replica, caller, plan, format, force=force)
     return Response(body, media_type=media_type)

@@ -6,16 +6,24 @@ from typing import Any
 from longpole.core import limits, permissions, wording
 from longpole.core.board import Board, Loading
 from longpole.core.editing import changes, steps
-from longpole.core.execution import attempts
+from longpole.core.execution import attempts, notes
 from longpole.core.execution.lifecycle import move, put_back, settle, spread
-from longpole.core.model import Control, Task
+from longpole.core.model import Control, NoteKind, Task
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.core.problems import Problem
-from longpole.core.scheduling import lanes, ranking
+from longpole.core.scheduling import ranking
 
 
 def _wrong(task: Task, way_out: str) -> Problem:
     return Problem("wrong_state", f"{task.id} is {task.status}. {way_out}")
+
+
+def _note_rerun(board: Board, tasks: list[Task], kind: NoteKind, reason: str | None) -> Loading[None]:
+    """With no reason, a note is added only after an acceptance, which must not pass for that of the next attempt."""
+    tasks = [task for task in tasks if not task.terms.milestone and (reason or task.tally.accepted)]
+    yield from board.read_specs(tasks)
+    for task in tasks:
+        yield from notes.add(board, task, kind, reason or "")
 
 
 def _start_over(board: Board, task: Task, action: str, reason: str | None) -> None:
@@ -36,14 +44,16 @@ def retry(board: Board, task: Task, reason: str | None) -> Loading[None]:
         _start_over(board, task, "task.retried", reason)
     else:
         raise _wrong(task, "Only a failed or skipped task can be retried; its explanation says what it needs.")
+    yield from _note_rerun(board, [task], "retry", reason)
     yield from settle(board)
 
 
-def retry_all(board: Board) -> Loading[list[str]]:
+def retry_all(board: Board, reason: str | None = None) -> Loading[list[str]]:
     steps.require_open(board)
     failed = yield from board.having("failed", limits.TASKS)
+    yield from _note_rerun(board, failed, "retry", reason)
     for task in failed:
-        _start_over(board, task, "task.retried", None)
+        _start_over(board, task, "task.retried", reason)
     yield from settle(board)
     return [task.id for task in failed]
 
@@ -65,6 +75,7 @@ def reopen(board: Board, task: Task, reason: str | None, *, cascade: bool) -> Lo
         detail = f"{wording.listing(running)} is running on the result of {task.id}. Reclaim or skip it first."
         raise Problem("wrong_state", detail)
     undone = [task, *(board.tasks[n] for n in below - {task.n} if board.tasks[n].status == "succeeded")]
+    yield from _note_rerun(board, undone, "reopen", reason)
     # Prerequisites first, so that none is ready for a moment while one of its own is still to come.
     for each in sorted(undone, key=lambda each: (-each.place.height, each.n)):
         if each.status == "succeeded":
@@ -93,7 +104,8 @@ def approve(board: Board, task: Task, reason: str | None) -> Loading[None]:
         raise _wrong(task, "It needs no approval.")
     if task.gated:
         board.set_approved(task, True)
-        lanes.reset(board, task)
+        if reason:
+            yield from notes.add(board, task, "approval", reason)
         board.emit("task.approved", task, {"reason": reason} if reason else None)
         if task.tally.rejected:
             _start_over(board, task, "task.retried", None)
@@ -115,6 +127,31 @@ def reject(board: Board, task: Task, reason: str | None) -> Loading[None]:
     yield from settle(board)
 
 
+def answer(board: Board, task: Task, text: str) -> Loading[None]:
+    """Answer a task's question, or send reviewed work back with this feedback. It may then run again."""
+    steps.require_open(board)
+    if not task.tally.question:
+        raise _wrong(task, "It has no open question.")
+    board.emit("task.answered", task, {"text": text})
+    yield from _close_question(board, task, "answer", text)
+
+
+def accept(board: Board, task: Task, reason: str | None) -> Loading[None]:
+    """Accept work that awaits review. The task is dispatched again, and its last note tells the worker so."""
+    steps.require_open(board)
+    if not task.tally.review:
+        raise _wrong(task, "It asks a question, so answer it." if task.tally.question else "It awaits no review.")
+    board.emit("task.accepted", task, {"reason": reason} if reason else None)
+    yield from _close_question(board, task, "accepted", reason or "")
+
+
+def _close_question(board: Board, task: Task, kind: NoteKind, text: str) -> Loading[None]:
+    yield from notes.add(board, task, kind, text)
+    board.set_question(task, None)
+    board.set_due(task, None)
+    yield from settle(board)
+
+
 # Each takes the board, the task and the fields of its request. Its docstring goes into the API's reference.
 ON_TASK: dict[Verb, Callable[..., Loading[None]]] = {
     "retry": retry,
@@ -123,6 +160,8 @@ ON_TASK: dict[Verb, Callable[..., Loading[None]]] = {
     "reclaim": reclaim,
     "approve": approve,
     "reject": reject,
+    "answer": answer,
+    "accept": accept,
 }
 
 # What each call turns a plan into, and from which states.
@@ -144,7 +183,8 @@ def control(board: Board, verb: str, reason: str | None = None) -> Loading[None]
     if plan.control == "draft" and verb == "freeze":
         if plan.ledger.cycle:
             raise ranking.cycle_problem(plan.ledger.cycle)
-        board.recheck((yield from board.having("ready", limits.TASKS)))
+        for status in ("ready", "failed"):  # only a snapshot brings failed tasks into a draft
+            board.recheck((yield from board.having(status, limits.TASKS)))
     if plan.control not in (target, "cancelled"):
         plan.control = target
         plan.state = plan.state if plan.state == "succeeded" else target

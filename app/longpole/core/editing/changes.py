@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from longpole.core import limits, permissions
-from longpole.core.board import Board, Loading, Want
+from longpole.core.board import Board, Loading
 from longpole.core.editing import steps
 from longpole.core.editing.steps import known
 from longpole.core.execution.lifecycle import move, reopen_milestone, settle
@@ -47,8 +47,7 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
         name = fields.get("id") or (yield from _free_id(board))
         added.append(_add(board, name, fields, defaults))
     updated = [known(board, fields["id"], "`update_tasks`") for fields in edit.update_tasks]
-    if missing := [task.n for task in updated if task.n not in board.specs]:
-        yield Want(specs=missing)
+    yield from board.read_specs(updated)
     for task, fields in zip(updated, edit.update_tasks, strict=True):
         _update(board, task, fields, defaults)
     yield from _check_groups(board, added + updated)
@@ -134,6 +133,7 @@ def _update(board: Board, task: Task, fields: Fields, defaults: Fields) -> None:
         fields.get("description", old.description) or "",
         _metadata(fields) if "metadata" in fields else old.meta,
         {key: value for key, value in given.items() if value is not None},
+        old.notes,
     )
     if spec == old:
         return

@@ -12,11 +12,12 @@ import msgspec
 
 from longpole.core import limits, wording
 from longpole.core.board import Board, Loading, Pair, Want
+from longpole.core.execution import notes
 from longpole.core.execution.lifecycle import move
 from longpole.core.model import Spec, Task, Terms
 from longpole.core.permissions import guard_terms, withdraw_approval
 from longpole.core.problems import Problem, suggestion
-from longpole.core.scheduling import lanes, ranking
+from longpole.core.scheduling import ranking
 from longpole.core.scheduling.sizing import keeps_sizing
 
 TERMS = frozenset(Terms.__struct_fields__)
@@ -27,6 +28,17 @@ def require_open(board: Board) -> None:
     if board.plan.control in ("draining", "cancelled"):
         detail = f"Plan {board.plan.id!r} is {board.plan.control} and takes no more changes. Create a new plan."
         raise Problem("wrong_state", detail)
+
+
+def check_seen(board: Board, task: Task, attempt: int | None, question: str | None = None) -> Loading[None]:
+    """Refuse an action if the attempt or the question that its author saw is no longer the task's."""
+    if attempt not in (None, task.tally.attempts):
+        detail = f"The latest attempt of {task.id} is number {task.tally.attempts}, not {attempt}."
+        raise Problem("task_changed", f"{detail} Look at it again before you act.")
+    if question is not None:
+        yield from board.read_specs([task])
+        if question != notes.open_question(board, task):
+            raise Problem("task_changed", f"{task.id} no longer asks that question. Look at it again before you act.")
 
 
 def load_ids(board: Board, ids: Iterable[str]) -> Loading[None]:
@@ -56,6 +68,8 @@ def _note_needs(board: Board, terms: Terms) -> None:
         plan.has_paths = True
     if terms.needs_approval:
         plan.ledger.has_gates = True
+    if terms.requires or terms.assignee:
+        plan.ledger.has_requirements = True
 
 
 def add_task(board: Board, spec: Spec, terms: Terms) -> Task:
@@ -83,7 +97,6 @@ def set_terms(board: Board, task: Task, terms: Terms) -> None:
         raise Problem("wrong_state", detail)
     board.set_terms(task, terms)
     withdraw_approval(board, task)
-    lanes.reset(board, task)
     _note_needs(board, terms)
     sized = (terms.estimate_seconds, terms.complexity, terms.kind, terms.milestone)
     if sized != (old.estimate_seconds, old.complexity, old.kind, old.milestone):

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
-from longpole.core import limits
+from msgspec import Struct
+
+from longpole.core import limits, wording
 from longpole.core.board import Board, Loading, Want
-from longpole.core.execution import leases
+from longpole.core.execution import leases, spending
 from longpole.core.execution.lifecycle import move, put_back, settle
 from longpole.core.model import Attempt, Ending, Task
 from longpole.core.problems import Problem
@@ -92,11 +94,30 @@ def renew(board: Board, task: Task, attempt: Attempt) -> None:
     board.set_due(task, min(link.expires_at for link in chain))
 
 
-def heartbeat(board: Board, lease: str, task_id: str, seconds: float | None) -> Loading[tuple[Task, Attempt]]:
-    task, attempt = yield from find(board, lease, task_id)
+class Beat(Struct, frozen=True):
+    """What a heartbeat says."""
+
+    lease: str
+    task: str
+    lease_seconds: float | None = None
+    progress: str | None = None
+    tokens: int | None = None
+    evidence: str | None = None  # JSON text
+
+
+def heartbeat(board: Board, beat: Beat) -> Loading[tuple[Task, Attempt]]:
+    """A refusal changes nothing but the count of tokens."""
+    task, attempt = yield from find(board, beat.lease, beat.task)
+    if beat.tokens is not None:
+        spending.count_tokens(board, attempt, beat.tokens, so_far=True)
+        yield from settle(board)
     if attempt.ending is not None:
         raise stale(task, attempt)
-    board.update(attempt, lease_seconds=seconds or attempt.lease_seconds)
+    progress = wording.clip(beat.progress or "", limits.PROGRESS_CHARACTERS)
+    if progress and progress != attempt.progress:
+        board.update(attempt, progress=progress, progress_at=board.now)
+    evidence = beat.evidence or attempt.evidence
+    board.update(attempt, lease_seconds=beat.lease_seconds or attempt.lease_seconds, evidence=evidence)
     renew(board, task, attempt)
     return task, attempt
 

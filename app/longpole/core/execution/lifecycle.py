@@ -3,6 +3,7 @@
 from typing import Any
 
 from longpole.core.board import Board, Loading
+from longpole.core.execution import needs
 from longpole.core.model import FINISHED, STATUSES, WAITING, Plan, State, Status, Task
 from longpole.core.scheduling import lanes, ranking, rules
 
@@ -18,6 +19,9 @@ def move(board: Board, task: Task, status: Status, data: dict[str, Any] | None =
         lanes.leave(board, task)
     elif task.tally.runner or task.tally.left_file:
         board.record(task, runner=None, left_file=False)
+    if task.tally.question and status not in WAITING:
+        board.set_question(task, None)
+    needs.update(board, task)
     if status == "ready":
         board.record(task, ready_in=board.plan.version)
         if board.plan.policy == "fifo":
@@ -68,12 +72,14 @@ def spread(board: Board) -> Loading[None]:
 
 
 def settle(board: Board) -> Loading[None]:
-    """Work out every consequence of the changes so far: statuses, then ranks, then the plan's state."""
+    """Work out every consequence of the changes so far: statuses, ranks, the plan's state, and what needs a person."""
     while board.ripples or board.unsure:
         yield from spread(board)
         unsure, board.unsure = board.unsure, set()
-        for n in sorted(unsure):
-            _correct_status(board, board.tasks[n])
+        for task in (board.tasks[n] for n in sorted(unsure)):
+            _correct_status(board, task)
+            lanes.reset(board, task)
+            needs.update(board, task)
     plan = board.plan
     if plan.control == "draining" and not plan.count("running"):
         yield from _skip_the_rest(board)
@@ -83,6 +89,9 @@ def settle(board: Board) -> Loading[None]:
         plan.state = state
         finished = state in ("succeeded", "cancelled")
         board.emit("plan.finished" if finished else f"plan.{state}", None, {"state": state})
+        if state == "stuck":
+            needs.announce_stuck(board)
+    yield from needs.announce(board)
 
 
 def _skip_the_rest(board: Board) -> Loading[None]:

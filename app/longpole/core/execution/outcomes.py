@@ -9,7 +9,7 @@ from msgspec import Struct
 from longpole.core import limits, permissions, wording
 from longpole.core.board import Board, Loading
 from longpole.core.editing import steps
-from longpole.core.execution import attempts
+from longpole.core.execution import attempts, notes, spending
 from longpole.core.execution.lifecycle import move, settle
 from longpole.core.forecast.learning import topic_of
 from longpole.core.model import Attempt, Task
@@ -28,10 +28,15 @@ class Report(Struct, frozen=True):
     wait_for: tuple[str, ...] = ()
     tokens: int | None = None
     content: bytes = b""  # the output or evidence with its keys sorted
+    cost: float | None = None
+    question: str | None = None
+    review: bool = False
+    attempt: int | None = None  # with `done_elsewhere`, the latest one as its author saw it
 
     def digest(self) -> str:
         said = (self.status, self.content, self.error, self.retryable, self.wait_for)
-        return blake2b(repr(said).encode(), digest_size=8).hexdigest()
+        asked = (self.question, self.review) if self.question else ()
+        return blake2b(repr(said + asked).encode(), digest_size=8).hexdigest()
 
 
 class Accepted(NamedTuple):
@@ -42,7 +47,7 @@ class Accepted(NamedTuple):
 
 
 def report(board: Board, said: Report) -> Loading[Accepted]:
-    """Apply one outcome. A refusal changes nothing but the count of tokens.
+    """Apply one outcome. A refusal changes nothing but the tokens and cost.
 
     The exception is `wait_for`, which edits the graph and so needs a transaction of its own.
     """
@@ -60,35 +65,40 @@ def report(board: Board, said: Report) -> Loading[Accepted]:
     return Accepted(task.id, status or task.status, woken, repeat)
 
 
-def _spend(board: Board, attempt: Attempt, tokens: int | None) -> None:
-    if tokens is None or attempt.tokens is not None:
-        return
-    ledger, budget = board.plan.ledger, board.plan.token_budget
-    board.update(attempt, tokens=tokens)
-    before, ledger.tokens = ledger.tokens, min(ledger.tokens + tokens, limits.EXACT)
-    if budget is not None and before < budget <= ledger.tokens:
-        board.emit("plan.budget_exhausted", None, {"tokens": ledger.tokens, "token_budget": budget})
+def _spend(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
+    spending.count_tokens(board, attempt, said.tokens)
+    spending.count_cost(board, task, attempt, said.cost)
 
 
 def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading[bool]:
     if said.wait_for and attempt.parent is not None:
         raise Problem("invalid", "A delegated attempt has no prerequisites. Its parent can use `wait_for`.")
+    if said.question and attempt.parent is not None:
+        raise Problem("invalid", "A delegated attempt cannot wait for an answer. Its parent can ask the `question`.")
     digest = said.digest()
     if attempt.report is not None:
         if attempt.report != digest:
             detail = f"This attempt was already reported as {attempt.ending}, differently. That report stands."
             raise Problem("outcome_conflict", detail)
-        _spend(board, attempt, said.tokens)
+        _spend(board, task, attempt, said)
         return True
-    _spend(board, attempt, said.tokens)
+    _spend(board, task, attempt, said)
     if attempt.ending is None:
         attempts.end(board, task, attempt, said.status)
     elif said.status == "succeeded" and task.tally.late_ok and attempt.serial == task.tally.current:
         board.update(attempt, ending="succeeded", ended_at=board.now)
         board.record(task, late_ok=False)
     else:
+        yield from settle(board)  # its tokens may have spent the budget
         raise attempts.stale(task, attempt)
-    board.update(attempt, report=digest, output=said.output, error=said.error, seen_at=board.now)
+    board.update(
+        attempt,
+        report=digest,
+        output=said.output,
+        error=said.error,
+        evidence=said.evidence or attempt.evidence,
+        seen_at=board.now,
+    )
 
     if attempt.parent is not None:
         attempts.renew(board, task, board.attempts[task.n][attempt.parent])
@@ -98,10 +108,24 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading
     elif said.status == "failed":
         _fail(board, task, attempt, said)
     else:
-        yield from steps.wait_for(board, task, said.wait_for)
-        attempts.come_back(board, task, attempt)
-        _back_off(board, task, said.retry_after_seconds, said.error)
+        yield from _release(board, task, attempt, said)
     return False
+
+
+def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading[None]:
+    yield from steps.wait_for(board, task, said.wait_for)
+    if said.question:
+        yield from notes.add(board, task, "review" if said.review else "question", said.question, attempt.agent)
+        notes.await_answer(board, task)
+    why = {
+        "question": said.question,
+        "review": said.review,
+        "error": wording.last_line(said.error or ""),
+        "wait_for": wording.shown(said.wait_for),
+        "retry_after_seconds": said.retry_after_seconds,
+    }
+    attempts.come_back(board, task, attempt, data={name: value for name, value in why.items() if value})
+    _back_off(board, task, said.retry_after_seconds, said.error)
 
 
 def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
@@ -126,10 +150,11 @@ def _done_elsewhere(board: Board, task: Task, said: Report) -> Loading[bool]:
             return True
         raise Problem("outcome_conflict", f"{task.id} has already succeeded. Reopen it if that was wrong.")
     steps.require_open(board)
+    yield from steps.check_seen(board, task, said.attempt)
     yield from permissions.guard(board, [task], "Marking this task as done")
     attempt = finish_elsewhere(board, task, said.evidence)
     board.update(attempt, report=said.digest(), output=said.output)
-    _spend(board, attempt, said.tokens)
+    _spend(board, task, attempt, said)
     return False
 
 

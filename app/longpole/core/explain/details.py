@@ -27,6 +27,7 @@ class Details(TypedDict):
     tasks_total: int
     plans: NotRequired[list[str]]
     action: NotRequired[Action]
+    review: NotRequired[bool]
     when_chosen: NotRequired[str]
     until: NotRequired[datetime]
     last_seen_at: NotRequired[datetime]

@@ -11,16 +11,13 @@ from typing_extensions import TypedDict
 
 from longpole.core import limits, wording
 from longpole.core.board import Board, Loading, Want
-from longpole.core.execution import attempts
+from longpole.core.execution import attempts, notes
 from longpole.core.explain import reasons
-from longpole.core.explain.details import Action
 from longpole.core.explain.reasons import Reason, reason
 from longpole.core.graph import Chains
 from longpole.core.model import DEAD, FINISHED, Rank, Status, Task
-from longpole.core.permissions import Verb
 from longpole.core.scheduling import ready_queue, rules
 from longpole.core.scheduling.decide import Decision
-from longpole.core.scheduling.dispatch import trouble
 
 SECTIONS = ("chosen", "running", "ready", "failed", "stranded", "blocked", "succeeded", "skipped")
 # A place in the listing: a section, and the rank or plan order of the last task before it.
@@ -30,7 +27,10 @@ _LONG_UNASKED_SECONDS = 90
 
 
 class Explained(TypedDict):
-    """`chain` counts the unfinished tasks from this one on. `unlocks` wait for nothing else."""
+    """`chain` counts the unfinished tasks from this one on. `unlocks` wait for nothing else.
+
+    A running task has the `progress` and `tokens` of its heartbeats.
+    """
 
     id: str
     title: str
@@ -43,6 +43,9 @@ class Explained(TypedDict):
     reasons: list[Reason]
     agent: NotRequired[str | None]
     last_seen_at: NotRequired[datetime]
+    progress: NotRequired[str | None]
+    progress_age_seconds: NotRequired[float | None]
+    tokens: NotRequired[int | None]
 
 
 def listing(
@@ -92,7 +95,13 @@ def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> Loading[
             found[task.n] = _unmet(board, task, roots.get(task.n, []))
             found[task.n] += [each for each in own + shared if each["code"] in rules.LASTING]
         else:
-            found[task.n] = [_result(board, task)]
+            found[task.n] = [reasons.of_result(board, task)]
+    asking = [task for task in tasks if task.tally.question]
+    yield from board.read_specs(asking)
+    for task in asking:
+        for each in found[task.n]:
+            if each["code"] == "awaiting_answer":
+                each["question"] = notes.open_question(board, task) or ""
     return found
 
 
@@ -113,22 +122,16 @@ def _roots(board: Board, stranded: list[Task]) -> Loading[dict[int, list[Task]]]
     }
 
 
-def _do(verb: Verb, board: Board, task: Task) -> Action | None:
-    """None in a cancelled plan, which would refuse it."""
-    closed = board.plan.control in ("draining", "cancelled")
-    return None if closed else Action(verb=verb, plan=board.plan.id, task=task.id)
-
-
 def _unmet(board: Board, task: Task, roots: list[Task]) -> list[Reason]:
     found = []
     if failed := [root for root in roots if root.status == "failed"]:
         ids = [root.id for root in failed]
         message = f"It cannot start because {wording.listing(ids)} failed."
-        found.append(reason("upstream_failed", message, ids, _do("retry", board, failed[0])))
+        found.append(reason("upstream_failed", message, ids, reasons.action_on("retry", board, failed[0])))
     if skipped := [root for root in roots if root.status == "skipped"]:
         ids = [root.id for root in skipped]
         message = f"It cannot start because {wording.listing(ids)} {'was' if len(ids) == 1 else 'were'} skipped."
-        found.append(reason("upstream_skipped", message, ids, _do("retry", board, skipped[0])))
+        found.append(reason("upstream_skipped", message, ids, reasons.action_on("retry", board, skipped[0])))
     settled = DEAD | {"succeeded"} if found else {"succeeded"}
     if ids := board.names(n for n in board.up[task.n] if board.tasks[n].status not in settled):
         found.append(waits_for(ids))
@@ -139,38 +142,11 @@ def waits_for(ids: list[str]) -> Reason:
     return reason("waiting_on_dependency", f"It waits for {wording.listing(ids)}.", ids)
 
 
-def _result(board: Board, task: Task) -> Reason:
-    attempt, tally = board.current(task), task.tally
-    if task.status == "skipped":
-        message = f"It was {'rejected' if tally.rejected else 'skipped'}{f': {tally.note}' if tally.note else ''}."
-        return reason("skipped", message, action=_do("approve" if tally.rejected else "retry", board, task))
-    if attempt is None or (task.terms.milestone and attempt.ending != "done_elsewhere"):
-        passed = task.terms.milestone and not task.unmet
-        return reason("succeeded", "This milestone is reached." if passed else "It was done before it was added.")
-    if attempt.ending == "done_elsewhere":
-        evidence = (attempt.evidence or "").strip('"')
-        return reason("done_elsewhere", f"It was done elsewhere: {wording.clip(evidence)}")
-    by = f" by {attempt.agent}" if attempt.agent else ""
-    if task.status == "running":
-        stopping = " It was skipped and is asked to stop." if tally.stopping else ""
-        found = reason("running", f"It is being run{by}.{stopping}")
-        found["last_seen_at"], found["until"] = attempt.seen_at, attempt.expires_at
-    elif task.status == "succeeded":
-        found = reason("succeeded", f"It was done{by}.")
-    else:
-        cause = "its lease expired for the third time" if attempt.ending == "expired" else attempt.error
-        message = f"Attempt {attempt.number}{by} failed: {wording.last_line(cause or 'no error was given')}."
-        found = reason("failed", message, action=_do("retry", board, task))
-    found["when_chosen"] = attempt.why
-    return found
-
-
 def describe(
     board: Board, decision: Decision, chains: Chains | None, found: dict[int, list[Reason]], tasks: list[Task]
 ) -> Loading[list[Explained]]:
     yield from board.neighbours(down=[task.n for task in tasks if task.status != "succeeded"])
-    if missing := [task.n for task in tasks if task.n not in board.specs]:
-        yield Want(specs=missing)
+    yield from board.read_specs(tasks)
     agents = {pick.task.n: pick.agent.name for pick in decision.scene.picks}
     items = []
     for task in tasks:
@@ -189,6 +165,9 @@ def describe(
         )
         if task.status == "running" and (attempt := board.current(task)):
             item["agent"], item["last_seen_at"] = attempt.agent, attempt.seen_at
+            item["progress"], item["tokens"] = attempt.progress, attempt.tokens
+            since = attempt.progress_at
+            item["progress_age_seconds"] = (board.now - since).total_seconds() if since else None
         elif agents.get(task.n):
             item["agent"] = agents[task.n]
         items.append(item)
@@ -227,6 +206,6 @@ def summary(board: Board, decision: Decision, found: dict[int, list[Reason]]) ->
         parts.append(f"Nothing can start now. {name}: {cause['message']}")
     elif plan.control != "active":
         parts.append(f"The plan is {plan.control}.")
-    if problems := trouble(board):
+    if problems := reasons.trouble(plan):
         parts.append(f"{'It is stuck' if plan.state == 'stuck' else 'Needs attention'}: {problems}.")
     return " ".join(parts)

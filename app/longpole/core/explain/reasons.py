@@ -6,7 +6,8 @@ from typing import Literal, NotRequired, cast
 from longpole.core import limits, wording
 from longpole.core.board import Board, Loading
 from longpole.core.explain.details import Action, Details, details
-from longpole.core.model import Task
+from longpole.core.model import Plan, Task
+from longpole.core.permissions import Verb
 from longpole.core.scheduling import ranking, rules
 from longpole.core.scheduling.decide import Decision
 from longpole.core.scheduling.holdings import AGENT
@@ -27,9 +28,11 @@ class Reason(Details):
 
     One that needs someone to act has an `action`, and over HTTP the same as a curl command in `remedy`.
     `whole_plan` marks one that holds for every task. `until` is the end of a back-off or of a lease.
+    `question` is the whole of an open question, and `review` says that it asks to accept finished work.
     """
 
     code: ReasonCode
+    question: NotRequired[str]
     whole_plan: NotRequired[bool]
     remedy: NotRequired[str]
 
@@ -54,7 +57,7 @@ def why(pick: Pick, scene: Scene) -> str:
     return f"{text} It goes to {pick.agent.name} because {pick.why_agent}." if pick.why_agent else text
 
 
-def _of_rule(code: Stop | Hold, case: Case) -> Loading[Reason]:
+def of_rule(code: Stop | Hold, case: Case) -> Loading[Reason]:
     rule = RULES[code]
     if rule.read:
         yield from rule.read(case.board)
@@ -65,7 +68,7 @@ def of_plan(board: Board, scene: Scene) -> Loading[list[Reason]]:
     """What holds back every task of the plan, once the picks have started."""
     found = []
     for stop in rules.stops(board.plan, scene.running):
-        found.append((yield from _of_rule(stop, Case(board, scene))))
+        found.append((yield from of_rule(stop, Case(board, scene))))
         found[-1]["whole_plan"] = True
     return found
 
@@ -77,12 +80,12 @@ def of_task(board: Board, scene: Scene, task: Task) -> Loading[list[Reason]]:
         names.setdefault(holdback.code, []).append(holdback.name)
     found = []
     for code, held in names.items():
-        found.append((yield from _of_rule(code, Case(board, scene, task, held))))
+        found.append((yield from of_rule(code, Case(board, scene, task, held))))
     return found
 
 
 def all_busy(board: Board, scene: Scene) -> Loading[Reason]:
-    return _of_rule("agent_busy", Case(board, scene, None, [f"{AGENT}{agent.name}" for agent in scene.ask.agents]))
+    return of_rule("agent_busy", Case(board, scene, None, [f"{AGENT}{agent.name}" for agent in scene.ask.agents]))
 
 
 def outranked(winners: Sequence[str], total: int = 0) -> Reason:
@@ -97,3 +100,46 @@ def of_ready(board: Board, decision: Decision, task: Task, shared: list[Reason])
     if decision.full and picks and only_lacks_room and task.rank > picks[-1].task.rank:
         found.append(outranked([pick.task.id for pick in picks[: limits.IDS_SHOWN]], len(picks)))
     return found or [reason("outranked", "No slot was asked for.")]
+
+
+def action_on(verb: Verb, board: Board, task: Task) -> Action | None:
+    """None in a cancelled plan, which would refuse it."""
+    closed = board.plan.control in ("draining", "cancelled")
+    return None if closed else Action(verb=verb, plan=board.plan.id, task=task.id)
+
+
+def of_result(board: Board, task: Task) -> Reason:
+    """For a task that is running or has ended. Its current attempt must be on the board."""
+    attempt, tally = board.current(task), task.tally
+    if task.status == "skipped":
+        message = f"It was {'rejected' if tally.rejected else 'skipped'}{f': {tally.note}' if tally.note else ''}."
+        return reason("skipped", message, action=action_on("approve" if tally.rejected else "retry", board, task))
+    if attempt is None or (task.terms.milestone and attempt.ending != "done_elsewhere"):
+        passed = task.terms.milestone and not task.unmet
+        return reason("succeeded", "This milestone is reached." if passed else "It was done before it was added.")
+    if attempt.ending == "done_elsewhere":
+        evidence = (attempt.evidence or "").strip('"')
+        return reason("done_elsewhere", f"It was done elsewhere: {wording.clip(evidence)}")
+    by = f" by {attempt.agent}" if attempt.agent else ""
+    if task.status == "running":
+        stopping = " It was skipped and is asked to stop." if tally.stopping else ""
+        found = reason("running", f"It is being run{by}.{stopping}")
+        found["last_seen_at"], found["until"] = attempt.seen_at, attempt.expires_at
+    elif task.status == "succeeded":
+        found = reason("succeeded", f"It was done{by}.")
+    else:
+        cause = "its lease expired for the third time" if attempt.ending == "expired" else attempt.error
+        message = f"Attempt {attempt.number}{by} failed: {wording.last_line(cause or 'no error was given')}."
+        found = reason("failed", message, action=action_on("retry", board, task))
+    found["when_chosen"] = attempt.why
+    return found
+
+
+def trouble(plan: Plan) -> str:
+    """What keeps a plan from finishing, or nothing."""
+    counts = {
+        "failed": plan.count("failed"),
+        "rejected": plan.ledger.rejected,
+        "stranded": plan.count("stranded"),
+    }
+    return ", ".join(f"{wording.count(number, 'task')} {word}" for word, number in counts.items() if number)

@@ -33,7 +33,7 @@ def decide(scene: Scene, ready: Iterable[Task], text: Callable[[Task], str] = la
                 return Decision(scene, passed, full=True)
         else:
             passed.append((task, holdback))
-            if task.lane and (shared := lanes.shared(task.lane, holdbacks(task, scene))):
+            if task.lane and (shared := lanes.shared(scene.plan, task.lane, holdbacks(task, scene))):
                 scene.closed[task.lane] = shared.code
     return Decision(scene, passed, full=False)
 

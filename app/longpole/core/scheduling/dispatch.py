@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple, NotRequired
 from msgspec import Struct
 from typing_extensions import TypedDict
 
-from longpole.core import wording
 from longpole.core.board import Board, Loading
-from longpole.core.execution import attempts
+from longpole.core.execution import attempts, needs
 from longpole.core.execution.lifecycle import move
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason
@@ -56,7 +55,7 @@ class Record(Struct, omit_defaults=True):
 
 
 class Served(NamedTuple):
-    round: int
+    round: int | None  # None if it was not recorded
     started: list[tuple[Task, Attempt]]
     idle: Idle | None
     personal: bool  # another agent might have got another answer
@@ -78,6 +77,7 @@ def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str
     if record.ready > len(scene.picks):
         yield from _note_passed(board, decision, record)
     idle = None if scene.picks else (yield from _idle(board, decision, record))
+    record.seq = ledger.events + len(board.events)  # an idle round may have announced a need
     started = _start(board, decision, lease_seconds)
     record.picks = [(task.id, attempt.serial, attempt.agent) for task, attempt in started]
     if decision.passed:
@@ -91,6 +91,8 @@ def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str
 def _start(board: Board, decision: Decision, lease_seconds: float | None) -> list[tuple[Task, Attempt]]:
     scene, started = decision.scene, []
     board.plan.ledger.last_agent = scene.last_agent
+    if scene.picks:
+        board.plan.ledger.lacks = ()
     for pick in scene.picks:
         task, agent = pick.task, pick.agent.name
         seconds = lease_seconds or task.terms.lease_seconds
@@ -136,13 +138,13 @@ def _idle(board: Board, decision: Decision, record: Record) -> Loading[Idle]:
     if plan.state in ("succeeded", "cancelled"):
         return answer("finished", "Every task is done." if plan.state == "succeeded" else "The plan was cancelled.")
     if plan.state == "stuck":
-        return answer("needs_person", f"Nothing can run: {trouble(board)}. The plan's explanation has remedies.")
+        return answer("needs_person", f"Nothing can run: {reasons.trouble(plan)}. The plan's explanation has remedies.")
     for stop in record.stops or (yield from reasons.of_plan(board, scene)):
         if "action" in stop:
             return answer("needs_person", stop["message"])
         if record.ready or stop["code"] == "plan_not_active":
             return answer("waiting", stop["message"])
-    needs = []
+    wanting = []
     for task in examples.values():
         found = yield from reasons.of_task(board, scene, task)
         if not any("action" in each for each in found):
@@ -150,27 +152,24 @@ def _idle(board: Board, decision: Decision, record: Record) -> Loading[Idle]:
             if "until" in found[0]:
                 idle["until"] = found[0]["until"]
             return idle
-        needs += [(task, each) for each in found if "action" in each]
+        wanting += [(task, each) for each in found if "action" in each]
     if record.running:
         return answer("waiting", f"Nothing can start until running work ends ({record.running:,} running).")
-    if needs:
-        task, need = needs[0]
+    if wanting:
+        for task, need in wanting:
+            if need["code"] in rules.SHARED:
+                needs.announce_lack(board, task, need)
+        task, need = wanting[0]
         return answer("needs_person", f"{task.id} is next. {need['message']}")
     return answer("waiting", "The plan has no tasks yet.")
 
 
-def trouble(board: Board) -> str:
-    plan = board.plan
-    counts = {
-        "failed": plan.count("failed"),
-        "rejected": plan.ledger.rejected,
-        "stranded": plan.count("stranded"),
-    }
-    return ", ".join(f"{wording.count(number, 'task')} {word}" for word, number in counts.items() if number)
+def _keep(board: Board, record: Record, idle: Idle | None) -> int | None:
+    """Record the round and return its number.
 
-
-def _keep(board: Board, record: Record, idle: Idle | None) -> int:
-    """Record the round, unless it is an idle one whose answer is on record already."""
+    An idle one is not recorded if its answer is, or if many different ones have been since the last event.
+    Otherwise agents that each get their own answer would add rounds for as long as they poll.
+    """
     ledger = board.plan.ledger
     if idle:
         record.idle = idle["message"]
@@ -179,8 +178,10 @@ def _keep(board: Board, record: Record, idle: Idle | None) -> int:
         key = f"{record.seq}:{blake2b(answer, digest_size=6).hexdigest()}"
         if key in ledger.idle:
             return ledger.idle[key]
-        current = [item for item in ledger.idle.items() if item[0].startswith(f"{record.seq}:")]
-        ledger.idle = dict(current[-_IDLE_ANSWERS_KEPT:]) | {key: ledger.rounds + 1}
+        current = {known: number for known, number in ledger.idle.items() if known.startswith(f"{record.seq}:")}
+        if len(current) >= _IDLE_ANSWERS_KEPT:
+            return None
+        ledger.idle = current | {key: ledger.rounds + 1}
     else:
         ledger.idle = {}
     ledger.rounds += 1

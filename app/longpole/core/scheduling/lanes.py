@@ -3,6 +3,8 @@
 Ready tasks start in the lane "". When many are passed over for one need, they move to a lane named
 after it. From then on, if that need holds back one of them, it holds back the rest, unread.
 A lane's name only grows, so a task moves at most once for each need that it has.
+
+A task that waits for a person is in the lane of that need from the start, so the inbox finds it without a search.
 """
 
 from collections import defaultdict
@@ -11,8 +13,8 @@ from functools import lru_cache
 from hashlib import blake2b
 
 from longpole.core.board import Board
-from longpole.core.model import Lane, Task
-from longpole.core.scheduling.rules import Holdback
+from longpole.core.model import Lane, Plan, Task
+from longpole.core.scheduling.rules import Holdback, first_awaited
 
 _CROWD = 32  # fewer than this are cheaper to read again than to keep a lane for
 _MOST_NEEDS = 16
@@ -23,13 +25,20 @@ def _token(need: str) -> str:
     return blake2b(need.encode(), digest_size=8).hexdigest()
 
 
-def shared(lane: str, holdbacks: Iterable[Holdback]) -> Holdback | None:
-    """The first of a member's holdbacks that the whole lane has."""
+def shared(plan: Plan, lane: str, holdbacks: Iterable[Holdback]) -> Holdback | None:
+    """The first of a member's holdbacks that the whole lane has, if the lane is large enough to pass over unread."""
+    if plan.lanes[lane].size < _CROWD:
+        return None
     tokens = lane.split()
     return next((holdback for holdback in holdbacks if _token(holdback.need) in tokens), None)
 
 
-def enter(board: Board, task: Task, name: str = "") -> None:
+def _first_lane(task: Task) -> str:
+    return _token(holdback.need) if (holdback := first_awaited(task)) else ""
+
+
+def enter(board: Board, task: Task, name: str | None = None) -> None:
+    name = _first_lane(task) if name is None else name
     board.set_lane(task, name)
     board.plan.lanes.setdefault(name, Lane(0, task.rank)).size += 1
 
@@ -41,7 +50,7 @@ def leave(board: Board, task: Task) -> None:
 
 def reset(board: Board, task: Task) -> None:
     """Call when a task's needs have changed."""
-    if task.lane:
+    if task.status == "ready" and task.lane != _first_lane(task):
         leave(board, task)
         enter(board, task)
 

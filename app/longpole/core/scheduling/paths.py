@@ -19,10 +19,13 @@ CLASHES: dict[Mode, tuple[Mode, ...]] = {
     "read-below": ("write",),
 }
 ROOT = "."
+_PLAIN = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)*", re.ASCII)  # only its letter case can need changing
 
 
 def normalize(path: str) -> str:
     """The one spelling of a path. A glob becomes the folder before its first wildcard."""
+    if _PLAIN.fullmatch(path):
+        return path.lower()
     text = unicodedata.normalize("NFC", unicodedata.normalize("NFD", path.strip()).casefold())
     text = posixpath.normpath(text.replace("\\", "/").lstrip("/"))
     if wildcard := re.search(r"[*?]", text):
@@ -42,5 +45,7 @@ def locks(reads: Iterable[str], writes: Iterable[str]) -> list[tuple[Mode, str]]
             found[mode, path] = None
             while path != ROOT:
                 path = path.rpartition("/")[0] or ROOT
+                if (below, path) in found:  # and so is every folder above it
+                    break
                 found[below, path] = None
     return list(found)

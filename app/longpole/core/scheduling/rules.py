@@ -19,7 +19,7 @@ from longpole.core.scheduling.scene import Scene
 
 Stop = Literal["plan_not_active", "budget_exhausted", "plan_at_capacity"]
 Hold = Literal[
-    "awaiting_approval", "backing_off", "exceeds_pool", "pool_full", "path_conflict",
+    "awaiting_answer", "awaiting_approval", "backing_off", "exceeds_pool", "pool_full", "path_conflict",
     "no_eligible_agent", "agent_busy",
 ]  # fmt: skip
 _RUNNERS_READ = 200  # the running tasks among whose agents an able one is looked for
@@ -46,8 +46,8 @@ def stops(plan: Plan, running: int) -> list[Stop]:
 def holdbacks(task: Task, scene: Scene) -> Iterator[Holdback]:
     """What holds back this task, the longest-lasting first."""
     terms = task.terms
-    if terms.needs_approval and task.gated:
-        yield Holdback("awaiting_approval", "approval")
+    if terms.needs_approval or task.tally.question:
+        yield from _awaited(task)
     if task.due_at is not None and task.due_at > scene.now:
         yield Holdback("backing_off", "back-off")
     if terms.milestone:
@@ -62,6 +62,18 @@ def holdbacks(task: Task, scene: Scene) -> Iterator[Holdback]:
     if scene.capped and not any(map(scene.has_room, able)):
         for agent in able:
             yield Holdback("agent_busy", _agent_need(terms), f"{AGENT}{agent.name}")
+
+
+def _awaited(task: Task) -> Iterator[Holdback]:
+    if task.tally.question:
+        yield Holdback("awaiting_answer", "answer")
+    if task.gated:
+        yield Holdback("awaiting_approval", "approval")
+
+
+def first_awaited(task: Task) -> Holdback | None:
+    """The first of a task's holdbacks that only a person can lift, and that needs no scene to tell."""
+    return next(_awaited(task), None) if task.terms.needs_approval or task.tally.question else None
 
 
 def collisions(claims: Claims, in_use: dict[str, int], capacity: dict[str, int]) -> Iterator[Holdback]:
@@ -106,7 +118,8 @@ def _not_active(case: Case) -> Details:
     return details(f"The plan is {plan.control}.", action=resume)
 
 
-def budget_spent(plan: Plan) -> Details:
+def _budget_spent(case: Case) -> Details:
+    plan = case.scene.plan
     spent = plan.ledger.tokens
     more = Action(verb="set_budget", plan=plan.id, fields={"token_budget": min(2 * spent + 1000, limits.EXACT)})
     return details(f"The plan has spent {spent:,} of its {plan.token_budget:,} tokens.", action=more)
@@ -133,6 +146,16 @@ def _at_capacity(case: Case) -> Details:
     picks = [pick.task.id for pick in scene.picks[: limits.IDS_SHOWN]]
     who = _who(running, scene.running - len(scene.picks), picks, len(scene.picks))
     return details(f"The plan has {wording.count(plan.max_running, 'slot')}: {who}.", running + picks, scene.running)
+
+
+def _needs_answer(case: Case) -> Details:
+    plan, task, question = case.scene.plan.id, case.task.id, case.task.tally.question
+    if not case.task.tally.review:
+        answer = Action(verb="answer", plan=plan, task=task, fields={"text": "YOUR ANSWER"})
+        return details(f"It asks: {question}", action=answer)
+    found = details(f"Its work awaits review: {question}", action=Action(verb="accept", plan=plan, task=task))
+    found["review"] = True
+    return found
 
 
 def _needs_approval(case: Case) -> Details:
@@ -205,8 +228,9 @@ class Rule(NamedTuple):
 
 RULES: dict[Stop | Hold, Rule] = {
     "plan_not_active": Rule(_not_active, lasting=True),
-    "budget_exhausted": Rule(lambda case: budget_spent(case.scene.plan), lasting=True),
+    "budget_exhausted": Rule(_budget_spent, lasting=True),
     "plan_at_capacity": Rule(_at_capacity, _read_running, crowded=True),
+    "awaiting_answer": Rule(_needs_answer, lasting=True),
     "awaiting_approval": Rule(_needs_approval, lasting=True),
     "backing_off": Rule(_backing_off),
     "exceeds_pool": Rule(_exceeds_pool, lasting=True, shared=True),

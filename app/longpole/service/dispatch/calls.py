@@ -7,13 +7,14 @@ from typing import Any
 from longpole.core import limits, wording
 from longpole.core.board import Board, Loading, Want
 from longpole.core.execution import attempts, leases, outcomes
+from longpole.core.execution.attempts import Beat
 from longpole.core.execution.outcomes import Report
 from longpole.core.model import Actor, Agent, Attempt, Task
 from longpole.core.problems import Problem
 from longpole.core.scheduling import dispatch
 from longpole.core.scheduling.dispatch import Served
 from longpole.core.scheduling.scene import Ask
-from longpole.schemas.work import Dispatch, Heartbeat, Job, Refused, Renewed, Reported, Weights
+from longpole.schemas.work import Dispatch, Job, Refused, Renewed, Reported, Weights
 from longpole.service.idempotency import Key
 
 _USUAL_WEIGHTS = Weights()
@@ -25,7 +26,7 @@ class Call:
 
     actor: Actor | None = None
     reports: Sequence[Report] = ()
-    heartbeat: tuple[str, Heartbeat] | None = None  # with the task's id
+    heartbeat: Beat | None = None
     dispatch: Dispatch | None = None
     limit: int = 0
     room: int = limits.DISPATCH_BYTES  # left in the request's reply
@@ -67,7 +68,7 @@ def first_want(calls: Sequence[Call], *, has_max_running: bool = False) -> Want:
     leased, below, page = set(), set(), 0
     for call in calls:
         page += call.limit
-        if call.heartbeat and (at := leases.address(call.heartbeat[1].lease)):
+        if call.heartbeat and (at := leases.address(call.heartbeat.lease)):
             leased.add((at.task, at.serial))
         for report in call.reports:
             if at := leases.address(report.lease):
@@ -140,8 +141,7 @@ def serve(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
         try:
             ask = ask_of(board, call.dispatch, call.limit) if call.dispatch and call.limit else None
             if call.heartbeat:
-                task_id, beat = call.heartbeat
-                task, attempt = yield from attempts.heartbeat(board, beat.lease, task_id, beat.lease_seconds)
+                task, attempt = yield from attempts.heartbeat(board, call.heartbeat)
                 answer.renewed = Renewed(lease_expires_at=attempt.expires_at, stop=task.tally.stopping)
         except Problem as problem:
             answer.refusal = problem

@@ -48,6 +48,7 @@ def outline(board: Board, task: Task, attempt: Attempt) -> Job:
         context="",
         inputs={},
         last_error=None if attempt.number == 1 else _unsaved_error(board, task),
+        notes=[],
         metadata={},
         kind=terms.kind,
         uses=terms.uses,
@@ -82,7 +83,7 @@ def room_for_text(outlines: Sequence[Job], room: int) -> int:
 
 def fill(board: Board, job: Job, text: TaskText, unread: int = 0) -> None:
     """`text` must hold the outputs that become inputs. `unread` counts the prerequisites that it lacks."""
-    job["title"], job["description"] = text.title, text.description
+    job["title"], job["description"], job["notes"] = text.title, text.description, text.notes
     job["last_error"] = job["last_error"] or text.last_error
     sections = (text.plan, *reversed(text.groups))
     job["context"] = "\n\n".join(part for title, body in sections for part in (title and f"# {title}", body) if part)

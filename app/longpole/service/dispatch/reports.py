@@ -9,7 +9,7 @@ from longpole.core.execution.outcomes import Report
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
 from longpole.schemas import parsing
-from longpole.schemas.fields import Text, json_text
+from longpole.schemas.fields import NoteText, Text, json_text
 from longpole.schemas.work import Delegate, Delegated, Heartbeat, Outcome, Renewed, Reported
 from longpole.service.dispatch import calls
 from longpole.service.dispatch.calls import Call
@@ -19,7 +19,7 @@ from longpole.store import locks
 from longpole.store.queries import plans
 
 # Fields that would be dropped silently with any other status.
-_ONLY_WITH = {"wait_for": "released", "evidence": "done_elsewhere"}
+_ONLY_WITH = {"wait_for": "released", "question": "released", "attempt": "done_elsewhere"}
 
 
 def _stored(name: str, value: Any) -> str | None:
@@ -30,12 +30,13 @@ def _stored(name: str, value: Any) -> str | None:
         raise Problem("too_large" if too_large else "invalid", f"`{name}`: {error}.") from None
 
 
-def _error(text: str) -> str:
+def _checked(name: str, kind: Any, text: str) -> str:
     # Checked here and not with the body, so that it spoils no other outcome of a dispatch.
     try:
-        return parsing.validate(Text, text)
+        checked: str = parsing.validate(kind, text)
     except Problem as problem:
-        raise Problem(problem.code, problem.detail.replace("The body", "`error`")) from None
+        raise Problem(problem.code, problem.detail.replace("The body", f"`{name}`")) from None
+    return checked
 
 
 def report_of(body: Outcome, task_id: str | None = None) -> Report:
@@ -47,6 +48,8 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
     for name, status in _ONLY_WITH.items():
         if body.status != status and getattr(body, name):
             raise Problem("invalid", f"`{name}` goes only with the status `{status}`.")
+    if body.review and not body.question:
+        raise Problem("invalid", "`review` needs a `question` that says what is to be accepted.")
     output, evidence = _stored("output", body.output), _stored("evidence", body.evidence)
     return Report(
         body.status,
@@ -54,12 +57,16 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
         task_id,
         output,
         evidence,
-        body.error and _error(body.error),
+        body.error and _checked("error", Text, body.error),
         body.retryable,
         body.retry_after_seconds,
         tuple(body.wait_for or ()),
         body.tokens,
         msgspec.json.encode([body.output, body.evidence], order="sorted"),
+        body.cost,
+        None if body.question is None else _checked("question", NoteText, body.question),
+        body.review,
+        body.attempt,
     )
 
 
@@ -103,7 +110,9 @@ async def outcome(replica: Replica, actor: Actor, plan_id: str, task_id: str, bo
 
 
 async def heartbeat(replica: Replica, actor: Actor, plan_id: str, task_id: str, body: Heartbeat) -> Renewed:
-    answer = await replica.queue.share(plan_id, Call(actor, heartbeat=(task_id, body)))
+    evidence = _stored("evidence", body.evidence)
+    beat = attempts.Beat(body.lease, task_id, body.lease_seconds, body.progress, body.tokens, evidence)
+    answer = await replica.queue.share(plan_id, Call(actor, heartbeat=beat))
     if answer.renewed is None:
         raise answer.refusal or attempts.unknown_lease()
     return answer.renewed

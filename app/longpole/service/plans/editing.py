@@ -1,17 +1,16 @@
 """Changes to a plan's tasks and edges, and actions on one task."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from longpole.core import permissions, wording
-from longpole.core.board import Board, Loading
-from longpole.core.editing import actions, changes
+from longpole.core.board import Board
+from longpole.core.editing import actions, changes, steps
 from longpole.core.editing.changes import Edit
 from longpole.core.model import Actor, Task
 from longpole.core.permissions import Verb
 from longpole.core.problems import Problem
-from longpole.schemas.plans import Because, Changed, Changes, EdgeChanged, EdgeIn, NewTask, Readied, Skip, TaskFields
+from longpole.schemas.plans import Changed, Changes, EdgeChanged, EdgeIn, NewTask, Readied, Seen, TaskFields
 from longpole.schemas.tasks import Acted
 from longpole.service import idempotency
 from longpole.service.idempotency import Key
@@ -78,40 +77,27 @@ async def add_task(replica: Replica, actor: Actor, plan_id: str, fields: NewTask
     return await replica.queue.edit(plan_id, actor, act)
 
 
-async def _edit_task(replica: Replica, actor: Actor, plan_id: str, task_id: str, edit: Edit) -> Acted:
-    async def act(session: Session) -> Acted:
-        task = await session.run(session.board.find(task_id))
-        await apply(session, edit)
-        return await _acted(session, task)
-
-    return await replica.queue.edit(plan_id, actor, act)
-
-
 async def patch_task(replica: Replica, actor: Actor, plan_id: str, task_id: str, fields: TaskFields) -> Acted:
-    return await _edit_task(replica, actor, plan_id, task_id, Edit(update_tasks=[{**fields, "id": task_id}]))
-
-
-async def skip(replica: Replica, actor: Actor, plan_id: str, task_id: str, body: Skip) -> Acted:
-    return await _edit_task(replica, actor, plan_id, task_id, Edit(skip_tasks=[{**vars(body), "id": task_id}]))
-
-
-async def act_on(
-    replica: Replica, actor: Actor, plan_id: str, task_id: str, action: Callable[[Board, Task], Loading[None]]
-) -> Acted:
-    """Do one of `core.actions` to a task."""
-
     async def act(session: Session) -> Acted:
         task = await session.run(session.board.find(task_id))
-        await session.run(action(session.board, task))
+        await apply(session, Edit(update_tasks=[{**fields, "id": task_id}]))
         return await _acted(session, task)
 
     return await replica.queue.edit(plan_id, actor, act)
 
 
-async def perform(replica: Replica, actor: Actor, plan_id: str, task_id: str, verb: Verb, body: Because) -> Acted:
+async def perform(replica: Replica, actor: Actor, plan_id: str, task_id: str, verb: Verb, body: Seen) -> Acted:
     """Do one of `actions.ON_TASK`. `body` is a `body_of(verb)`."""
     permissions.require(actor, permissions.ROLE_FOR[verb], f"The action `{verb}`")
-    return await act_on(replica, actor, plan_id, task_id, partial(actions.ON_TASK[verb], **vars(body)))
+
+    async def act(session: Session) -> Acted:
+        board = session.board
+        task = await session.run(board.find(task_id))
+        await session.run(steps.check_seen(board, task, body.attempt, body.question))
+        await session.run(actions.ON_TASK[verb](board, task, **body.model_dump(exclude=set(Seen.model_fields))))
+        return await _acted(session, task)
+
+    return await replica.queue.edit(plan_id, actor, act)
 
 
 def _edge_changed(board: Board, edge: EdgeIn, words: str) -> EdgeChanged:

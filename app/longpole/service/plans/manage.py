@@ -33,6 +33,7 @@ def _item(plan: Plan, title: str, unsaved_events: int = 0) -> PlanItem:
         workspace=plan.workspace,
         token_budget=plan.token_budget,
         tokens=plan.ledger.tokens,
+        cost=plan.ledger.cost,
         counts=counts(plan),
         tasks_total=plan.ledger.size,
         edges_total=plan.ledger.edges,
@@ -107,9 +108,9 @@ async def control(replica: Replica, actor: Actor, plan_id: str, verb: str, reaso
     return await replica.queue.edit(plan_id, actor, act)
 
 
-async def retry(replica: Replica, actor: Actor, plan_id: str) -> Retried:
+async def retry(replica: Replica, actor: Actor, plan_id: str, reason: str | None = None) -> Retried:
     async def act(session: Session) -> Retried:
-        retried = await session.run(actions.retry_all(session.board))
+        retried = await session.run(actions.retry_all(session.board, reason))
         return Retried(**await view(session), retried=wording.shown(retried), retried_total=len(retried))
 
     return await replica.queue.edit(plan_id, actor, act)

@@ -1,5 +1,6 @@
 """Snapshots: a plan with its tasks, outputs, attempts and revoked edges, out of one database and into another."""
 
+import asyncio
 from collections import defaultdict
 from datetime import datetime
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from longpole.core import limits
 from longpole.core.board import Board, Loading, Want
 from longpole.core.editing import actions, changes
 from longpole.core.editing.changes import Edit, Fields
 from longpole.core.editing.steps import known
-from longpole.core.model import FINISHED, WAITING, Actor, Attempt, Task
+from longpole.core.execution import lifecycle, notes, spending
+from longpole.core.model import FINISHED, WAITING, Actor, Attempt, Note, Task
 from longpole.core.problems import Problem
 from longpole.schemas import parsing
 from longpole.schemas.fields import json_text
@@ -52,16 +55,21 @@ def _saved_task(board: Board, task: Task, attempts: list[dict[str, Any]]) -> dic
         "metadata": spec.meta and msgspec.Raw(spec.meta),
         "not_before": task.status != "running" and task.due_at,
         "progress": {name: value for name in Progress.__annotations__ if (value := getattr(task.tally, name))},
+        "notes": spec.notes,
+        "awaiting_answer": bool(task.tally.question),
         "attempts": attempts,
     }
     always = {"id": task.id, "status": task.status, "created_at": spec.created_at, **spec.given}
     return always | {name: value for name, value in optional.items() if value}
 
 
-async def export(session: Session) -> bytes:
-    """The session must not have expired any lease: this is what is stored."""
+async def export(session: Session, *, force: bool) -> bytes:
+    """The session must not have expired any lease: this is what is stored. `force` allows any size."""
     conn, board, plan = session.conn, session.board, session.board.plan
-    await large_requests.for_whole(plan)
+    text_bytes = await stored_plans.text_bytes(conn, plan.key)
+    if text_bytes > limits.BODY_BYTES and not force:
+        raise _too_large(plan.id)
+    await large_requests.for_whole(plan, text_bytes)
     size = plan.ledger.size
     slices = [range(first, min(first + _SLICE, size)) for first in range(0, size, _SLICE)]
     tasks: list[msgspec.Raw] = []
@@ -86,7 +94,24 @@ async def export(session: Session) -> bytes:
         # Finished tasks may name a pool that has been deleted since.
         "pools": dict.fromkeys(plan.pools, 0) | (await pools_agents.capacities(conn, plan.pools) if plan.pools else {}),
     }
-    return msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
+    body = msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
+    if not force:
+        await asyncio.to_thread(_check_importable, plan.id, body)
+    return body
+
+
+def _too_large(plan_id: str) -> Problem:
+    detail = f"A snapshot of {plan_id!r} would be too large to import. To move or keep the plan, use `longpole backup`."
+    return Problem("too_large", detail, advice="`force=true` exports it all the same.")
+
+
+def _check_importable(plan_id: str, body: bytes) -> None:
+    if len(body) > limits.BODY_BYTES:
+        raise _too_large(plan_id)
+    try:
+        parsing.check_size(body)
+    except Problem:
+        raise _too_large(plan_id) from None
 
 
 def _encoded(items: list[dict[str, Any]]) -> list[msgspec.Raw]:
@@ -105,7 +130,11 @@ def parse(data: bytes, *, required: bool) -> Snapshot | None:
     if isinstance(version, int) and version > VERSION:
         detail = f"This snapshot has version {version}, and this Longpole reads up to {VERSION}. Upgrade Longpole."
         raise Problem("invalid_file", detail)
-    return parsing.validate(Snapshot, value)
+    saved = parsing.validate(Snapshot, value)
+    for task in saved.tasks if saved.version == 1 else ():
+        if task.get("progress", {}).get("note") == "it left the file":  # version 1 had only these words for it
+            task["progress"]["left_file"] = True
+    return saved
 
 
 async def restore(
@@ -153,6 +182,7 @@ def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[PastEdg
             rows.append(PastEdge(**row, added_in=1))
 
     board.plan.ledger.tokens = saved.plan.tokens
+    yield from lifecycle.settle(board)
     if saved.plan.state in ("draining", "cancelled"):
         yield from actions.control(board, "cancel")
     elif saved.plan.state != "draft":
@@ -171,24 +201,31 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
         task,
         failures=progress.get("failures", 0),
         expiries=progress.get("expiries", 0),
-        approved=trusted and progress.get("approved", False),
         note=progress.get("note"),
+        left_file=progress.get("left_file", False) and task.status == "skipped",
         flips=(*flips, board.now) if len(flips) % 2 != (task.status in FINISHED) else tuple(flips),
     )
+    if trusted and progress.get("approved"):
+        board.set_approved(task, True)
     board.set_rejected(task, progress.get("rejected", False) and task.status == "skipped")
     if "not_before" in saved and task.status in WAITING:
-        board.set_due(task, saved["not_before"])
+        board.set_due(task, saved["not_before"], progress.get("delayed_by"))
+    if saved.get("notes"):
+        notes.extend(board, task, [Note(**each) for each in saved["notes"]])
+    if saved.get("awaiting_answer") and task.status in WAITING:
+        notes.await_answer(board, task)
     for each in sorted(saved.get("attempts", ()), key=lambda each: each["serial"]):
         if ("parent" in each) != ("delegated" in each) or each["serial"] == task.tally.serial:
             raise Problem("invalid_file", f"The attempts of {task.id} contradict each other. Export it again.")
         board.begin(attempt := _restored_attempt(task, each, board.now))
         board.record(task, serial=attempt.serial)
+        spending.count_cost(board, task, attempt, each.get("cost"))
         if attempt.parent is None:
             board.record(task, current=attempt.serial, attempts=attempt.number)
 
 
 def _restored_attempt(task: Task, saved: SavedAttempt, now: datetime) -> Attempt:
-    fields: dict[str, Any] = {"ending": "abandoned", "ended_at": now, **saved}
+    fields: dict[str, Any] = {"ending": "abandoned", "ended_at": now, **saved, "cost": None}
     for name in fields.keys() & {"output", "evidence"}:
         fields[name] = None if fields[name] is None else json_text(fields[name])
     return Attempt(task=task.n, **fields)

@@ -7,8 +7,9 @@ import msgspec
 
 from longpole.core import limits, wording
 from longpole.core.board import Board, Want
+from longpole.core.execution import notes
 from longpole.core.model import Actor, Status, Task
-from longpole.schemas.tasks import AttemptView, TaskItem, Tasks, TaskView
+from longpole.schemas.tasks import AttemptView, NoteView, TaskItem, Tasks, TaskView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.session import Session
@@ -26,6 +27,7 @@ def _item(board: Board, task: Task) -> TaskItem:
         group=task.terms.group,
         milestone=task.terms.milestone,
         awaiting_approval=task.gated and task.status in ("blocked", "ready", "stranded"),
+        awaiting_answer=bool(task.tally.question),
         depends_on=wording.shown(above),
         depends_on_total=len(above),
         attempts_total=task.tally.attempts,
@@ -65,6 +67,8 @@ async def _attempts(session: Session, task: Task) -> dict[int, AttemptView]:
             lease_expires_at=row["expires_at"],
             ended_at=row["ended_at"],
             tokens=row["tokens"],
+            cost=row["cost"],
+            progress=row["progress"],
             error=row["error"],
             output=_loaded(row["output"]),
             evidence=_loaded(row["evidence"]),
@@ -106,6 +110,11 @@ async def view(session: Session, task: Task) -> TaskView:
         created_at=spec.created_at,
         output=result and result["output"],
         evidence=result and result["evidence"],
+        cost=tally.cost,
+        progress=attempts[tally.current]["progress"] if task.status == "running" else None,
+        question=notes.open_question(board, task),
+        review=tally.review,
+        notes=[NoteView(kind=note.kind, text=note.text, by=note.by, at=note.at) for note in spec.notes],
         attempts=list(attempts.values()),
     )
 

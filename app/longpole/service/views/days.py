@@ -14,6 +14,8 @@ from longpole.formats.writers.escaping import markdown_text
 from longpole.schemas.history import DayView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
+from longpole.service.runtime import large_requests
+from longpole.store.queries import plans
 
 _ROOM = limits.REPLY_CHARACTERS - 1_000
 
@@ -24,6 +26,8 @@ async def _day(replica: Replica, actor: Actor, plan_id: str, day: date, tz: str)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise Problem("invalid", f"{tz!r} is not a time zone. Use a name such as Asia/Shanghai.") from None
     async with replica.view(plan_id, actor) as session:
+        plan = session.board.plan
+        await large_requests.for_whole(plan, await plans.text_bytes(session.conn, plan.key))
         tasks = await session.run(session.board.everything(specs=True))
     specs = session.board.specs
     dated = ((task, specs[task.n].created_at) for task in tasks)

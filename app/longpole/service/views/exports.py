@@ -10,22 +10,25 @@ from longpole.formats.writers import exports
 from longpole.formats.writers.exports import ExportFormat, ExportPlan, ExportTask
 from longpole.service.plans import snapshots
 from longpole.service.replica import Replica
+from longpole.service.runtime import large_requests
 from longpole.service.session import Session
 from longpole.store.board import reads
 from longpole.store.queries import plans
 
 
 async def export(
-    replica: Replica, actor: Actor, plan_id: str, form: ExportFormat | Literal["snapshot"]
+    replica: Replica, actor: Actor, plan_id: str, form: ExportFormat | Literal["snapshot"], *, force: bool
 ) -> tuple[bytes, str]:
     """The body and its media type."""
     if form == "snapshot":
         async with replica.db.snapshot() as conn:
             session = Session(conn, await reads.open_board(conn, plan_id, Want()))
-            return await snapshots.export(session), "application/json"
+            return await snapshots.export(session, force=force), "application/json"
     async with replica.view(plan_id, actor) as session:
+        plan = session.board.plan
+        await large_requests.for_whole(plan, await plans.text_bytes(session.conn, plan.key))
         tasks = await session.run(session.board.everything(specs=True))
-        spec = await plans.spec(session.conn, session.board.plan.key)
+        spec = await plans.spec(session.conn, plan.key)
     board = session.board
 
     def write() -> tuple[bytes, str]:

@@ -39,8 +39,10 @@ _TASK = "concat('[', {}, ']')".format(
         due_at="coalesce(to_json(due_at), 'null')",
     )
 )
+# Only the message of `done_elsewhere` needs evidence. Any other attempt would write this shortened one back.
+_EVIDENCE = "CASE WHEN ending = 'done_elsewhere' THEN left(evidence, 500) END"
 _ATTEMPT = "json_build_array({})".format(
-    _fields(Attempt, ", ", topic="NULL", output="NULL", evidence="left(evidence, 500)", error="right(error, 500)")
+    _fields(Attempt, ", ", topic="NULL", output="NULL", evidence=_EVIDENCE, error="right(error, 500)")
 )
 
 
@@ -110,6 +112,7 @@ _PARTS = {
     "held": _holders(
         f"{_each('held')}, LATERAL (SELECT sum(units) AS units, {_SUMS} FROM longpole.holdings WHERE name || '' = v"
     ),
+    "taken": "SELECT json_agg(name) FROM (SELECT name FROM longpole.holdings LIMIT %(most)s::int) h",
     "busy": _holders(
         f"{_each('busy')}, LATERAL (SELECT count(*) AS units, {_SUMS} FROM longpole.attempts "
         "WHERE agent = v AND ending IS NULL AND parent IS NULL"
@@ -145,6 +148,7 @@ class Rows(Struct):
     capacity: dict[str, int] | None = None
     held: _Holders = None
     busy: _Holders = None
+    taken: list[str] | None = None
     slice: list[Task] = []
     milestones: list[int] | None = None
     pairs: tuple[list[int] | None, list[int] | None] = (None, None)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from typing import Any
 
 import msgspec
@@ -87,8 +87,27 @@ async def fill(conn: Connection, board: Board, want: Want) -> None:
         numbers = list(want.specs)
         for first in range(0, len(numbers), _SLICE):
             await fill(conn, board, replace(want, specs=numbers[first : first + _SLICE]))
+    elif len(want.held) > _SLICE:
+        await fill(conn, board, replace(want, held=()))
+        await _fill_many_held(conn, board, want.held)
     elif (request := _request(want, board))[0]:
         _place(board, want, await _more(conn, board, *request))
+
+
+async def _fill_many_held(conn: Connection, board: Board, names: Collection[str]) -> None:
+    """Tasks with many paths ask about far more names than are held. Then only those that are held are looked up."""
+    found = await _more(conn, board, ["taken", "now"], {"most": len(names)})
+    wanted = await asyncio.to_thread(_worth_reading, names, found.taken or [])
+    for first in range(0, len(wanted), _SLICE):
+        await fill(conn, board, Want(held=wanted[first : first + _SLICE]))
+    _place_held(board, Want(held=names), found)
+
+
+def _worth_reading(names: Collection[str], taken: list[str]) -> list[str]:
+    if len(taken) == len(names):  # the list was cut short
+        return list(names)
+    held = set(taken)
+    return [name for name in names if name in held or name.startswith((POOL, AGENT))]
 
 
 async def _slices(conn: Connection, board: Board, part: str) -> AsyncIterator[tuple[Rows, Iterable[tuple[int, int]]]]:

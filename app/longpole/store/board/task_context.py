@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from longpole.core import limits
 from longpole.core.model import Task
+from longpole.schemas.tasks import NoteView
 from longpole.store import prepared
 from longpole.store.board.columns import array
 from longpole.store.connection import Connection
@@ -36,6 +37,7 @@ class TaskText(Struct, array_like=True, gc=False):
     title: str
     description: str
     meta: str | None
+    notes: list[NoteView]
     last_error: str | None
     plan: tuple[str, str]  # title and description
     groups: list[tuple[str, str]]  # the same, the innermost first
@@ -98,7 +100,7 @@ def _texts(grouped: bool, retried: bool) -> str:
     # Postgres sets up every subquery each time, so those that no task needs are left out.
     error, groups = _LAST_ERROR if retried else "NULL", _GROUPS if grouped else "'[]'::json"
     return _until_full(f"""
-        SELECT json_build_array(title, description, meta, {error}, {_PLAN}, {groups}, prerequisites)
+        SELECT json_build_array(title, description, meta, notes, {error}, {_PLAN}, {groups}, prerequisites)
         FROM longpole.specs WHERE plan = {_KEY} AND n = w.n""")
 
 

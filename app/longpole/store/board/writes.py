@@ -75,19 +75,20 @@ def _found(rows: Columns, keys: int, also: str = "true") -> str:
     return f"SELECT ctid FROM {rows.table} WHERE plan = p.key AND {match} AND {also}"
 
 
-def _update(rows: Columns, keys: int, write_once: Sequence[str] = ()) -> _Part:
-    sets = ", ".join(
-        f"{field} = coalesce(old.{field}, r.{field})" if field in write_once else f"{field} = r.{field}"
-        for field in rows.fields[keys:]
-    )
+def _update(rows: Columns, keys: int, **instead: str) -> _Part:
+    """`instead` gives the SQL for columns that do not simply take the new value."""
+    sets = ", ".join(f"{field} = {instead.get(field, f'r.{field}')}" for field in rows.fields[keys:])
     return _Part(rows, f"UPDATE {rows.table} old SET {sets} FROM p, {rows.sql} WHERE old.ctid = ({_found(rows, keys)})")
 
 
 _PLAN = [field for field in Plan.__struct_fields__ if field not in ("key", "id", "created_at", "secret")]
 _RERANKED = ("terms", "place", "rank")
 _MOVED = [field for field in Task.__struct_fields__ if field not in ("id", *_RERANKED)]
-_RENEWED = ("task", "serial", "seen_at", "expires_at", "lease_seconds", "ended_at", "ending", "report", "tokens")
-_RESULT = ("output", "evidence", "error", "topic")
+_RENEWED = ("task", "serial", "seen_at", "expires_at", "lease_seconds", "ended_at", "ending", "report")
+_LATEST = ("tokens", "tokens_so_far", "cost", "progress", "progress_at")
+# A board does not read these back whole, so what is stored stays, unless there is new evidence.
+_RESULT = {name: f"coalesce(old.{name}, r.{name})" for name in ("output", "error", "topic")}
+_RESULT["evidence"] = "coalesce(r.evidence, old.evidence)"
 _NOW, _REVISION = "%(now)s::timestamptz", "%(revision)s::bigint"
 _UNLINKED = Columns("unlinked", tables.Edges, Edge.__struct_fields__)
 _ENDED = Columns("ended", tables.Holdings, ["task", "serial"])
@@ -102,7 +103,7 @@ _PARTS = {
     "moved": _update(Columns("moved", tables.Tasks, _MOVED), 1),
     "reranked": _update(Columns("reranked", tables.Tasks, [*_MOVED, *_RERANKED]), 1),
     "new_specs": _insert(Columns("new_specs", tables.Specs, Spec.__struct_fields__), plan="p.key"),
-    "specs": _update(Columns("specs", tables.Specs, ["n", "title", "description", "meta", "given"]), 1),
+    "specs": _update(Columns("specs", tables.Specs, ["n", "title", "description", "meta", "given", "notes"]), 1),
     "unlinked": _Part(
         _UNLINKED,
         f"""UPDATE longpole.edges old SET revoked_in = {_REVISION}, revoked_at = {_NOW}, revoke_reason = r.reason
@@ -113,7 +114,7 @@ _PARTS = {
     ),
     "past_edges": _insert(Columns("past_edges", tables.Edges, PastEdge.__struct_fields__), plan="p.key"),
     "begun": _insert(Columns("begun", tables.Attempts, Attempt.__struct_fields__), plan="p.key"),
-    "attempts": _update(Columns("attempts", tables.Attempts, [*_RENEWED, *_RESULT]), 2, write_once=_RESULT),
+    "attempts": _update(Columns("attempts", tables.Attempts, [*_RENEWED, *_LATEST, *_RESULT]), 2, **_RESULT),
     "ended": _Part(
         _ENDED,
         f"""DELETE FROM longpole.holdings WHERE ctid = ANY (ARRAY(

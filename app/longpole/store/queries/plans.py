@@ -69,6 +69,18 @@ async def spec(conn: Connection, key: int) -> PlanSpec:
     return PlanSpec(row["title"], row["description"], msgspec.json.decode(row["defaults"]))
 
 
+async def text_bytes(conn: Connection, key: int) -> int:
+    """A lower bound on the size of the text in a plan's tasks and attempts, found without reading that text."""
+    query = """
+        SELECT (SELECT coalesce(sum(octet_length(title) + octet_length(description) + coalesce(octet_length(meta), 0)
+                    + pg_column_size(given) + pg_column_size(notes)), 0)
+                FROM longpole.specs WHERE plan = %(key)s)
+            + (SELECT coalesce(sum(coalesce(octet_length(output), 0) + coalesce(octet_length(evidence), 0)
+                    + coalesce(octet_length(error), 0)), 0)
+                FROM longpole.attempts WHERE plan = %(key)s)"""
+    return int(await value(conn, query, {"key": key}))
+
+
 async def set_spec(conn: Connection, key: int, new: PlanSpec) -> None:
     fields = {"title": new.title, "description": new.description, "defaults": as_json(new.defaults)}
     query = postgresql.insert(PlanSpecs).values(plan=key, **fields)
