@@ -27,25 +27,29 @@ _VALUES = 6_000_000
 
 def check_size(data: bytes) -> None:
     """Refuse JSON that would take more than about 600 MB once parsed. Call it before any parser."""
-    if len(data) > _VALUES // 2:
-        syntax = _syntax(data)
-        if syntax.count(b",") + 2 * (syntax.count(b"[") + syntax.count(b"{")) > _VALUES:
-            detail = f"JSON holds at most {_VALUES:,} values, where an object or list counts as 3. Send it in parts."
-            raise Problem("too_large", detail)
+    _check_values(_syntax(data))
+
+
+def _check_values(syntax: bytes) -> None:
+    if syntax.count(b",") + 2 * (syntax.count(b"[") + syntax.count(b"{")) > _VALUES:
+        detail = f"JSON holds at most {_VALUES:,} values, where an object or list counts as 3. Send it in parts."
+        raise Problem("too_large", detail)
 
 
 def load(data: bytes, depth: int = limits.JSON_DEPTH) -> Any:
     """JSON with no NaN and no lone surrogate. An empty body is an empty object."""
     data = data.removeprefix(b"\xef\xbb\xbf")
-    check_size(data)
+    simple = len(data) < _PIECE_BYTES and data.count(b"[") + data.count(b"{") <= depth
+    syntax = b"" if simple else _syntax(data)
+    _check_values(syntax)
     try:
-        # Cached values would outlive a large plan, each keeping a megabyte of its memory from the system.
+        # Only keys are cached. A cached value would outlive its plan, and pin the block of memory that it lies in.
         value = pydantic_core.from_json(data, allow_inf_nan=False, cache_strings="keys") if data.strip() else {}
     except ValueError as error:
         if "recursion" not in str(error):
             raise Problem("invalid", f"The body is not valid JSON: {error}.") from None
         raise _too_deep() from None
-    if (len(data) > _PIECE_BYTES or data.count(b"[") + data.count(b"{") > depth) and _depth(data) > depth:
+    if syntax and max(accumulate(memoryview(syntax.translate(_STEPS, b",")).cast("b")), default=0) > depth:
         raise _too_deep()
     return value
 
@@ -61,10 +65,6 @@ def _syntax(data: bytes) -> bytes:
         found += b"".join(parts[in_string::2])
         in_string = (in_string + len(parts) - 1) % 2
     return bytes(found)
-
-
-def _depth(data: bytes) -> int:
-    return max(accumulate(memoryview(_syntax(data).translate(_STEPS, b",")).cast("b")), default=0)
 
 
 def _too_deep() -> Problem:
