@@ -67,7 +67,12 @@ def test_every_call_works_and_its_reply_has_the_declared_type(client):
     assert c.heartbeat(job)["lease_expires_at"] > c.task(odd, "A")["created_at"]
     assert c.explain(odd)["counts"]["running"] == 1
     assert ids(c.explain_task(odd, "C")["root_blockers"]) == ["A"]
-    c.reclaim(odd, "A")
+    c.reclaim(odd, "A", attempt=1)
+    c.report(*c.dispatch(odd)["tasks"], "released", question="Which?")
+    assert [item["task"] for item in c.inbox()["items"]] == ["A", "G"]
+    c.answer(odd, "A", "This", question="Which?")
+    c.report(*c.dispatch(odd)["tasks"], "released", question="Good?", review=True)
+    assert c.accept(odd, "A", attempt=3)["notes"][-1]["kind"] == "accepted"
     c.report(*c.dispatch(odd)["tasks"], "failed", error="no")
     assert c.retry_plan(odd)["retried"] == ["A"]
     c.skip(odd, "A")

@@ -197,6 +197,40 @@ def test_it_waits_for_a_person_and_with_keep_also_while_stuck(api, start, caplog
     assert ending.result(10) == "succeeded"
 
 
+def test_a_handler_asks_is_answered_and_has_its_work_reviewed(api, start):
+    api.plan("A")
+
+    def handler(task):
+        task.spend(tokens=10, cost=0.25)
+        if task.accepted:
+            return [note["text"] for note in task.notes if note["kind"] == "answer"]
+        raise longpole.Question(f"In {task.answer}?", review=True) if task.answer else longpole.Question("?" * 20_000)
+
+    _, ending = start(handler)
+    api.act("A", "answer", text="euros", question=eventually(lambda: api.task("A")["question"]))
+    eventually(lambda: api.task("A")["question"] == "In euros?")
+    api.act("A", "answer", text="yen")
+    eventually(lambda: api.task("A")["question"] == "In yen?")
+    api.act("A", "accept")
+    assert ending.result(10) == "succeeded"
+    assert api.task("A")["output"] == ["euros", "yen"]
+    assert [api.get("/plans/p")[name] for name in ("tokens", "cost")] == [40, 1]
+
+
+def test_any_progress_and_the_tokens_so_far_go_with_the_heartbeats(api, start):
+    api.plan("A")
+
+    def handler(task):
+        task.progress("Page 1\n\x00\ud800of 9" + "." * 300_000)
+        task.spend(tokens=5)
+        task.spend(tokens=2)
+        task.sleep(60)
+
+    start(handler, lease_seconds=2)
+    assert eventually(lambda: api.task("A")["progress"]).startswith("Page 1 of 9...")
+    assert api.explain()["by_id"]["A"]["tokens"] == 7
+
+
 def test_a_plan_that_does_not_exist_is_an_error():
     with pytest.raises(longpole.Refused, match="no plan") as refused:
         longpole.Worker("p").run(print)

@@ -64,9 +64,9 @@ def prose(text: str, indent: str = "") -> None:
         _echo(indent + line)
 
 
-def block(text: str, indent: str = "") -> None:
+def block(text: str, indent: str = "", *, err: bool = False) -> None:
     """Text of many lines, whole and unwrapped."""
-    _echo(textwrap.indent(printable(text.replace("\r\n", "\n").rstrip()), indent))
+    _echo(textwrap.indent(printable(text.replace("\r\n", "\n").rstrip()), indent, lambda _: True), err=err)
 
 
 def colour_of(status: str) -> str | None:
@@ -109,6 +109,15 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 @cache
 def _coloured(status: str) -> str:
     return typer.style(status, fg=_COLOURS.get(status))
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 0.01 or not cost else f"${cost:.4f}"
+
+
+def awaited(task: Mapping[str, Any]) -> str:
+    """What a person has to give before the task can run, if anything."""
+    return "an answer" if task["awaiting_answer"] else "approval" if task["awaiting_approval"] else ""
 
 
 def now_ready(reply: Mapping[str, Any]) -> str:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from longpole.schemas.forecast import Forecast
     from longpole.schemas.history import EventView
     from longpole.schemas.imports import Imported
+    from longpole.schemas.inbox import Inbox
     from longpole.schemas.plans import (
         Changed,
         EdgeChanged,
@@ -146,6 +147,14 @@ class Client(Requests):
         """Any action by its name, such as the `verb` of a reason's `action`."""
         return self._typed("POST", path("plans", plan, "tasks", task, verb), _given(**fields))
 
+    def answer(self, plan: str, task: str, text: str, **seen: Unpack[Seen]) -> Acted:
+        """Answer its question, or send work that waits for review back with this feedback."""
+        return self.act(plan, task, "answer", text=text, **seen)
+
+    def accept(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+        """Accept work that waits for review."""
+        return self.act(plan, task, "accept", **fields)
+
     def retry(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
         return self.act(plan, task, "retry", **fields)
 
@@ -169,6 +178,11 @@ class Client(Requests):
         return self._typed("POST", path("plans", plan, "tasks", task, "outcome"), body, repeatable=True)
 
     # Looking
+
+    def inbox(self, plan: str | None = None) -> Inbox:
+        """All that waits for a person, first what holds up the most. The pages are joined into one."""
+        pages = list(self._pages(replies.parse, "/inbox", {"plan": plan}))
+        return pages[-1] | {"items": [item for page in pages for item in page["items"]]}
 
     def explain(self, plan: str, **options: Any) -> Explanation:
         """One page. `options` are `slots`, `agent`, `capabilities`, `status`, `page_size` and so on."""

@@ -60,7 +60,7 @@ class Connection:
             return reply.content
         if reply.headers.get("content-type") != "application/problem+json" or "code" not in reply.json():
             raise Unreachable(f"{self.url} answered {reply.status_code}, and not as Longpole does. Check the address.")
-        if reply.status_code == 503:
+        if reply.status_code in (408, 503):
             raise Unreachable(reply.json()["detail"])
         raise Refused(reply.status_code, reply.json())
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from longpole.client.calls import Client
 from longpole.client.errors import Refused, Stopped, Unreachable
+from longpole.core import limits
 
 if TYPE_CHECKING:
     from longpole.schemas.work import Job
 
 _BEAT_SECONDS = 5  # the longest that a stop request goes unnoticed
-_PROGRESS_CHARACTERS = 200
 
 
 class Lease:
@@ -87,7 +87,9 @@ class Lease:
                     self.stop("its lease ran out while the service was away")
 
     def _beat(self, client: Client, **fields: Any) -> None:
-        line = "".join(each if each.isprintable() else " " for each in (self.progress or "")[:_PROGRESS_CHARACTERS])
+        # A heartbeat that was refused for its progress would look like a lost lease.
+        progress = (self.progress or "")[: limits.PROGRESS_CHARACTERS]
+        line = "".join(each if each.isprintable() else " " for each in progress)
         try:
             reply = client.heartbeat(self.job, progress=line.strip() or None, tokens=self.tokens, **fields)
         except Refused:

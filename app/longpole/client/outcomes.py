@@ -10,7 +10,7 @@ from longpole.client.task import Failure, Question, Release
 from longpole.core import limits
 
 Outcome = dict[str, Any]
-_ERROR_CHARACTERS = limits.TEXT_BYTES // 8  # fits, even if every character has to be escaped
+_ERROR_CHARACTERS = limits.TEXT_BYTES // 4  # a character has at most 4 bytes
 
 
 def of_value(value: Any) -> Outcome:
@@ -28,7 +28,8 @@ def of_value(value: Any) -> Outcome:
 
 def of_error(error: BaseException) -> Outcome:
     if isinstance(error, Question):
-        return {"status": "released", "question": _storable(str(error)), "review": error.review or None}
+        question = _storable(str(error), limits.NOTE_CHARACTERS)
+        return {"status": "released", "question": question, "review": error.review}
     if isinstance(error, Release):
         when = {"retry_after_seconds": error.retry_after_seconds, "wait_for": error.wait_for or None}
         return released(str(error)) | when
@@ -47,8 +48,8 @@ def released(why: str) -> Outcome:
     return {"status": "released", "error": _storable(why) or None}
 
 
-def _storable(text: str) -> str:
+def _storable(text: str, most: int = _ERROR_CHARACTERS) -> str:
     """Its start and its end, with no NUL and no lone surrogate."""
-    if len(text) > _ERROR_CHARACTERS:
-        text = f"{text[: _ERROR_CHARACTERS // 2]}…{text[-_ERROR_CHARACTERS // 2 :]}"
-    return text.replace("\x00", "\\0").encode(errors="backslashreplace").decode()
+    text = text.replace("\x00", "\\0").encode(errors="backslashreplace").decode()
+    half = (most - 1) // 2
+    return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"

@@ -116,7 +116,7 @@ class Run:
         if state in ("succeeded", "cancelled"):
             return state
         if state == "stuck" and not self._options.keep:
-            log.warning("%s: %s See why with `longpole explain`.", plan, message)
+            log.warning("%s is stuck. `longpole inbox` shows why.", plan)
             return state
         if message != self._awaited:
             self._awaited = message

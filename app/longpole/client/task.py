@@ -1,6 +1,5 @@
 """What a handler is given, and what it may raise."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,6 +46,7 @@ class Task:
         self.metadata = job["metadata"]
         self.attempt = job["attempt"]
         self.last_error = job["last_error"]
+        self.notes = job["notes"]
         self.cost: float | None = None
         self.saw_stop = False  # if so, what the handler returns may be half done
         self._lease = lease
@@ -77,6 +77,17 @@ class Task:
         return inputs
 
     @property
+    def answer(self) -> str | None:
+        """A person's answer to its latest question, until the task is reopened."""
+        notes = [note for note in self.notes if note["kind"] not in ("retry", "approval")]
+        return notes[-1]["text"] if notes and notes[-1]["kind"] == "answer" else None
+
+    @property
+    def accepted(self) -> bool:
+        """Whether the last word on the task is that a person accepted the work that it put up for review."""
+        return bool(self.notes) and self.notes[-1]["kind"] == "accepted"
+
+    @property
     def tokens(self) -> int | None:
         return self._lease.tokens
 
@@ -98,8 +109,8 @@ class Task:
 
     def spend(self, tokens: int | None = None, cost: float | None = None) -> None:
         """Add to the attempt's tokens, and to its cost in dollars."""
-        if not all(0 <= amount < math.inf for amount in (tokens or 0, cost or 0)):
-            raise ValueError("Tokens and cost are finite, and not negative.")
+        if not (0 <= (tokens or 0) <= 1e12 and 0 <= (cost or 0) <= 1e6):  # or the whole outcome would be refused
+            raise ValueError(f"{tokens} tokens and {cost} dollars cannot have been spent.")
         if tokens is not None:
             self._lease.tokens = (self._lease.tokens or 0) + round(tokens)
         if cost is not None:

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from longpole.client import DEFAULT_URL
@@ -13,6 +13,13 @@ def command(url: str, *words: str) -> str:
     elsewhere = ["--url", url] if url != (os.environ.get("LONGPOLE_URL") or DEFAULT_URL) else []
     at = words.index("--") if "--" in words else len(words)
     return shlex.join(["longpole", *words[:at], *elsewhere, *words[at:]])
+
+
+def on(url: str, verb: str, names: Sequence[str], options: Sequence[str] = ()) -> str:
+    """A command on ids, of which one that starts with a dash must not be read as an option."""
+    if any(name.startswith("-") for name in names):
+        return command(url, verb, *options, "--", *names)
+    return command(url, verb, *names, *options)
 
 
 def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None) -> str:
@@ -27,6 +34,14 @@ def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None) -
     elif verb in ("set_budget", "set_max_running"):
         verb = "edit"
         options = [word for name, value in fields.items() for word in (f"--{name.replace('_', '-')}", str(value))]
-    if any(name.startswith("-") for name in names):  # or it would be read as an option
-        return command(url, verb, *options, "--", *names)
-    return command(url, verb, *names, *options)
+    return on(url, verb, names, options)
+
+
+def for_reason(url: str, reason: Mapping[str, Any], attempt: int | None) -> list[str]:
+    """The command that settles a reason, if it needs one. A review has three: look, accept, or send it back."""
+    if not (action := reason.get("action")):
+        return []
+    if not reason.get("review"):
+        return [of_action(url, action, attempt)]
+    settle = (of_action(url, {**action, "verb": verb}, attempt) for verb in ("accept", "answer"))
+    return [on(url, "diff", [action["plan"], action["task"]]), *settle]

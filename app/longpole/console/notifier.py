@@ -9,8 +9,8 @@ from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Self
 
 from longpole.client import Client, Refused, Unreachable
-from longpole.console import commands, plans
-from longpole.core.wording import clip, printable
+from longpole.console import plans
+from longpole.core.wording import printable
 
 if TYPE_CHECKING:
     from longpole.schemas.history import EventView
@@ -39,6 +39,8 @@ class Notifier:
             self._seen = now["last_seq"]
             if now["state"] in ("succeeded", "cancelled", "stuck"):
                 self.send(plans.standing(now))
+            for item in self._client.inbox(self._plan)["items"]:
+                self._need(": ".join(filter(None, [item["task"], item["reason"]["message"]])))
             self._sender.start()
             Thread(target=self._follow, daemon=True).start()
         return self
@@ -69,15 +71,13 @@ class Notifier:
             if event["seq"] <= self._seen:
                 return
             if event["type"] == "plan.needs_person":
-                self._need(event["task"], event["data"]["message"])
+                self._need(event["data"]["message"])
             elif event["type"] in ("plan.finished", "plan.stuck"):
                 self.send(plans.standing(self._client.plan(self._plan)))
             self._seen = event["seq"]
 
-    def _need(self, task: str | None, message: str) -> None:
-        who = f"{task} of {self._plan}" if task else self._plan
-        see = commands.command(self._client.url, "inbox")
-        self.send(f"{who} needs a person: {clip(message, 500)}\n  {see}")
+    def _need(self, message: str) -> None:
+        self.send(f"{self._plan} needs a person. {message}")
 
     def _send_all(self) -> None:
         while True:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from longpole.cli.commands import change, edit, look, watch
+from longpole.cli.commands import change, edit, look, people, show, watch
 from longpole.client.calls import Control
 
 _ON_TASK = {
@@ -22,11 +22,12 @@ _ON_PLAN: dict[Control, str] = {
 
 def register(cli: typer.Typer) -> None:
     command: Callable[..., None]
-    for command in (look.plans, look.tasks, look.explain, look.forecast, watch.watch, look.pools, look.agents):
+    views = (people.inbox, look.plans, look.tasks, show.show, look.explain, look.forecast, watch.watch)
+    for command in (*views, look.pools, look.agents):
         cli.command(rich_help_panel="Look")(command)
 
     panel = "Change tasks"
-    for command in (change.add, edit.edit, change.retry, change.skip, change.done, change.reopen):
+    for command in (change.add, edit.edit, people.answer, change.retry, change.skip, change.done, change.reopen):
         cli.command(rich_help_panel=panel)(command)
     for verb, about in _ON_TASK.items():
         cli.command(verb, help=about, rich_help_panel=panel)(change.on_task(verb))

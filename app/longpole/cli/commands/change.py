@@ -6,13 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from longpole.cli import output
-from longpole.cli.output import Json, PlanId, TaskId, Url
+from longpole.cli.output import Attempt, Json, PlanId, TaskId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.client.calls import Control
 from longpole.core.wording import listing
 
 Prerequisite = Annotated[str, typer.Argument(help="The task that TASK waits for.")]
 Reason = Annotated[str | None, typer.Option(help="Kept in the plan's history.")]
+Advice = Annotated[str | None, typer.Option("--reason", help="A note for the next attempt, and the plan's history.")]
 
 
 def status_of(task: Mapping[str, Any]) -> str:
@@ -20,7 +21,8 @@ def status_of(task: Mapping[str, Any]) -> str:
         return f"{task['id']} is running, and is asked to stop."
     status = "has succeeded" if task["status"] == "succeeded" else f"is {task['status']}"
     others = output.now_ready(task) if task["now_ready"] != [task["id"]] else ""
-    return f"{task['id']} {status}{', and needs approval' * task['awaiting_approval']}.{others}"
+    need = output.awaited(task)
+    return f"{task['id']} {status}{need and f', and needs {need}'}.{others}"
 
 
 def _act(url: str, json: bool, plan: str, task: str, verb: str, **body: Any) -> None:
@@ -83,8 +85,15 @@ def revoke_edge(
 
 
 def on_task(verb: str) -> Callable[..., None]:
-    def act(plan: PlanId, task: TaskId, reason: Reason = None, url: Url = DEFAULT_URL, json: Json = False) -> None:
-        _act(url, json, plan, task, verb, reason=reason)
+    def act(
+        plan: PlanId,
+        task: TaskId,
+        reason: Reason = None,
+        attempt: Attempt = None,
+        url: Url = DEFAULT_URL,
+        json: Json = False,
+    ) -> None:
+        _act(url, json, plan, task, verb, reason=reason, attempt=attempt)
 
     return act
 
@@ -100,13 +109,17 @@ def on_plan(verb: Control) -> Callable[..., None]:
 def retry(
     plan: PlanId,
     task: Annotated[str | None, typer.Argument(help="Default: all that failed.")] = None,
+    reason: Advice = None,
+    attempt: Attempt = None,
     url: Url = DEFAULT_URL,
     json: Json = False,
 ) -> None:
     """Let a failed or skipped task run again."""
     if task is not None:
-        return _act(url, json, plan, task, "retry")
-    reply = Client(url).retry_plan(plan)
+        return _act(url, json, plan, task, "retry", reason=reason, attempt=attempt)
+    if attempt is not None:
+        raise typer.BadParameter("--attempt needs a TASK.")
+    reply = Client(url).retry_plan(plan, reason=reason)
     retried = listing(reply["retried"], reply["retried_total"])
     return output.result(reply, json, f"Retried {retried}." if retried else "No task has failed.")
 
@@ -116,34 +129,37 @@ def skip(
     task: TaskId,
     bypass: Annotated[bool, typer.Option("--bypass", help="Its dependents go on without it.")] = False,
     reason: Reason = None,
+    attempt: Attempt = None,
     url: Url = DEFAULT_URL,
     json: Json = False,
 ) -> None:
     """Skip a task. What waits for it is stranded, unless --bypass."""
-    _act(url, json, plan, task, "skip", bypass=bypass, reason=reason)
+    _act(url, json, plan, task, "skip", bypass=bypass, reason=reason, attempt=attempt)
 
 
 def reopen(
     plan: PlanId,
     task: TaskId,
     cascade: Annotated[bool, typer.Option("--cascade", help="Also the successes built on it.")] = False,
-    reason: Reason = None,
+    reason: Advice = None,
+    attempt: Attempt = None,
     url: Url = DEFAULT_URL,
     json: Json = False,
 ) -> None:
     """Undo a wrong success."""
-    _act(url, json, plan, task, "reopen", cascade=cascade, reason=reason)
+    _act(url, json, plan, task, "reopen", cascade=cascade, reason=reason, attempt=attempt)
 
 
 def done(
     plan: PlanId,
     task: TaskId,
     evidence: Annotated[str, typer.Argument(help="Such as a commit or a link.")],
+    attempt: Attempt = None,
     url: Url = DEFAULT_URL,
     json: Json = False,
 ) -> None:
     """Record that a task was done elsewhere."""
-    reply = Client(url).done_elsewhere(plan, task, evidence)
+    reply = Client(url).done_elsewhere(plan, task, evidence, attempt=attempt)
     output.result(reply, json, f"{task} has succeeded.{output.now_ready(reply)}")
 
 

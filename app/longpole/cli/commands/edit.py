@@ -86,7 +86,7 @@ def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], di
     """The fields that were changed, and the task afterwards. A file that could not be applied is kept."""
     from longpole.cli import task_file
 
-    seen = _whole(client, plan, task)
+    seen = whole_task(client, plan, task)
     descriptor, name = tempfile.mkstemp(prefix="longpole-", suffix=".md")
     os.close(descriptor)
     file, editor = Path(name), os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
@@ -98,7 +98,7 @@ def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], di
                 raise ValueError(f"The editor exited with {code}.")
             after = task_file.read(file.read_bytes().decode("utf-8-sig"))
             fields = {field: value for field, value in after.items() if value != before[field]}
-            now = _whole(client, plan, task)
+            now = whole_task(client, plan, task)
             if clashes := [field for field in fields if now[field] != seen[field]]:
                 seen = now
                 raise ValueError(f"Someone else changed {', '.join(clashes)} meanwhile. Yours would replace that.")
@@ -113,8 +113,8 @@ def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], di
             return fields, reply
 
 
-def _whole(client: Client, plan: str, task: str) -> dict[str, Any]:
-    """A task's view lists only its first prerequisites, and saving those would revoke the rest."""
+def whole_task(client: Client, plan: str, task: str) -> dict[str, Any]:
+    """With all its prerequisites. Its view lists only the first, and saving those would revoke the rest."""
     view = client.task(plan, task)
     if view["depends_on_total"] > len(view["depends_on"]):
         view["depends_on"] = [edge["depends_on"] for edge in client.edges(plan, task=task)]

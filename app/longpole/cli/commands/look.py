@@ -20,8 +20,19 @@ def plans(url: Url = DEFAULT_URL, json: Json = False) -> None:
     if json:
         output.as_json({"plans": found})
     elif found:
-        rows = ([p["id"], p["state"], p["workspace"], output.counts(p), clip(p["title"], 60)] for p in found)
-        output.table(["PLAN", "STATE", "WORKSPACE", "TASKS", "TITLE"], rows)
+        paid = any(p["cost"] for p in found)
+        rows = (
+            [
+                p["id"],
+                p["state"],
+                p["workspace"],
+                output.counts(p),
+                *[output.dollars(p["cost"])] * paid,
+                clip(p["title"], 60),
+            ]
+            for p in found
+        )
+        output.table(["PLAN", "STATE", "WORKSPACE", "TASKS", *["COST"] * paid, "TITLE"], rows)
     else:
         output.say(f"There are no plans. Bring one: {output.command(url, 'import', 'FILE', '--id', 'NAME')}")
 
@@ -35,12 +46,17 @@ def tasks(plan: PlanId, status: Status | None = None, url: Url = DEFAULT_URL, js
         [
             task["id"],
             task["status"],
-            listing(task["depends_on"], task["depends_on_total"]) or "-",
-            task["title"] + " (needs approval)" * task["awaiting_approval"],
+            _ids(task["depends_on"], task["depends_on_total"]),
+            f"{task['title']} (needs {need})" if (need := output.awaited(task)) else task["title"],
         ]
         for task in found
     )
     return output.table(["TASK", "STATUS", "DEPENDS ON", "TITLE"], rows)
+
+
+def _ids(ids: list[str], total: int) -> str:
+    """The first few, each whole."""
+    return ", ".join(ids[:3]) + f" and {total - 3:,} more" * (total > 3) or "-"
 
 
 def explain(

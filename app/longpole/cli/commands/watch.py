@@ -1,14 +1,15 @@
 """`longpole watch`."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from longpole.cli import output
 from longpole.cli.output import Json, Notify, PlanId, Url
 from longpole.client import DEFAULT_URL, Client
-from longpole.core.wording import clip
+from longpole.console import commands
+from longpole.core.wording import clip, duration
 
 if TYPE_CHECKING:
     from longpole.schemas.history import EventView
@@ -18,9 +19,33 @@ UNFINISHED = 4  # the exit code of a plan that is cancelled or stuck
 
 def _show(event: "EventView") -> None:
     at = event["at"].astimezone().strftime("%H:%M:%S")
-    facts = (f"{name}={clip(str(value), 80)}" for name, value in event["data"].items() if value is not None)
-    line = " ".join(filter(None, [at, event["type"].ljust(16), event["task"], *facts]))
+    data = {name: value for name, value in event["data"].items() if value is not None}
+    if event["type"] == "plan.needs_person":  # its message names the tasks
+        words = [data["message"]]
+    else:
+        why = _why_released(data) if event["type"] == "attempt.released" else ""
+        words = [event["task"], *(f"{name}={_fact(value)}" for name, value in data.items()), why]
+    line = " ".join(filter(None, [at, event["type"].ljust(16), *words]))
     output.say(line.rstrip(), output.colour_of(event["type"].partition(".")[2]))
+
+
+def _fact(value: object) -> str:
+    """Long enough for any id."""
+    return clip(",".join(map(str, value)) if isinstance(value, list) else str(value), 200)
+
+
+def _why_released(data: dict[str, Any]) -> str:
+    """Takes what it words out of `data`."""
+    review, parts = data.pop("review", False), []
+    if question := data.pop("question", None):
+        parts.append(f"{'for review' if review else 'it asks'}: {question}")
+    if error := data.pop("error", None):
+        parts.append(error)
+    if wait_for := data.pop("wait_for", None):
+        parts.append(f"it waits for {_fact(wait_for)}")
+    if seconds := data.pop("retry_after_seconds", None):
+        parts.append(f"again in {duration(seconds)}")
+    return f"({'; '.join(parts) or 'its worker gave no reason'})"
 
 
 def watch(
@@ -45,5 +70,5 @@ def watch(
     now = client.plan(plan)
     output.say(output.standing(now), output.colour_of(now["state"]), err=json)
     if now["state"] == "stuck":
-        output.say(f"See why: {output.command(url, 'explain', plan)}", err=json)
+        output.say(f"See why: {commands.on(url, 'inbox', [plan])}", err=json)
     raise typer.Exit(0 if now["state"] == "succeeded" else UNFINISHED)

@@ -1,0 +1,94 @@
+"""`longpole show`."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from json import dumps
+from typing import Any
+
+from longpole.cli import output
+from longpole.cli.commands.edit import whole_task
+from longpole.cli.output import Json, PlanId, TaskId, Url
+from longpole.client import DEFAULT_URL, Client
+from longpole.console import commands
+from longpole.core.wording import count, duration
+
+View = Mapping[str, Any]
+
+
+def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False) -> None:
+    """Show one task: its text, notes, output, cost and every attempt."""
+    from longpole.formats.terminal import sentence
+
+    client = Client(url)
+    view = whole_task(client, plan, task)
+    if json:
+        output.as_json(view)
+        return
+    reasons = client.explain_task(plan, task)["reasons"]
+    output.say(f"{' '.join(filter(None, [task, view['title']]))}: {view['status']}", output.colour_of(view["status"]))
+    for reason in reasons:
+        output.prose(sentence(reason), "  ")
+    _facts(
+        {
+            "Spent": _spent(sum(map(_tokens, view["attempts"])), view["cost"]),
+            "Depends on": ", ".join(view["depends_on"]),
+            "Writes": ", ".join(view["writes"]),
+            "Reads": ", ".join(view["reads"]),
+        }
+    )
+    _section("Description", view["description"])
+    for note in view["notes"]:
+        by = f" by {note['by']}" if note["by"] else ""
+        _section(f"{note['kind'].capitalize()}{by}, {_time(note['at'])}", note["text"] or "-")
+    _section("Output", view["output"])
+    _section("Evidence", view["evidence"])
+    if earlier := view["attempts_total"] - len(view["attempts"]):
+        output.say()
+        output.say(f"Not shown: {count(earlier, 'earlier attempt')}.")
+    for attempt in sorted(view["attempts"], key=lambda each: each["attempt"]):
+        output.say()
+        _attempt(f"Attempt {attempt['attempt']}", attempt, "")
+    offered = []
+    for reason in reasons:  # a stranded task's action is on the task behind it
+        own = "action" in reason and reason["action"].get("task") == task
+        offered += commands.for_reason(url, reason, view["attempts_total"] if own else None)
+    _section("To move on", "\n".join(dict.fromkeys(offered)))
+
+
+def _attempt(name: str, attempt: View, indent: str) -> None:
+    seconds = ((attempt["ended_at"] or datetime.now(UTC)) - attempt["started_at"]).total_seconds()
+    facts = [attempt["status"], attempt["agent"], _time(attempt["started_at"]), duration(max(seconds, 0))]
+    facts.append(_spent(attempt["tokens"], attempt["cost"]))
+    output.say(f"{indent}{name}: {', '.join(filter(None, facts))}", output.colour_of(attempt["status"]))
+    if attempt["error"]:
+        output.block(attempt["error"], f"{indent}  | ")
+    step = attempt["status"] != "succeeded" and attempt["progress"]
+    _facts({"Latest step": step, "Log": attempt.get("log"), "Branch": attempt.get("branch")})
+    for child in attempt["children"]:
+        _attempt(f"Delegated {child['title'] or child['id']}", child, f"{indent}  ")
+
+
+def _facts(facts: View) -> None:
+    """Not wrapped, since they hold names to copy."""
+    for name, value in facts.items():
+        if value:
+            output.say(f"  {name}: {value}")
+
+
+def _section(title: str, value: object) -> None:
+    if value not in (None, ""):
+        output.say()
+        output.say(f"{title}:")
+        output.block(value if isinstance(value, str) else dumps(value, indent=2, ensure_ascii=False), "  ")
+
+
+def _tokens(attempt: View) -> int:
+    return int(attempt["tokens"] or 0) + sum(map(_tokens, attempt["children"]))
+
+
+def _spent(tokens: int | None, cost: float | None) -> str:
+    return ", ".join(([count(tokens, "token")] if tokens else []) + ([output.dollars(cost)] if cost else []))
+
+
+def _time(at: datetime) -> str:
+    return at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
