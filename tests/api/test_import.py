@@ -57,13 +57,69 @@ def test_each_format_is_recognised_drains_in_order_and_merges_again_with_no_chan
     [
         ("Only words.\n", "line 1"),
         (PLAN.replace("on: T2", "on: T9"), "line 8"),
-        ({"tasks": [{"title": "No id"}]}, "$.tasks[0].id"),
-        ({"tasks": [{"id": "A"}, {"id": "B", "depends_on": ["A"]}]}, "POST /plans"),
+        ({"tasks": [{"title": "No id"}]}, "tasks[0].id"),
+        ({"tasks": [task("A", needs_approval=True)]}, "either reading would lose one"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_with_its_place_and_stores_nothing(api, file, words):
     assert words in send(api, file, expect=422)["detail"]
     assert api.get("/plans")["total"] == 0
+
+
+OWN = {
+    "id": "own",
+    "state": "draft",
+    "max_running": 2,
+    "workspace": "site",
+    "defaults": {"retries": 5, "priority": 1},
+    "tasks": [
+        {"id": "A", "title": "Drop it", "needs_approval": True, "uses": {"db": 1}, "writes": ["db/"]},
+        {"id": "B", "status": "skipped"},
+        {"id": "C", "depends_on": ["B"], "group": "A", "metadata": {"n": 1.5}},
+    ],
+}
+
+
+def test_the_apis_own_json_imports_as_the_plan_that_it_would_create(api):
+    api.put("/pools/db", {"capacity": 1})
+    created = api.post("/plans", OWN | {"id": "posted"})
+    imported = api.post("/plans/import", json.dumps(OWN).encode(), repository="shop", retries=2)
+    assert (imported["id"], imported["format"]) == ("own", "longpole")
+    assert all(imported[name] == created[name] for name in created.keys() - {"id", "created_at"})
+    assert all(
+        api.task(name, "own") | {"plan": 0, "created_at": 0} == api.task(name, "posted") | {"plan": 0, "created_at": 0}
+        for name in "ABC"
+    )
+
+
+def test_a_merge_applies_the_settings_that_the_file_changed_and_keeps_the_others(api):
+    file = {"max_running": 1, "defaults": {"priority": 1}, "tasks": [{"id": "A"}]}
+    send(api, file, retries=2)
+    api.patch("/plans/p", {"max_running": 7})
+    reply = merge(api, file | {"defaults": {"needs_approval": True}})
+    assert (reply["max_running"], reply["defaults"]) == (7, {"retries": 2, "needs_approval": True})
+    assert noted(reply, "plan_updated") == ["defaults"] and not api.take()
+    send(api, api.get("/plans/p/export"), id="copy")
+    assert not merge(api, file | {"defaults": {"needs_approval": True}}, id="copy")["changed"]
+
+
+def test_a_refusal_for_several_tags_lists_them_as_data(api):
+    tags = {"shop": {"tasks": [task(1)]}, "blog": {"tasks": [task(1)]}}
+    assert send(api, tags, expect=422)["tags"] == ["shop", "blog"]
+    assert send(api, tags, tag="blog")["tag"] == "blog"
+
+
+def test_a_dry_run_of_a_merge_names_the_edges_that_would_change_and_measures_the_result(api):
+    assert send(api, PLAN)["summary"]["critical_path_length"] == 3
+    reply = merge(api, PLAN.replace("on: T2", "on: T1"), dry_run=True)
+    assert (noted(reply, "edges_added"), noted(reply, "edges_revoked")) == (["T3"], ["T3"])
+    assert (reply["summary"]["max_parallelism"], reply["summary"]["critical_path_length"]) == (2, 2)
+    assert ("T3", "T2") in edges(api)
+
+
+def test_a_markdown_plan_keeps_its_reader_when_its_file_comes_to_look_like_another_tools(api):
+    send(api, "- [ ] 1.1 Dig\n")
+    assert noted(merge(api, "# Implementation Plan\n- [ ] 1.1 Dig\n- [ ] 1.2 Sow\n"), "added") == ["1.2"]
 
 
 def test_a_cycle_of_open_tasks_imports_as_a_draft_that_a_corrected_file_repairs(api):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from longpole.cli import disk
+from longpole.cli import disk, plan_source
 from tests.support.harness import ids
 
 PLAN = "- [ ] Schema (id: a)\r\n- [ ] Storage (id: b, deps: a)\r\n- [ ] Pages (id: c, deps: b)\r\n"
@@ -169,7 +169,7 @@ def test_a_snapshot_moves_a_plan_with_its_workspace(cli, api):
 
 def test_batches_of_a_file_need_no_service_and_can_be_written_back(run):
     file = write("handoff.json", {"planning": {"tasks_extracted": [task("A"), task("B", "A"), task("C", "A")]}})
-    assert "longest remaining chain has 2" in run("batches", "handoff.json").out
+    assert "critical path has 2" in run("batches", "handoff.json").out
     assert "B, C" in run("batches", "handoff.json", "--write").out
     assert json.loads(file.read_text())["scheduling"] == {"status": "complete", "batches": [["A"], ["B", "C"]]}
     assert "handoff" in run("batches", str(write("plan.md", PLAN)), "--write", code=1).err
@@ -181,3 +181,75 @@ def test_a_file_and_its_plan_have_the_same_batches(cli):
     cli("import", str(write("plan.md", PLAN + "- [x] Old (id: d)\n- [ ] Mails (id: e, deps: d)\n")), "--id", "p")
     of_file, of_plan = (json.loads(cli("batches", source, "--json").out) for source in ("plan.md", "p"))
     assert of_file["batches"] == of_plan["batches"] == [["a", "e"], ["b"], ["c"]]
+
+
+def test_a_failed_task_gets_another_try_without_being_asked_and_the_import_ends_with_its_measure(cli, api):
+    said = cli("import", str(write("plan.md", PLAN)), "--id", "p").out
+    assert said.splitlines()[-1] == "3 tasks to do, and up to 1 can run at once. The critical path has 3 tasks."
+    api.report(*api.take(), "failed")
+    assert api.statuses()["a"] == "ready"
+
+
+def test_with_no_file_import_lists_the_plans_of_the_repository(run):
+    assert "No plan was found" in run("import").out
+    for folder in (".kiro/specs/login", ".taskmaster/tasks", "node_modules/x"):
+        Path(folder).mkdir(parents=True)
+    write(".kiro/specs/login/tasks.md", "- [x] 1. Dig\n- [ ] 2. Sow\n")
+    write("node_modules/x/tasks.md", PLAN)
+    write("plan.md", "Only words.")
+    write(".taskmaster/tasks/tasks.json", {"a": {"tasks": [task(1)]}, "b": {"tasks": [task(1)]}})
+    assert [" ".join(line.split()) for line in run("import").out.splitlines()[1:5]] == [
+        "kiro 1 of 2 .kiro/specs/login/tasks.md",
+        "taskmaster 1 of 1 .taskmaster/tasks/tasks.json --tag a",
+        "taskmaster 1 of 1 .taskmaster/tasks/tasks.json --tag b",
+        "",
+    ]
+
+
+def test_a_folder_of_tasks_is_imported_with_its_completed_ones_and_synced(cli, api):
+    Path("backlog/tasks").mkdir(parents=True)
+    Path("backlog/completed").mkdir()
+    text = "---\nid: task-{0}\ntitle: Part {0}\nstatus: {1}\ndependencies: [{2}]\n---\n"
+    write("backlog/completed/task-1.md", text.format(1, "Done", ""))
+    second = write("backlog/tasks/task-2.md", text.format(2, "To Do", "task-1"))
+    third = write("backlog/tasks/task-10.md", text.format(10, "To Do", "task-2"))
+    cli("import", "backlog", "--id", "p")
+    assert list(api.statuses().items()) == [("task-1", "succeeded"), ("task-2", "ready"), ("task-10", "blocked")]
+    api.report(*api.take())
+    assert "Marked task-2" in cli("sync", "backlog").out
+    assert "status: Done" in second.read_text() and "status: To Do" in third.read_text()
+    assert "agree" in cli("sync").out
+
+
+def test_task_masters_report_is_read_and_its_lock_respected(cli, api, monkeypatch):
+    monkeypatch.setattr(plan_source, "_LOCK_WAIT_SECONDS", 0.1)
+    for folder in ("tasks", "reports"):
+        Path(".taskmaster", folder).mkdir(parents=True)
+    file = write(".taskmaster/tasks/tasks.json", {"tasks": [task(1)]})
+    write(
+        ".taskmaster/reports/task-complexity-report.json", {"complexityAnalysis": [{"taskId": 1, "complexityScore": 7}]}
+    )
+    cli("import", str(file), "--id", "p")
+    assert api.task("1")["complexity"] == 7
+    api.drain()
+    lock = write(f"{file}.lock", "{}")
+    assert "Task Master holds" in cli("sync", code=1).err and "pending" in file.read_text()
+    os.utime(lock, (0, 0))
+    cli("sync")
+    assert "done" in file.read_text() and not lock.exists()
+
+
+def test_a_beads_export_that_is_older_than_its_database_is_refused(cli):
+    Path(".beads/embeddeddolt/shop/.dolt/noms").mkdir(parents=True)
+    write(".beads/embeddeddolt/shop/.dolt/noms/manifest", "")
+    file = write(".beads/issues.jsonl", {"id": "s-1", "title": "Dig", "status": "open"})
+    assert "export_age" in cli("import", str(file), "--id", "p").out
+    os.utime(file, (0, 0))
+    assert "bd export -o .beads/issues.jsonl" in cli("import", str(file), "--id", "q", code=1).err
+    assert "database is newer" in cli("sync").out
+
+
+def test_an_empty_git_folder_makes_no_repository(cli, api):
+    Path("inner/.git").mkdir(parents=True)
+    cli("import", str(write("inner/plan.md", PLAN)), "--id", "p")
+    assert api.get("/plans/p")["workspace"] == "shop"

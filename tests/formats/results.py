@@ -2,11 +2,13 @@
 
 import json
 from textwrap import dedent
+from types import SimpleNamespace
 
 import pytest
 
 from longpole.core.problems import Problem
 from longpole.formats.reading import read
+from longpole.formats.writers import write_back as writer
 from longpole.schemas.plans import PlanIn
 
 
@@ -27,7 +29,7 @@ class Result:
         self.reading = reading = read(encoded(source), format, **options)
         PlanIn(title=reading.title, description=reading.description, tasks=reading.tasks)
         self.tasks = {task["id"]: task for task in reading.tasks}
-        self.needs = {id: set(task["depends_on"]) for id, task in self.tasks.items()}
+        self.needs = {id: set(task.get("depends_on", ())) for id, task in self.tasks.items()}
         self.notes = {note["kind"]: note for note in reading.notes}
         assert len(self.tasks) == len(reading.tasks)
         assert all(needs <= self.tasks.keys() - {id} for id, needs in self.needs.items())
@@ -36,6 +38,14 @@ class Result:
 
     def having(self, field):
         return {id: task[field] for id, task in self.tasks.items() if field in task}
+
+    @property
+    def ready(self):
+        """The open work whose prerequisites are done, if milestones are reached as soon as they can be."""
+        done = set(self.having("status"))
+        while reached := {id for id in self.having("milestone") if id not in done and self.needs[id] <= done}:
+            done |= reached
+        return {id for id, needs in self.needs.items() if id not in done and needs <= done}
 
     def noted(self, kind):
         return self.notes[kind]["ids"]
@@ -46,6 +56,13 @@ def refusal(source, format=None, code="invalid_file", **options):
         read(encoded(source), format, **options)
     assert caught.value.code == code
     return caught.value.detail
+
+
+def write_back(source, statuses, format=None, **options):
+    """For a lone file: `data` is its new content."""
+    written = writer.write_back(data := encoded(source), statuses, format, **options)
+    fields = {name: getattr(written, name) for name in ("marked", "unmarked", "commands")}
+    return SimpleNamespace(data=next(iter(written.files.values()), data), **fields)
 
 
 def task(id, *dependencies, **fields):

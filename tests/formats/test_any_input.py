@@ -1,14 +1,15 @@
+import csv
+import io
 import json
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.plan_files import FILES
 from longpole.core.problems import Problem
-from longpole.formats.reading import FORMATS
-from longpole.formats.writers.write_back import write_back
-from tests.formats.results import Result
+from tests.formats.results import Result, write_back
 
 OPENINGS = ["", "# ", "## ", "### ", "- ", "- [ ] ", "- [x] ", "  - [ ] ", "> ", "    ", "| ", "1. [-] "]
 WORDS = [
@@ -18,6 +19,7 @@ WORDS = [
     "Dependencies", "**Status:** ", "(status: ", "cancelled", "Complexity: 11", " before ", " → ",
     " (depends on ", "None", "src/a.py", " | ", "\\", "&#0;", "\r", "\t", "\x85", "\u2028", "²", "İ",
     "ſ", "| ID | Task | Deps | Status |\n|-|-|-|-|\n| T1 | ", "#", "~~", "Blocks: ", "\n===",
+    "1. ", "2.1 ", "(P) ", "* ", "Story 1.1: ", "Epic 1: ", "User Story 1", "US2: ", "```md", "test first",
 ]  # fmt: skip
 KEYS = [
     "title",
@@ -58,7 +60,30 @@ FILES_OF = {
     "handoff": tasks.map(lambda found: json.dumps({"planning": {"tasks_extracted": found}})),
     "beads": issues.map(lambda found: "\n".join(map(json.dumps, found))),
 }
-FILES_OF["speckit"] = markdown
+FILES_OF |= dict.fromkeys(("speckit", "kiro", "superpowers", "bmad"), markdown)
+own = rows(depends_on=st.lists(ids, max_size=2), status=st.sampled_from([None, "skipped"]))
+linked = rows(dependencies=st.lists(ids, max_size=2), parent=ids, blocks=ids, passes=st.booleans())
+styles = st.sampled_from([False, None, True])
+
+
+def as_yaml(key, found):
+    return st.builds(lambda found, flow: yaml.dump({key: found}, default_flow_style=flow), found, styles)
+
+
+def as_csv(found):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, ["id", "parent", "blocks", "passes", *KEYS], delimiter=";")
+    writer.writeheader()
+    writer.writerows({"title": "A"} | row for row in found)
+    return text.getvalue().replace("\ud800", "")
+
+
+FILES_OF |= {
+    "longpole": as_yaml("tasks", own) | own.map(lambda found: json.dumps({"tasks": found})),
+    "ralph": linked.map(lambda found: json.dumps({"userStories": found})),
+    "cursor": as_yaml("todos", linked).map("---\n{}---\nText\n".format),
+    "csv": linked.map(as_csv),
+}
 
 
 def check(data, format, status):
@@ -75,15 +100,15 @@ def check(data, format, status):
     assert write_back(written.data, finished, format).data == written.data
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@pytest.mark.parametrize("format", FILES_OF)
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(st.data())
 def test_any_file_is_refused_or_gives_a_valid_plan_that_can_be_marked(format, data):
     text = data.draw(FILES_OF[format])
     check(text.encode(), format, data.draw(st.sampled_from(["succeeded", "skipped"])))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", FILES)
 def test_each_benchmark_file_is_recognised_and_has_its_tasks(format):
     result = Result(FILES[format](120))
     assert result.reading.format == format

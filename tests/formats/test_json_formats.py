@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.formats.results import Result, issue, refusal, task
@@ -99,6 +101,77 @@ def test_beads_notes_links_that_only_sound_blocking():
     result = Result([issue("a"), issue("b", ("blocked-by", "a")), issue("c", ("related", "a"))])
     assert not any(result.needs.values())
     assert result.noted("not_blocking") == ["b"]
+
+
+def test_beads_hands_agents_only_work_that_is_open_to_them():
+    result = Result(
+        [
+            issue("past", defer_until="2001-01-01T00:00:00Z", estimated_minutes=90, owner="kim"),
+            issue("woken", status="deferred", defer_until="2001-01-01T00:00:00.123456789-08:00"),
+            issue("future", defer_until="2999-01-01T00:00:00Z"),
+            issue("theirs", assignee="kim"),
+            issue("event", issue_type="event"),
+            issue("release", ("blocks", "past"), issue_type="milestone"),
+            issue("empty", issue_type="milestone"),
+        ]
+    )
+    assert list(result.tasks) == ["past", "woken", "future", "theirs", "release", "empty"]
+    assert set(result.having("needs_approval")) == {"future", "theirs", "empty"}
+    assert (set(result.having("milestone")), result.having("estimate_seconds")) == (
+        {"release", "empty"},
+        {"past": 5400},
+    )
+
+
+@pytest.mark.parametrize(
+    ("type", "child", "is_work"),
+    [
+        ("bug", "closed", True),
+        ("bug", "open", True),
+        ("task", "closed", True),
+        ("task", "open", False),
+        ("epic", "closed", False),
+    ],
+)
+def test_an_open_parent_that_may_be_more_than_its_children_is_work_after_them(type, child, is_work):
+    result = Result([issue("p", issue_type=type), issue("p.1", status=child)])
+    assert (result.needs["p"], "milestone" not in result.tasks["p"]) == ({"p.1"}, is_work)
+
+
+@pytest.mark.parametrize(
+    ("reason", "status"),
+    [
+        ("Skipped", "skipped"),
+        ("Duplicate of x-1", "skipped"),
+        ("wontfix: too rare", "skipped"),
+        ("Dropped the table", "succeeded"),
+    ],
+)
+def test_a_close_reason_can_say_that_the_work_was_not_done(reason, status):
+    assert Result([issue("a", status="closed", close_reason=reason)]).having("status") == {"a": status}
+
+
+def test_beads_reads_what_bd_list_prints_and_holds_issues_whose_links_it_only_counts():
+    rows = [issue("a", issue_type="epic"), issue("b", parent="a", updated_at="2026-03-01T00:00:00Z")]
+    rows.append({"id": "c", "title": "C", "status": "open", "dependency_count": 1})
+    result = Result(json.dumps(rows, indent=2))
+    assert (result.having("group"), result.having("needs_approval")) == ({"b": "a"}, {"c": True})
+    assert "2026-03-01" in result.notes["export_age"]["message"]
+
+
+def test_taskmaster_takes_complexities_from_the_report_of_its_tag():
+    def report(*rows):
+        return json.dumps(
+            {"complexityAnalysis": [{"taskId": n, "taskTitle": title, "complexityScore": 8} for n, title in rows]}
+        )
+
+    files = {
+        "tasks.json": json.dumps({"shop": {"tasks": [task(1), task(2), task(3)]}}),
+        "task-complexity-report.json": report((3, "Task 3")),
+        "task-complexity-report_shop.json": report((1, "Task 1"), (2, "Renumbered since")),
+    }
+    assert Result({"files": files}).having("complexity") == {"1": 8}
+    assert Result({"files": files | {"task-complexity-report_shop.json": "{"}}).noted("report_unread")
 
 
 def test_a_single_issue_is_a_beads_file():

@@ -178,6 +178,66 @@ def test_a_repeated_id_is_refused_with_both_lines():
     assert "At line 2: the id 'T1' is also at line 1" in refusal("## T1: A\n## T1: B\n")
 
 
+GUIDE = "### Task 1: Guide\n```markdown\n%s```\nLink it.\n### Task 2: Labels\n```sh\nmake\n```\n### Task 3: Plant\n"
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "```sh\nmake\n```\nWater daily.\n",
+        "```sh\nmake\n```\n## Step 1: Dig\n- [ ] Example\n```sh\nmake\n```\n",
+        "1. Run\n   ```sh\n   make\n   ```\n",
+        "```\ntree\n```\n```py\nx\n```\n",
+        "```sh\nnever closed\n",
+    ],
+)
+def test_a_fence_inside_a_fence_of_its_length_hides_and_invents_no_task(inner):
+    result = Result(GUIDE % inner)
+    assert result.needs == {"task-1": set(), "task-2": {"task-1"}, "task-3": {"task-2"}}
+    assert result.tasks["task-1"]["description"].endswith("Link it.")
+
+
+def test_a_task_heading_that_stays_in_code_is_noted():
+    assert Result("## Task 1: A\n````\n## Task 7: B\n````\n").noted("not_tasks") == ["line 3"]
+
+
+def test_file_order_holds_unless_half_of_the_tasks_state_their_dependencies():
+    plan = "## T1: A\n## T2: B\nDepends on: T1\n## T3: C\n%s## T4: D\n"
+    assert Result(plan % "").ready == {"T1"}
+    graph = Result(plan % "**Preconditions**: T1 complete (the schema, mostly)\n")
+    assert (graph.needs["T3"], graph.ready, graph.noted("no_prerequisites")) == ({"T1"}, {"T1", "T4"}, ["T4"])
+
+
+def test_a_remark_about_a_later_task_does_not_reorder_the_plan():
+    result = Result("## Task 1: Shim\nOnce Task 2 lands, this can go.\n## Task 2: Rewrite\n")
+    assert (result.ready, result.noted("prose_unread")) == ({"task-1"}, ["line 2"])
+
+
+def test_an_overview_that_numbers_its_rows_or_its_phases_adds_no_task():
+    rows = "| # | Task | Depends on |\n|-|-|-|\n| 1 | A | - |\n| 2 | B | 1 |\n\n## Task 1: A\n## Task 2: B\n"
+    assert Result(rows).needs == {"task-1": set(), "task-2": {"task-1"}}
+    phases = Result("## Summary\n### Phase 1: Dig\nSoon.\n## Phase 1: Dig\n- [ ] Go\n")
+    assert list(phases.tasks) == ["phase-1", "phase-1.go"]
+
+
+def test_a_table_of_tickets_is_the_plan_only_if_there_is_no_other():
+    table = "| Ticket | Description |\n|-|-|\n| [GD-1](http://x) | Dig |\n\n"
+    assert Result(table).having("title") == {"GD-1": "Dig"}
+    assert list(Result(table + "- [ ] Sow\n").tasks) == ["sow"]
+
+
+def test_acceptance_criteria_are_not_tasks():
+    assert list(Result("## Work\n- [ ] Dig\n## Acceptance Criteria\n- [ ] Two beds\n").tasks) == ["dig"]
+
+
+def test_an_older_cursor_plan_has_its_to_dos_as_tasks():
+    assert list(Result("<!-- 1f 2e -->\n# Garden\n## Step 1: Dig\n### To-dos\n- [ ] Dig it\n").tasks) == ["dig-it"]
+
+
+def test_cancel_is_a_skip():
+    assert Result("## T1: A\nStatus: cancel\n## T2: Pay - cancel\n").having("status") == {"T1": "skipped"}
+
+
 def test_comments_hide_tasks_and_html_tags_do_not():
     assert list(Result("<!--\n- [ ] Old\n-->\n<details>\n## T1: New\n</details>\n").tasks) == ["T1"]
 

@@ -119,6 +119,58 @@ def test_a_stated_dependency_on_a_later_task_overrules_only_the_order_that_it_co
     assert "T001" in result.needs["T004"]
 
 
+STORIES = """\
+## Phase 1: Foundational
+- [ ] T001 Base
+## Phase 2: User Story 1 - Herbs
+- [ ] T002 [US1] Herbs in herbs.py
+## Phase 3: User Story 2 - Roses
+- [ ] T003 [US2] Roses
+## Phase 4: Trees
+- [ ] T004 [US3] Trees
+## Phase 5: Polish
+- [ ] T005 Tidy
+## Dependencies
+""".replace("- [ ] T001", "- [x] T001")
+
+
+@pytest.mark.parametrize(
+    ("lines", "ready"),
+    [
+        ("", "2"),
+        ("- **User Stories (Phase 2+)**: All depend on Foundational", "2"),
+        ("- User stories can then proceed in parallel\n- Or in priority order: US1 → US2 → US3", "234"),
+        ("- User stories can not run in parallel", "2"),
+        ("- **User Story 2 (P2)**: Can start after Foundational - May integrate with US1 but is testable alone", "23"),
+        ("- **User Story 2 (P2)**: Can start after Foundational - Builds on US1 but independently testable", "2"),
+        ("- **US2 (Phase 3)**: Depends on Phase 1 — no dependency on US1 or US3", "23"),
+        ("- **US2**: Can start after Phase 1\n  - Reads the output of US1", "2"),
+        ("- **US2**: after Foundational (extends what T002 makes)", "2"),
+        ("- **US3**: depende de Phase 1", "24"),
+        ("- **US3**: Independent of US2", "2"),
+        ("- **US3**: After Foundational and all other stories", "2"),
+        ("- US1 and US2 can run in parallel", "23"),
+        ("- Stories can run in parallel\n- **US3**: Depends on US2", "23"),
+    ],
+)
+def test_stories_run_side_by_side_as_far_as_the_file_says(lines, ready):
+    result = Result(STORIES + lines)
+    assert result.ready == {f"T00{n}" for n in ready}
+    assert is_acyclic(result.needs)
+
+
+def test_two_stories_that_need_the_same_one_do_not_wait_for_each_other_and_the_polish_waits_for_all():
+    result = Result(STORIES + "- **US2**: Depends on US1\n- **US3**: Depends on US1\n")
+    assert result.needs["T004"] == {"phase-1", "phase-2"}
+    assert result.needs["T005"] >= {"phase-3", "phase-4"}
+
+
+@pytest.mark.parametrize("title", ["Extend herbs.py", "Integrate with User Story 1"])
+def test_a_task_of_an_independent_story_still_waits_for_what_it_builds_on(title):
+    result = Result(STORIES.replace("[US2] Roses", title) + "- Stories can run in parallel\n")
+    assert result.ready == {"T002", "T004"}
+
+
 def test_a_huge_range_costs_only_the_tasks_that_exist():
     result = Result(f"{PARALLEL}- [ ] T006 Last (depends on T002-T99999999999)\n")
     assert result.needs["T006"] >= {"T002", "T005"}

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from longpole.formats.writers.write_back import write_back, write_schedule
-from tests.formats.results import Result, encoded, issue, task
+from longpole.formats.writers.write_back import write_schedule
+from tests.formats.results import Result, encoded, issue, task, write_back
 
 TABLE = "| ID | Task | Deps | Status |\n|-|-|-|-|\n"
 ONE = '"tasks_extracted": [{"id": "A"}, {"id": "B"}]'

@@ -6,11 +6,18 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
 from longpole.cli.database import fail
 from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.core.wording import printable
+
+CHOOSE_TAG = "Choose one with --tag."
+
+
+def refuse(message: str) -> NoReturn:
+    fail(printable(message))
 
 
 @contextmanager
@@ -19,13 +26,13 @@ def about(file: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        fail(printable(f"{error.filename or file}: {error.strerror}."))
+        refuse(f"{error.filename or file}: {error.strerror}.")
     except Problem as problem:
-        fail(printable(f"{file}: {problem.detail}"))
+        refuse(f"{file}: {problem.detail}" + f" {CHOOSE_TAG}" * ("tags" in problem.extra))
 
 
-def read(file: Path) -> bytes:
-    with about(file), file.open("rb") as opened:
+def contents(file: Path) -> bytes:
+    with file.open("rb") as opened:
         if len(data := opened.read(limits.BODY_BYTES + 1)) > limits.BODY_BYTES:
             raise Problem("too_large", "It is over 64 MiB. Split it; to move a larger plan, use `longpole backup`.")
     return data
@@ -53,5 +60,8 @@ def replace(file: Path, old: bytes, new: bytes) -> None:
 
 
 def repository(place: Path) -> Path | None:
+    """The top of the git checkout that holds this file or folder."""
+    from longpole.work.git import clone
+
     place = place.resolve()
-    return next((folder for folder in (place, *place.parents) if (folder / ".git").exists()), None)
+    return clone.root(place if place.is_dir() else place.parent)

@@ -3,24 +3,35 @@
 import hashlib
 import json
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from platformdirs import user_state_path
 
 from longpole.cli import output
-from longpole.cli.client import Client, Refused, path
+from longpole.client import Client, Refused
+from longpole.schemas.imports import Format
 
 if TYPE_CHECKING:
-    from longpole.formats.recognition import Format
+    from longpole.schemas.plans import PlanView
 
 
 class Link(NamedTuple):
     file: str
     plan: str
     created_at: str  # tells the plan from a later one, or one on another service, that has its id
-    format: "Format | None"
+    format: Format | None
     tag: str | None
+
+    @classmethod
+    def to(cls, plan: "PlanView", file: Path, format: Format | None, tag: str | None) -> "Link":
+        return cls(str(file.resolve()), plan["id"], _created_at(plan), format, tag)
+
+
+def _created_at(plan: "PlanView") -> str:
+    """As the service's JSON spells it."""
+    return plan["created_at"].isoformat().replace("+00:00", "Z")
 
 
 def _folder() -> Path:
@@ -47,7 +58,11 @@ def _stored() -> list[Link]:
 
 def path_of(plan: str, created_at: str) -> Path | None:
     """The file or folder that this plan came from, if it was imported or synced on this machine."""
-    return next((Path(link.file) for link in _stored() if (link.plan, link.created_at) == (plan, created_at)), None)
+    return next((Path(link.file) for link in _stored() if link.plan == plan and _is_same(link, created_at)), None)
+
+
+def _is_same(link: Link, created_at: str) -> bool:
+    return datetime.fromisoformat(link.created_at) == datetime.fromisoformat(created_at)
 
 
 def of_plan(plan: str, client: Client) -> list[Link]:
@@ -64,7 +79,7 @@ def within(place: Path, client: Client) -> list[Link]:
 
 def _is_live(link: Link, client: Client) -> bool:
     try:
-        return bool(client.call("GET", path("plans", link.plan))["created_at"] == link.created_at)
+        return _is_same(link, _created_at(client.plan(link.plan)))
     except Refused as refusal:
         if refusal.code != "plan_not_found":
             raise

@@ -1,13 +1,12 @@
 """A plan file's bytes in, a plan and notes out."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from longpole.formats.assembly.notes import Note
 from longpole.formats.assembly.tasks import assemble, fitted
-from longpole.formats.recognition import FORMATS, Format, open_source
+from longpole.formats.recognition import Hints, open_source
+from longpole.schemas.imports import Format, Note
 from longpole.schemas.plans import TaskIn
-
-__all__ = ["FORMATS", "Format", "Note", "Reading", "read"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,19 +17,17 @@ class Reading:
     tasks: list[TaskIn]
     notes: list[Note]
     tag: str | None  # of a Task Master file
+    settings: dict[str, Any]  # the plan's other fields, which only Longpole's own format has
 
 
-def read(
-    data: bytes,
-    format: Format | None = None,
-    *,
-    tag: str | None = None,
-    only: str | None = None,
-    usual_tag: str | None = None,
-) -> Reading:
-    """Raises a Problem, `invalid_file` or `too_large`, and nothing else. A cycle of open tasks is left in."""
-    source = open_source(data, format, tag, usual_tag)
+def read(data: bytes, format: Format | None = None, *, only: str | None = None, **hints: Any) -> Reading:
+    """`hints` are the fields of `Hints`. A cycle of open tasks is left in.
+
+    Raises a Problem, `invalid_file` or `too_large`, and nothing else.
+    """
+    source = open_source(data, Hints(format, **hints))
     outline = source.outline
     tasks = assemble(outline, only)
     title, description = fitted(outline, "line 1", "line 1", outline.title or "", outline.description or "")
-    return Reading(source.format, title or None, description or None, tasks, outline.notes.listed(), outline.tag)
+    notes = outline.notes.listed()
+    return Reading(source.format, title or None, description or None, tasks, notes, outline.tag, outline.settings)

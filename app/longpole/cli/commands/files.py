@@ -1,71 +1,96 @@
 """`longpole import` and `longpole export`."""
 
-import re
+import os
+import shlex
 import sys
 from contextlib import suppress
-from json import loads
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from longpole.cli import disk, output
-from longpole.cli.calls import connect
-from longpole.cli.client import DEFAULT_URL, Client, Refused, Url, path
-from longpole.cli.output import Json, PlanId
+from longpole.cli import disk, links, output
+from longpole.cli.commands import batches
+from longpole.cli.commands.batches import FileFormat, Only, Tag
+from longpole.cli.output import Json, PlanId, Url
+from longpole.client import DEFAULT_URL, Client, Refused, path
+from longpole.console.commands import command
 from longpole.core.problems import Problem
 
-Format = Annotated[
-    Literal["markdown", "speckit", "taskmaster", "beads", "handoff"] | None,
-    typer.Option(help="Default: by the content."),
-]
-Tag = Annotated[str | None, typer.Option(help="Which tag of a Task Master file.")]
-Only = Annotated[str | None, typer.Option(help="One parent or phase, with what it needs.")]
+if TYPE_CHECKING:
+    from longpole.schemas.imports import Imported
+
+RETRIES = 2  # of a new plan, so that an agent gets to see why its check failed
 _BY_SUFFIX = {".md": "markdown", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(help="A plan file or a snapshot.")],
+    file: Annotated[
+        Path | None, typer.Argument(help="A plan file, a folder of tasks or a snapshot. Default: list the plans here.")
+    ] = None,
     id: Annotated[str | None, typer.Option(help="The plan's id. Default: the name of the repository or file.")] = None,
-    format: Format = None,
+    format: FileFormat = None,
     tag: Tag = None,
     only: Only = None,
     workspace: Annotated[str | None, typer.Option(help="Default: the name of the file's git repository.")] = None,
     retries: Annotated[
-        int | None, typer.Option(ge=0, le=1000, help="Further tries for a task that fails. A new plan has 0.")
+        int | None, typer.Option(ge=0, le=1000, help=f"Further tries for a task that fails. A new plan has {RETRIES}.")
     ] = None,
     update: Annotated[bool, typer.Option("--update", help="Merge into the plan, if it exists.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show, but store nothing.")] = False,
     url: Url = DEFAULT_URL,
     json: Json = False,
 ) -> None:
-    """Make a plan from a Markdown, spec-kit, Task Master, Beads or handoff file."""
-    from longpole.cli import links
-    from longpole.formats import recognition
+    """Make a plan from the file that your planning tool keeps."""
+    from longpole.cli import plan_source
 
+    if file is None:
+        _list_plans(url, json)
+        return
     if update and id is None:
         raise typer.BadParameter("--update needs the --id of the plan.")
-    data, home = disk.read(file), disk.repository(file)
-    snapshot = b'"longpole-snapshot"' in data[:100]  # it names its own id and workspace
-    if workspace is None and home and not snapshot:
-        workspace = home.name or None
-    params = {"format": format, "tag": tag, "only": only, "workspace": workspace, "update": update, "dry_run": dry_run}
-    names = [home.name if home else "", file.stem] if id is None and file.is_file() and not snapshot else []
-    client = connect(url)
-    plan = _send(client, data, params | {"id": _free_id(client, names) or id})
-    syncs = plan["format"] != "snapshot" and file.is_file()
+    root = disk.repository(file)
+    with disk.about(file):
+        source = plan_source.read(file, root)
+        if source.is_stale_export():
+            way = shlex.join(["bd", "export", "-o", str(file)])
+            raise Problem(
+                "wrong_state", f"Beads' database is newer, so this may show closed work as open. Run `{way}`."
+            )
+    client = Client(url)
+    try:
+        plan = client.import_plan(
+            source.body(),
+            id=id,
+            format=format,
+            name=source.name,
+            tag=tag,
+            only=only,
+            workspace=workspace,
+            repository=(root and root.name) or None,
+            retries=RETRIES if retries is None else retries,
+            update=update,
+            dry_run=dry_run,
+        )
+    except Refused as refusal:
+        if refusal.code == "plan_exists":
+            disk.refuse(f"{refusal} To merge the file into it, add --update.")
+        if "tags" in refusal.problem:
+            disk.refuse(f"{refusal.problem['cause']} {disk.CHOOSE_TAG}")
+        raise
+    syncs = plan["format"] != "snapshot" and bool(source.name)
     if syncs and not dry_run:
-        with suppress(Problem):  # several tags, in a merge: the plan has its link already
-            if plan["format"] == "taskmaster" and tag is None:
-                tag = recognition.open_source(data, "taskmaster", None).outline.tag
-            links.save(links.Link(str(file.resolve()), plan["id"], plan["created_at"], format, tag))
-    if retries is not None and not dry_run:
-        defaults = plan["defaults"] | {"retries": retries}  # a PATCH replaces them whole
-        if defaults != plan["defaults"]:
-            plan |= client.call("PATCH", path("plans", plan["id"]), {"defaults": defaults}) | {"changed": True}
+        links.save(links.Link.to(plan, source.path, format, plan.get("tag")))
+    if retries is not None and not dry_run and plan["defaults"].get("retries") != retries:
+        view = client.update_plan(plan["id"], defaults=plan["defaults"] | {"retries": retries})  # replaces them whole
+        plan = {**plan, **view, "changed": True}
     if json:
         output.as_json(plan)
-        return
+    else:
+        _show(plan, source.path, url, syncs=syncs, dry_run=dry_run)
+
+
+def _show(plan: "Imported", file: Path, url: str, *, syncs: bool, dry_run: bool) -> None:
     done = (
         "Checked" if dry_run else "Imported" if plan["created"] else "Merged" if plan["changed"] else "Nothing new in"
     )
@@ -76,35 +101,52 @@ def import_(
         output.say()
         output.notes(plan["notes"])
     output.say()
-    if dry_run:
-        output.say("Nothing was stored.")
-        return
     steps = {"See what runs first, and why": ["explain", plan["id"]], "Follow the work": ["watch", plan["id"]]}
     if syncs:
         steps["Write progress to the file"] = ["sync", str(file)]
-    for words, command in steps.items():
-        output.say(f"{words + ':':30}{output.command(url, *command)}")
+    if dry_run:
+        output.say("Nothing was stored.")
+    else:
+        show_steps(url, steps)
+    if "summary" in plan:
+        output.say()
+        output.say(batches.measure(plan["summary"]))
 
 
-def _free_id(client: Client, names: list[str]) -> str | None:
-    for name in filter(None, (re.sub(r"\W+", "-", name)[:100].strip("-") for name in names)):
-        try:
-            client.call("GET", path("plans", name))
-        except Refused as refusal:
-            if refusal.code != "plan_not_found":
-                raise
-            return name
-    return None
+def show_steps(url: str, steps: dict[str, list[str]]) -> None:
+    for words, arguments in steps.items():
+        output.say(f"{words + ':':30}{command(url, *arguments)}")
 
 
-def _send(client: Client, data: bytes, params: dict[str, Any]) -> Any:
-    try:
-        return loads(client.send("POST", "/plans/import", content=data, params=params))
-    except Refused as refusal:
-        if refusal.code == "plan_exists":
-            detail = f"{refusal} To merge the file into it, add --update."
-            raise Refused(refusal.status, refusal.problem | {"detail": detail}) from None
-        raise
+def _list_plans(url: str, json: bool) -> None:
+    from longpole.cli import plan_source
+    from longpole.formats import files, reading
+
+    root, plans = disk.repository(Path.cwd()) or Path.cwd(), []
+    for place in plan_source.find(root):
+        tags: list[str | None] = [None]
+        for tag in tags:
+            with suppress(OSError):
+                try:
+                    source = plan_source.read(place, root)
+                    found = reading.read(files.pack(source.contents), name=source.name, tag=tag)
+                except Problem as problem:
+                    tags += problem.extra.get("tags", []) if tag is None else []
+                    continue
+                work = [task for task in found.tasks if not task.get("milestone")]
+                counts = {"open": sum(not task.get("status") for task in work), "tasks": len(work)}
+                plans.append({"file": os.path.relpath(place), "tag": tag, "format": found.format, **counts})
+    plans.sort(key=lambda plan: not plan["open"])
+    if json:
+        output.as_json({"plans": plans})
+    elif plans:
+        words = [[str(plan["file"]), *(["--tag", str(plan["tag"])] if plan["tag"] else [])] for plan in plans]
+        rows = ([p["format"], f"{p['open']} of {p['tasks']}", shlex.join(w)] for p, w in zip(plans, words, strict=True))
+        output.table(["FORMAT", "OPEN", "FILE"], rows)
+        output.say()
+        output.say(f"Import one with, for example: {command(url, 'import', *words[0])}")
+    else:
+        output.prose(f'No plan was found in {root}. Name a file, or make one with `longpole plan "GOAL" -- claude`.')
 
 
 def export(
@@ -114,11 +156,12 @@ def export(
         typer.Option(help="Default: by the suffix of --output, or else snapshot."),
     ] = None,
     to: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Write a snapshot that is too large to import.")] = False,
     url: Url = DEFAULT_URL,
 ) -> None:
     """Write a plan as a snapshot, a plan file or a diagram."""
-    chosen = format or _BY_SUFFIX.get(to.suffix.lower() if to else "", "snapshot")
-    data = connect(url).send("GET", path("plans", plan, "export"), params={"format": chosen})
+    params = {"format": format or _BY_SUFFIX.get(to.suffix.lower() if to else "", "snapshot"), "force": force or None}
+    data = Client(url).send("GET", path("plans", plan, "export"), params=params)
     if to:
         with disk.about(to):
             to.write_bytes(data)

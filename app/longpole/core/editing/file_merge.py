@@ -57,7 +57,7 @@ def merge(
             noted["added"].append(name)
             continue
         was = old.get(name, {})
-        if _has_left(task) and not fields.get("status"):
+        if task.tally.left_file and not fields.get("status"):
             was = _as_filed(board, task)
             yield from actions.retry(board, task, "it is back in the file")
             noted["returned"].append(name)
@@ -75,10 +75,6 @@ def merge(
     if any(lists.values()):
         yield from changes.apply(board, Edit(**lists, recording=True), defaults)
     return Merged(baseline, {kind: ids for kind, ids in noted.items() if ids})
-
-
-def _has_left(task: Task) -> bool:
-    return task.tally.left_file or (task.status == "skipped" and task.tally.note == _LEFT)
 
 
 def _as_filed(board: Board, task: Task) -> Fields:
@@ -101,7 +97,7 @@ def _refuse_renumbering(board: Board, old: Mapping[str, Fields], new: Mapping[st
         name
         for name, fields in new.items()
         if (task := board.ids.get(name)) and task.status in FINISHED and not task.terms.milestone
-        if not fields.get("status") and not _has_left(task)
+        if not fields.get("status") and not task.tally.left_file
         if (fields.get("title") or "") not in (board.specs[task.n].title, old.get(name, {}).get("title"))
     ]
     if reused:

@@ -1,18 +1,26 @@
 """What a reader inferred or dropped, grouped by kind."""
 
-from typing_extensions import TypedDict
-
 from longpole.core import limits
+from longpole.schemas.imports import Note
 
 MESSAGES = {
     "milestone_added": "These milestones were added to stand for a phase, or for many prerequisites at once.",
     "parent_is_milestone": "These parents are milestones: they wait for their children, "
     "which inherit their prerequisites.",
     "order_implied": "These state no dependencies, so they wait for what comes before them in the file.",
+    "no_prerequisites": "These state no dependencies where most tasks do, so they wait for nothing.",
+    "no_order": "No task states a dependency, and the order of the rows is no order of work, so none waits.",
+    "parent_is_work": "These parents are open and are no epics, so each is a task that follows its children.",
+    "parent_goes_first": "Only tests or optional tasks are under these parents, so each is a task that comes first.",
+    "waves_read": "The tasks run in the waves that this line lists.",
+    "stories_side_by_side": "The file says that these stories need not wait for all those before them.",
+    "optional": "These are optional. They have a low priority, and no required task waits for them.",
+    "check_deferred": "These set up a new project, or can run while tests are meant to fail, "
+    "so under `work` their check may be put off.",
     "order_overruled": "For these, the order of the file gave way to a dependency that contradicts it.",
     "prose_read": "Edges were read from the sentences on these lines.",
     "prose_unread": "These lines may state an order that could not be read. Add any edge that is missing.",
-    "field_unread": "These have a field that sounds like an order but is not part of the format. "
+    "field_unread": "These have a field that sounds like an order or a gate but is not part of the format. "
     "Add any edge that is missing.",
     "prose_overruled": "For these, an edge read from a sentence was dropped because it closes a cycle.",
     "finished_cycle": "These finished tasks lost an edge that closes a cycle.",
@@ -23,9 +31,16 @@ MESSAGES = {
     "held": "These need approval, since someone has them or parked them.",
     "held_by_parent": "These need approval, since their parent is finished or parked.",
     "unknown_status": "These need approval, since their status is not a known one.",
-    "childless_epic": "These epics have no children, so they need approval.",
+    "childless_epic": "These epics or milestones have nothing under them, so they need approval.",
     "gate": "These are not work but block open work, so they are milestones that need approval.",
     "not_work": "These rows are deleted or are not work, and were left out.",
+    "not_task_file": "These files hold no task, and were left out.",
+    "export_age": "This is an export of Beads' database, which Beads does not keep current by default. "
+    "Work closed since would be handed out again, so run `bd export` first. The newest change in it is at",
+    "dependencies_unlisted": "These have dependencies that the file only counts, so they need approval. "
+    "Import the output of `bd export` instead.",
+    "report_read": "Complexities were read from this report.",
+    "report_unread": "This complexity report could not be read, and was ignored.",
     "not_blocking": "These have a link that sounds like an order but does not block in Beads. It is no edge.",
     "condition_ignored": "These wait on a condition. Here they wait until all that they name has succeeded.",
     "parent_implied": "These belong to the parent that their dotted id names.",
@@ -33,10 +48,10 @@ MESSAGES = {
     "id_made": "These have no id in the file. Theirs comes from the title, and changes if that does.",
     "id_repeated": "These repeat an earlier id, so they got a suffix. References mean the first.",
     "row_repeated": "These appear more than once. The row that was updated last was taken.",
-    "not_tasks": "The checkboxes on these lines are not tasks.",
+    "not_tasks": "The checkboxes or headings on these lines were not taken as tasks.",
     "text_left_out": "The sections on these lines follow the preamble and belong to no task. Their text was left out.",
     "paths_inferred": "The paths in the text of these became their `writes`.",
-    "value_ignored": "These have a priority, complexity or path that cannot be scheduled by. "
+    "value_ignored": "These have a priority, complexity, estimate or path that cannot be scheduled by. "
     "It is kept in their text or metadata.",
     "title_shortened": "These titles were too long. The whole title opens the description.",
     "characters_replaced": "NUL or half a surrogate pair on these lines became U+FFFD.",
@@ -44,13 +59,6 @@ MESSAGES = {
     "left_out": "These are not needed by the part that was asked for, and were left out.",
 }
 _QUOTE_CHARACTERS = 160
-
-
-class Note(TypedDict):
-    kind: str
-    message: str
-    ids: list[str]
-    total: int
 
 
 class Notes:
@@ -61,9 +69,12 @@ class Notes:
         """Record an id or a line, with the words that the user should see."""
         self._found.setdefault(kind, {}).setdefault(where, quote[:_QUOTE_CHARACTERS])
 
+    def withdraw(self, kind: str, where: str) -> None:
+        self._found.get(kind, {}).pop(where, None)
+
     def listed(self) -> list[Note]:
         notes = []
-        for kind, found in self._found.items():
+        for kind, found in filter(lambda pair: pair[1], self._found.items()):
             ids = list(found)[: limits.IDS_SHOWN]
             quotes = "".join(f' {where}: "{found[where]}".' for where in ids if found[where])
             notes.append(Note(kind=kind, message=MESSAGES[kind] + quotes, ids=ids, total=len(found)))

@@ -1,24 +1,30 @@
-"""A plan as its file states it: what each reader fills in, and `assembly` turns into tasks."""
+"""A plan as its file states it: what each reader fills in, and `tasks.assemble` turns into tasks."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
 from longpole.core import limits
-from longpole.core.problems import Problem
+from longpole.core.problems import Problem, suggestion
 from longpole.formats.assembly.notes import Notes
-from longpole.formats.assembly.statuses import State, leading_status
+from longpole.formats.assembly.statuses import Finish, State, leading_status
+from longpole.schemas.plans import TaskIn
 
 # More shared prerequisites than this go through a milestone, which keeps edges linear in tasks.
 _JOIN_ABOVE = 20
 _PRIORITIES = {"critical": 2, "urgent": 2, "high": 1, "medium": 0, "normal": 0, "low": -1}
+_PRIORITIES |= {"blocker": 2, "highest": 2, "major": 0, "no priority": 0, "minor": -1, "lowest": -2, "trivial": -2}
 _PRIORITIES |= {"高": 1, "中": 0, "低": -1} | {f"p{level}": 2 - level for level in range(5)}
-_SOUNDS_LIKE_ORDER = re.compile(r"depend|^deps$|block(?:s|ed|er)|prereq|^after$|^needs$", re.I)
+_SOUNDS_LIKE_ORDER = re.compile(
+    r"depend|^deps$|block(?:s|ed|er)|prereq|^after$|^needs(?:_approval)?$|^(?:uses|reads|writes)$", re.I
+)
 
 # Replace the characters from the first offset up to the second.
 Edit = tuple[int, int, str]
+# Gives the edits that record some statuses in a file, and the ids that those cover.
+Marker = Callable[[Mapping[str, Finish]], tuple[list[Edit], list[str]]]
 
 
 class Basis(IntEnum):
@@ -41,25 +47,36 @@ class Entry:
     state: State = "open"
     needs: Needs = field(default_factory=dict)
     stated: bool = False  # the file gives its dependencies, so its position implies none
+    vague: bool = False  # some of its dependencies could not be read
+    optional: bool = False  # what follows it in the file does not wait for it
+    required: Sequence[str] = ()  # of a parent with optional tasks: the others, which what follows waits for instead
     parent: str | None = None
-    inherits: bool = True
+    inherits: bool = True  # its parent's prerequisites
+    own_work: bool = False  # a parent that is a task after its children, not a milestone
     group: str | None = None  # for display alone, unlike `parent`
     milestone: bool = False
     added: bool = False  # a milestone that is no task of the file
     needs_approval: bool = False
-    bypass: bool = True
+    bypass: bool = True  # if it is cancelled, its dependents go on without it
     priority: int | None = None
     complexity: float | None = None
+    estimate_seconds: float | None = None
     writes: Sequence[str] = ()
     metadata: dict[str, Any] = field(default_factory=dict)
+    section: str = ""  # the heading above it, where that is no task or phase
+    given: TaskIn | None = None  # a task in Longpole's own format, which is taken as it is
 
     @property
     def finished(self) -> bool:
         return self.state in ("done", "cancelled")
 
 
-def invalid(place: str, detail: str) -> Problem:
-    return Problem("invalid_file", f"At {place}: {detail}")
+def invalid(place: str, detail: str, **extra: Any) -> Problem:
+    return Problem("invalid_file", f"At {place}: {detail}", **extra)
+
+
+def slug(title: str) -> str:
+    return "-".join(re.findall(r"[^\W_]+", title[:200].lower()))[:48].rstrip("-") or "task"
 
 
 def shown(value: object) -> str:
@@ -72,6 +89,8 @@ class Outline:
     title: str | None = None
     description: str | None = None
     tag: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    in_order: bool = True  # false for a tracker, whose rows are in no order of work
     entries: dict[str, Entry] = field(default_factory=dict)
     notes: Notes = field(default_factory=Notes)
     _spent: int = 0
@@ -80,8 +99,7 @@ class Outline:
     def add(self, entry: Entry) -> Entry:
         if first := self.entries.get(entry.id):
             raise invalid(entry.place, f"the id {shown(entry.id)} is also at {first.place}. Rename one.")
-        if len(self.entries) >= limits.TASKS:
-            raise Problem("too_large", f"At {entry.place}: over {limits.TASKS:,} tasks. Split the file.")
+        check_count(len(self.entries) + 1, entry.place)
         self.entries[entry.id] = entry
         return entry
 
@@ -92,6 +110,13 @@ class Outline:
             self._repeats[id] = self._repeats.get(id, 1) + 1
             free = f"{id}~{self._repeats[id]}"
         return free
+
+    def require(self, ids: Iterable[str], place: str) -> None:
+        """Refuse the file if it has no task with one of these ids."""
+        for id in ids:
+            if id not in self.entries:
+                near = suggestion(id, list(self.entries)[:1000])
+                raise invalid(place, f"no task has the id {shown(id)}. Correct or remove it.{near}")
 
     def spend(self, edges: int, place: str) -> None:
         """Count edges as they are worked out, so that a file that multiplies them is refused early."""
@@ -121,22 +146,34 @@ class Outline:
             for entry in waiters:
                 self.link(entry, shared, basis)
 
-    def sequence(self, steps: Iterable[Sequence[Entry]]) -> None:
+    def trust_graph(self, entries: Sequence[Entry], stating: int) -> None:
+        """If at least half of these state their prerequisites, the others have none. Otherwise file order holds."""
+        if stating and 2 * stating >= len(entries):
+            for entry in entries:
+                if not entry.stated and not entry.vague:
+                    entry.stated = True
+                    if entry is not entries[0] and not entry.finished:
+                        self.notes.add("no_prerequisites", entry.id)
+
+    def sequence(self, steps: Iterable[Sequence[Entry]], basis: Basis = Basis.POSITION) -> None:
         """Make each step wait for those before it, apart from entries that state their dependencies."""
         last: list[str] = []
         # A finished task holds nothing back, so open work before it is waited for directly.
         loose: list[str] = []
+        optional: list[str] = []
         for step in steps:
-            if last and (followers := [entry for entry in step if not entry.stated]):
-                if all(entry.finished for entry in followers):
-                    self.link_all(followers, last, Basis.POSITION)
-                else:
-                    self.link_all(followers, loose + last, Basis.POSITION)
-                    loose = []
-                for entry in followers:
-                    self.notes.add("order_implied", entry.id)
-            last = [entry.id for entry in step]
-            loose += (entry.id for entry in step if not entry.finished)
+            followers = [entry for entry in step if not entry.stated]
+            finished = all(entry.finished for entry in followers)
+            self.link_all(followers, last if finished else loose + last, basis)
+            self.link_all([entry for entry in followers if entry.optional], optional, basis)
+            for entry in followers if last and basis is Basis.POSITION else ():
+                self.notes.add("order_implied", entry.id)
+            if any(not entry.finished and not entry.optional for entry in followers):
+                loose = []
+            optional = [entry.id for entry in step if entry.optional]
+            if required := [entry for entry in step if not entry.optional]:
+                last = [id for entry in required for id in entry.required or [entry.id]]
+                loose += (id for entry in required if not entry.finished for id in entry.required or [entry.id])
 
     def state(self, entry: Entry, status: object) -> State:
         state = leading_status("" if status is None else str(status))[0]
@@ -163,6 +200,19 @@ class Outline:
             if taken is None and fields.get(name) not in (None, "", "-"):
                 entry.metadata[name] = fields[name]
                 self.notes.add("value_ignored", entry.id, f"{name} {fields[name]}")
+
+    def estimate(self, entry: Entry, amount: object, unit: int = 1) -> None:
+        """Take an estimate that is given in units of so many seconds."""
+        if re.fullmatch(r"[0-9]{1,9}(?:\.[0-9]+)?", text := str(amount)) and float(text) * unit <= limits.YEAR_SECONDS:
+            entry.estimate_seconds = float(text) * unit or None
+        elif amount is not None:
+            entry.metadata["estimate"] = amount
+            self.notes.add("value_ignored", entry.id, f"estimate {amount}")
+
+
+def check_count(tasks: int, place: str) -> None:
+    if tasks > limits.TASKS:
+        raise Problem("too_large", f"At {place}: over {limits.TASKS:,} tasks. Split the file.")
 
 
 def too_many_edges(place: str) -> Problem:

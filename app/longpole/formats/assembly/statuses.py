@@ -9,9 +9,9 @@ Finish = Literal["succeeded", "skipped"]
 
 _WORDS: dict[State, str] = {
     "open": r"pending|open|to.?do|not.(?:started|done|completed?)|incomplete|ready|planned|queued|migrated"
-    r"|backlog|待(?:办|开始|处理|执行|完成)|未(?:开始|完成)",
+    r"|backlog|new|drafted|contexted|待(?:办|开始|处理|执行|完成)|未(?:开始|完成)",
     "done": r"done|completed?|finished|closed|succeeded|resolved|已?完成",
-    "cancelled": r"cancell?ed|skipped|dropped|won.?t.?(?:do|fix)|obsolete|已?(?:取消|跳过)",
+    "cancelled": r"cancel(?:l?ed)?|skipped|dropped|deleted|duplicate|won.?t.?(?:do|fix)|obsolete|已?(?:取消|跳过)",
     "started": r"in.?progress|running|started|doing|wip|active|hooked|进行中|進行中|执行中",
     "parked": r"(?:in.)?review|deferred|blocked|on.hold|paused|postponed|failed|已?(?:阻塞|暂停|暂缓)|失败",
 }
@@ -25,8 +25,15 @@ _SIGNS: dict[str, State] = {
 _STATES = tuple(_WORDS)
 SIGN = f"[{''.join(_SIGNS)}]\ufe0f?"
 # "Phase 4 - Review" names a phase, so at the end of a title the words with another sense do not count.
-TITLE_WORD = f"(?!review|open|ready|active|running|backlog|migrated)(?:{'|'.join(_WORDS.values())})"
+_AMBIGUOUS = r"review|open|ready|active|running|backlog|migrated|new|drafted|cancel\b|deleted|duplicate"
+TITLE_WORD = f"(?!{_AMBIGUOUS})(?:{'|'.join(_WORDS.values())})"
 _WORD = re.compile(rf"[\W_]{{0,12}}(?:{'|'.join(f'({words})' for words in _WORDS.values())})(?![a-z])", re.I)
+
+
+def says_dropped(reason: str) -> bool:
+    """Whether the reason for closing a task says that it was not done. "Dropped the old table" does not."""
+    state, _, end = leading_status(reason)
+    return state == "cancelled" and not re.match(r" (?!of |as |because |by )\w", reason[end:])
 
 
 def leading_status(text: str) -> tuple[State | None, int, int]:

@@ -5,6 +5,7 @@ import re
 
 from longpole.core import limits
 from longpole.core.problems import Problem, suggestion
+from longpole.formats.assembly import deferred_checks
 from longpole.formats.assembly.cycles import components, is_acyclic, postorder, weak_links
 from longpole.formats.assembly.outline import Basis, Entry, Needs, Outline, invalid, shown, too_many_edges
 from longpole.schemas.fields import ID_PATTERN, json_text
@@ -23,9 +24,11 @@ def assemble(outline: Outline, only: str | None) -> list[TaskIn]:
                 f"{shown(entry.id)} cannot be an id. Use 1 to 200 characters, "
                 "with no '/' or control character, and not '.' or '..'.",
             )
-    _apply_hierarchy(outline)
-    _bypass_cancelled(outline)
-    _break_cycles(outline)
+    if not any(entry.given for entry in outline.entries.values()):
+        _apply_hierarchy(outline)
+        _bypass_cancelled(outline)
+        _break_cycles(outline)
+        deferred_checks.mark(outline)
     if only is not None:
         _keep_only(outline, only)
     edges = 0
@@ -92,12 +95,13 @@ def _apply_hierarchy(outline: Outline) -> None:
                 child.priority = parent.priority
             if id in held or parent.state not in ("open", "started"):
                 held.add(child.id)
-        parent.milestone = True
+        parent.milestone = parent.milestone or not parent.own_work
         parent.needs |= dict.fromkeys(children[id], Basis.STATED)
 
     for id, entry in entries.items():
         if entry.added or children.get(id):
-            outline.notes.add("milestone_added" if entry.added else "parent_is_milestone", id)
+            kind = "parent_is_milestone" if entry.milestone else "parent_is_work"
+            outline.notes.add("milestone_added" if entry.added else kind, id)
         if entry.state == "parked" or (entry.state == "started" and not entry.milestone):
             entry.needs_approval = True
             outline.notes.add("held", id)
@@ -180,6 +184,8 @@ def _keep_only(outline: Outline, only: str) -> None:
     for id, entry in entries.items():
         if entry.parent:
             graph[entry.parent].append(id)
+        elif entry.given and (group := entry.given.get("group")) in entries:
+            graph[id].append(group)
     kept = set(postorder(graph, [root]))
     for id in [id for id in entries if id not in kept]:
         outline.notes.add("left_out", id)
@@ -187,6 +193,8 @@ def _keep_only(outline: Outline, only: str) -> None:
 
 
 def _task(outline: Outline, entry: Entry) -> TaskIn:
+    if entry.given:
+        return entry.given
     title, description = fitted(outline, entry.id, entry.place, entry.title, entry.description)
     task = TaskIn(id=entry.id, depends_on=list(entry.needs))
     if title:
@@ -208,6 +216,8 @@ def _task(outline: Outline, entry: Entry) -> TaskIn:
         task["priority"] = entry.priority
     if entry.complexity is not None:
         task["complexity"] = entry.complexity
+    if entry.estimate_seconds is not None and not entry.milestone:
+        task["estimate_seconds"] = entry.estimate_seconds
     if entry.metadata:
         try:
             # The round trip turns numbers that remember their spelling into plain ones.

@@ -1,7 +1,8 @@
 """A Markdown file as a tree of headings, checkboxes and table rows, with their labelled fields."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
@@ -13,6 +14,8 @@ from markdown_it.token import Token
 from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.assembly.outline import invalid
+from longpole.formats.markdown import fences
+from longpole.formats.readers.yaml_values import front_matter
 
 _NESTING = 64
 _LINES = 20 * limits.TASKS
@@ -24,7 +27,7 @@ _LONE_ITEM = re.compile(r"^[-*+] [\w\[*][^>\n]*+(?=\n(?:[-*+] |#+ |\n++\S))", re
 
 _LABELS = {
     "needs": r"depends?[ _-]?(?:on|upon)?|dependenc(?:y|ies)|deps?|blocked[ _-]by|prerequisites?|prereqs?"
-    r"|requires|after|(?:前置)?(?:依赖|依賴)(?:于|项|任务|关系)?|前置(?:任务|条件)?",
+    r"|pre-?conditions?|requires|after|(?:前置)?(?:依赖|依賴)(?:于|项|任务|关系)?|前置(?:任务|条件)?",
     "blocks": r"blocks|unblocks",
     "status": r"status|state|状态|狀態",
     "complexity": r"(?:estimated )?complexity(?: score)?|(?:预估|预计)?(?:复杂度|複雜度)",
@@ -36,8 +39,8 @@ _LABELS = {
     "id": r"(?:task[ _-]?)?id|(?:任务)?编号|任务 ?id",
 }
 _COLUMNS = _LABELS | {
-    "id": rf"{_LABELS['id']}|#|no\.?|序号",
-    "title": r"task(?: name)?|name|title|任务(?:名称?)?|名称|标题",
+    "id": rf"{_LABELS['id']}|#|no\.?|序号|ticket|issue|key",
+    "title": r"task(?: name)?|name|title|summary|任务(?:名称?)?|名称|标题",
     "description": r"description|(?:任务)?描述",
     "batch": r"batch|批次",
 }
@@ -54,7 +57,9 @@ _BOX = re.compile(rf"{_BULLET}(?:\*\*)?\[([^\]\w]\ufe0f?|[xX]|)\](?![(\[]\S*[/.#
 _RUNS_ON = re.compile(r"\s*+`?\w[^:：]*+")
 _CELL = re.compile(r"(?:\\.|[^|\\])*+\\?")
 _RULE = re.compile(r"[\s|:]*+-[\s|:-]*+")
-_FRONT_MATTER = re.compile(r"---\s*\n[\w-]+:.*?\n---[ \t]*\r?(?:\n|$)", re.S)
+_STORY_HEADING = re.compile(r"^#{1,6}[^\w\n]{1,12}story \d", re.M | re.I)
+_BOLD_STORY = re.compile(r"\*\*story \d++\.\d", re.I)
+_TASK_HEADING = re.compile(r"#{2,6} \W{0,4}(?:task|phase|story) \d++(?:\.\d++)*+", re.I)
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n|$)")
 _NAMES_PHASE = re.compile(r"\W*(?:none|phase|batch|stage|无|阶段)", re.I)
 
@@ -94,7 +99,18 @@ class Document:
     blocks: list[Block]  # in file order, the root first
     title: Block | None
     code: set[int]
-    doubtful: list[int]  # checkboxes that are code only by their indentation or by an unclosed fence
+    doubtful: list[int]  # lines that look like tasks, and may be code by mistake
+
+    def of_kind(self, kind: str) -> list[Block]:
+        return [block for block in self.blocks if block.kind == kind]
+
+    def holders(self, held: Container[Block]) -> set[Block | None]:
+        """The blocks that have one of these somewhere under them."""
+        found: set[Block | None] = set()
+        for block in reversed(self.blocks):
+            if block in held or block in found:
+                found.add(block.parent)
+        return found
 
 
 def at(line: int) -> str:
@@ -118,10 +134,13 @@ def parse(text: str) -> Document:
     raw = _LINE.findall(text)
     starts = [0, *accumulate(map(len, raw))]
     lines = [line.rstrip() for line in raw]
-    if front := _FRONT_MATTER.match(text[:10_000]):
-        count = starts.index(front.end()) if front.end() in starts[:1000] else 0
+    if front := front_matter(text):
+        count = bisect_left(starts, len(text) - len(front[1]))
         lines[:count] = [""] * count
     headings, code, doubtful = _structure(lines)
+    if not _STORY_HEADING.search(text):
+        # Older BMAD templates set a story's title in bold.
+        headings |= {n: (7, line) for n, line in enumerate(lines) if _BOLD_STORY.match(line) and n not in code}
 
     blocks = [Block("root", -1, None)]
     sections, boxes = blocks[:], list[Block]()
@@ -164,11 +183,13 @@ def parse(text: str) -> Document:
 
 
 def _structure(lines: list[str]) -> tuple[dict[int, tuple[int, str]], set[int], list[int]]:
-    """The headings, the lines of code and the doubtful checkboxes in them. Comments are blanked."""
+    """The headings, the lines of code and the doubtful ones among those. Comments are blanked."""
     tokens: list[Token] = []
-    source = _LONE_ITEM.sub("", _HIDDEN.sub("", "\n".join(lines)))
+    code = {n for fence in fences.nested(lines) for n in fence}
+    source = "\n".join("" if n in code else line for n, line in enumerate(lines))
+    source = _LONE_ITEM.sub("", _HIDDEN.sub("", source))
     _PARSER.block.parse(source + "\n", _PARSER, {}, tokens)
-    headings, code, doubtful = {}, set[int](), list[int]()
+    headings, doubtful = {}, list[int]()
     for n, token in enumerate(tokens):
         if not token.map:
             continue
@@ -191,7 +212,9 @@ def _structure(lines: list[str]) -> tuple[dict[int, tuple[int, str]], set[int], 
                 lines[first + 1 : end] = [""] * (end - first - 1)
         elif token.type == "heading_open" and lines[first].lstrip().startswith("#"):
             headings[first] = (int(token.tag[1]), tokens[n + 1].content)
-    return headings, code, doubtful
+    named = {n: task[0].lower() for n, line in enumerate(lines) if (task := _TASK_HEADING.match(line))}
+    taken = {name for n, name in named.items() if n not in code}
+    return headings, code, doubtful + [n for n, name in named.items() if taken and name not in taken]
 
 
 def _continues(lines: list[str], n: int, code: set[int]) -> bool:
@@ -233,6 +256,8 @@ def _line_fields(lines: list[str], n: int, start: int) -> Iterator[Field]:
     for label, following in pairwise([*_LINE_FIELD.finditer(line), None]):
         assert label and label.lastgroup
         value = line[label.end() : following.start() if following else None].partition(" | ")[0].rstrip()
+        if label[0].lstrip(" \t-*+").startswith("_"):
+            value = value.removesuffix("_")  # the end of the emphasis that the label opens
         # In a task's text, `id:` is far more often a column of some model than the task's own id.
         if label.lastgroup == "id":
             continue
@@ -286,4 +311,6 @@ def _columns(header: str) -> list[str]:
         if missing not in names and stand_in in names and "needs" in names:
             names[names.index(stand_in)] = missing
     is_tasks = "needs" in names or ("title" in names and ("status" in names or "complexity" in names))
+    if {"ticket", "issue"} & set(map(str.lower, labels)) and not is_tasks and {"title", "description"} & set(names):
+        return ["ticket" if name == "id" else name for name in names]  # tasks only if the file has no others
     return names if "id" in names and is_tasks else []

@@ -1,23 +1,17 @@
-"""What the two Markdown formats share, once each has said which blocks are tasks."""
+"""What the Markdown formats share, once each has said which blocks are tasks."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from textwrap import dedent
 
-from longpole.core.problems import suggestion
-from longpole.formats.assembly.outline import Basis, Edit, Entry, Outline, invalid, shown
-from longpole.formats.assembly.statuses import SIGN, TITLE_WORD, Finish, State, leading_status
+from longpole.formats.assembly.outline import Basis, Entry, Outline, slug
+from longpole.formats.assembly.statuses import State, leading_status
 from longpole.formats.markdown import prose
 from longpole.formats.markdown.blocks import Block, Document, Field, at, names_needs, plain
 from longpole.formats.markdown.references import Index
+from longpole.formats.markdown.titles import OPENING, label, trailing_status
 
-_TRAILING_STATUS = re.compile(
-    rf"(?:(?<!\\)[(\[（](?:{SIGN} ?)?{TITLE_WORD}[)\]）]|(?:\s[-–—] |{SIGN} ?)\**{TITLE_WORD}\**)"
-    rf"(?: ?{SIGN})?$|{SIGN}$",
-    re.I,
-)
-_OPENING = re.compile(rf"(?:\[(?P<box>[ xX])\]|(?P<sign>{SIGN})|[^\w\[&\\`(]){{0,16}}")
 _DONE_WITH_REMARK = re.compile(
     r"✅ ?(?:[(（]|complete|done|已?完成)|(?<!\\)[(（](?:completed|done|已完成)\W{1,3}\d", re.I
 )
@@ -34,7 +28,7 @@ class Item:
     entry: Entry
     blocks: list[Block]
     kind: str = "task"  # or the word of its heading: phase, batch...
-    vague: bool = False  # some of its dependencies could not be read
+    steps: list[Block] = field(default_factory=list)  # the checkboxes in its text
 
     def fields(self, name: str) -> list[Field]:
         return [found for block in self.blocks for found in block.fields if found.name == name]
@@ -54,12 +48,29 @@ class Checklist:
     owners: dict[Block | None, Item | None] = field(default_factory=lambda: {None: None})
     aliases: dict[str, str] = field(default_factory=dict)
     read_lines: set[int] = field(default_factory=set)  # they are fields, so not prose
+    order_lines: list[int] = field(default_factory=list)  # those of sections on dependencies or order
+    tracks_steps: bool = False  # the format records a task's progress by ticking its steps
 
     def add(self, block: Block, id: str, title: str, kind: str = "task") -> Item:
         parent = self.owners[block.parent]
         entry = Entry(id, at(block.line), plain(title), parent=parent.entry.id if parent else None)
+        if block.parent and block.parent.kind == "heading" and block.parent is not self.document.title:
+            entry.section = "" if parent and block.parent in parent.blocks else block.parent.title
         item = self.items[id] = self.owners[block] = Item(self.outline.add(entry), [block], kind)
         return item
+
+    def add_again(self, block: Block, id: str, title: str, kind: str = "task") -> Item:
+        """As `add`, but an id that is taken gets a suffix."""
+        if (free := self.outline.unused(id)) != id:
+            self.outline.notes.add("id_repeated", free)
+        return self.add(block, free, title, kind)
+
+    def add_unnamed(self, block: Block) -> Item:
+        """Name a task after its parent and its title, which stay as they are when tasks around it move."""
+        owner, title = self.owners[block.parent], label(block)
+        id = self.outline.unused(f"{owner.entry.id[:140]}.{slug(title)}" if owner else slug(title))
+        self.outline.notes.add("id_made", id)
+        return self.add(block, id, title)
 
     def merge(self, block: Block, item: Item) -> None:
         """Take a block as another view of a task, such as its row in an overview."""
@@ -68,9 +79,23 @@ class Checklist:
 
     def pass_over(self, block: Block) -> None:
         """Take a block as text of whatever holds it."""
-        self.owners[block] = self.owners[block.parent]
-        if block.kind == "box":
+        owner = self.owners[block] = self.owners[block.parent]
+        if block.kind == "box" and owner:
+            owner.steps.append(block)
+        if block.kind == "box" and not (owner and owner.kind == "task" and self.tracks_steps):
             self.outline.notes.add("not_tasks", at(block.line))
+
+    def merge_rows(self) -> None:
+        """Take the rows of an overview table as views of the tasks that they name."""
+        for row in self.document.of_kind("row"):
+            id = given.value.strip("*` ").lower().removeprefix("task ") if (given := row.get("id")) else ""
+            item = next(filter(None, map(self.items.get, (id, id.upper(), f"task-{id}"))), None)
+            # Many tables number their rows, so a bare number names a task only beside its dependencies.
+            if item and (row.get("needs") or not id[0].isdecimal()):
+                self.merge(row, item)
+
+    def is_ticked(self, block: Block) -> bool:
+        return bool(block.box) and self.document.text[slice(*block.box or ())].strip(" \ufe0f") in _TICKS
 
     def families(self) -> dict[Item | None, list[Item]]:
         families: dict[Item | None, list[Item]] = {}
@@ -79,29 +104,18 @@ class Checklist:
         return families
 
 
-def label(block: Block) -> str:
-    """A block's title without the marks around it."""
-    title = block.title
-    if status := _trailing_status(title):
-        title = title[: status.start()]
-    opening = _OPENING.match(title)
-    start = opening.end() if opening else 0
-    # Emphasis that closes later in the title goes with its opening.
-    for mark in ("**", "~~"):
-        if mark in title[:start]:
-            title = title[:start] + title[start:].replace(mark, "", 1)
-    return title[start:].strip()
+def together(family: Sequence[Item], parallel: Container[Item]) -> list[list[Entry]]:
+    """The steps of a list of tasks, in which parallel neighbours under one heading share a step."""
+    steps: list[list[Entry]] = []
+    for before, item in zip([None, *family], family, strict=False):
+        if before and before in parallel and item in parallel and before.entry.section == item.entry.section:
+            steps[-1].append(item.entry)
+        else:
+            steps.append([item.entry])
+    return steps
 
 
-def _trailing_status(title: str) -> re.Match[str] | None:
-    return _TRAILING_STATUS.search(title, max(0, len(title) - 40))
-
-
-def slug(title: str) -> str:
-    return "-".join(re.findall(r"[^\W_]+", title[:200].lower()))[:48].rstrip("-") or "task"
-
-
-def fill(checklist: Checklist, *, strict: bool) -> None:
+def fill(checklist: Checklist, *, strict: bool) -> Index:
     """Give each task its text, status and edges. With `strict`, an unknown id is refused."""
     outline, document = checklist.outline, checklist.document
     for line in document.doubtful:
@@ -114,20 +128,9 @@ def fill(checklist: Checklist, *, strict: bool) -> None:
     for item in checklist.items.values():
         _fill_fields(checklist, item)
         _fill_edges(checklist, index, item, strict)
-    _hold_ticked_off(checklist)
     _read_sections(checklist, index)
     _read_prose(checklist, index, strict)
-
-
-def mark(checklist: Checklist, statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
-    """The edits that record these statuses, and the ids that they cover."""
-    edits, marked = [], []
-    for id, status in statuses.items():
-        item = checklist.items.get(id)
-        if item and (found := [edit for block in item.blocks for edit in _marks(item, block, status)]):
-            edits += found
-            marked.append(id)
-    return edits, marked
+    return index
 
 
 def _fill_text(checklist: Checklist) -> None:
@@ -169,7 +172,7 @@ def _states(checklist: Checklist, item: Item, block: Block) -> Iterator[State]:
     if block.box:
         tick = checklist.document.text[slice(*block.box)].strip(" \ufe0f")
         # Tools disagree on what `[-]` and `[~]` mean, so a person decides.
-        yield "done" if tick in _TICKS else "started" if tick else "open"
+        yield "done" if checklist.is_ticked(block) else "started" if tick else "open"
     if status := block.get("status"):
         yield checklist.outline.state(item.entry, status.value)
     for text in _title_marks(block):
@@ -179,11 +182,11 @@ def _states(checklist: Checklist, item: Item, block: Block) -> Iterator[State]:
 
 
 def _title_marks(block: Block) -> Iterator[str]:
-    if status := _trailing_status(block.title):
+    if status := trailing_status(block.title):
         yield status[0]
     elif block.kind == "heading" and _DONE_WITH_REMARK.search(block.title):
         yield "done"
-    if opening := _OPENING.match(block.title):
+    if opening := OPENING.match(block.title):
         if opening["sign"]:
             yield opening["sign"]
         if opening["box"] in _TICKS:
@@ -196,22 +199,16 @@ def _fill_fields(checklist: Checklist, item: Item) -> None:
     entry = item.entry
     states = [state for block in item.blocks for state in _states(checklist, item, block)]
     entry.state = max(states, key=_SURENESS.index, default="open")
+    if item.steps and all(map(checklist.is_ticked, item.steps)) and not any(block.box for block in item.blocks):
+        if checklist.tracks_steps and not entry.added and entry.state != "cancelled":
+            entry.state = "done"
+        elif entry.state == "open" and not item.fields("status"):
+            entry.state = "started"  # probably done, but the boxes may be criteria, so a person decides
     rated = {name: re.split(r"[\s/(（*]", item.value(name) or "-")[0] for name in ("priority", "complexity")}
     checklist.outline.rate(entry, {name: value for name, value in rated.items() if value != "-"})
     entry.group = plain(item.value("group") or "")
     entry.milestone = item.value("milestone") == "yes"
     entry.bypass = item.value("bypass") != "no"
-
-
-def _hold_ticked_off(checklist: Checklist) -> None:
-    """A task whose every step is ticked is probably done, but only a person can say."""
-    ticked: dict[Item, bool] = {}
-    for block in checklist.document.blocks:
-        if block.box and (owner := checklist.owners[block]) and not any(own.box for own in owner.blocks):
-            ticked[owner] = ticked.get(owner, True) and checklist.document.text[slice(*block.box)] in _TICKS
-    for item, all_ticked in ticked.items():
-        if all_ticked and item.entry.state == "open" and not item.fields("status"):
-            item.entry.state = "started"
 
 
 def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) -> None:
@@ -220,8 +217,9 @@ def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) ->
     for found in needs + item.fields("blocks"):
         place = at(found.line)
         named = index.listed(found.value, place)
-        # A lone word is a mistyped id, except on a phase, which often lists tools or people.
-        if strict and item.kind == "task" and found.name == "needs":
+        # A lone word is a mistyped id, except on a phase or as a precondition, which often list tools or people.
+        lists_ids = found.name == "needs" and "condition" not in checklist.document.lines[found.line].lower()
+        if strict and item.kind == "task" and lists_ids:
             named.unknown += (word for word in named.unread if " " not in word and word.isascii())
         _refuse_or_note(checklist, entry, named.unknown, place, strict)
         if named.unread:
@@ -231,14 +229,13 @@ def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) ->
                 outline.link(outline.entries[id], [entry.id])
         else:
             outline.link(entry, named.ids)
-            item.vague = item.vague or bool(named.unread or named.unknown)
-    entry.stated = bool(needs) and not item.vague
+            entry.vague = entry.vague or bool(named.unread or named.unknown)
+    entry.stated = bool(needs) and not entry.vague
 
 
 def _refuse_or_note(checklist: Checklist, entry: Entry, unknown: list[str], place: str, strict: bool) -> None:
-    if unknown and strict:
-        near = suggestion(unknown[0], list(checklist.items)[:1000])
-        raise invalid(place, f"no task has the id {shown(unknown[0])}. Correct or remove it.{near}")
+    if strict:
+        checklist.outline.require(unknown, place)
     if unknown:
         checklist.outline.notes.add("missing_dependency", entry.id, ", ".join(unknown))
 
@@ -276,7 +273,8 @@ def _read_prose(checklist: Checklist, index: Index, strict: bool) -> None:
         named_so = block.kind == "heading" and block is not document.title and _ORDER_SECTION.search(block.text)
         if not is_own and (named_so or block.parent in about_order):
             about_order.add(block)
-        expected = block in about_order
+        if expected := block in about_order:
+            checklist.order_lines += block.body
         read = checklist.read_lines
         if is_own:
             read.update(f.line for f in block.fields if f.name in ("needs", "blocks", "group"))
@@ -297,42 +295,3 @@ def _read_prose(checklist: Checklist, index: Index, strict: bool) -> None:
                     _refuse_or_note(checklist, owner.entry, unknown, at(n), strict)
             else:
                 prose.read_line(outline, index, text, at(n), expected=expected, phase=owner.entry if owner else None)
-
-
-def _marks(item: Item, block: Block, status: Finish) -> Iterator[Edit]:
-    done = status == "succeeded"
-    if block.box and done:
-        yield *block.box, "x"
-    if found := block.get("status"):
-        word = "completed" if block.kind == "row" else "done" if item.kind == "task" else "complete"
-        yield _reworded(found.value, found.start, word if done else "skipped")
-    if block.kind != "heading" or not _takes_suffix(block):
-        return
-    word = "done" if done else "skipped"
-    end = block.start + len(block.text)
-    opening = _OPENING.match(block.text)
-    if trailing := _trailing_status(block.text):
-        if not (found and found.start >= block.start + trailing.start() and found.inline):
-            yield _reworded(trailing[0], block.start + trailing.start(), word)
-    elif opening and opening["box"] and done:
-        yield block.start + opening.start("box"), block.start + opening.end("box"), "x"
-    # A phase with no status of its own finishes when its tasks have.
-    elif not found and not (item.entry.added and done):
-        yield end, end, f" ({word})"
-
-
-def _takes_suffix(heading: Block) -> bool:
-    """Whether a word after the heading would be read as a status, and not as a title or a field's value."""
-    return bool(heading.text) and not any(f.inline and heading.text.endswith(f.value) for f in heading.fields)
-
-
-def _reworded(old: str, start: int, word: str) -> Edit:
-    """Replace a status in the style that it has, and keep any remark after it."""
-    _, first, end = leading_status(old)
-    sign = "⏭" if word == "skipped" else "✅"
-    if re.fullmatch(SIGN, old):
-        return start, start + len(old), sign
-    was = old[first:end]
-    word = word.upper() if was.isupper() else word.capitalize() if was[:1].isupper() else word
-    lead = re.sub("[\u2300-\u2bff\U0001f300-\U0001faff]\ufe0f?", sign, old[:first])
-    return start, start + end, lead + word

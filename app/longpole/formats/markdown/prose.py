@@ -17,7 +17,8 @@ _LINK = re.compile(
 _CLAUSE = re.compile(r"[;；。]|\.\s")
 _NEGATED = re.compile(r"(?:\bnot|n't|\bno|\bnever|\bwithout|[不无無])[ *]*(?:\w+ )?$", re.I)
 # What follows these words is no longer the subject or the object of the link.
-_ASIDE = re.compile(r"\b(?:parallel (?:with|to)|alongside|but|except|not|independent of|because)\b| - ", re.I)
+_ASIDE = re.compile(r"\b(?:parallel (?:with|to)|alongside|but|except|not|no|may|independent of|because)\b| - ", re.I)
+_ALTERNATIVE = re.compile(r"^\W*or\b|\balternativ|\balso valid\b|\b(?:single|one|solo) developer", re.I)
 _NO_ORDER = re.compile(r"parallel|independent|concurrent|no dependenc|并行|独立|无(?:前置)?依赖", re.I)
 _REST_OF_CLAUSE = re.compile(r"(?:[^;；。()（）.]|\.(?!\s)|[(（][^()（）]{0,80}[)）]){0,2000}")
 _EVERYTHING = re.compile(r"\W*(?:everything|(?:all|any) (?:(?:other|remaining|later) )?(?:tasks?|work))\b", re.I)
@@ -27,7 +28,7 @@ _NEAR = 40
 
 def read_line(outline: Outline, index: Index, line: str, place: str, *, expected: bool, phase: Entry | None) -> None:
     """Read a line outside any task. Where order is `expected`, what cannot be read is quoted."""
-    if not expected and not _LINK.search(line):
+    if (not expected and not _LINK.search(line)) or _ALTERNATIVE.search(line):
         return
     for clause in _CLAUSE.split(line.lstrip()):
         links = [link for link in _LINK.finditer(clause) if not _negated(link)]
@@ -79,13 +80,20 @@ def read_task_text(outline: Outline, index: Index, entry: Entry, text: str, plac
         elif index.mentioned(words[:_NEAR], place).ids:
             named = index.mentioned(words, place)
             ids = named.ids
+            if text[link.start() - 1 : link.start()] not in ("(", "（", "["):
+                # "Once T5 lands, this can go" is a remark, so mid-text words may not overturn the file's order.
+                own, later = index.positions.get(entry.id, 0), link.lastgroup == "before"
+                ids = [id for id in ids if (index.positions[id] > own) == later]
+                if len(ids) < len(named.ids):
+                    outline.notes.add("prose_unread", place, link[0] + rest[0])
             if named.unknown:
                 outline.notes.add("missing_dependency", entry.id, ", ".join(named.unknown))
             if link.lastgroup == "before":
                 outline.link_all([outline.entries[id] for id in ids], [entry.id], Basis.PROSE)
             else:
                 outline.link(entry, ids, Basis.PROSE)
-            outline.notes.add("prose_read", place)
+            if ids:
+                outline.notes.add("prose_read", place)
         elif states and link[0].isascii():
             outline.notes.add("prose_unread", place, link[0] + rest[0])
     return unknown

@@ -13,7 +13,7 @@ _ENGLISH = "phase|batch|stage|wave|milestone|sprint|step|task"
 _NUMBER = r"\d{1,9}(?:\.\d{1,9}){0,5}[a-z]?"
 _CHINESE = rf"{_NUMBER}|[{''.join(_DIGITS)}]{{1,3}}"
 _NUMBERED = re.compile(
-    rf"(?:(?<![a-z])({_ENGLISH})[ \t]{{0,3}}#?({_NUMBER}|(?<=\s)(?:(?!(?-i:a) \w)[a-z]|[ivx]{{2,4}}))"
+    rf"(?:(?<![a-z])({_ENGLISH})[ \t]{{0,3}}#?({_NUMBER}|(?<=\s)(?:[a-z]-?\d{{1,4}}|(?!(?-i:a) \w)[a-z]|[ivx]{{2,4}}))"
     rf"|({'|'.join(_KINDS)}) ?({_CHINESE})|第 ?({_CHINESE}) ?(阶段|階段|批次?))(?![a-z0-9])",
     re.I,
 )
@@ -21,6 +21,11 @@ _PLURAL = re.compile(
     rf"\b({_ENGLISH})(?:e?s)? ({_NUMBER}(?:(?:, ?|,? and | ?[&+/] ?){_NUMBER}\b){{1,50}}|{_NUMBER})", re.I
 )
 _STORY = re.compile(r"\b(?:user story|us) ?(\d{1,9})", re.I | re.A)
+_EPIC = re.compile(r"\bepic (\d{1,9})", re.I)
+_REQUIREMENTS = re.compile(
+    r"(?<![a-z])(?:requirements?|reqs?\.?|propert(?:y|ies)|ACs?|version):? ++\d[\d., –-]*+", re.I
+)
+_ASIDE = re.compile(r"\([^()]*+\)")
 _MENTION = re.compile(
     r"(?<![\w.])(?:(?P<prefix>[a-z]{0,12}-?(?:\d{1,9}\.)?)(?P<low>\d{1,18})[a-z]?"
     r"(?: ?(?:[-–—~～…]|\.{2,3}|至|到) ?(?=(?P=prefix))|[-–~～]|\.\.| (?:to|through|thru) )"
@@ -53,7 +58,7 @@ def story(text: str) -> str | None:
 
 
 def _spelled_as_ids(text: str) -> str:
-    text = text.replace("*", "").replace("`", "")
+    text = _EPIC.sub(r"epic-\1", _REQUIREMENTS.sub(" ", text.replace("*", "").replace("`", "")))
     text = _PLURAL.sub(lambda m: " ".join(f"{m[1]} {n}" for n in re.findall(_NUMBER, m[2], re.I)), text)
     return _STORY.sub(r"us\1", _NUMBERED.sub(lambda match: f" {_named(match)[1]}", text))
 
@@ -69,6 +74,7 @@ class Index:
     def __init__(self, outline: Outline, aliases: dict[str, str]) -> None:
         self._draft = outline
         self._aliases = aliases | {id.lower(): id for id in reversed(outline.entries)}
+        self.positions = {id: n for n, id in enumerate(outline.entries)}
         self._titles = {entry.title.lower(): id for id, entry in reversed(outline.entries.items())}
         self._series: dict[str, list[tuple[int, str]]] = {}
         for name, id in self._aliases.items():
@@ -83,9 +89,9 @@ class Index:
     def listed(self, value: str, place: str) -> Named:
         """What the value of a dependency field names."""
         named = Named()
-        if not self.find(value) and NOTHING.match(value):
+        if NOTHING.match(value) and (value == "None" or not self.find(value)):
             return named
-        for piece in _SEPARATOR.split(value):
+        for piece in _SEPARATOR.split(_ASIDE.sub(lambda aside: _SEPARATOR.sub(" ", aside[0]), value)):
             bare = piece.strip().strip("*`[]\"'#.。 ")
             name = plain(bare)
             if id := self.find(name) or self._titles.get(name.lower() or "\n"):

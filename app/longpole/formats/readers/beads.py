@@ -1,17 +1,20 @@
-"""Beads' issues.jsonl."""
+"""Beads' issues.jsonl, and the array that `bd list --json` prints."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from longpole.formats.assembly.cycles import postorder
 from longpole.formats.assembly.outline import Entry, Outline, invalid
-from longpole.formats.assembly.statuses import Finish
+from longpole.formats.assembly.statuses import Finish, State, says_dropped
 from longpole.formats.readers.json_values import as_id, as_list, as_object, as_text, full_text, load, rest
+from longpole.formats.readers.records import keep_parents_as_work
 
 _LONG_FIELDS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
-_TAKEN = {"id", "title", "description", "status", "priority", *_LONG_FIELDS}
-_NOT_WORK = {"message", "gate", "molecule", "merge-request", "agent", "role", "rig"}
+_TAKEN = {"id", "title", "description", "status", "priority", "estimated_minutes", *_LONG_FIELDS}
+_NOT_WORK = {"message", "gate", "molecule", "merge-request", "agent", "role", "rig", "event", "convoy"}
 _NOT_WORK_FLAGS = ("ephemeral", "wisp", "pinned", "is_template")
 _BLOCKING = {"blocks", "conditional-blocks"}
 _SOUNDS_BLOCKING = ("block", "depend", "requir", "need", "after", "before", "until", "wait", "prereq")
@@ -41,7 +44,16 @@ class _Issue:
         return self.status not in ("closed", "pinned", "tombstone")
 
 
+def recognises(root: Any) -> bool:
+    """For a file that is one JSON value: a list of issues, or a lone one."""
+    first = root[0] if isinstance(root, list) and root else root
+    if not isinstance(first, dict) or not {"id", "title"} <= first.keys():
+        return False
+    return "issue_type" in first or (first is root and "status" in first)
+
+
 def read(outline: Outline, text: str) -> None:
+    outline.in_order = False
     issues = _issues(outline, text)
     links = _links(outline, issues)
     parents: dict[str, list[str]] = {id: [] for id in issues}
@@ -74,10 +86,10 @@ def read(outline: Outline, text: str) -> None:
             outline.link(entries[id], [need for need in blockers[parent] if parent not in parents.get(need, ())])
             outline.link(entries[parent], [id])
             entries[parent].milestone = True
-    for id, issue in issues.items():
-        if issue.type == "epic" and issue.is_work and id not in children and not issue.entry.finished:
-            issue.entry.needs_approval = True
-            outline.notes.add("childless_epic", id)
+    keep_parents_as_work(outline, {id: issue.type for id, issue in issues.items()})
+    newest = max(issues.values(), key=lambda issue: as_text(issue.row.get("updated_at")), default=None)
+    if newest and not all(entry.finished for entry in entries.values()):
+        outline.notes.add("export_age", newest.entry.id, as_text(newest.row.get("updated_at")) or "no date")
 
 
 def close_commands(outline: Outline, statuses: Mapping[str, Finish]) -> list[list[str]]:
@@ -99,13 +111,19 @@ def close_commands(outline: Outline, statuses: Mapping[str, Finish]) -> list[lis
     return commands
 
 
+def _rows(outline: Outline, text: str) -> Iterator[tuple[str, Any]]:
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if lines and (lines[0][1].lstrip().startswith("[") or lines[0][1].strip() == "{"):
+        root = load(text, outline.notes)
+        yield from ((f"$[{n}]", row) for n, row in enumerate(root if isinstance(root, list) else [root]))
+    else:
+        yield from ((f"line {n}", load(line, outline.notes, n)) for n, line in lines)
+
+
 def _issues(outline: Outline, text: str) -> dict[str, _Issue]:
     issues: dict[str, _Issue] = {}
-    for n, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        place = f"line {n}"
-        row = as_object(load(line, outline.notes, n), place)
+    for place, value in _rows(outline, text):
+        row = as_object(value, place)
         if row.get("_type", "issue") != "issue" or ("_schema" in row and "id" not in row):
             outline.notes.add("not_work", place)
             continue
@@ -126,14 +144,16 @@ def _links(outline: Outline, issues: Mapping[str, _Issue]) -> list[tuple[str, st
         for n, value in enumerate(as_list(issue.row.get("dependencies"), at)):
             link = as_object(value, f"{at}[{n}]")
             waiter = as_id(link.get("issue_id") or id, f"{at}[{n}].issue_id")
-            target = as_id(link.get("depends_on_id"), f"{at}[{n}].depends_on_id")
-            type = as_text(link.get("type") or "blocks").lower()
+            target = as_id(link.get("depends_on_id") or link.get("id"), f"{at}[{n}].depends_on_id")
+            type = as_text(link.get("type") or link.get("dependency_type") or "blocks").lower()
             if waiter not in issues or (type == "parent-child" and target not in issues):
                 outline.notes.add("missing_dependency", id, target if waiter in issues else waiter)
                 continue
             if type == "conditional-blocks" or "any-children" in as_text(link.get("metadata")):
                 outline.notes.add("condition_ignored", waiter)
             links[waiter, target, type] = None
+        if (parent := as_text(issue.row.get("parent"))) in issues:
+            links[id, parent, "parent-child"] = None
     return list(links)
 
 
@@ -156,10 +176,9 @@ def _add_entries(
             outline.notes.add("not_work", id)
             continue
         entry = outline.add(issue.entry)
-        entry.state = outline.state(entry, issue.row.get("status"))
-        if entry.state == "open" and issue.row.get("defer_until"):
-            entry.state = "parked"
         entry.metadata = rest(issue.row, _TAKEN)
+        entry.state = _state(outline, issue)
+        outline.estimate(entry, issue.row.get("estimated_minutes"), unit=60)
         level = str(issue.row.get("priority") or 0).lower().removeprefix("p")
         outline.rate(entry, {"priority": f"p{level}" if level.isdecimal() else level})
         entry.milestone = not issue.is_work
@@ -168,6 +187,22 @@ def _add_entries(
             outline.notes.add("gate", id)
     if issues and not outline.entries:
         raise invalid("line 1", "every row is deleted or is not work. Export again once there is an issue.")
+
+
+def _state(outline: Outline, issue: _Issue) -> State:
+    row, state = issue.row, outline.state(issue.entry, issue.row.get("status"))
+    if state == "done":
+        return "cancelled" if says_dropped(as_text(row.get("close_reason"))) else state
+    if row.get("defer_until") and (state == "open" or issue.status == "deferred"):
+        state = "parked"
+        with suppress(ValueError, OverflowError):
+            if datetime.fromisoformat(as_text(row["defer_until"])).astimezone(UTC) <= datetime.now(UTC):
+                state = "open"
+    if state == "open" and row.get("dependency_count") and "dependencies" not in row:
+        outline.notes.add("dependencies_unlisted", issue.entry.id)
+        return "parked"
+    # `owner` is only who filed it.
+    return "started" if state == "open" and row.get("assignee") else state
 
 
 def _link(outline: Outline, entry: Entry, target: str, type: str, children: Mapping[str, list[str]]) -> None:

@@ -1,12 +1,13 @@
 """triadev-handoff.json, in both of its spellings."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from longpole.core.problems import suggestion
-from longpole.formats.assembly.outline import Edit, Entry, Outline, invalid, shown
+from longpole.formats.assembly.notes import Notes
+from longpole.formats.assembly.outline import Edit, Entry, Marker, Outline, invalid
 from longpole.formats.assembly.statuses import Finish
-from longpole.formats.readers.json_values import Path, as_id, as_ids, as_list, as_object, as_text, place_of, rest
+from longpole.formats.readers.json_values import Path, as_id, as_ids, as_list, as_object, as_text, load, place_of, rest
 from longpole.formats.writers.json_edits import JsonEditor
 
 _FIRST, _SECOND = "tasks_extracted", "extracted_tasks"
@@ -19,7 +20,7 @@ def recognises(root: Mapping[str, Any]) -> bool:
     return bool(_lists(root))
 
 
-def read(outline: Outline, root: Mapping[str, Any]) -> None:
+def read(outline: Outline, text: str, root: Mapping[str, Any]) -> Marker:
     path, rows = _tasks(root)
     outline.title = as_text(root.get("project"))
     outline.description = as_text(root.get("description"))
@@ -30,9 +31,7 @@ def read(outline: Outline, root: Mapping[str, Any]) -> None:
     def known(ids: object, place: str) -> list[str]:
         found = as_ids(ids, place)
         for n, id in enumerate(found):
-            if id not in outline.entries:
-                near = suggestion(id, list(outline.entries)[:1000])
-                raise invalid(f"{place}[{n}]", f"no task has the id {shown(id)}. Correct or remove it.{near}")
+            outline.require([id], f"{place}[{n}]")
         return found
 
     for entry, row in zip(outline.entries.values(), rows, strict=True):
@@ -43,10 +42,10 @@ def read(outline: Outline, root: Mapping[str, Any]) -> None:
         current.state = "started"
     for id in known(progress.get("completed"), "$.implementation.completed"):
         outline.entries[id].state = "done"
+    return partial(_mark, text, root)
 
 
-def mark(text: str, root: Mapping[str, Any], statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
-    """The edits that record these statuses, and the ids that they cover."""
+def _mark(text: str, root: Mapping[str, Any], statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
     path, rows = _tasks(root)
     editor = JsonEditor(text)
     marked, completed = [], []
@@ -67,7 +66,8 @@ def mark(text: str, root: Mapping[str, Any], statuses: Mapping[str, Finish]) -> 
     return editor.edits, marked
 
 
-def schedule(text: str, root: Mapping[str, Any], batches: list[list[str]]) -> list[Edit]:
+def schedule(text: str, batches: list[list[str]]) -> list[Edit]:
+    root = load(text, Notes())
     path, _ = _tasks(root)
     editor = JsonEditor(text)
     if path[-1] == _SECOND:

@@ -10,6 +10,7 @@ from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.assembly.notes import Notes
 from longpole.formats.assembly.outline import invalid
+from longpole.schemas import parsing
 
 Path = tuple[str | int, ...]
 
@@ -39,6 +40,7 @@ _DECODER = json.JSONDecoder(parse_float=Spelled)
 
 def load(text: str, notes: Notes, line: int = 1) -> Any:
     """The value of a JSON text that starts on the given line of its file."""
+    parsing.check_size(text.encode())
     bare = _STRING.sub("", text)
     if number := _UNSTORABLE_NUMBER.search(bare):
         line += bare.count("\n", 0, number.start())

@@ -4,8 +4,9 @@ import re
 
 from longpole.formats.assembly.outline import Outline
 from longpole.formats.markdown.blocks import Block, Document, plain
-from longpole.formats.markdown.checklist import Checklist, Item, fill, label, slug
+from longpole.formats.markdown.checklist import Checklist, Item, fill
 from longpole.formats.markdown.references import numbered
+from longpole.formats.markdown.titles import label
 
 _TOGETHER = ("batch", "wave")
 _AFTER_ID = r"[*`\]]{0,3}(?:\s?[:：]|[.)]?\s|$)[\s*:：–—-]*+"
@@ -14,35 +15,41 @@ _SERIAL_ID = re.compile(
 )
 _CODE_ID = re.compile(r"[`\[]?([A-Za-z]{1,4}\d++(?:[.-]\d++)*+)[*`\]]{0,3}\s?[:：][\s*]*+")
 _ANY_ID = re.compile(r"`?([^\s:：`*]++)[*`]{0,3}(?:[:：]|(?<=\d\.)\s)[\s*]*+")
+_LINK = re.compile(r"^\[([^\]]+)\]\([^)]*\)$")
 _RUNS_ON = re.compile(r" [a-z]")
+_CRITERIA = re.compile(
+    r"\W*(?:[\d.]+ )?(?:(?:acceptance|success|completion|exit) criteria|definition of done|验收标准)", re.I
+)
 _TASK_FIELDS = ("needs", "complexity", "id")
 
 
 def read(outline: Outline, document: Document) -> Checklist:
     checklist = Checklist(outline, document)
-    named = _named(document)
-    has_sections = any(block.kind != "box" for block in named)
-    lists_with_ids = {block.parent for block in named if block.kind == "box"}
-    holds_boxes: set[Block | None] = set()
-    for block in reversed(document.blocks):
-        if block.kind == "box" or block in named or block in holds_boxes:
-            holds_boxes.add(block.parent)
+    # Cursor's older plans describe the work in numbered steps, and then list it under this heading.
+    todos = [block for block in document.of_kind("heading") if block.text == "To-dos" and document.text[:4] == "<!--"]
+    named = {} if todos else _named(document)
+    has_sections = bool(todos) or any(block.kind != "box" for block in named)
+    lists = {*todos, *(block.parent for block in named if block.kind == "box")}
+    holds_boxes = document.holders({*named, *document.of_kind("box")})
+    filled = {id for block, (id, _, _) in named.items() if block in holds_boxes}
 
     for block in document.blocks:
         owner = checklist.owners[block.parent]
         if block in named:
-            _add_named(checklist, block, *named[block], is_empty=block not in holds_boxes)
+            is_empty = block not in holds_boxes
+            _add_named(checklist, block, *named[block], is_empty=is_empty, has_twin=named[block][0] in filled)
         elif (
             block.kind == "box"
             and block.title
+            and not (block.parent and block.parent.kind == "heading" and _CRITERIA.match(block.parent.title))
             and (
                 # Under a task's heading, checkboxes are its steps or its acceptance criteria.
                 (owner.kind != "task" or owner.blocks[0].kind == "box")
                 if owner
-                else (not has_sections or block.parent in lists_with_ids)
+                else (not has_sections or block.parent in lists)
             )
         ):
-            _add_unnamed(checklist, block)
+            checklist.add_unnamed(block)
         else:
             checklist.pass_over(block)
 
@@ -54,6 +61,13 @@ def read(outline: Outline, document: Document) -> Checklist:
 
 def _named(document: Document) -> dict[Block, tuple[str, str, str]]:
     named = {block: found for block in document.blocks if (found := _name(document, block))}
+    if not named and not document.of_kind("box"):
+        return {row: found for row in document.of_kind("row") if (found := _row_name(row, "ticket"))}
+    headings = {id for block, (id, _, _) in named.items() if block.kind == "heading"}
+    for block, (id, title, kind) in named.items():
+        # The row "2" or "Task 2" of an overview is the heading "Task 2".
+        if block.kind == "row" and (heading := f"task-{id.lower().removeprefix('task ')}") in headings:
+            named[block] = (heading, title, kind)
     # A heading with fields but no id is a task only among its like: "Overview" lists dependencies too.
     nameless = [block for block, (id, _, _) in named.items() if not id and block.kind == "heading"]
     if len(nameless) < 2 or any(id and block.kind != "box" for block, (id, _, _) in named.items()):
@@ -72,15 +86,12 @@ def _named(document: Document) -> dict[Block, tuple[str, str, str]]:
 
 def _name(document: Document, block: Block) -> tuple[str, str, str] | None:
     """The id, title and kind of a block that is a task or a phase by its own words. The id may be empty."""
-    given = block.get("id")
-    id = plain(given.value.strip("*` ")) if given else ""
     if block.kind == "row":
-        title = block.get("title")
-        return (id, title.value if title else "", "task") if id.strip("-—. ") else None
+        return _row_name(block, "id")
     if block.kind == "root" or (block is document.title and _is_sole_title(document)):
         return None
     text = label(block)
-    if id:
+    if (given := block.get("id")) and (id := plain(given.value.strip("*` "))):
         return id, text, "task"
     found = numbered(text)
     # "Phase 1: Storage" is a phase, but the checkbox "Phase 1 tests pass" is not.
@@ -98,46 +109,45 @@ def _name(document: Document, block: Block) -> tuple[str, str, str] | None:
     return ("", text, "task") if has_fields and (block.kind == "box" or block.depth > 1) else None
 
 
+def _row_name(row: Block, column: str) -> tuple[str, str, str] | None:
+    given, title = row.get(column), row.get("title") or (row.get("description") if column == "ticket" else None)
+    id = plain(_LINK.sub(r"\1", given.value.strip("*` "))) if given else ""
+    return (id, title.value if title else "", "task") if id.strip("-—. ") else None
+
+
 def _is_sole_title(document: Document) -> bool:
     levels = [block.depth for block in document.blocks if block.kind == "heading"]
     return levels.count(1) == 1 and len(levels) > 1
 
 
-def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: str, *, is_empty: bool) -> None:
+def _add_named(
+    checklist: Checklist, block: Block, id: str, title: str, kind: str, *, is_empty: bool, has_twin: bool
+) -> None:
     outline = checklist.outline
     earlier = checklist.items.get(id)
     owner = checklist.owners[block.parent]
     if not id:
-        _add_unnamed(checklist, block)
+        checklist.add_unnamed(block)
     elif kind == "step" and owner and owner.kind == "task":
         checklist.pass_over(block)
     elif earlier and all(block.kind != other.kind for other in earlier.blocks):
         checklist.merge(block, earlier)
-    elif earlier and kind != "task" and is_empty and block.kind == "heading":
-        # A second "Phase 1" with no tasks is a log or a summary of the first.
+    elif (earlier or has_twin) and kind != "task" and is_empty and block.kind == "heading":
+        # A "Phase 1" with no tasks is a summary or a log of the other "Phase 1".
         checklist.pass_over(block)
     else:
-        if earlier and (kind != "task" or id.startswith("task-")) and earlier.blocks[0].parent is not block.parent:
-            id = outline.unused(id)
-            outline.notes.add("id_repeated", id)
-        item = checklist.add(block, id, title, kind)
+        restarts = (
+            earlier and (kind != "task" or id.startswith("task-")) and earlier.blocks[0].parent is not block.parent
+        )
+        item = (checklist.add_again if restarts or id[0].isdecimal() else checklist.add)(block, id, title, kind)
         if id.startswith("task-"):
             for alias in (id[5:], f"t{id[5:]}"):
                 checklist.aliases.setdefault(alias, id)
         if block.kind == "row":
-            known = ("id", "title", "needs", "blocks", "status", "complexity", "priority")
+            known = ("id", "ticket", "title", "needs", "blocks", "status", "complexity", "priority")
             others = {f.name: f.value for f in block.fields if f.name not in known and f.value}
             outline.keep(item.entry, others)
             item.entry.description = others.pop("description", "")
-
-
-def _add_unnamed(checklist: Checklist, block: Block) -> None:
-    """Name a task after its parent and its title, which stay as they are when tasks around it move."""
-    owner = checklist.owners[block.parent]
-    title = label(block)
-    id = checklist.outline.unused(f"{owner.entry.id[:140]}.{slug(title)}" if owner else slug(title))
-    checklist.add(block, id, title)
-    checklist.outline.notes.add("id_made", id)
 
 
 def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
@@ -148,10 +158,9 @@ def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
         return
     in_phase = parent is not None and parent.kind != "task"
     tasks = [item for item in family if item.kind == "task"]
-    if not in_phase and any(item.entry.stated or item.blocks[0].get("id") for item in tasks):
-        # Where the author spells out the graph, a task that names no prerequisite has none.
-        for item in tasks:
-            item.entry.stated = not item.vague
+    if not in_phase:
+        stating = sum(item.entry.stated or bool(item.blocks[0].get("id")) for item in tasks)
+        outline.trust_graph([item.entry for item in tasks], stating)
     steps: list[list[Item]] = []
     for item in family:
         batch = item.value("batch") or "-"

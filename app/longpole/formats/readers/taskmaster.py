@@ -1,12 +1,13 @@
 """Task Master's tasks.json."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from longpole.core import limits
-from longpole.formats.assembly.outline import Edit, Entry, Outline, invalid, shown
-from longpole.formats.assembly.statuses import Finish
+from longpole.core.problems import Problem
+from longpole.formats.assembly.outline import Entry, Marker, Outline, invalid, shown
 from longpole.formats.readers.json_values import (
     Path,
     as_id,
@@ -15,11 +16,15 @@ from longpole.formats.readers.json_values import (
     as_object,
     as_text,
     full_text,
+    load,
     place_of,
     rest,
 )
+from longpole.formats.writers.field_edits import field_marker
 from longpole.formats.writers.json_edits import JsonEditor
 
+REPORT = re.compile(r"(?:task-complexity|complexity-report)(?:-report)?(?:_(?P<tag>[^/]+))?\.json$")
+_OWN_FIELDS = ("dependencies", "subtasks", "details", "testStrategy")
 _LONG_FIELDS = {"details": "Details", "testStrategy": "Test strategy"}
 _TAKEN = {"id", "title", "description", "status", "dependencies", "subtasks", "priority", "complexity"}
 _TAKEN |= _LONG_FIELDS.keys()
@@ -36,8 +41,30 @@ def recognises(root: Mapping[str, Any]) -> bool:
     return "tasks" in root or bool(_tags(root))
 
 
-def read(outline: Outline, root: Mapping[str, Any], tag: str | None) -> dict[str, Path]:
-    """Fill the outline, and return where each task is."""
+def all_rows(root: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """The tasks and subtasks of every tag, whatever else is wrong with the file."""
+    lists = [root.get("tasks"), *(root[tag]["tasks"] for tag in _tags(root))]
+    while lists:
+        for row in rows if isinstance(rows := lists.pop(), list) else ():
+            if isinstance(row, dict):
+                lists.append(row.get("subtasks"))
+                yield row
+
+
+def telling_field(root: Mapping[str, Any]) -> str | None:
+    """A field or a value that Task Master writes and Longpole's own format does not allow."""
+    for row in all_rows(root):
+        if name := next((name for name in _OWN_FIELDS if name in row), None):
+            return name
+        if row.get("status") not in (None, "succeeded", "skipped"):
+            return f"status: {as_text(row['status'])[:40]}"
+        if isinstance(row.get("priority"), str):
+            return f"priority: {row['priority'][:40]}"
+    holders = [f"{tag[:40]}.tasks" for tag in _tags(root)] + [name for name in ("metadata", "meta") if name in root]
+    return next(iter(holders), None)
+
+
+def read(outline: Outline, text: str, root: Mapping[str, Any], tag: str | None) -> Marker:
     path = _chosen(outline, root, tag)
     outline.tag = str(path[0]) if path else "master"
     holder = root[outline.tag] if path else root
@@ -60,15 +87,23 @@ def read(outline: Outline, root: Mapping[str, Any], tag: str | None) -> dict[str
     for parent, family in families.items():
         if parent and not any(row.names for row in family):
             outline.sequence([row.entry] for row in family)
-    return {row.entry.id: row.path for row in rows}
+    fields = {row.entry.id: (*row.path, "status") for row in rows}
+    return field_marker(JsonEditor, text, fields, {"succeeded": "done", "skipped": "cancelled"})
 
 
-def mark(text: str, paths: Mapping[str, Path], statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
-    editor = JsonEditor(text)
-    marked = [id for id in statuses if id in paths]
-    for id in marked:
-        editor.put(paths[id], {"status": "done" if statuses[id] == "succeeded" else "cancelled"})
-    return editor.edits, marked
+def read_reports(outline: Outline, files: Mapping[str, str]) -> None:
+    """Take complexities from the report of the outline's tag. A task that was renamed since has an old score."""
+    for name, text in files.items():
+        if (report := REPORT.search(name)) and (report["tag"] or "master") == outline.tag:
+            try:
+                rows = as_list(as_object(load(text, outline.notes), "$").get("complexityAnalysis"), "$")
+                for row in (as_object(row, "$") for row in rows):
+                    entry = outline.entries.get(str(row.get("taskId")))
+                    if entry and entry.complexity is None and row.get("taskTitle") in (None, entry.title):
+                        outline.rate(entry, {"complexity": row.get("complexityScore")})
+                        outline.notes.add("report_read", name)
+            except Problem:
+                outline.notes.add("report_unread", name)
 
 
 def _tags(root: Mapping[str, Any]) -> list[str]:
@@ -82,13 +117,15 @@ def _chosen(outline: Outline, root: Mapping[str, Any], tag: str | None) -> Path:
         return ()
     filled = [name for name in tags if root[name]["tasks"]]
     choice = ", ".join(map(shown, filled[: limits.PAGE]))
+    way = {"advice": "Choose one with tag=.", "tags": filled[: limits.PAGE]}
     if tag is not None:
         if tag not in tags:
-            way = f"Set tag= to one of {choice}." if filled else "Leave tag= out."
-            raise invalid("$", f"there is no tag {shown(tag)}. {way}")
+            if not filled:
+                raise invalid("$", f"there is no tag {shown(tag)}. Leave the tag out.")
+            raise invalid("$", f"there is no tag {shown(tag)}, only {choice}.", **way)
         return (tag,)
     if len(filled) > 1:
-        raise invalid("$", f"several tags have tasks. Set tag= to one of {choice}.")
+        raise invalid("$", f"several tags have tasks: {choice}.", **way)
     if not filled:
         raise invalid("$", 'there are no tasks. Expected {"tasks": [...]} or {"<tag>": {"tasks": [...]}}.')
     if len(tags) > 1:

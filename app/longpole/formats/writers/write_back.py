@@ -1,54 +1,57 @@
-"""Writing progress into a plan file, and changing no other byte."""
+"""Writing progress into a plan's files, and changing no other byte."""
 
-import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from longpole.formats.assembly.outline import Edit, Entry
 from longpole.formats.assembly.statuses import Finish
+from longpole.formats.files import BOM
 from longpole.formats.readers import beads, handoff
-from longpole.formats.readers.json_values import load
-from longpole.formats.recognition import Format, open_source
+from longpole.formats.recognition import Hints, open_source
+from longpole.schemas.imports import Format
 
 
 @dataclass(frozen=True, slots=True)
 class WriteBack:
-    data: bytes
+    files: dict[str, bytes]  # those that changed, by name
     marked: list[str]  # changed by this call
     unmarked: list[str]  # finished, but the file has no way to say so
     commands: list[list[str]]
 
 
-def write_back(
-    data: bytes, statuses: Mapping[str, Finish], format: Format | None = None, *, tag: str | None = None
-) -> WriteBack:
+def write_back(data: bytes, statuses: Mapping[str, Finish], format: Format | None = None, **hints: Any) -> WriteBack:
     """Ids that the file lacks are ignored, and what it shows as done is left alone."""
-    source = open_source(data, format, tag)
+    source = open_source(data, Hints(format, **hints))
     entries = source.outline.entries
-    news = {id: statuses[id] for id, entry in entries.items() if _is_news(entry, statuses.get(id))}
-    if source.mark is None:
-        return WriteBack(data, [], [], beads.close_commands(source.outline, news))
-    edits, marked = source.mark(news)
-    covered = set(marked)
-    unmarked = [id for id in news if id not in covered and not entries[id].added]
-    return WriteBack(_edited(data, source.text, edits), marked, unmarked, [])
+    left = {id: statuses[id] for id, entry in entries.items() if _is_news(entry, statuses.get(id))}
+    if source.format == "beads":
+        return WriteBack({}, [], [], beads.close_commands(source.outline, left))
+    files, marked = {}, list[str]()
+    for name, marker in source.markers.items():
+        edits, ids = marker(left)
+        if edits:
+            files[name] = _edited(source.files[name], edits)
+        marked += ids
+        for id in ids:
+            del left[id]
+    return WriteBack(files, marked, [id for id in left if not entries[id].added], [])
 
 
 def write_schedule(data: bytes, batches: list[list[str]]) -> bytes:
     """A handoff file with these batches as its schedule."""
-    source = open_source(data, "handoff", None)
-    root = load(source.text, source.outline.notes)
-    return _edited(data, source.text, handoff.schedule(source.text, root, batches))
+    [text] = open_source(data, Hints("handoff")).files.values()
+    return _edited(text, handoff.schedule(text.removeprefix(BOM), batches))
 
 
 def _is_news(entry: Entry, status: Finish | None) -> bool:
     return status is not None and entry.state != "done" and (entry.state, status) != ("cancelled", "skipped")
 
 
-def _edited(data: bytes, text: str, edits: list[Edit]) -> bytes:
-    parts, done = list[str](), 0
+def _edited(whole: str, edits: list[Edit]) -> bytes:
+    text = whole.removeprefix(BOM)
+    parts, done = [BOM * whole.startswith(BOM)], 0
     for start, end, new in sorted(edits):
         parts += (text[done:start], new)
         done = end
-    mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-    return mark + "".join([*parts, text[done:]]).encode()
+    return "".join([*parts, text[done:]]).encode()

@@ -2,21 +2,27 @@
 
 import asyncio
 import json
-from typing import Literal
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any, Literal, cast
 
 import msgspec
 from pydantic import BaseModel, Field
 
 from longpole.core import wording
-from longpole.core.editing import file_merge
+from longpole.core.board import Board, Loading
+from longpole.core.editing import actions, changes, file_merge
+from longpole.core.explain import batches
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
 from longpole.formats import reading
+from longpole.schemas import parsing
 from longpole.schemas.fields import Id, Name, Title
-from longpole.schemas.plans import Imported, Note, PlanIn
+from longpole.schemas.imports import Format, Imported, Note
+from longpole.schemas.plans import PlanIn, PlanPatch, PlanView
 from longpole.service.plans import creation, manage, snapshots
 from longpole.service.replica import Replica
-from longpole.service.runtime import large_requests
 from longpole.service.session import Session
 from longpole.store.database import as_json
 from longpole.store.queries import plans as stored_plans
@@ -25,31 +31,42 @@ from longpole.store.queries.plans import PlanSpec
 
 class Options(BaseModel):
     id: Id | None = None
-    format: reading.Format | Literal["snapshot"] | None = Field(None, description="Default: by the content.")
+    format: Format | Literal["snapshot"] | None = Field(None, description="Default: by the content and `name`.")
+    name: Title = Field("", description="The file's name or path. It also names a plan that has no other id.")
     tag: Title | None = Field(None, description="Which tag of a Task Master file.")
     only: Title | None = Field(None, description="One parent or phase, with what it needs.")
     workspace: Name | None = None
+    repository: Name | None = Field(None, description="The id and workspace of a new plan that is given none.")
+    retries: int | None = Field(None, ge=0, le=1000, description="The default of a new plan whose file has none.")
     update: bool = Field(False, description="Merge into the plan `id`, or create it if there is none.")
     dry_run: bool = False
 
 
-class _Source(msgspec.Struct):
+class _LastImport(msgspec.Struct):
+    """What the file said when it was last imported. A merge applies only what differs from this."""
+
     format: str
     tag: str | None = None
     only: str | None = None
     title: str | None = None
     description: str | None = None
+    settings: dict[str, Any] | None = None
     tasks: list[dict[str, object]] = []
 
 
-def _stored(text: str) -> _Source:
-    return msgspec.convert(json.loads(text), _Source)  # msgspec alone refuses the largest integers
+def _stored(text: str) -> _LastImport:
+    return msgspec.convert(json.loads(text), _LastImport)  # msgspec alone refuses the largest integers
+
+
+def _to_store(found: reading.Reading, only: str | None, tasks: object) -> str:
+    texts = {"title": found.title, "description": found.description, "settings": found.settings}
+    return as_json({"format": found.format, "tag": found.tag, "only": only, **texts, "tasks": tasks})
 
 
 async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> Imported:
     if options.update and options.id is None:
         raise Problem("invalid", "`update=true` needs the `id` of the plan to merge into.")
-    await large_requests.for_body(data)
+    await asyncio.to_thread(parsing.check_size, data)
     if options.format in (None, "snapshot"):
         saved = await asyncio.to_thread(snapshots.parse, data, required=options.format == "snapshot")
         if saved is not None:
@@ -60,15 +77,16 @@ async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> 
             )
             running = [task["id"] for task in saved.tasks if task["status"] == "running"]
             notes = [_note("was_running", "These tasks were running, and have come back unstarted.", running)]
-            return Imported(**view, format="snapshot", notes=notes * bool(running), created=True, changed=True)
+            return _reply(view, "snapshot", notes * bool(running), created=True)
     if options.update and options.id is not None:
         async with replica.db.connection() as conn:
             key = await stored_plans.key_of(conn, options.id)
             earlier = key and await stored_plans.source(conn, key)
         if key:
-            last = await asyncio.to_thread(_stored, earlier) if earlier else _Source("")
+            last = await asyncio.to_thread(_stored, earlier) if earlier else _LastImport("")
             options.only = options.only or last.only
-            return await _update(replica, actor, options.id, await _read(data, options, last.tag), options)
+            found = await _read(data, options, usual_format=last.format, usual_tag=last.tag)
+            return await _update(replica, actor, options.id, found, options)
     return await _create(replica, actor, await _read(data, options), options)
 
 
@@ -76,22 +94,47 @@ def _note(kind: str, message: str, ids: list[str]) -> Note:
     return Note(kind=kind, message=message, ids=wording.shown(ids), total=len(ids))
 
 
-async def _read(data: bytes, options: Options, usual_tag: str | None = None) -> reading.Reading:
-    form = None if options.format == "snapshot" else options.format
-    return await asyncio.to_thread(reading.read, data, form, tag=options.tag, only=options.only, usual_tag=usual_tag)
+async def _read(data: bytes, options: Options, **usual: str | None) -> reading.Reading:
+    format = None if options.format == "snapshot" else options.format
+    return await asyncio.to_thread(
+        reading.read, data, format, only=options.only, name=options.name, tag=options.tag, **usual
+    )
 
 
-def _source(found: reading.Reading, only: str | None, tasks: object) -> str:
-    texts = {"title": found.title, "description": found.description}
-    return as_json({"format": found.format, "tag": found.tag, "only": only, **texts, "tasks": tasks})
+def _summary(board: Board) -> Loading[batches.Summary | None]:
+    tasks = yield from board.everything()
+    return None if board.plan.ledger.cycle else batches.batches(tasks, board.graph()).summary
+
+
+def _reply(view: PlanView, format: str, notes: list[Note], *, created: bool, **optional: object) -> Imported:
+    present = {name: value for name, value in optional.items() if value}
+    return cast(Imported, {**view, "format": format, "notes": notes, "created": created, "changed": True, **present})
+
+
+async def _free_id(replica: Replica, options: Options) -> str | None:
+    names = (options.repository or "", PurePosixPath(options.name).stem.removesuffix(".plan"))
+    async with replica.db.connection() as conn:
+        for name in filter(None, (re.sub(r"\W+", "-", name)[:100].strip("-") for name in names)):
+            if not await stored_plans.key_of(conn, name):
+                return name
+    return None
 
 
 async def _create(replica: Replica, actor: Actor, found: reading.Reading, options: Options) -> Imported:
-    body = PlanIn(id=options.id, title=found.title, description=found.description)
-    body.tasks, body.workspace = found.tasks, options.workspace or body.workspace
-    notes: list[Note] = [Note(**note) for note in found.notes]
+    body = PlanIn(title=found.title, description=found.description, **found.settings)
+    body.tasks = found.tasks
+    body.id = options.id or body.id or await _free_id(replica, options)
+    body.workspace = options.workspace or found.settings.get("workspace") or options.repository or body.workspace
+    if options.retries is not None:
+        body.defaults = {"retries": options.retries, **(body.defaults or {})}
+    notes, summary = list[Note](), None
 
-    extras = creation.Extras(source=await asyncio.to_thread(_source, found, options.only, found.tasks))
+    def build(board: Board, defaults: changes.Fields) -> Loading[None]:
+        nonlocal summary
+        yield from changes.apply(board, changes.Edit(add_tasks=found.tasks, recording=True), defaults)
+        summary = yield from _summary(board)
+
+    extras = creation.Extras(await asyncio.to_thread(_to_store, found, options.only, found.tasks), build=build)
     try:
         view = await creation.create(replica, actor, body, dry_run=options.dry_run, extras=extras)
     except Problem as problem:
@@ -101,14 +144,32 @@ async def _create(replica: Replica, actor: Actor, found: reading.Reading, option
         notes.append(_note("cycle", message, problem.extra["cycle"]))
         body.state = "draft"
         view = await creation.create(replica, actor, body, dry_run=options.dry_run, extras=extras)
-    return Imported(**view, format=found.format, notes=notes, created=True, changed=True)
+    return _reply(view, found.format, found.notes + notes, created=True, tag=found.tag, summary=summary)
+
+
+def _changed_fields(last: _LastImport, found: reading.Reading, present: Mapping[str, Any]) -> dict[str, Any]:
+    """The plan's own fields that the file has changed. Defaults are compared one by one."""
+    was: dict[str, Any]
+    now: dict[str, Any]
+    was, now = (
+        # A snapshot may have brought the last import, so its settings are checked again.
+        parsing.validate(PlanIn, each.settings or {}).model_dump()
+        | {"title": each.title or "", "description": each.description or ""}
+        for each in (last, found)
+    )
+    fields = {name: now[name] for name in PlanPatch.model_fields if now[name] != was[name]}
+    if "defaults" in fields:
+        old, new = was["defaults"] or {}, now["defaults"] or {}
+        edited = {name: new.get(name) for name in old | new if new.get(name) != old.get(name)}
+        fields["defaults"] = manage.given(present["defaults"] | edited)
+    return {name: value for name, value in fields.items() if value != present[name]}
 
 
 async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.Reading, options: Options) -> Imported:
     async def act(session: Session) -> Imported:
         conn, board, key = session.conn, session.board, session.board.plan.key
         spec, stored = await stored_plans.spec(conn, key), await stored_plans.source(conn, key)
-        last = _Source(found.format, found.tag, options.only)
+        last = _LastImport(found.format, found.tag, options.only)
         if stored:
             last = await asyncio.to_thread(_stored, stored)
         if last.format != found.format or last.tag not in (None, found.tag):
@@ -116,27 +177,26 @@ async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.R
             way = "If this is that file, give the same `format` and `tag`. Otherwise import it under another id."
             raise Problem("wrong_state", f"Plan {plan_id!r} came from {origin}. {way}")
         old, before = {str(task["id"]): task for task in last.tasks}, len(board.events)
+        if fields := _changed_fields(last, found, await manage.view(session, spec)):
+            await session.run(actions.configure(board, fields, spec.defaults))
+            spec = PlanSpec(*(fields.get(name, getattr(spec, name)) for name in ("title", "description", "defaults")))
         steps = file_merge.merge(board, old, found.tasks, spec.defaults, whole_file=options.only == last.only)
         merged = await session.run(steps, len(found.tasks))
         await session.check_pools()
-        new = PlanSpec(
-            spec.title if found.title == last.title else found.title or "",
-            spec.description if found.description == last.description else found.description or "",
-            spec.defaults,
-        )
         if not options.dry_run:
-            if new != spec:
-                await stored_plans.set_spec(conn, key, new)
+            if fields:
+                await stored_plans.set_spec(conn, key, spec)
             # Parts taken one after another add up, so from then on the plan follows the whole file.
             only = options.only if options.only == last.only else None
-            if (source := _source(found, only, list(merged.baseline.values()))) != stored:
+            if (source := _to_store(found, only, list(merged.baseline.values()))) != stored:
                 await stored_plans.set_source(conn, key, source)
-        notes = [Note(**note) for note in found.notes]
-        notes += [_note(kind, file_merge.NOTES[kind], ids) for kind, ids in merged.noted.items()]
-        changed = new != spec or len(board.events) > before
-        return Imported(
-            **await manage.view(session, new), format=found.format, notes=notes, created=False, changed=changed
-        )
+        noted = merged.noted | {"plan_updated": list(fields)}
+        notes = [_note(kind, file_merge.NOTES[kind], ids) for kind, ids in noted.items() if ids]
+        summary = await session.run(_summary(board))
+        view = await manage.view(session, spec)
+        reply = _reply(view, found.format, found.notes + notes, created=False, tag=found.tag, summary=summary)
+        reply["changed"] = len(board.events) > before
+        return reply
 
     if options.dry_run:
         async with replica.view(plan_id, actor) as session:
