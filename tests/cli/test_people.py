@@ -30,6 +30,7 @@ def test_the_inbox_puts_first_what_holds_up_most_and_its_commands_clear_it(cli, 
     api.report(jobs["asks"], "released", question="Which?\n\x1b[2JThe second?")
     api.report(jobs["review"], "released", question="Done.", review=True)
     assert "(needs an answer)" in cli("tasks", "p").out
+    assert ["accept", "p", "review", "--attempt", "1"] in offered(cli("explain", "p").out)
     text = cli("inbox").out
     assert text.startswith("p asks (holds up 2 tasks)\n  It asks:\n  | Which?\n  | \\x1b[2JThe second?\n")
     assert ["retry", "p", long, "--attempt", "1"] in offered(text) and ["diff", "p", "review"] in offered(text)

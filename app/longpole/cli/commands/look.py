@@ -1,7 +1,7 @@
 """Commands that only look."""
 
-from functools import partial
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -34,7 +34,7 @@ def plans(url: Url = DEFAULT_URL, json: Json = False) -> None:
         )
         output.table(["PLAN", "STATE", "WORKSPACE", "TASKS", *["COST"] * paid, "TITLE"], rows)
     else:
-        output.say(f"There are no plans. Bring one: {output.command(url, 'import', 'FILE', '--id', 'NAME')}")
+        output.say(f"There are no plans. Bring one: {commands.command(url, 'import', 'FILE', '--id', 'NAME')}")
 
 
 def tasks(plan: PlanId, status: Status | None = None, url: Url = DEFAULT_URL, json: Json = False) -> None:
@@ -73,7 +73,13 @@ def explain(
     """Say what runs next, and why the rest does not."""
     from longpole.formats import terminal
 
-    client, remedy = Client(url), partial(commands.of_action, url)
+    client = Client(url)
+
+    def remedy(action: Mapping[str, Any]) -> str:
+        # Pasted later, these two must not settle another attempt's question.
+        seen = client.task(plan, action["task"])["attempts_total"] if action["verb"] in ("answer", "accept") else None
+        return commands.of_action(url, action, seen)
+
     if task is not None:
         one = client.explain_task(plan, task, slots=slots, agent=agent, round=round)
         if json:
@@ -125,7 +131,7 @@ def pools(url: Url = DEFAULT_URL, json: Json = False) -> None:
     if json:
         return output.as_json({"pools": found})
     if not found:
-        return output.say(f"There are no pools. Make one: {output.command(url, 'pool', 'NAME', 'CAPACITY')}")
+        return output.say(f"There are no pools. Make one: {commands.command(url, 'pool', 'NAME', 'CAPACITY')}")
     return output.table(["POOL", "IN USE", "CAPACITY"], ([p["name"], p["in_use"], p["capacity"]] for p in found))
 
 

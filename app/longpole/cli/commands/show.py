@@ -27,6 +27,7 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
     reasons = client.explain_task(plan, task)["reasons"]
     output.say(f"{' '.join(filter(None, [task, view['title']]))}: {view['status']}", output.colour_of(view["status"]))
     for reason in reasons:
+        reason.pop("when_chosen", None)  # that is for `explain`
         output.prose(sentence(reason), "  ")
     _facts(
         {
