@@ -79,6 +79,30 @@ def test_a_model_can_import_find_the_hold_up_and_steer_past_it(api):
     assert call(api, "steer", plan="p", action="pause")["state"] == "paused"
 
 
+def test_a_question_and_a_review_go_from_worker_to_person_and_back(api):
+    def take():
+        [job] = call(api, "take_work", plan="p")["tasks"]
+        return job, {"plan": "p", "task": "A", "lease": job["lease"]}
+
+    api.plan("A")
+    assert call(api, "explain")["items"] == []
+    _, held = take()
+    call(api, "heartbeat", **held, progress="Reading", tokens=40)
+    assert call(api, "explain", plan="p")["tasks"][0]["progress"] == "Reading"
+    call(api, "report", **held, status="released", question="Which colour?", cost=0.25)
+    [item] = call(api, "explain")["items"]
+    assert (item["task"], item["reason"]["action"]["verb"]) == ("A", "answer")
+    answer = {"plan": "p", "task": "A", "action": "answer"}
+    assert "text" in call(api, "steer", **answer)
+    assert call(api, "steer", **answer, text="Blue.", attempt=0).startswith("task_changed")
+    call(api, "steer", **answer, text="Blue.", attempt=item["attempt"], question=item["reason"]["question"])
+    job, held = take()
+    assert [note["text"] for note in job["notes"]] == ["Which colour?", "Blue."]
+    call(api, "report", **held, status="released", question="Is it right?", review=True)
+    call(api, "steer", plan="p", task="A", action="accept")
+    assert take()[0]["notes"][-1]["kind"] == "accepted" and call(api, "get_task", plan="p", task="A")["cost"] == 0.25
+
+
 @pytest.mark.parametrize(
     "tool, arguments, words",
     [

@@ -19,6 +19,7 @@ from longpole.work.attempt.state import Attempt, Ended
 from longpole.work.ending import Cause
 
 _LABELS = {"succeeded": ("succeeded", "green"), "failed": ("failed", "red"), "released": ("given back", "yellow")}
+_BLANKS = {"answer": {"fields": {"text": "YOUR ANSWER"}}}
 _INDENT = " " * 11
 _ERROR_LINES, _QUESTION_LINES = 3, 20
 
@@ -68,7 +69,7 @@ class Screen:
         if ended.question and reply["accepted"]:
             job = attempt.job
             for verb in ("diff", "accept", "answer") if ended.review else ("answer",):
-                line = of_action(url, {"verb": verb, "plan": job["plan"], "task": job["id"]})
+                line = of_action(url, {"verb": verb, "plan": job["plan"], "task": job["id"]} | _BLANKS.get(verb, {}))
                 self.say(_INDENT + line, "cyan")
 
     def paused(self, until: float) -> None:

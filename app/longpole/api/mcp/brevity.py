@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 _SCHEMA_WORDS = ("type", "enum", "required", "description")
 _USERS_OWN = ("output", "evidence", "metadata", "inputs")
-_EVEN_IF_EMPTY = ("tasks", "plans", "stop", "changed")
+_EVEN_IF_EMPTY = ("tasks", "plans", "items", "stop", "changed")
 
 
 def schema(arguments: type[BaseModel]) -> dict[str, Any]:

@@ -40,6 +40,7 @@ _NEXT: dict[Code, str] = {
     "unknown_pool": "No tool makes a pool: ask a person, or leave `uses` out.",
     "idempotency_mismatch": "Call again with a new idempotency_key.",
     "stale_lease": "Stop working on this task and call take_work.",
+    "task_changed": "Call get_task to see it as it is now.",
     "database_unavailable": _ASK_AGAIN,
     "overloaded": _ASK_AGAIN,
 }
@@ -80,8 +81,7 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
             del _waits[wait]
 
     # Through the same parser as a REST body, for the same limits and refusals.
-    await large_requests.for_body(data := pydantic_core.to_json(call.arguments or {}))
-    asked = await parse_body(tool.arguments, data)
+    asked = await parse_body(tool.arguments, pydantic_core.to_json(call.arguments or {}))
     access.confine(actor, asked)
     run = partial(tool.run, Caller(request.scope["replica"], actor, left), asked)
     return await (large_requests.read(run) if tool.role == "viewer" else run())

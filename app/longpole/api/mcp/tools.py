@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from inspect import getdoc
-from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+from typing import Any, Literal, NamedTuple, get_type_hints
 
 from pydantic import Field
 from pydantic_core import to_json
@@ -14,14 +14,15 @@ from longpole.core.editing import actions
 from longpole.core.model import Actor, Role, State, Status
 from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
-from longpole.schemas.fields import Body, Id, LeaseSeconds, Name, Names
-from longpole.schemas.plans import Because, Changes, PlanIn, body_of
+from longpole.schemas.fields import Body, Id, LeaseSeconds, Name, Names, NoteText
+from longpole.schemas.plans import Because, Changes, PlanIn, TaskAction, body_of
 from longpole.schemas.work import Dispatch, Heartbeat, Outcome
 from longpole.service.dispatch import handler, reports
 from longpole.service.paging import Paging
 from longpole.service.plans import creation, editing, imports, manage, tasks
 from longpole.service.replica import Replica
 from longpole.service.views import explain as explaining
+from longpole.service.views import inbox
 
 _PAGE = 20
 _LONGEST_WAIT_SECONDS = 45  # clients give up on a call after 60
@@ -82,15 +83,15 @@ class PlanListing(Listing):
 
 @_tool("viewer")
 async def list_plans(caller: Caller, asked: PlanListing) -> Mapping[str, Any]:
-    """List plans, with their state and task counts."""
+    """List plans, with their state and counts."""
     found = await manage.listing(caller.replica, asked, asked.state, asked.workspace)
     return {**found, "plans": [_brief(plan) for plan in found["plans"]]}
 
 
 class Explaining(Listing):
-    plan: Id
+    plan: Id | None = None
     task: Id | None = None
-    status: Status | None = Field(None, description="Only tasks with this status.")
+    status: Status | None = None
     slots: int = Field(explaining.SLOTS, ge=0, le=limits.DISPATCH, description="Free workers to assume.")
     agent: Id | None = None
     capabilities: Names | None = None
@@ -98,8 +99,12 @@ class Explaining(Listing):
 
 @_tool("viewer")
 async def explain(caller: Caller, asked: Explaining) -> Mapping[str, Any]:
-    """List a plan's tasks, those that would run next first, each with why it is chosen or held back.
-    With `task`, one task and the root blockers behind it. Changes nothing."""
+    """List a plan's tasks, the next to run first, each with why it is chosen or held back. With `task`, one task and
+    its root blockers. With no `plan`, the inbox: all that waits for a person."""
+    if asked.plan is None:
+        if asked.task is not None:
+            raise Problem("invalid", "`task` needs its `plan`.")
+        return await inbox.read(caller.replica, caller.actor, None, asked)
     asker = Dispatch(limit=asked.slots, agent=asked.agent, capabilities=asked.capabilities)
     if asked.task is not None:
         return await explaining.task(caller.replica, caller.actor, asked.plan, asked.task, asker)
@@ -110,7 +115,7 @@ async def explain(caller: Caller, asked: Explaining) -> Mapping[str, Any]:
 
 @_tool("viewer")
 async def get_task(caller: Caller, asked: OneTask) -> Mapping[str, Any]:
-    """Read one task in full: description, prerequisites, attempts, errors and output."""
+    """Read one task in full, with its notes, attempts and output."""
     return await tasks.get(caller.replica, caller.actor, asked.plan, asked.task)
 
 
@@ -120,8 +125,8 @@ class NewPlan(PlanIn):
 
 @_tool(ROLE_FOR["create_plan"])
 async def create_plan(caller: Caller, asked: NewPlan) -> Mapping[str, Any]:
-    """Create a plan: tasks that wait for the ids in their `depends_on`. Give each a description that is enough
-    to do it. Tasks whose `writes` paths overlap never run together. A higher `priority` goes first."""
+    """Create a plan: tasks that wait for the ids in their `depends_on`. Describe each one fully.
+    Tasks whose `writes` paths overlap never run together. A higher `priority` goes first."""
     created = await creation.create(caller.replica, caller.actor, asked, dry_run=asked.dry_run)
     return _brief(created) | ({"dry_run": True} if asked.dry_run else {})
 
@@ -132,8 +137,8 @@ class PlanFile(Body, imports.Options):
 
 @_tool(ROLE_FOR["import_plan"])
 async def import_plan(caller: Caller, asked: PlanFile) -> Mapping[str, Any]:
-    """Create a plan from a Markdown, spec-kit, Task Master, Beads or handoff file, or merge a changed file into
-    its plan. Read the `notes`: they say what was inferred or dropped."""
+    """Create a plan from a plan file in any format, or merge a changed file into its plan. The `notes` say what was
+    inferred or dropped."""
     imported = await imports.run(caller.replica, caller.actor, asked.text.encode(), asked)
     return _brief(imported, "format", "created", "changed", "notes") | ({"dry_run": True} if asked.dry_run else {})
 
@@ -156,17 +161,18 @@ class Wanted(Body):
     agent: Id | None = Field(None, description="Your name.")
     capabilities: Names | None = None
     limit: int = Field(1, ge=1, le=limits.DISPATCH)
-    wait_seconds: Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS, description="Wait for work.")] = 0
+    wait_seconds: float = Field(0, ge=0, le=limits.WAIT_SECONDS)
     lease_seconds: LeaseSeconds | None = None
     idempotency_key: Name | None = Field(
-        None, description="New random text for each call. If no reply comes, repeat the call with the same one."
+        None, description="New for each call. If no reply comes, repeat the call with it."
     )
 
 
 @_tool("worker")
 async def take_work(caller: Caller, asked: Wanted) -> Mapping[str, Any]:
-    """Take the next task that can start. Do it, then call `report` with its `lease`. With no task, `idle.state` is
-    `waiting` (call again with `wait_seconds` 30), `needs_person` (stop and pass on the message) or `finished`."""
+    """Take the next task that can start. Read its `notes`, do it, then call `report` with its `lease`. With no task,
+    `idle.state` is `waiting` (call again with `wait_seconds` 30), `needs_person` (stop and pass on the message) or
+    `finished`."""
     gone = False
 
     async def left() -> None:
@@ -191,7 +197,7 @@ class TaskOutcome(Outcome, OneTask):
 @_tool("worker")
 async def report(caller: Caller, asked: TaskOutcome) -> Mapping[str, Any]:
     """End a task that you took: `succeeded` with an `output`, `failed` with an `error`, or `released` to give it
-    back. `done_elsewhere` records work done without a lease, and needs the role planner. Safe to repeat."""
+    back or ask a `question`. `done_elsewhere` needs a planner. Safe to repeat."""
     return await reports.outcome(caller.replica, caller.actor, asked.plan, asked.task, asked)
 
 
@@ -205,18 +211,22 @@ async def heartbeat(caller: Caller, asked: TaskHeartbeat) -> Mapping[str, Any]:
     return await reports.heartbeat(caller.replica, caller.actor, asked.plan, asked.task, asked)
 
 
-class Steering(Because):
+class Steering(TaskAction):
     plan: Id
-    action: Literal["approve", "reject", "retry", "skip", "reopen", "reclaim", "freeze", "pause", "resume", "cancel"]
+    action: Literal[
+        "answer", "accept", "approve", "reject", "retry", "skip", "reopen", "reclaim",
+        "freeze", "pause", "resume", "cancel",
+    ]  # fmt: skip
     task: Id | None = None
+    text: NoteText | None = Field(None, description="With `answer`.")
     bypass: bool = Field(False, description="With `skip`: its dependents go on without it.")
     cascade: bool = Field(False, description="With `reopen`: also the successes built on it.")
 
 
 @_tool(ROLE_FOR["reclaim"], destructive=True)
 async def steer(caller: Caller, asked: Steering) -> Mapping[str, Any]:
-    """With `task`: approve or reject it (only if a person said so), retry it, skip it, reopen a wrong success, or
-    reclaim it from a dead worker. Without: retry all that failed, freeze a draft, pause, resume or cancel the plan."""
+    """With `task`: answer, accept, approve or reject (only as a person said), retry, skip, reopen a wrong success,
+    or reclaim from a dead worker. Without: retry all that failed, freeze, pause, resume or cancel."""
     replica, actor, action = caller.replica, caller.actor, asked.action
     permissions.require(actor, ROLE_FOR[action], f"The action `{action}`")
     fields = asked.model_dump(exclude={"plan", "action", "task"}, exclude_defaults=True)

@@ -1,11 +1,12 @@
 """How a task reaches its command: files, variables and placeholders."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+
+import msgspec
 
 from longpole.work.attempt import prompt
 from longpole.work.attempt.state import Attempt
@@ -37,7 +38,7 @@ def variables(attempt: Attempt) -> dict[str, str]:
     """Write the task's files. Returns the variables that lead to them."""
     job, folder = attempt.job, attempt.folder
     public = {name: value for name, value in job.items() if not name.startswith("lease")}
-    (folder / TASK).write_bytes(json.dumps(public, ensure_ascii=False).encode())
+    (folder / TASK).write_bytes(msgspec.json.encode(public))
     (folder / PROMPT).write_bytes(prompt.text(job).encode())
     (folder / RESULT).parent.mkdir(exist_ok=True)
     return {

@@ -26,7 +26,7 @@ def text(job: Job, instructions: str = "", situation: str = "") -> str:
     if omitted := job.get("inputs_omitted"):
         sections.append(f"Outputs left out for their size: {', '.join(omitted)}.")
     sections.append(instructions)
-    if notes := job.get("notes"):
+    if notes := [note for note in job["notes"] if note["text"]]:
         sections += ["## Notes on this task, oldest first", *map(_note, notes)]
     sections.append(situation)
     if job["last_error"]:
@@ -36,7 +36,7 @@ def text(job: Job, instructions: str = "", situation: str = "") -> str:
 
 def _note(note: dict[str, Any]) -> str:
     who = _NOTES.get(note["kind"], "{by} wrote").format(by=note["by"] or "A person")
-    return f"{who}: {note['text']}" if note["text"] else f"{who}."
+    return f"{who}: {note['text']}"
 
 
 def instructions(result_file: Path, check: str | None, check_script: str | None = None) -> str:

@@ -9,13 +9,12 @@ from typing import Any, Literal
 
 from longpole.client import Lease
 from longpole.client import Stopped as Stopped
+from longpole.core import limits
 from longpole.core.wording import clip
 
 Job = dict[str, Any]  # a task as it was dispatched
 _ERROR_CHARACTERS = 20_000  # git can list files without end
-_QUESTION_CHARACTERS = 10_000
 _EARLIER = "Before this attempt: "
-PEOPLE = False
 
 
 @dataclass(eq=False, slots=True)
@@ -71,7 +70,7 @@ class Attempt:
 
     def share_progress(self) -> None:
         """The next heartbeat carries it."""
-        if self._lease and PEOPLE:
+        if self._lease:
             words = [self.last_line] if self.step == "running" else [self.step, self.last_line]
             self._lease.progress, self._lease.tokens = ": ".join(filter(None, words)), self.tokens
 
@@ -105,7 +104,7 @@ class Ended:
             "tokens": attempt.tokens,
             "cost": attempt.cost,
             "error": self._error(),
-            "question": self.question and _sendable(self.question)[:_QUESTION_CHARACTERS],
+            "question": self.question and _sendable(self.question)[: limits.NOTE_CHARACTERS],
             "review": self.review or None,
             "retry_after_seconds": self.retry_after,
         }
@@ -127,4 +126,4 @@ class Ended:
 
 
 def _sendable(text: str) -> str:
-    return text.encode(errors="replace").decode().replace("\0", "")
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
