@@ -4,12 +4,13 @@ import json
 import subprocess
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
 import pytest
 from fastapi.routing import iter_route_contexts
 
 from longpole.api import application
-from longpole.api.mcp.tools import ACTIONS, TOOLS
+from longpole.api.mcp.tools import TOOLS
 from longpole.core.model import ROLES
 from longpole.service.replica import Replica
 from tests.conftest import wipe
@@ -47,7 +48,8 @@ ROUTES = {
         ("POST", f"{PLAN}/{verb}"): ("planner", {})
         for verb in ("freeze", "pause", "resume", "cancel", "retry", "optimize")
     },
-    **{("POST", f"{TASK}/{verb}"): ("planner", {}) for verb in ("retry", "skip", "reopen")},
+    **{("POST", f"{TASK}/{verb}"): ("planner", {}) for verb in ("retry", "skip", "reopen", "accept")},
+    ("POST", f"{TASK}/answer"): ("planner", {"text": "Yes"}),
     **{
         (method, path): ("planner", {})
         for method, path in (("PATCH", PLAN), ("PATCH", TASK), ("PUT", "/agents/{name}"))
@@ -123,7 +125,8 @@ def refusal(role, least):
 def test_the_tables_cover_every_route_tool_and_action():
     assert ROUTES.keys() == SERVED
     assert {tool for _, tool, _ in TOOL_CALLS} == TOOLS.keys()
-    assert {arguments["action"] for _, tool, arguments in TOOL_CALLS if tool == "steer"} == ACTIONS.keys()
+    actions = set(get_args(TOOLS["steer"].arguments.model_fields["action"].annotation))
+    assert {arguments["action"] for _, tool, arguments in TOOL_CALLS if tool == "steer"} == actions
 
 
 @pytest.mark.parametrize("role", [None, *ROLES])
@@ -146,7 +149,7 @@ def test_each_call_is_open_to_its_role_and_those_above(clients, role):
 def test_a_token_limited_to_a_plan_learns_and_changes_nothing_of_another_by_any_call(guarded, clients):
     admin = clients["admin"]
     admin.plan("A B", id="mine")
-    admin.plan("A B", id="theirs", priority=9)
+    admin.plan(graph("A B gate", gate={"needs_approval": True}), id="theirs", priority=9)
     [job] = admin.take(plan="theirs", agent="A")
     before = admin.get("/plans/theirs/export")
     secret = token(guarded[0].database, "create", "limited", "--role", "admin", "--plan", "mine")

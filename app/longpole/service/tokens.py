@@ -44,16 +44,12 @@ def digest(token: str) -> str:
     return sha256(token.encode(errors="replace")).hexdigest()
 
 
-def root(token: str) -> Holder:
-    return Holder(ROOT, "admin", digest=digest(token))
-
-
 class TokenCache:
     """Looks tokens up, and remembers the valid ones for a second."""
 
     def __init__(self, db: Database, root_token: str | None) -> None:
         self._db = db
-        self._root = root(root_token) if root_token else None
+        self._root = Holder(ROOT, "admin", digest=digest(root_token)) if root_token else None
         # Tasks rather than results, so that requests which arrive together share one query.
         self._lookups: TTLCache[str, asyncio.Task[Holder | None]] = TTLCache(10_000, _FRESH_SECONDS)
 
@@ -81,9 +77,9 @@ class TokenCache:
 
     async def _read(self, hashed: str, temporary: bool) -> Holder | None:
         async with self._db.connection() as conn:
-            for row in await (tokens.find_temporary if temporary else tokens.find)(conn, hashed):
+            for row in await tokens.find(conn, hashed, temporary=temporary):
                 limit = {"plan": row["plan_id"], "plan_key": row["plan"]}
-                return Holder(row["name"], row["role"], digest=hashed, issuer=row.get("issuer"), **limit)
+                return Holder(row["name"], row["role"], digest=hashed, issuer=row["issuer"], **limit)
         return None
 
     def _drop_unless_reusable(self, hashed: str, lookup: asyncio.Task[Holder | None]) -> None:

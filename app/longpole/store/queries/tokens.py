@@ -11,19 +11,25 @@ from longpole.store.database import rows
 from longpole.store.tables import Plans, TemporaryTokens, Tokens
 
 Row = dict[str, Any]
-
-
-def _with_plan_id(table: type[Tokens | TemporaryTokens]) -> Any:
-    return select(table, col(Plans.id).label("plan_id")).outerjoin(Plans)
+# Plain SQL, since a token that is limited to a plan is looked up on every request, and compiling would double its cost.
+_FIND = """
+    SELECT t.name, t.role, t.plan, p.id AS plan_id, NULL AS issuer
+    FROM longpole.tokens t LEFT JOIN longpole.plans p ON p.key = t.plan
+    WHERE t.digest = %(digest)s AND t.revoked_at IS NULL"""
+_FIND_TEMPORARY = """
+    SELECT t.name, t.role, t.plan, p.id AS plan_id, t.issuer
+    FROM longpole.temporary_tokens t LEFT JOIN longpole.plans p ON p.key = t.plan
+    WHERE t.digest = %(digest)s AND t.kind <> 'link' AND t.expires_at > now()"""
 
 
 async def every(conn: Connection) -> list[Row]:
     """A revoked token keeps its row, so that its name in old events never means someone else."""
-    return await rows(conn, _with_plan_id(Tokens).order_by(Tokens.name))
+    return await rows(conn, select(Tokens, col(Plans.id).label("plan_id")).outerjoin(Plans).order_by(Tokens.name))
 
 
-async def find(conn: Connection, digest: str) -> list[Row]:
-    return await rows(conn, _with_plan_id(Tokens).where(Tokens.digest == digest, col(Tokens.revoked_at).is_(None)))
+async def find(conn: Connection, digest: str, *, temporary: bool) -> list[Row]:
+    """The valid token with this digest, if there is one. A link's code is not a token."""
+    return await rows(conn, _FIND_TEMPORARY if temporary else _FIND, {"digest": digest})
 
 
 async def add(
@@ -39,13 +45,9 @@ async def revoke(conn: Connection, name: str) -> bool:
     return bool(await rows(conn, query.values(revoked_at=func.coalesce(Tokens.revoked_at, func.now()))))
 
 
-def _live(digest: str, *kinds: str) -> tuple[Any, ...]:
+def _live(digest: str, kind: str) -> tuple[Any, ...]:
     table = TemporaryTokens
-    return table.digest == digest, col(table.kind).in_(kinds), col(table.expires_at) > func.now()
-
-
-async def find_temporary(conn: Connection, digest: str) -> list[Row]:
-    return await rows(conn, _with_plan_id(TemporaryTokens).where(*_live(digest, "session", "run")))
+    return table.digest == digest, table.kind == kind, col(table.expires_at) > func.now()
 
 
 async def add_temporary(conn: Connection, life: timedelta, **columns: Any) -> None:
