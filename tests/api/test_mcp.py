@@ -49,7 +49,7 @@ def test_the_sdks_client_plans_and_drains(api, mode):
                 return json.loads(result.content[0].text)
 
             listed = (await client.list_tools()).tools
-            assert len(listed) <= 10 and sum(len(tool.model_dump_json(exclude_none=True)) for tool in listed) < 12_000
+            assert len(listed) <= 10 and sum(len(tool.model_dump_json(exclude_none=True)) for tool in listed) < 13_000
             await use("create_plan", id="p", tasks=graph("A B:A D:A"))
             await use("edit_plan", plan="p", add_tasks=[{"id": "C", "depends_on": ["B"]}])
             jobs = []

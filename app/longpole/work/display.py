@@ -13,13 +13,12 @@ from rich.table import Table
 from rich.text import Text
 
 from longpole.client import Refused, Unreachable
-from longpole.console.commands import of_action
+from longpole.console.commands import for_reason
 from longpole.core.wording import clip, duration, moment, printable
 from longpole.work.attempt.state import Attempt, Ended
 from longpole.work.ending import Cause
 
 _LABELS = {"succeeded": ("succeeded", "green"), "failed": ("failed", "red"), "released": ("given back", "yellow")}
-_BLANKS = {"answer": {"fields": {"text": "YOUR ANSWER"}}}
 _INDENT = " " * 11
 _ERROR_LINES, _QUESTION_LINES = 3, 20
 
@@ -67,9 +66,8 @@ class Screen:
         if ended.status != "succeeded" and attempt.log.exists():
             self.say(f"{_INDENT}Log: {attempt.log}", "dim")
         if ended.question and reply["accepted"]:
-            job = attempt.job
-            for verb in ("diff", "accept", "answer") if ended.review else ("answer",):
-                line = of_action(url, {"verb": verb, "plan": job["plan"], "task": job["id"]} | _BLANKS.get(verb, {}))
+            answer = {"verb": "answer", "plan": attempt.job["plan"], "task": attempt.job["id"]}
+            for line in for_reason(url, {"action": answer, "review": ended.review}, attempt.job["attempt"]):
                 self.say(_INDENT + line, "cyan")
 
     def paused(self, until: float) -> None:
