@@ -13,7 +13,7 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from longpole.api import access
-from longpole.api.bodies import read_body as read_body
+from longpole.api.bodies import read_body
 from longpole.core import permissions
 from longpole.core.model import Role
 from longpole.core.problems import Problem

@@ -54,10 +54,6 @@ async def for_size(size: int, *, worker: bool = False) -> None:
     await _places.get().take(large if size > LARGE_BYTES else medium)
 
 
-async def for_body(data: bytes) -> None:
-    """Does nothing: `read_body` has waited already."""
-
-
 def before_long_poll() -> bool:
     """Whether a dispatch may wait for work. If its body is large it may not, as it would hold up its line."""
     if _large_of_workers in (places := _places.get()).lines:
