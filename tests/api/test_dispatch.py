@@ -265,3 +265,65 @@ def test_text_that_looks_like_syntax_is_stored_as_it_is(api, text):
     path = f"/plans/p/tasks/{quote(text, safe='')}"
     assert [attempt["agent"] for attempt in api.get(path)["attempts"]] == [text, None]
     assert api.get(f"{path}/explain", round=again["round"])["status"] == "ready"
+
+
+@pytest.mark.parametrize("others", [0, 5])
+def test_tasks_with_many_paths_meet_the_few_that_are_held_whichever_way_they_are_looked_up(api, others):
+    """With five others running, more names are held than the tasks ask about."""
+    api.put("/pools/gpu", {"capacity": 1})
+
+    def paths(folder):
+        return [f"{folder}/{n}.py" for n in range(1_000)]
+
+    running = [{"id": "one", "reads": ["A/7.py"], "uses": {"gpu": 1}}]
+    api.plan(running + [{"id": n, "writes": paths(f"o{n}")} for n in range(others)], id="other")
+    api.take(10, "other")
+    api.plan([{"id": "A", "writes": paths("a"), "uses": {"gpu": 1}}])
+    reasons = api.explain()["by_id"]["A"]["reasons"]
+    assert [(each["code"], each["tasks"]) for each in reasons] == [("pool_full", ["one"]), ("path_conflict", ["one"])]
+    api.post("/plans/p/tasks", {"id": "B", "writes": paths("b")})
+    assert ids(api.take(2)) == ["B"]
+
+
+def test_idle_polls_that_each_get_their_own_answer_stop_adding_rounds(api):
+    api.put("/pools/gpu", {"capacity": 1})
+    needs = [{"id": f"t{n}", "requires": [f"c{n}"]} for n in range(6)]
+    api.plan([{"id": "first", "priority": 1}, *needs], defaults={"uses": {"gpu": 1}})
+    api.take()
+
+    def poll():
+        for agent in range(40):
+            assert not api.take(agent=agent, capabilities=[f"c{n}" for n in range(6) if agent >> n & 1])
+        return api.get("/plans/p/rounds")["total"]
+
+    assert poll() == poll() == 33
+
+
+def test_a_task_that_only_goes_first_is_not_said_to_hold_anything(api):
+    api.put("/pools/gpu", {"capacity": 2})
+    api.plan("a b c", max_running=2, defaults={"uses": {"gpu": 1}})
+
+    def messages():
+        return [each["message"] for each in api.explain()["by_id"]["c"]["reasons"][:2]]
+
+    assert messages() == [
+        "The plan has 2 slots: a and b go first.",
+        "The pool gpu has no room for it: a and b go first.",
+    ]
+    api.take()
+    assert messages()[1] == "The pool gpu has no room for it: in use by a, and b goes first."
+
+
+def test_an_unregistered_agent_that_runs_a_task_counts_as_able(api):
+    api.plan(graph("A B", B={"requires": ["go"]}))
+    api.take(agent="ada", capabilities=["go"])
+    [reason] = api.explain()["by_id"]["B"]["reasons"]
+    assert (reason["message"], "action" in reason) == ("It needs an agent with go, so it waits for ada to ask.", False)
+
+
+def test_a_task_that_was_released_for_later_says_until_when_and_why(api, clock):
+    api.plan("A")
+    api.report(api.take()[0], "released", retry_after_seconds=60, error="The usage limit is reached.")
+    [reason] = api.explain()["by_id"]["A"]["reasons"]
+    assert reason["message"] == "It waits before its next attempt: The usage limit is reached."
+    assert reason["until"] == api.dispatch()["idle"]["until"] == "2030-01-01T00:01:00Z"

@@ -157,3 +157,12 @@ def test_a_snapshot_imports_though_a_pool_of_its_finished_tasks_is_gone(api):
     api.drain()
     api.delete("/pools/old")
     assert api.post("/plans/import", api.get("/plans/p/export"), id="copy")["state"] == "succeeded"
+
+
+def test_a_snapshot_that_could_not_be_imported_is_exported_only_on_request(api):
+    # A control character is stored as one byte, and takes six in JSON.
+    tasks = [{"id": n, "description": "\x01" * 250_000} for n in range(46)]
+    api.plan(tasks[:23])
+    api.post("/plans/p/changes", {"add_tasks": tasks[23:]})
+    assert "longpole backup" in api.get("/plans/p/export", expect=413)["detail"]
+    assert len(api.get("/plans/p/export", force=True)["tasks"]) == 46

@@ -1,5 +1,7 @@
 """What running tasks hold. A pool, a path lock and an agent are each one name with units in use."""
 
+from collections.abc import Hashable, Iterable
+from itertools import filterfalse
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -54,15 +56,33 @@ class Held:
         self.holders: dict[str, list[Holder]] = {}  # the first few
         self.unnamed: dict[str, int] = {}  # how many more there are
         self._claims: dict[int, Claims] = {}
+        self._claims_by_terms: dict[Hashable, Claims] = {}  # tasks often have the same paths, from the plan's defaults
+        self._known_for: set[int] = set()  # the tasks whose names are all known
 
     def claims(self, task: Task) -> Claims:
         found = self._claims.get(task.n)
         if found is None:
-            found = self._claims[task.n] = claims_of(task.terms, self.workspace)
+            terms = task.terms
+            key = terms.reads, terms.writes, terms.milestone, *terms.uses.items()
+            found = self._claims_by_terms.get(key) or claims_of(terms, self.workspace)
+            self._claims[task.n] = self._claims_by_terms[key] = found
         return found
 
     def forget_claims(self, task: Task) -> None:
         self._claims.pop(task.n, None)
+        self._known_for.discard(task.n)
+
+    def unknown(self, tasks: Iterable[Task]) -> set[str]:
+        """The names that these tasks depend on and that have not been read."""
+        missing: set[str] = set()
+        for task in tasks:
+            if task.n not in self._known_for:
+                names = self.claims(task).names
+                if self.known.issuperset(names):
+                    self._known_for.add(task.n)
+                else:
+                    missing.update(filterfalse(self.known.__contains__, names))
+        return missing
 
     def add(self, name: str, units: int, holder: Holder) -> None:
         self.units[name] = self.units.get(name, 0) + units

@@ -24,9 +24,9 @@ def ready(board: Board) -> list[Task]:
 def unread(board: Board, tasks: list[Task], ask: Ask) -> Want | None:
     """What is still to be read before the rules can judge these tasks."""
     names = {f"{AGENT}{agent.name}" for agent in ask.agents if agent.max_running is not None}
-    if board.plan.pools or board.plan.has_paths:
-        names.update(name for task in tasks for name in board.held.claims(task).names)
     names -= board.held.known
+    if board.plan.pools or board.plan.has_paths:
+        names |= board.held.unknown(tasks)
     specs = [task.n for task in tasks if task.n not in board.specs] if reads_text(ask) else []
     return Want(held=names, specs=specs) if names or specs else None
 

@@ -14,7 +14,6 @@ from longpole.core.board import Board, Loading, Want
 from longpole.core.explain.details import Action, Details, details
 from longpole.core.model import Agent, Plan, Task, Terms
 from longpole.core.scheduling.holdings import AGENT, Claims, Holder, subject
-from longpole.core.scheduling.scene import Ask as Ask
 from longpole.core.scheduling.scene import Scene
 
 Stop = Literal["plan_not_active", "budget_exhausted", "plan_at_capacity"]
