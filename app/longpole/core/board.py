@@ -36,17 +36,17 @@ from longpole.core.scheduling.holdings import Held
 
 
 class Want(Struct):
-    """Rows to read. Tasks come with whatever refers to them."""
+    """Rows to read. Asking for dependents, prerequisites or attempts also reads the tasks concerned."""
 
     tasks: Collection[int] = ()
     ids: Collection[str] = ()
     down: Collection[int] = ()  # the dependents of these
     up: Collection[int] = ()  # the prerequisites of these
     specs: Collection[int] = ()
-    attempts: Collection[tuple[int, int]] = ()  # of a task, from a serial on
+    attempts: Collection[tuple[int, int]] = ()  # a task, and the first serial wanted
     page: int = 0  # this many more ready tasks...
     lanes: dict[str, Rank] | None = None  # ...from each of these lanes, from a rank on; None is all
-    statuses: Collection[tuple[Status, int, int]] = ()  # tasks of a status: from an `n` on, so many
+    statuses: Collection[tuple[Status, int, int]] = ()  # a status, the first `n` wanted, and how many
     due: bool = False  # tasks whose lease or back-off has ended
     agents: Collection[str] = ()
     roster: bool = False  # all registered agents
@@ -56,7 +56,7 @@ class Want(Struct):
 
 T = TypeVar("T")
 Loading = Generator[Want, None, T]
-Ends = dict[int, None]  # the far ends of a task's edges; a set would take three times the memory
+Ends = dict[int, None]  # a task's dependents or prerequisites; a set would take three times the memory
 Pair = tuple[int, int]  # a task and its prerequisite
 
 
@@ -95,7 +95,8 @@ class Board:
         self.queue: list[Task] | None = None  # the ready tasks on the board by rank, once sorted
 
         # What `lifecycle.settle` has still to work out.
-        self.ripples: deque[tuple[int, int, int]] = deque()  # a task, and what its dependents add to `unmet`, `dead`
+        # A task, and what each of its dependents must add to `unmet` and to `dead`.
+        self.status_changes: deque[tuple[int, int, int]] = deque()
         self.unsure: set[int] = set()  # their status, lane or need may be out of date
         self.stale: set[int] = set()  # their place may be out of date
         self.stale_above: set[int] = set()  # the places of their prerequisites may be out of date
@@ -219,7 +220,7 @@ class Board:
                 self.stale.add(n)
         unmet, dead = (old == "succeeded") - (status == "succeeded"), (status in DEAD) - (old in DEAD)
         if unmet or dead:
-            self.ripples.append((n, unmet, dead))
+            self.status_changes.append((n, unmet, dead))
 
     def recount(self, task: Task, unmet: int, dead: int) -> None:
         """Add to the counts of a task's prerequisites."""

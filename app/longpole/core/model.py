@@ -1,4 +1,4 @@
-"""The things that are scheduled. Each struct mirrors a row; a task is known inside its plan by `n`."""
+"""Plans, tasks and attempts, as they are stored. Inside its plan a task is known by `n`, its position in plan order."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -58,17 +58,17 @@ class Terms(Struct, frozen=True, omit_defaults=True, gc=False):
 class Place(Struct, frozen=True, array_like=True, gc=False):
     """Where a task stands in the graph, seen from the work that follows it."""
 
-    height: int = 0  # longest path from here, finished tasks included: falls along every edge
+    height: int = 0  # the longest path from here, finished tasks included, so always above its dependents'
     chain: int = 0  # unfinished tasks on the longest path from here
     weight: float = 0.0  # the heaviest such path, by size
     priority: int = 0  # its own, or that of unfinished work that waits for it
     # Only a pass over the whole plan sets these two, so that a small edit stays small.
-    follows: float = 0.0  # the tasks downstream, each shared out among its prerequisites
-    score: float = 0.0  # the policy's measure, or the search's shift of `weight`
+    follows: float = 0.0  # the tasks downstream, where one with two prerequisites counts half for each
+    score: float = 0.0  # the policy's measure, or what the order search adds to `weight`
 
 
 class Agent(Struct, frozen=True, omit_defaults=True):
-    """Who may take tasks. One that is not registered has no cap."""
+    """One who takes tasks. One that is not registered has no cap."""
 
     name: str | None
     capabilities: tuple[str, ...] = ()
@@ -84,7 +84,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     attempts: int = 0
     failures: int = 0
     expiries: int = 0
-    late_ok: bool = False  # its last lease expired, and nothing has superseded that attempt
+    late_ok: bool = False  # its last lease expired, and a success of that attempt would still be accepted
     approved: bool = False
     rejected: bool = False
     stopping: bool = False  # skipped while running
@@ -98,7 +98,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     need: str | None = None  # the code of the reason for which it waits for a person
     cost: float = 0  # dollars, over all its attempts
     ready_in: int = 0  # the plan's version when it last became ready
-    flips: tuple[datetime, ...] = ()  # when it finished, was reopened, finished again...
+    flips: tuple[datetime, ...] = ()  # the times at which it finished, was reopened, finished again...
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -162,7 +162,7 @@ class Attempt(Struct, array_like=True, gc=False):
     cost: float | None = None
     progress: str | None = None
     progress_at: datetime | None = None  # when that text was first sent
-    topic: str | None = None  # of a success: what its duration is a sample of
+    topic: str | None = None  # of a success: the kind or workspace whose forecasts learn from its duration
     # A None in these three keeps what is stored. A board reads back no output, and only a part of the other two.
     output: str | None = None  # JSON text
     evidence: str | None = None  # JSON text
@@ -203,11 +203,11 @@ class Lane(Struct, array_like=True):
     """Ready tasks that share the needs named by the lane, and can be passed over together."""
 
     size: int
-    floor: Rank  # no member ranks before this, so a read can start past dead index entries
+    floor: Rank  # no member ranks before this, so a read can skip the index entries of deleted rows
 
 
 class Ledger(Struct, omit_defaults=True):
-    """A plan's bookkeeping, which no query filters on."""
+    """A plan's counters and other bookkeeping, stored as one JSON column."""
 
     counts: dict[Status, int] = {}
     size: int = 0
@@ -217,12 +217,12 @@ class Ledger(Struct, omit_defaults=True):
     cost: float = 0
     events: int = 0
     rounds: int = 0
-    last_agent: str | None = field(default=None, name="turn")  # who got the last task
+    last_agent: str | None = field(default=None, name="turn")  # who got the last task; stored as "turn"
     sizing: Sizing = Sizing()
     search: Search | None = None
     cycle: tuple[str, ...] = ()  # only in a draft
-    topology: str = field(default="", name="shape")  # a name for the graph, for caches; never reused
-    idle: dict[str, int] = {}  # the rounds that gave each idle answer since the last event
+    topology: str = field(default="", name="shape")  # a random name for the present graph, for caches
+    idle: dict[str, int] = {}  # the round of each distinct idle answer since the last event, by its digest
     asked_at: datetime | None = None
     has_gates: bool = False  # whether any task has ever needed approval
     has_requirements: bool = False  # whether any task has ever needed a particular agent
@@ -244,7 +244,7 @@ class Plan(Struct):
     workspace: str = "default"
     token_budget: int | None = None
     revision: int = 1  # counts edits, for `if_revision`
-    version: int = 0  # counts writes, for the round's compare-and-swap
+    version: int = 0  # counts writes, so that a write can be refused if another came first
     running: int = 0
     offering: bool = False  # has ready tasks, and no rule stops the whole plan
     due_at: datetime | None = None  # no task is due before this
@@ -255,7 +255,7 @@ class Plan(Struct):
 
     def count(self, *statuses: Status) -> int:
         total = 0
-        for status in statuses:  # a round asks a dozen times, and `sum` would take three times as long
+        for status in statuses:  # called often, and `sum` would take three times as long
             total += self.ledger.counts.get(status, 0)
         return total
 

@@ -1,4 +1,4 @@
-"""Who may do what. Only an admin can approve a task, or let work go round one that awaits approval."""
+"""Who may do what. Only an admin can approve a task, or let work bypass one that awaits approval."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -51,7 +51,7 @@ def require(actor: Actor | None, role: Role, action: str) -> None:
 
 
 def guard(board: Board, tasks: Collection[Task], action: str) -> Loading[None]:
-    """Refuse to let work around these tasks if one awaits approval, or waits for one that does."""
+    """Refuse to let work bypass these tasks if one awaits approval, or waits for one that does."""
     if not board.plan.ledger.has_gates or board.actor is None or board.actor.may("admin"):
         return
     start = [task.n for task in tasks if task.status != "succeeded"]

@@ -1,1 +1,1 @@
-"""The shapes of requests and replies, shared by every interface."""
+"""The types of requests and replies, shared by every interface."""

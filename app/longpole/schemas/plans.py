@@ -219,24 +219,6 @@ class PlanView(PlanItem):
     cycle: list[str] | None
 
 
-class Note(TypedDict):
-    """Something that an import inferred or dropped."""
-
-    kind: str
-    message: str
-    ids: list[str]
-    total: int
-
-
-class Imported(PlanView):
-    """`changed` is false when an update found nothing new."""
-
-    format: str
-    notes: list[Note]
-    created: bool
-    changed: bool
-
-
 class Plans(Page):
     plans: list[PlanItem]
 

@@ -52,7 +52,7 @@ async def import_plan(
     """The body is a plan file or a snapshot. A merge or a dry run answers 200."""
     result = await imports.run(replica, caller, await read_body(request), options)
     reply.status_code = 201 if result["created"] and not options.dry_run else 200
-    return result  # type: ignore[return-value, unused-ignore]
+    return result
 
 
 @routes.get("/plans", openapi_extra=ANY_PLAN)

@@ -93,7 +93,7 @@ def reclaim(board: Board, task: Task, reason: str | None) -> Loading[None]:
     if board.actor and board.actor.name != attempt.actor:
         permissions.require(board.actor, "planner", "Reclaiming a task that another token took")
     attempts.end(board, task, attempt, "reclaimed")
-    attempts.come_back(board, task, attempt, data={"agent": attempt.agent, "reason": reason})
+    attempts.set_status_after(board, task, attempt, data={"agent": attempt.agent, "reason": reason})
     yield from settle(board)
 
 
@@ -164,7 +164,7 @@ ON_TASK: dict[Verb, Callable[..., Loading[None]]] = {
     "accept": accept,
 }
 
-# What each call turns a plan into, and from which states.
+# The state that each action gives a plan, and the states in which it is allowed.
 CONTROLS: dict[str, tuple[Control, tuple[Control, ...]]] = {
     "freeze": ("active", ("draft", "active")),
     "pause": ("paused", ("active", "paused")),

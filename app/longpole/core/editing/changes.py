@@ -27,7 +27,7 @@ class Edit(Struct):
     add_edges: Sequence[Fields] = ()
     revoke_edges: Sequence[Fields] = ()
     finish_tasks: Sequence[Fields] = ()  # done elsewhere: `id` and `evidence`
-    recording: bool = False  # a creation or import states what is, so finished work may wait for open work
+    recording: bool = False  # a creation or import, where a finished task may have unfinished prerequisites
 
     @property
     def size(self) -> int:

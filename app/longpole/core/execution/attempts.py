@@ -135,7 +135,7 @@ def end(board: Board, task: Task, attempt: Attempt, ending: Ending) -> None:
     board.set_due(task, due)
 
 
-def come_back(
+def set_status_after(
     board: Board, task: Task, attempt: Attempt, *, failed: bool = False, data: dict[str, Any] | None = None
 ) -> None:
     """Give a task its status after an attempt that brought no result."""
@@ -173,5 +173,5 @@ def expire(board: Board) -> Loading[None]:
         if attempt.parent is None:
             board.record(task, expiries=task.tally.expiries + 1, late_ok=True)
             failed = task.tally.expiries >= limits.EXPIRIES
-            come_back(board, task, attempt, failed=failed, data={"agent": attempt.agent, "expired": True})
+            set_status_after(board, task, attempt, failed=failed, data={"agent": attempt.agent, "expired": True})
     yield from settle(board)

@@ -19,7 +19,7 @@ class Address(NamedTuple):
 
 def issue(plan: Plan, attempt: Attempt) -> str:
     name = f"{plan.key}.{attempt.task}.{attempt.serial}"
-    # The start time tells apart two attempts that got one serial, as after restoring a backup.
+    # The start time tells apart two attempts that got the same serial, as after restoring a backup.
     signed = f"{plan.secret} {name} {attempt.started_at.second} {attempt.started_at.microsecond}"
     return f"{name}.{blake2b(signed.encode(), digest_size=16).hexdigest()}"  # BLAKE2 needs no HMAC around it
 

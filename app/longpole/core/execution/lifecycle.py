@@ -57,12 +57,12 @@ def _correct_status(board: Board, task: Task) -> None:
 def spread(board: Board) -> Loading[None]:
     """Pass every change of status on to the dependents, and theirs on in turn."""
     steps_left = 4 * board.plan.ledger.size
-    while board.ripples:
+    while board.status_changes:
         if (steps_left := steps_left - 1) == 0:  # on a cycle, milestones could succeed and reopen for ever
             yield from ranking.refuse_cycle(board)
-        if board.ripples[0][0] not in board.down:
-            yield from board.neighbours(down=[n for n, _, _ in board.ripples])
-        source, unmet, dead = board.ripples.popleft()
+        if board.status_changes[0][0] not in board.down:
+            yield from board.neighbours(down=[n for n, _, _ in board.status_changes])
+        source, unmet, dead = board.status_changes.popleft()
         for n in sorted(board.down[source]):
             task = board.tasks[n]
             board.recount(task, unmet, dead)
@@ -73,7 +73,7 @@ def spread(board: Board) -> Loading[None]:
 
 def settle(board: Board) -> Loading[None]:
     """Work out every consequence of the changes so far: statuses, ranks, the plan's state, and what needs a person."""
-    while board.ripples or board.unsure:
+    while board.status_changes or board.unsure:
         yield from spread(board)
         unsure, board.unsure = board.unsure, set()
         for task in (board.tasks[n] for n in sorted(unsure)):
@@ -120,4 +120,4 @@ def summarize(board: Board) -> None:
     plan.running = plan.count("running")
     plan.offering = plan.count("ready") > 0 and not rules.stops(plan, plan.running)
     plan.ledger.events += len(board.events)
-    lanes.tidy(board)
+    lanes.update_floors(board)

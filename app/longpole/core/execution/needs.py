@@ -14,10 +14,10 @@ from longpole.core.scheduling.scene import Ask, Scene
 
 def update(board: Board, task: Task) -> None:
     """Bring a task's `need` up to date. Nothing in a draft is waited for yet."""
-    need: str | None = "failed" if task.status == "failed" else None
-    if task.status == "ready" and (holdback := rules.first_awaited(task)):
-        need = holdback.code
-    board.set_need(task, None if board.plan.control == "draft" else need)
+    holdback = task.status == "ready" and rules.first_awaited(task)
+    need = holdback.code if holdback else "failed" if task.status == "failed" else None
+    if need or task.tally.need:
+        board.set_need(task, None if board.plan.control == "draft" else need)
 
 
 def announce(board: Board) -> Loading[None]:

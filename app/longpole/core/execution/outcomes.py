@@ -124,14 +124,14 @@ def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> Loadin
         "wait_for": wording.shown(said.wait_for),
         "retry_after_seconds": said.retry_after_seconds,
     }
-    attempts.come_back(board, task, attempt, data={name: value for name, value in why.items() if value})
+    attempts.set_status_after(board, task, attempt, data={name: value for name, value in why.items() if value})
     _back_off(board, task, said.retry_after_seconds, said.error)
 
 
 def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
     board.record(task, failures=task.tally.failures + 1)
     final = not said.retryable or task.tally.failures > task.terms.retries
-    attempts.come_back(board, task, attempt, failed=final, data={"error": wording.last_line(said.error or "")})
+    attempts.set_status_after(board, task, attempt, failed=final, data={"error": wording.last_line(said.error or "")})
     doubled = task.terms.retry_delay_seconds * 2 ** min(task.tally.failures - 1, 40)
     _back_off(board, task, max(min(doubled, limits.YEAR_SECONDS), said.retry_after_seconds or 0), said.error)
 

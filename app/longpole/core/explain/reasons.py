@@ -114,6 +114,8 @@ def of_result(board: Board, task: Task) -> Reason:
     if task.status == "skipped":
         message = f"It was {'rejected' if tally.rejected else 'skipped'}{f': {tally.note}' if tally.note else ''}."
         return reason("skipped", message, action=action_on("approve" if tally.rejected else "retry", board, task))
+    if attempt is None and task.status == "failed":  # a snapshot need not have its attempts
+        return reason("failed", "It failed.", action=action_on("retry", board, task))
     if attempt is None or (task.terms.milestone and attempt.ending != "done_elsewhere"):
         passed = task.terms.milestone and not task.unmet
         return reason("succeeded", "This milestone is reached." if passed else "It was done before it was added.")

@@ -14,8 +14,8 @@ from longpole.core.forecast.learning import Belief, Lessons
 from longpole.core.forecast.simulate import Meter, Model, OverBudget, chains, exclusive, loads, places_by, simulate
 from longpole.core.scheduling.holdings import POOL, subject
 
-_LOOKS, _CURVE_LOOKS = 330_000, 120_000  # together about two thirds of a second
-_FEWEST, _MOST = 2, 300
+_LOOKS, _CURVE_LOOKS = 330_000, 120_000  # budgets for a `Meter`; together about two thirds of a second
+_FEWEST, _MOST = 2, 300  # simulated runs
 _LADDER = sorted({1, *(2**power * factor for power in range(18) for factor in (2, 3))})
 _POINTS = 5
 _NO_HELP = 1.02  # within this factor of the best possible, more slots do not help
@@ -99,7 +99,7 @@ def outlook(
     count = int(min(max(_LOOKS // cost, _FEWEST), _MOST))
     futures = [_draws(beliefs, elapsed, noise, (at + 0.5) / count) for at in range(count)]
     logs = [log(max(length(model, seconds, Meter()), 1e-6)) for seconds in futures]
-    # Few samples span less of the shared error than there is, and know their own spread less well.
+    # A few samples understate the spread, so widen it by what that many quantiles of a normal would miss.
     spanned = stdev(_NORMAL.inv_cdf((at + 0.5) / count) for at in range(count))
     p50, spread = exp(fmean(logs)), stdev(logs) / spanned * sqrt(1 + 1 / count)
     p90 = p50 * exp(_NORMAL.inv_cdf(0.9) * spread)

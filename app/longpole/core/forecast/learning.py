@@ -12,12 +12,12 @@ from longpole.core.model import Task, Terms
 from longpole.core.scheduling.ranking import USUAL_COMPLEXITY
 from longpole.core.scheduling.sizing import class_of
 
-OWN_PLAN = ""  # the topic of tasks that say nothing of their size: only their own plan can teach
+OWN_PLAN = ""  # the topic of tasks that say nothing of their size: they learn only from their own plan
 _ENOUGH = 3  # samples that make a class of its own
 _USUAL_SPREAD, _SPREAD_WEIGHT = 0.4, 1  # assumed until samples say otherwise, with the weight of this many
 _UNTESTED_DOUBT = 0.2  # how far a plan's estimates may all be off in one direction
 _SHORTEST = 1e-3
-_CLASSES_KEPT = 100  # they are stored in the row that every round rewrites
+_CLASSES_KEPT = 100  # they are stored in the row that every transaction on the plan rewrites
 
 
 class Sample(Struct, frozen=True):
@@ -27,7 +27,11 @@ class Sample(Struct, frozen=True):
 
 
 class Belief(NamedTuple):
-    """`spread` is one task's own. `doubt` is that of the median, which all tasks of a `family` share."""
+    """A task's duration as a lognormal distribution.
+
+    `spread` is the deviation of one task around the median. `doubt` is that of the median itself, an error
+    that all tasks of a `family` have in common.
+    """
 
     median: float
     spread: float
@@ -37,7 +41,7 @@ class Belief(NamedTuple):
 
 
 def topic_of(terms: Terms, workspace: str) -> str | None:
-    """Tasks of one kind teach each other anywhere. Tasks with only a size do so within a workspace."""
+    """Which finished attempts a task learns from: those of its kind in any plan, else those of its workspace."""
     if terms.kind is not None:
         return f"kind\t{terms.kind}"
     if terms.estimate_seconds is not None or terms.complexity is not None:
@@ -53,6 +57,8 @@ def _fit(logs: Sequence[float]) -> tuple[float, float, float]:
 
 
 class Lessons:
+    """Distributions fitted to the durations of finished attempts."""
+
     def __init__(self, samples: Mapping[str, Sequence[Sample]], workspace: str) -> None:
         self.samples, self._workspace = samples, workspace
         groups: defaultdict[tuple[str, float | str | None], list[float]] = defaultdict(list)
@@ -80,21 +86,21 @@ class Lessons:
             return Belief(median * (terms.complexity or USUAL_COMPLEXITY), spread, doubt, topic, "learned")
         return None
 
-    def stand_ins(self, wanted: Mapping[str, Terms]) -> dict[str, float]:
-        """Seconds for the classes that `wanting` gives, as the ranking will use them."""
+    def seconds_for(self, wanted: Mapping[str, Terms]) -> dict[str, float]:
+        """Seconds for the classes that `unestimated` gives, as the ranking will use them."""
         found: dict[str, float] = {}
         for name, terms in wanted.items():
             if len(found) < _CLASSES_KEPT and (belief := self.belief(terms)):
-                # They are set beside estimates, so they take on the estimates' usual error.
+                # They are ranked against estimates, so scale them by the estimates' usual error.
                 count, ratio, *_ = self._fits.get((topic_of(terms, self._workspace) or OWN_PLAN, "error"), (0, 1))
                 found[name] = float(f"{belief.median / (ratio if count >= _ENOUGH else 1):.3g}")
         return found
 
 
-def wanting(tasks: Iterable[Task]) -> dict[str, Terms]:
+def unestimated(tasks: Iterable[Task]) -> dict[str, Terms]:
     """One example of each class of task for which a learned duration would stand in.
 
-    Complexity alone ranks a plan well, so it is turned into seconds only beside estimates or kinds.
+    Complexity alone ranks a plan well, so it becomes seconds only if the plan also has estimates or kinds.
     """
     work = [task.terms for task in tasks if not task.terms.milestone]
     if all(terms.estimate_seconds is None and terms.kind is None for terms in work):

@@ -1,7 +1,7 @@
 """Searches for an order that finishes a limited plan sooner than longest chain first.
 
 It simulates a few priority lists, improves the best by forward-backward passes, and then tries
-shaken copies of the best. The work is bounded by a count, so the result is the same everywhere.
+randomly perturbed copies of the best. The work is bounded by a count, so the result is the same everywhere.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,9 +27,9 @@ from longpole.core.model import Plan, Search
 from longpole.core.scheduling import ranking
 from longpole.core.scheduling.sizing import size_of
 
-LOOKS = 300_000  # about a third of a second
+LOOKS = 300_000  # the budget of the `Meter`; about a third of a second
 MOST_SIMULATIONS = 1_024
-MOST_TASKS = 5_000  # beyond this the looks would not pay for two simulations
+MOST_TASKS = 5_000  # beyond this, LOOKS would not cover two simulations
 
 
 class Found(NamedTuple):

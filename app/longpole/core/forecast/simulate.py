@@ -23,7 +23,7 @@ class OverBudget(Exception):
 
 @dataclass(slots=True)
 class Meter:
-    """Counts work in looks at a task, so that a limit on it is the same on every machine."""
+    """A budget of work, counted in looks at a task and not in time, so that results are the same on every machine."""
 
     left: float = float("inf")
 
@@ -39,7 +39,7 @@ class Model:
     order: list[int]
     running: list[int]
     held: Held
-    crowds: list[int]  # each task's, or 0
+    crowds: list[int]  # for each task, the number of its group of tasks with the same needs, or 0
     slots: int | None
 
     def mirrored(self) -> "Model":
@@ -86,7 +86,7 @@ def simulate(
     plan = Plan(0, "", _NO_TIME, "", max_running=model.slots)
     scene = Scene(plan, model.held, Ask(limits.TASKS), _NO_TIME)
     unmet, ends = [len(above) for above in model.up], [0.0] * size
-    keys = [0] * size  # a task's place in its queue; the task itself is the remainder
+    keys = [0] * size  # sort keys; `key % size` is the task
     queues: dict[int, list[int]] = {0: []}
     loose = queues[0]
     finishing: list[tuple[float, int, Pick]] = []

@@ -1,4 +1,4 @@
-"""The decision. Dispatch, explain and the simulator all come here."""
+"""The decision. Dispatch, explain and the simulator all call `decide`."""
 
 from collections.abc import Callable, Iterable
 
@@ -20,7 +20,7 @@ class Decision(Struct, frozen=True, gc=False):
 def decide(scene: Scene, ready: Iterable[Task], text: Callable[[Task], str] = lambda _: "") -> Decision:
     """Take ready tasks in rank order, passing over those that a rule holds back, while there is room.
 
-    `ready` may leave out the members of any lane in `scene.closed`. `text` gives a task's words.
+    `ready` may leave out the members of any lane in `scene.closed`. `text` gives a task's text, for assignment.
     """
     passed: list[tuple[Task, Holdback]] = []
     if not _has_room(scene):

@@ -81,7 +81,7 @@ def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str
     started = _start(board, decision, lease_seconds)
     record.picks = [(task.id, attempt.serial, attempt.agent) for task, attempt in started]
     if decision.passed:
-        lanes.park(board, decision.passed, scene.closed)
+        lanes.move_passed(board, decision.passed, scene.closed)
     if started or ledger.asked_at is None or board.now - ledger.asked_at > _ASKED_PRECISION:
         board.note_asked()
     personal = bool(idle and idle["reason_counts"].keys() & rules.PERSONAL)
@@ -100,7 +100,7 @@ def _start(board: Board, decision: Decision, lease_seconds: float | None) -> lis
         attempt = attempts.begin_own(board, task, agent, seconds, why, board.held.claims(task).takes)
         move(board, task, "running", {"agent": agent, "attempt": attempt.number})
         board.set_due(task, attempt.expires_at)
-        if agent or pick.agent.capabilities:
+        if pick.agent.capabilities or (agent and board.plan.ledger.has_requirements):
             board.record(task, runner=Agent(agent, pick.agent.capabilities))
         for name, units in scene.takes(pick):
             board.held.add(name, units, Holder(board.plan.id, task.id))
@@ -144,7 +144,7 @@ def _idle(board: Board, decision: Decision, record: Record) -> Loading[Idle]:
             return answer("needs_person", stop["message"])
         if record.ready or stop["code"] == "plan_not_active":
             return answer("waiting", stop["message"])
-    wanting = []
+    held_for_person = []
     for task in examples.values():
         found = yield from reasons.of_task(board, scene, task)
         if not any("action" in each for each in found):
@@ -152,14 +152,14 @@ def _idle(board: Board, decision: Decision, record: Record) -> Loading[Idle]:
             if "until" in found[0]:
                 idle["until"] = found[0]["until"]
             return idle
-        wanting += [(task, each) for each in found if "action" in each]
+        held_for_person += [(task, each) for each in found if "action" in each]
     if record.running:
         return answer("waiting", f"Nothing can start until running work ends ({record.running:,} running).")
-    if wanting:
-        for task, need in wanting:
+    if held_for_person:
+        for task, need in held_for_person:
             if need["code"] in rules.SHARED:
                 needs.announce_lack(board, task, need)
-        task, need = wanting[0]
+        task, need = held_for_person[0]
         return answer("needs_person", f"{task.id} is next. {need['message']}")
     return answer("waiting", "The plan has no tasks yet.")
 

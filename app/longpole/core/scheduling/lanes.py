@@ -2,7 +2,7 @@
 
 Ready tasks start in the lane "". When many are passed over for one need, they move to a lane named
 after it. From then on, if that need holds back one of them, it holds back the rest, unread.
-A lane's name only grows, so a task moves at most once for each need that it has.
+A move adds a need to the lane's name, so a task moves at most once for each need that it has.
 
 A task that waits for a person is in the lane of that need from the start, so the inbox finds it without a search.
 """
@@ -55,7 +55,8 @@ def reset(board: Board, task: Task) -> None:
         enter(board, task)
 
 
-def park(board: Board, passed: list[tuple[Task, Holdback]], closed: Container[str]) -> None:
+def move_passed(board: Board, passed: list[tuple[Task, Holdback]], closed: Container[str]) -> None:
+    """Move tasks that were passed over to the lane of their need, if it exists or they are many."""
     crowds: defaultdict[tuple[str, str], list[Task]] = defaultdict(list)
     for task, holdback in passed:
         if task.lane not in closed:
@@ -68,8 +69,8 @@ def park(board: Board, passed: list[tuple[Task, Holdback]], closed: Container[st
                 enter(board, task, name)
 
 
-def tidy(board: Board) -> None:
-    """Drop empty lanes, and raise each floor as far as what was read allows."""
+def update_floors(board: Board) -> None:
+    """Drop empty lanes, and set each floor to the best rank that a member, read or unread, can have."""
     floors = dict(board.horizons)
     for task in board.by_status["ready"].values():
         if task.lane not in floors or task.rank < floors[task.lane]:

@@ -56,8 +56,8 @@ def put(board: Board, task: Task, place: Place) -> None:
 def refresh(board: Board) -> Loading[None]:
     """Bring ranks up to date, moving up from the stale tasks only as far as something changes.
 
-    Heights fall along every edge, so on a cycle this would climb for ever. Once it has done as much
-    work as a pass over the whole plan would, it makes that pass, which names the cycle.
+    A task's height is above its dependents', so on a cycle this would never end. Once it has done as much
+    work as a pass over the whole plan would, it makes that pass, which finds any cycle.
     """
     budget = 0 if board.stale_all or board.plan.ledger.cycle else board.plan.ledger.size
     while budget > 0 and not board.whole and (board.stale or board.stale_above):
@@ -132,7 +132,7 @@ def cycle_problem(cycle: Sequence[str]) -> Problem:
 
 
 def why(task: Task, plan: Plan) -> str:
-    """What its rank says for a task."""
+    """Why a task ranks as it does, as words that follow "It"."""
     place, basis = task.place, plan.ledger.sizing.basis
     if plan.policy == "remaining_chain":
         text = f"heads a remaining chain of {wording.count(place.chain, 'task')}"

@@ -50,6 +50,7 @@ def choose(board: Board, ask: Ask) -> Loading[Decision]:
 
 
 def _scan(board: Board, scene: Scene, wants: list[Want]) -> Iterator[Task]:
+    """Ready tasks in rank order. It stops early, and adds to `wants`, where an unread row could change the decision."""
     tasks, ask, closed = ready(board), scene.ask, scene.closed
     judged, closings, horizon = 0, -1, _END
     seen = 0

@@ -40,8 +40,8 @@ def _resize(board: Board, learned: dict[str, float]) -> Loading[None]:
 async def prepare(session: Session) -> dict[str, int]:
     """Rank a whole board by what has been learned by now. Returns the capacities of its pools."""
     board = session.board
-    wanted = await asyncio.to_thread(learning.wanting, board.tasks.values())
-    learned = (await lessons(session, wanted.values())).stand_ins(wanted) if wanted else {}
+    wanted = await asyncio.to_thread(learning.unestimated, board.tasks.values())
+    learned = (await lessons(session, wanted.values())).seconds_for(wanted) if wanted else {}
     await session.run(_resize(board, learned))
     return await pools_agents.capacities(session.conn, board.plan.pools) if board.plan.pools else {}
 
