@@ -12,9 +12,12 @@ from tests.support.harness import LONGPOLE, environment, eventually
 
 PATIENCE = 40
 # `await NAME` waits for a signal, `tell NAME` gives one, and `hang` tells its process ids and never ends.
+# `g` is git with an identity, and `succeed` reports a success.
 HELPERS = """
 await() { while [ ! -e "$OUT/$1" ]; do sleep 0.02; done; }
 tell() { echo "${2:-$LONGPOLE_TASK_ID}" >> "$OUT/$1"; }
+g() { git -c user.name=Agent -c user.email=agent@example.com "$@"; }
+succeed() { echo '{"status": "succeeded"}' > "$LONGPOLE_RESULT_FILE"; }
 hang() { sleep 600 & tell pids "$$ $!"; wait; }
 """
 
@@ -93,9 +96,30 @@ class Rig:
     def hanging(self, times=1):
         return [int(pid) for line in self.heard("pids", times) for pid in line.split()]
 
-    def git(self, *args):
-        identity = ["-c", "user.name=User", "-c", "user.email=user@example.com"]
-        return subprocess.check_output(["git", *identity, *args], cwd=self.cwd, env=self.env, text=True).strip()
+    def git(self, *args, cwd=None):
+        settings = ["-c", "user.name=User", "-c", "user.email=user@example.com", "-c", "protocol.file.allow=always"]
+        return subprocess.check_output(["git", *settings, *args], cwd=cwd or self.cwd, env=self.env, text=True).strip()
+
+    def commit(self, files, cwd=None):
+        for name, text in files.items():
+            ((cwd or self.cwd) / name).parent.mkdir(parents=True, exist_ok=True)
+            ((cwd or self.cwd) / name).write_text(text)
+        self.git("add", "--force", *files, cwd=cwd)
+        self.git("commit", "-qm", "By hand", cwd=cwd)
+
+    def files(self, branch="longpole/p", cwd=None):
+        return self.git("ls-tree", "-r", "--name-only", branch, cwd=cwd).split("\n")
+
+    def kept(self, cwd=None):
+        """The attempts' branches."""
+        return self.git("for-each-ref", "--format=%(refname:short)", "refs/heads/longpole-attempts", cwd=cwd).split()
+
+    def longpole(self, *args, expect=0, input=""):
+        """What another command prints."""
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": PATIENCE}
+        done = subprocess.run([*LONGPOLE, *args], cwd=self.cwd, env=self.env, input=input, **output)
+        assert done.returncode == expect, done.stdout
+        return done.stdout
 
 
 @pytest.fixture
@@ -105,3 +129,11 @@ def rig(tmp_path, server):
     for process in made.started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def repo(rig):
+    """A rig in a git repository that has one file, `line`."""
+    rig.git("init", "-q", "-b", "main")
+    rig.commit({"line": "start\n"})
+    return rig

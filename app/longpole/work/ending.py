@@ -3,17 +3,18 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Event
 from typing import Any
 
-from longpole.cli import output, remedies
+from longpole.console.commands import command, of_action
 from longpole.core.wording import clip, count, last_line, listing
-from longpole.work.attempt.run import Ended
-from longpole.work.git.merging import Branch
+from longpole.work.attempt.context import Context
+from longpole.work.git.queue import Failure
+from longpole.work.options import Halt
 from longpole.work.service import Service
 
 _SHOWN = 10
-_OF_THE_PLAN = ("plan_not_active", "budget_exhausted", "plan_at_capacity")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,50 +25,66 @@ class Cause:
 
 def causes(service: Service, until: Event) -> list[Cause]:
     """The root causes that someone has to act on. What follows from one shares its remedy, and is left out."""
-    found: dict[str, tuple[str, dict[str, Any]]] = {}
+    found: dict[str, str] = {}
     for status in ("failed", "ready", "stranded", "blocked", "skipped"):
         if status == "skipped" and found:  # only a rejection can hold a plan up and strand nothing
             break
         for task in service.explain(until, status=status)["tasks"]:
             for reason in task["reasons"]:
-                if "remedy" in reason:
-                    found.setdefault(reason["remedy"], (task["id"], reason))
-    shown = list(found.items())[:_SHOWN]
-    url = service.options.url
-    return [Cause(_message(task, reason), remedies.as_command(url, remedy)) for remedy, (task, reason) in shown]
+                if "action" in reason:
+                    about = "" if reason.get("whole_plan") else f"{clip(task['id'], 60)}: "
+                    found.setdefault(of_action(service.options.url, reason["action"]), about + reason["message"])
+    return [Cause(message, remedy) for remedy, message in found.items()][:_SHOWN]
 
 
 def single_tries(service: Service, until: Event) -> Iterator[Cause]:
-    """Points out that failed tasks had no retries, which is the default."""
-    plan, params = service.options.plan, {"status": "failed", "page_size": _SHOWN}
-    failed = (task["id"] for task in service.insist(until, "GET", "plans", plan, "tasks", params=params)["tasks"])
-    if once := [name for name in failed if not service.insist(until, "GET", "plans", plan, "tasks", name)["retries"]]:
+    """Points out that failed tasks had no retries."""
+    failed = [task["id"] for task in service.explain(until, status="failed")["tasks"][:_SHOWN]]
+    if once := [name for name in failed if not service.task(until, name)["retries"]]:
         yield Cause(
             f"{listing(once)} had only one try, as `retries` is 0. To have failed tasks tried again from now on:",
-            output.command(service.options.url, "import", "FILE", "--id", plan, "--update", "--retries", "2"),
+            command(service.options.url, "import", "FILE", "--id", service.options.plan, "--update", "--retries", "2"),
         )
 
 
-def _message(task: str, reason: dict[str, Any]) -> str:
-    message: str = reason["message"].partition(" When chosen:")[0]
-    return message if reason["code"] in _OF_THE_PLAN else f"{clip(task, 60)}: {message}"
-
-
-def quick_failures(tasks: str, last: Ended) -> str:
-    return (
-        f"{tasks} failed quickly, one after another, as with a rate limit or a lapsed login. They are ready again.\n"
-        f"The last one: {last_line(last.error or '')}\n"
-        "Fix the cause and run this again. If the tasks themselves are at fault, add --quick-failures 0."
+def failing_at_start(failure: Failure) -> str:
+    cause, _, output = failure.error.partition("\n")
+    return " ".join(
+        [
+            f"The check already fails before any work. {cause}",
+            *([f"Its last line: {last_line(output)}."] if output else []),
+            "If no task is meant to mend it, stop now.",
+        ]
     )
 
 
-def result(branch: Branch | None, cwd: str, unchanged: list[str]) -> Iterator[str]:
+def settled_plan(context: Context, stopped: Event) -> Any:
+    """The plan's view, once its branch agrees with it. Raises Halt if it has succeeded and its check fails."""
+    repository, plan = context.repository, context.service.plan(stopped)
+    tip = repository.follower.follow(stopped) if repository else ""
+    if plan["state"] == "succeeded" and (failure := context.checks.at_end(tip, stopped)):
+        where = f"on {repository.branch.name}" if repository else "here"
+        remedy = command(context.service.options.url, "add", plan["id"], "Make the check pass")
+        raise Halt(
+            f"No task is left, but the check fails {where}, so the plan is not done.\n{failure.error}\n"
+            f"Reopen the task that should pass it, or add one, and run this again: {remedy}"
+        )
+    return plan
+
+
+def result(context: Context, unchanged: list[str]) -> Iterator[str]:
     if unchanged:
         yield f"{count(len(unchanged), 'task')} succeeded without changing a file: {listing(unchanged)}."
-    if branch is None:
-        yield f"The result is in {cwd}."
+    if not context.repository:
+        yield f"The result is in {Path.cwd()}."
         return
-    name = shlex.quote(branch.name)
-    yield f"The result is on the branch {branch.name}."
+    branch = context.repository.branch
+    name = shlex.quote(f"{branch.remote}/{branch.name}" if branch.remote else branch.name)
+    yield f"The result is on the branch {branch.name}{f' of {branch.remote}' if branch.remote else ''}."
     yield f"  Review it: git diff HEAD...{name}"
     yield f"  Take it:   git merge {name}"
+
+
+def partial_result(context: Context) -> Iterator[str]:
+    if context.repository and (branch := context.repository.branch).git("rev-list", "-1", f"HEAD..{branch.ref}"):
+        yield f"The work accepted so far is on the branch {branch.name}."

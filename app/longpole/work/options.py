@@ -10,20 +10,23 @@ class Halt(Exception):
 @dataclass(frozen=True, slots=True)
 class Options:
     plan: str
-    command: tuple[str, ...]
     url: str
-    jobs: int
-    worktrees: bool
-    in_place: bool
-    check: str | None
-    setup: str | None
-    timeout: float | None
-    wait: bool
-    agent: str | None
-    capabilities: tuple[str, ...]
-    lease: float
-    conflict_retries: int
-    quick_failures: int
-    quick_seconds: float
-    notify: str | None
-    silence: float
+    command: tuple[str, ...] = ()
+    jobs: int = 1
+    worktrees: bool = False
+    in_place: bool = False
+    check: str | None = None
+    setup: str | None = None
+    remote: str | None = None
+    review: bool = False
+    assume_merged: bool = False
+    timeout: float | None = None
+    wait: bool = True
+    agent: str | None = None
+    capabilities: tuple[str, ...] = ()
+    lease: float = 60
+    conflict_retries: int = 5
+    quick_failures: int = 3
+    quick_seconds: float = 15
+    notify: str | None = None
+    silence: float = 1800

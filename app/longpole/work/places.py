@@ -1,20 +1,25 @@
-"""Names for folders and branches, from ids that may hold almost anything."""
+"""Names for a plan's folders and branches, from ids that may hold almost anything."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 
 import platformdirs
 
+ATTEMPT_BRANCHES = "longpole-attempts"
 _NAME_BYTES = 100
 
 
 def digest(*parts: str) -> str:
-    return sha256("\n".join(parts).encode()).hexdigest()
+    return sha256("\n".join(parts).encode(errors="surrogateescape")).hexdigest()
 
 
-def _readable(name: str) -> str:
+def readable(name: str) -> str:
     plain = re.sub(r"\W+", "-", name).strip("-")
     return plain.encode()[:_NAME_BYTES].decode(errors="ignore") or "id"
 
@@ -22,17 +27,61 @@ def _readable(name: str) -> str:
 def plan_name(plan: str) -> str:
     """The id itself wherever git and the file system allow it."""
     allowed = re.fullmatch(r"\w[\w-]*(\.[\w-]+)*", plan) and not plan.endswith(".lock")
-    return plan if allowed and len(plan.encode()) <= _NAME_BYTES else f"{_readable(plan)}-{digest(plan)[:8]}"
+    return plan if allowed and len(plan.encode()) <= _NAME_BYTES else f"{readable(plan)}-{digest(plan)[:8]}"
+
+
+def state() -> Path:
+    """The folder that has a folder for each plan."""
+    return (platformdirs.user_state_path("longpole") / "work").resolve()
 
 
 def plan_folder(plan: str) -> Path:
-    root = platformdirs.user_state_path("longpole") / "work"
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = root.resolve() / plan_name(plan)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
+    return state() / plan_name(plan)
 
 
-def attempt_folder(parent: Path, task: str, attempt: int) -> Path:
-    """Its random end keeps apart ids that read alike, and plans that had the same id."""
-    return Path(mkdtemp(prefix=f"{_readable(task)}-{attempt}-", dir=parent))
+@dataclass(frozen=True, slots=True)
+class Places:
+    """Where one plan's work goes."""
+
+    plan: str
+    created_at: str  # tells the plan from an earlier one with its id
+
+    @classmethod
+    def of(cls, plan: Mapping[str, Any]) -> "Places":
+        """From the service's view of a plan, as JSON or as the typed client gives it."""
+        at = plan["created_at"]
+        return cls(plan["id"], at.isoformat().replace("+00:00", "Z") if isinstance(at, datetime) else at)
+
+    @property
+    def folder(self) -> Path:
+        return plan_folder(self.plan)
+
+    @property
+    def branch(self) -> str:
+        return f"longpole/{plan_name(self.plan)}"
+
+    @property
+    def attempt_branches(self) -> str:
+        """An attempt's branch is this, a slash, and the name of its folder."""
+        return f"{ATTEMPT_BRANCHES}/{plan_name(self.plan)}"
+
+    def mark(self, task: str) -> str:
+        """Stands for the task in commit messages and names. Ids that read alike get different marks."""
+        return digest(self.plan, self.created_at, task)[:20]
+
+    def create(self) -> None:
+        for folder in (state(), self.folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def attempt_folder(self, task: str, attempt: int) -> Path:
+        folder = self.folder / f"{readable(task)}-{attempt}-{self.mark(task)[:8]}"
+        try:
+            folder.mkdir(mode=0o700)
+        except FileExistsError:  # the service was restored from a backup, and gives a number again
+            return Path(mkdtemp(prefix=folder.name, dir=self.folder))
+        return folder
+
+    def attempt_of(self, name: str, task: str) -> int | None:
+        """The attempt's number, if a folder or branch with this last name is the task's."""
+        found = re.fullmatch(rf"{re.escape(readable(task))}-(\d+)-{self.mark(task)[:8]}\w*", name)
+        return int(found[1]) if found else None

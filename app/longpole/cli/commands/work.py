@@ -1,13 +1,17 @@
 """`longpole work`."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from longpole.cli.client import DEFAULT_URL, Url
+from longpole.cli.commands import attempts
+from longpole.cli.output import Notify, Url
+from longpole.client import DEFAULT_URL
 
 _USAGE = 2  # exit code
-_GIT, _CALM, _WHO = "Working in a repository", "When things go wrong", "Who asks"
+_GIT, _TROUBLE, _WHO = "Working in a repository", "When things go wrong", "Who asks"
 
 
 def work(
@@ -16,38 +20,53 @@ def work(
     jobs: Annotated[int, typer.Option("--jobs", "-j", ge=1, le=100, help="Tasks at once.")] = 1,
     check: Annotated[str | None, typer.Option(help="A shell command that must pass for a task to succeed.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait while the plan needs an approval, a resume or a budget.")] = True,
-    notify: Annotated[
-        str | None, typer.Option(help="A shell command to run when a person is needed or the plan ends.")
-    ] = None,
+    notify: Notify = None,
     url: Url = DEFAULT_URL,
     worktrees: Annotated[
         bool,
-        typer.Option("--worktrees", help="A git worktree an attempt, merged into longpole/PLAN.", rich_help_panel=_GIT),
+        typer.Option(
+            "--worktrees", help="Work apart, and merge into longpole/PLAN. -j implies it.", rich_help_panel=_GIT
+        ),
     ] = False,
     in_place: Annotated[
-        bool, typer.Option("--in-place", help="Let several tasks share this checkout.", rich_help_panel=_GIT)
+        bool, typer.Option("--in-place", help="Work in this checkout, even with -j.", rich_help_panel=_GIT)
     ] = False,
     setup: Annotated[
         str | None, typer.Option(help="A shell command that prepares each fresh worktree.", rich_help_panel=_GIT)
     ] = None,
+    review: Annotated[
+        bool, typer.Option("--review", help="Merge work only after `longpole accept`.", rich_help_panel=_GIT)
+    ] = False,
+    remote: Annotated[
+        str | None, typer.Option(help="Merge on this git remote, so that many clones can work.", rich_help_panel=_GIT)
+    ] = None,
+    assume_merged: Annotated[
+        bool,
+        typer.Option("--assume-merged", help="Take the succeeded tasks' work as present.", rich_help_panel=_GIT),
+    ] = False,
     conflict_retries: Annotated[
         int, typer.Option(ge=0, le=40, help="Reruns after a merge conflict.", rich_help_panel=_GIT)
     ] = 5,
     timeout: Annotated[
-        float | None, typer.Option(gt=0, help="Seconds that each command may take.", rich_help_panel=_CALM)
+        float | None, typer.Option(gt=0, help="Seconds that each command may take.", rich_help_panel=_TROUBLE)
     ] = None,
     silence: Annotated[
         float,
-        typer.Option(ge=0, help="Seconds with no sign of life that stop an agent; 0 is never.", rich_help_panel=_CALM),
+        typer.Option(
+            ge=0, help="Seconds with no sign of life that stop an agent; 0 is never.", rich_help_panel=_TROUBLE
+        ),
     ] = 1800,
     lease: Annotated[
-        float, typer.Option(ge=1, le=86_400, help="Seconds of silence that lose a task.", rich_help_panel=_CALM)
+        float, typer.Option(ge=1, le=86_400, help="Seconds of silence that lose a task.", rich_help_panel=_TROUBLE)
     ] = 60,
     quick_failures: Annotated[
-        int, typer.Option(ge=0, help="So many in a row stop the run; 0 never does.", rich_help_panel=_CALM)
+        int,
+        typer.Option(
+            ge=0, help="So many quick or identical failures stop the run; 0 is never.", rich_help_panel=_TROUBLE
+        ),
     ] = 3,
     quick_seconds: Annotated[
-        float, typer.Option(ge=0, help="A failure sooner than this is quick.", rich_help_panel=_CALM)
+        float, typer.Option(ge=0, help="A failure sooner than this is quick.", rich_help_panel=_TROUBLE)
     ] = 15,
     agent: Annotated[
         str | None, typer.Option(help="The agent's name.", show_default="work@HOST", rich_help_panel=_WHO)
@@ -58,7 +77,7 @@ def work(
 ) -> None:
     """Run a command on each task of a plan, until the plan is done.
 
-    longpole work shop -j 4 --worktrees --check 'pytest -q' -- claude -p --permission-mode acceptEdits {prompt}
+    longpole work shop -j 4 --check 'pytest -q' -- claude
 
     Arguments may hold {prompt}, {id}, {title}, {description}, {plan}, {attempt}, {prompt_file}, {task_file} and {result_file}. With no {prompt}, the prompt goes to standard input.
     """  # noqa: E501 - the help wraps it
@@ -76,6 +95,9 @@ def work(
         in_place=in_place,
         check=check,
         setup=setup,
+        remote=remote,
+        review=review,
+        assume_merged=assume_merged,
         timeout=timeout,
         wait=wait,
         agent=agent,
@@ -88,11 +110,32 @@ def work(
         silence=silence,
     )
     try:
-        raise typer.Exit(start.work(start.vet(options)))
+        raise typer.Exit(start.work(start.vet(options), _plan_files))
     except (Halt, GitError, OSError) as error:
         typer.echo(f"longpole: {printable(str(error))}", err=True)
         raise typer.Exit(_USAGE if isinstance(error, Halt) else start.UNFINISHED) from None
 
 
+def _plan_files(plan: str, created_at: str) -> list[Path]:
+    """The file or folder that the plan came from, and then whatever else its tracker writes progress to."""
+    from longpole.cli import links, plan_source
+    from longpole.core.problems import Problem
+
+    if not (source := links.path_of(plan, created_at)):
+        return []
+    found = [source]
+    if source.is_dir():
+        found.append(source.with_name("completed"))  # Backlog.md moves finished tasks there
+    elif source.parent.name == ".beads":
+        found.append(source.parent)
+    elif source.parent.parent.name == ".taskmaster":
+        found += [source.parent, source.parent.with_name("state.json")]
+    else:
+        with suppress(OSError, Problem):
+            found += (file.resolve() for file in plan_source.read(source, None).paths.values())
+    return found
+
+
 def register(cli: typer.Typer) -> None:
     cli.command()(work)
+    attempts.register(cli)

@@ -1,1 +1,1 @@
-"""Worktrees for attempts, and the plan's branch."""
+"""Git: worktrees for attempts, the plan's branch, and the queue that merges one into the other."""

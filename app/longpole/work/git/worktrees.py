@@ -1,126 +1,119 @@
-"""An attempt's worktree, from its making until its work is safe on a branch."""
+"""Fills a folder with the files of one commit, as the user's checkout would have them.
 
-import fcntl
+A worktree here is a repository of its own that borrows the clone's objects and settings. Git's linked worktrees share
+one stash and one set of branches, through which agents would get each other's work or move the plan's branch.
+"""
+
 import json
-import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from tempfile import mkdtemp
 
-from longpole.work.git.clone import Clone, Git, GitError
+from longpole.work.git.clone import NETWORK_SECONDS, Clone, Git, GitError
 
-_RUNS = ".worktrees"  # no attempt's folder starts with a dot
-
-
-@dataclass(frozen=True, slots=True)
-class Worktree:
-    clone: Clone
-    path: Path  # <plan's folder>/.worktrees/<run>/<attempt's name>
-
-    @property
-    def git(self) -> Git:
-        return self.clone.git.at(self.path)
-
-    @property
-    def branch(self) -> str:
-        return f"longpole-attempts/{self.path.parents[2].name}/{self.path.name}"
-
-    @property
-    def ref(self) -> str:
-        return f"refs/heads/{self.branch}"
-
-    @property
-    def unsaved(self) -> Path:
-        """Exists while the files may hold work that no commit has. It lists what --setup made."""
-        return self.path.with_name(f"{self.path.name}.unsaved")
+REFS = ("refs/heads", "refs/tags", "refs/remotes")
+_INCLUDES = ".worktreeinclude"
+_GITLINK = "160000"
 
 
-@contextmanager
-def home(plan_folder: Path) -> Iterator[tuple[Path, int]]:
-    """A folder for this run's worktrees, and the lock that shows other runs that it is alive."""
-    (plan_folder / _RUNS).mkdir(exist_ok=True)
-    folder = Path(mkdtemp(dir=plan_folder / _RUNS))
-    with _locked(folder) as lock:
-        yield folder, lock
-    with suppress(OSError):
-        folder.rmdir()
+def check_out(clone: Clone, path: Path, commit: str, branch: str | None = None) -> Git:
+    git = _borrow(clone.git, path)
+    git("checkout", "--quiet", "--force", *(("-B", branch) if branch else ("--detach",)), commit)
+    return git
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[int]:
-    lock = os.open(folder, os.O_RDONLY)
+def catch_up(git: Git, tip: str, message: str) -> list[str]:
+    """Merge `tip`. On a conflict the merge stays under way, and this returns the files."""
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield lock
-    finally:
-        os.close(lock)
+        git("merge", "--ff", "--no-edit", "--no-log", "--no-autostash", "--no-stat", "-m", message, tip)
+    except GitError:
+        if not (files := unmerged(git)):
+            raise
+        return files
+    return []
 
 
-def add(tree: Worktree, commit: str) -> None:
-    with tree.clone.lock("worktrees"):
-        tree.clone.git("worktree", "add", "--no-checkout", "-b", tree.branch, str(tree.path), commit)
-    tree.git("reset", "--hard", "--no-recurse-submodules")
-    (tree.path / tree.clone.prefix).mkdir(parents=True, exist_ok=True)
+def unmerged(git: Git) -> list[str]:
+    return sorted({entry.partition("\t")[2] for entry in git.names("ls-files", "--unmerged")})
 
 
-def begin(tree: Worktree) -> None:
-    """From here on, what changes is the agent's work."""
-    made = filter(None, tree.git("ls-files", "--others", "--exclude-standard", "-z").split("\0"))
-    draft = tree.unsaved.with_suffix(".draft")
-    draft.write_text(json.dumps({name.rstrip("/"): _stamp(tree.path / name) for name in made}))
-    draft.rename(tree.unsaved)
+def furnish(clone: Clone, git: Git) -> None:
+    """Add what a checkout alone leaves out: submodules, and the files that .worktreeinclude lists."""
+    _fill_submodules(clone.git, git)
+    if (clone.top / _INCLUDES).is_file():
+        for name in clone.git.names("ls-files", "--others", "--ignored", f"--exclude-from={_INCLUDES}"):
+            copy_file(clone.top / name, git.cwd / name)
+    (git.cwd / clone.prefix).mkdir(parents=True, exist_ok=True)
 
 
-def _stamp(file: Path) -> int | None:
-    return file.lstat().st_mtime_ns if os.path.lexists(file) else None
+def copy_file(source: Path, target: Path) -> None:
+    """Replaces nothing, and leaves out what is not a plain file or a link."""
+    if (source.is_file() or source.is_symlink()) and not (target.exists() or target.is_symlink()):
+        with suppress(FileExistsError, NotADirectoryError):  # a file has the name of one of its folders
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source, target, follow_symlinks=False)
 
 
-def save(tree: Worktree, message: str) -> None:
-    """Commit all the work to the attempt's branch, on top of any commits that the agent made, on any branch."""
-    git = tree.git
-    lock, head, before = git("rev-parse", "--git-path", "index.lock", "HEAD", "HEAD^{tree}").split("\n")
-    (tree.path / lock).unlink(missing_ok=True)  # left by a git that was stopped with its agent
-    git("add", "--all")
-    made = json.loads(tree.unsaved.read_text())
-    if untouched := [name for name, stamp in made.items() if _stamp(tree.path / name) == stamp]:
-        git("update-index", "--force-remove", "-z", "--stdin", stdin="\0".join(untouched) + "\0")
-    changes = git("diff-index", "--cached", head)
-    if ":000000 160000" in changes and "\t.gitmodules" not in changes:
-        raise GitError("It holds a nested git repository, whose files a commit would leave out.")
-    if (files := git("write-tree")) != before:
-        head = git("commit-tree", files, "-p", head, stdin=message + "\n")
-    git("update-ref", tree.ref, head)
-    tree.unsaved.unlink()
+def submodules(git: Git) -> dict[str, str]:
+    """The commit of each gitlink in the index, by its path."""
+    entries = (entry.partition("\t") for entry in git.names("ls-files", "--stage") if entry.startswith(_GITLINK))
+    return {path: fields.split()[1] for fields, _, path in entries}
 
 
-def close(tree: Worktree, merged_into: str, message: str) -> str | None:
-    """Remove the worktree. If it held work that `merged_into` lacks, says where that is now."""
-    git = tree.clone.git
-    try:
-        if tree.unsaved.exists():
-            save(tree, message)
-    except GitError as error:
-        if tree.path.exists():
-            return f"Its work could not be committed, and stays in {tree.path}. {error}"
-        tree.unsaved.unlink()
-    shutil.rmtree(tree.path, ignore_errors=True)  # slow, so not under the lock
-    with tree.clone.lock("worktrees"):
-        git.maybe("worktree", "remove", "--force", "--force", str(tree.path))
-    if git.maybe("merge-base", "--is-ancestor", tree.ref, merged_into) is not None:
-        git.maybe("update-ref", "-d", tree.ref)
-    return f"Its work is on the branch {tree.branch}." if git.maybe("rev-parse", "--verify", tree.ref) else None
+def _borrow(source: Git, path: Path) -> Git:
+    """A new repository at `path` that sees the objects, refs, settings and hooks of `source`."""
+    asked = ("--path-format=absolute", "--git-common-dir", "--git-dir", "--show-object-format")
+    *folders, hashes = source("rev-parse", *asked).split("\n")
+    (common, own), new = map(Path, folders), path / ".git"
+    path.mkdir(parents=True, exist_ok=True)
+    git = source.at(path)
+    git.using(GIT_DEFAULT_REF_FORMAT="files")("init", "--quiet", "--template=", f"--object-format={hashes}")
+    (new / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
+    refs = source("for-each-ref", "--format=%(objectname) %(refname)", *REFS)
+    _write(new / "packed-refs", refs and refs + "\n")
+    (new / "hooks").symlink_to(common / "hooks")
+    (new / "info").mkdir()
+    for name in ("shallow", "info/attributes"):
+        copy_file((common / name).resolve(), new / name)
+    copy_file((own / "info/sparse-checkout").resolve(), new / "info/sparse-checkout")
+    excluded = (common / "info/exclude").read_bytes() if (common / "info/exclude").is_file() else b""
+    # A new project has no .gitignore yet, and bytecode from two agents' test runs would conflict.
+    (new / "info/exclude").write_bytes(excluded + b"\n__pycache__/\n")
+    settings = [("lfs", "storage", common / "lfs"), ("include", "path", common / "config")]
+    settings.append(("include", "path", own / "config.worktree"))
+    lines = [f"[{section}]\n{name} = {_quoted(str(value))}\n" for section, name, value in settings]
+    # An identity may be set only for repositories in some folder, and this one is elsewhere.
+    for entry in (source.maybe("config", "-z", "--get-regexp", r"^user\.\w+$") or "").split("\0"):
+        name, _, value = entry.removeprefix("user.").partition("\n")
+        lines += [f"[user]\n{name} = {_quoted(value)}\n"] if value else []
+    _write(new / "config", "".join(lines) + (new / "config").read_text())
+    return git
 
 
-def recover(clone: Clone, plan_folder: Path, merged_into: str) -> Iterator[str]:
-    """Close the worktrees of runs that died, and say where their work is."""
-    for path in clone.worktrees():
-        if path.parent.parent != plan_folder / _RUNS:
+def _quoted(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _write(file: Path, text: str) -> None:
+    file.write_bytes(text.encode(errors="surrogateescape"))
+
+
+def _fill_submodules(source: Git, git: Git) -> None:
+    if not (git.cwd / ".gitmodules").exists():
+        return
+    for path, commit in submodules(git).items():
+        if not (git.cwd / path).is_dir():  # outside a sparse checkout
             continue
-        with suppress(BlockingIOError, FileNotFoundError), _locked(path.parent):
-            if kept := close(Worktree(clone, path), merged_into, "Save the work of an attempt that was cut short"):
-                yield f"An earlier attempt was cut short. {kept}"
-            with suppress(OSError):
-                path.parent.rmdir()
+        if not (source.cwd / path / ".git").exists():
+            # The user has not fetched it, perhaps because they cannot. Then it stays empty, as theirs is.
+            update = ("submodule", "update", "--init", "--recursive", "--", path)
+            git.using(GIT_LITERAL_PATHSPECS="1").maybe(*update, timeout=NETWORK_SECONDS)
+            continue
+        theirs = source.at(source.cwd / path)
+        ours = _borrow(theirs, git.cwd / path)
+        for wanted in ((), (commit,)):
+            if not ours.commit(commit):
+                ours.maybe("fetch", "origin", *wanted, timeout=NETWORK_SECONDS)
+        if ours.maybe("checkout", "--quiet", "--force", "--detach", commit) is None:
+            raise GitError(f"The submodule {path} needs the commit {commit}, which neither it nor its origin has.")
+        _fill_submodules(theirs, ours)

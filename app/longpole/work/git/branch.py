@@ -1,0 +1,217 @@
+"""The plan's branch, and the branches that keep attempts' work. With a remote, its copy is the true one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from threading import Event
+
+from longpole.work import places, records
+from longpole.work.attempt.state import Stopped
+from longpole.work.git import history
+from longpole.work.git.clone import NETWORK_SECONDS, Clone, Git, GitError
+from longpole.work.git.history import History, Merge
+from longpole.work.options import Halt
+from longpole.work.places import Places
+
+_REFUSED_PUSHES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """An attempt's work that is on a branch of its own."""
+
+    attempt: int
+    branch: str
+    commit: str
+
+
+@dataclass(slots=True)
+class Branch:
+    clone: Clone
+    places: Places
+    remote: str | None
+    say: Callable[[str], None]
+    history: History = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.history = History(self.git)
+
+    @property
+    def git(self) -> Git:
+        return self.clone.git
+
+    @property
+    def name(self) -> str:
+        return self.places.branch
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.name}"
+
+    @property
+    def home(self) -> str:
+        return history.home(self.clone, self.remote)
+
+    def merges(self, tip: str, task: str) -> list[Merge]:
+        """Newest first."""
+        return self.history.at(tip).get(self.places.mark(task), [])
+
+    def in_use(self) -> str | None:
+        """Moving a branch that is checked out would change that checkout."""
+        for path, ref in self.clone.worktrees().items():
+            if ref == self.ref:
+                return f"{self.name} is checked out in {path}. Switch away from it: git switch --detach"
+        return None
+
+    def prepare(self) -> Iterator[str]:
+        """Start the branch at HEAD if it is new. Yields what the user may not expect."""
+        git = self.git
+        if in_use := self.in_use():
+            raise Halt(in_use)
+        self._require_free_names()
+        with self.clone.lock("refs"):
+            if self.remote:
+                self._join_remote(self.remote)
+            elif not git.commit(self.ref):
+                git("update-ref", self.ref, "HEAD", "")
+        if git("rev-list", "-1", f"{self.ref}..HEAD"):
+            yield f"HEAD has commits that {self.name} lacks. Agents start from {self.name} and will not see them."
+        if git.using(GIT_OPTIONAL_LOCKS="0")("status", "--porcelain"):
+            yield "Your checkout has uncommitted changes. Agents will not see them."
+
+    def _require_free_names(self) -> None:
+        folders = ("longpole", places.ATTEMPT_BRANCHES, self.places.attempt_branches)
+        for ref in self.git.refs(*(f"refs/heads/{name}" for name in folders[:2])):
+            if (name := ref.removeprefix("refs/heads/")) in folders or name.startswith(f"{self.name}/"):
+                raise Halt(
+                    f"Your branch {name} is in the way: git cannot have it beside {self.name} and the branches under "
+                    f"{self.places.attempt_branches}/. Rename it: git branch -m {name} my-{name.replace('/', '-')}"
+                )
+
+    def _join_remote(self, remote: str) -> None:
+        git = self.git
+        if remote not in git("remote").split():
+            raise Halt(f"This clone has no remote named {remote}. Add it: git remote add {remote} URL")
+        ours = git.commit(self.ref)
+        try:
+            theirs = self.fetch()
+            if not theirs or (ours and ours != theirs and git.contains(ours, theirs)):
+                refusal = self._push(theirs or "", ours or git("rev-parse", "HEAD"))
+                theirs = self.fetch()  # another clone may have come first
+                if not theirs:
+                    raise GitError(refusal)
+        except GitError as error:
+            raise Halt(f"{self.name} could not be set up on {remote}. {error}") from None
+        if ours and not git.contains(theirs, ours):
+            raise Halt(
+                f"{self.name} here and on {remote} each have commits that the other lacks. Join them, then run this "
+                f"again: git switch {self.name} && git merge {remote}/{self.name} && git switch -"
+            )
+        git("update-ref", self.ref, theirs, ours or "")
+
+    def tip(self, stopped: Event) -> str:
+        """With a remote, this waits for it to answer, and brings the local branch up to date."""
+        if not self.remote:
+            return self.git("rev-parse", "--verify", self.ref)
+        pause = 1
+        while True:
+            try:
+                with self.clone.lock("refs"):
+                    if not (tip := self.fetch()):
+                        raise Halt(f"{self.name} was deleted on {self.remote}. Run this again to push it back.")
+                    self._mirror(tip)
+                    return tip
+            except GitError as error:
+                if pause == 1:
+                    self.say(f"{self.remote} is not answering. Trying again until it does.\n  {error}")
+                if stopped.wait(pause):
+                    raise Stopped from None
+                pause = min(2 * pause, 30)
+
+    def move(self, old: str, new: str, stopped: Event) -> bool:
+        """Compare and swap. False if someone else moved the branch first."""
+        for _ in range(_REFUSED_PUSHES):
+            refusal = self._push(old, new) if self.remote else self._update(old, new)
+            if not refusal:
+                if self.remote:
+                    with self.clone.lock("refs"):
+                        self._mirror(new)
+                return True
+            if (tip := self.tip(stopped)) != old:
+                return self.git.contains(tip, new)  # a push can succeed and still lose its answer
+            stopped.wait(0.3)
+        raise Halt(f"{self.name} could not be moved. {refusal}")
+
+    def _update(self, old: str, new: str) -> str:
+        try:
+            self.git("update-ref", "-m", "longpole: merge", self.ref, new, old)
+        except GitError as error:
+            return str(error)
+        return ""
+
+    def _push(self, old: str, new: str, ref: str | None = None) -> str:
+        """Returns why it was refused, or nothing."""
+        ref, remote = ref or self.ref, self.remote or ""
+        options = (f"--force-with-lease={ref}:{old}", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+        try:
+            if new and (self.clone.common / "lfs").exists():  # its hook would do this, and hooks are off
+                self.git("lfs", "push", remote, new, timeout=NETWORK_SECONDS)
+            self.git("push", *options, "--", remote, f"{new}:{ref}", timeout=NETWORK_SECONDS)
+        except GitError as error:
+            return str(error)
+        return ""
+
+    def fetch(self) -> str | None:
+        """The plan's branch and its attempts' from the remote. Returns the former's tip."""
+        # Patterns, unlike plain names, are no error when they match nothing.
+        names = (f"{self.name}*", f"{self.places.attempt_branches}/*")
+        specs = (f"+refs/heads/{name}:refs/remotes/{self.remote}/{name}" for name in names)
+        options = ("--prune", "--no-prune-tags", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        self.git("fetch", *options, "--", self.remote or "", *specs, timeout=NETWORK_SECONDS)
+        return self.git.commit(f"refs/remotes/{self.remote}/{self.name}")
+
+    def _mirror(self, tip: str) -> None:
+        ours = self.git.commit(self.ref)
+        if ours != tip and (not ours or self.git.contains(tip, ours)) and not self.in_use():
+            self._update(ours or "", tip)
+
+    def kept(self, task: str) -> list[Kept]:
+        """Newest first."""
+        numbers = {record.folder.name: number for number, record in records.of_task(self.places, task).items()}
+        found = []
+        for branch, commit in self.attempt_branches(f"{places.readable(task)}-*").items():
+            name = branch.rpartition("/")[2]
+            if number := numbers.get(name) or self.places.attempt_of(name, task):
+                found.append(Kept(number, branch, commit))
+        return sorted(found, key=lambda kept: -kept.attempt)
+
+    def attempt_branches(self, pattern: str = "*") -> dict[str, str]:
+        """The commit of each. Where one is both here and on the remote, ours counts."""
+        return {
+            ref.removeprefix(refs): commit
+            for refs in filter(None, [self.remote and f"refs/remotes/{self.remote}/", "refs/heads/"])
+            for ref, commit in self.git.refs(f"{refs}{self.places.attempt_branches}/{pattern}").items()
+        }
+
+    def unmerged(self, task: str, tip: str) -> Kept | None:
+        """The task's latest work, if none was merged since."""
+        merged = max((merge.attempt for merge in self.merges(tip, task)), default=0)
+        latest = next(iter(self.kept(task)), None)
+        return latest if latest and latest.attempt > merged and not self.git.contains(tip, latest.commit) else None
+
+    def share(self, branch: str) -> None:
+        """Put an attempt's branch on the remote, so that another machine can go on from it."""
+        ref = f"refs/heads/{branch}"
+        if self.remote and (commit := self.git.commit(ref)) and (refusal := self._push("", commit, ref)):
+            self.say(f"{branch} is only in this clone. {refusal}")
+
+    def drop_merged(self, task: str, tip: str) -> None:
+        """Delete the task's branches whose commits are all on the plan's."""
+        for kept in self.kept(task):
+            if self.git.contains(tip, kept.commit):
+                self.delete(kept.branch)
+
+    def delete(self, branch: str) -> None:
+        """Git leaves it if it is checked out."""
+        self.git.maybe("branch", "--delete", "--force", branch)
+        if self.remote and (theirs := self.git.commit(f"refs/remotes/{self.remote}/{branch}")):
+            self._push(theirs, "", f"refs/heads/{branch}")

@@ -1,0 +1,111 @@
+"""Which tasks' work a commit holds, read from the trailers of the merges behind it."""
+
+import re
+import socket
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from longpole.work.git import clone, merging
+from longpole.work.git.clone import Clone, Git
+from longpole.work.places import Places
+
+TRAILERS = "^Longpole-"  # in every commit that `work` puts on the plan's branch itself
+MAY_FAIL = "Longpole-Check: may be put off"
+ON_REMOTE = "the remote"
+_ATTEMPT = re.compile(r"^Longpole-Attempt: (\w+) (\d+) (\S+)", re.MULTILINE)
+_REVERT = re.compile(r"^This reverts commit ([0-9a-f]{40,64})", re.MULTILINE)
+
+
+def trailer(mark: str, attempt: int, folder: str = "-") -> str:
+    return f"Longpole-Attempt: {mark} {attempt} {folder}"
+
+
+def home(repository: Clone, remote: str | None) -> str:
+    """Where a run merges. All runs of a plan must agree on it."""
+    return ON_REMOTE if remote else f"{socket.gethostname()}:{repository.common}"
+
+
+def evidence(attempt: Mapping[str, Any]) -> dict[str, Any]:
+    """What `work` told the service about an attempt, from the service's view of that attempt."""
+    given = attempt["evidence"]
+    ours = given.get("longpole") if isinstance(given, dict) else None
+    return ours if isinstance(ours, dict) else {}
+
+
+@dataclass(frozen=True, slots=True)
+class Merge:
+    commit: str
+    attempt: int
+    folder: str  # the name of the attempt's
+    may_fail: bool  # the check did not have to pass
+    revertible: bool  # False for a squashed merge, or a note that the branch has the work from elsewhere
+    reverted: bool
+
+
+@dataclass(slots=True)
+class History:
+    """Reads each commit's message once, as long as the commits that it is asked about move forward."""
+
+    git: Git
+    _tip: str | None = None
+    _messages: list[list[str]] = field(default_factory=list)  # commit, parents and message; newest first
+    _merges: dict[str, list[Merge]] = field(default_factory=dict)
+    _lock: Lock = field(default_factory=Lock)
+
+    def at(self, tip: str) -> dict[str, list[Merge]]:
+        """The merges of each task, by its mark. Tasks and merges both come newest first."""
+        with self._lock:
+            if tip != self._tip:
+                known = [f"^{self._tip}"] if self._tip and self.git.contains(tip, self._tip) else []
+                search = ("--basic-regexp", "--grep=^Longpole-Attempt: ", "--grep=^This reverts commit ")
+                found = self.git.names("log", "--topo-order", "--format=%H%n%P%n%B", *search, tip, *known, "--")
+                self._messages = [each.split("\n", 2) for each in found] + (self._messages if known else [])
+                self._tip, self._merges = tip, _merges(self._messages)
+            return self._merges
+
+
+def _merges(messages: list[list[str]]) -> dict[str, list[Merge]]:
+    merges: dict[str, list[Merge]] = {}
+    reverted: set[str] = set()
+    for commit, parents, message in messages:
+        if commit not in reverted:  # a revert that was itself reverted undoes nothing
+            reverted.update(_REVERT.findall(message))
+        for mark, attempt, folder in _ATTEMPT.findall(message):
+            merge = Merge(commit, int(attempt), folder, MAY_FAIL in message, " " in parents, commit in reverted)
+            merges.setdefault(mark, []).append(merge)
+    return merges
+
+
+def lacking(
+    checkout: Path, plan: Mapping[str, Any], tasks: Iterable[str], view: Callable[[str], Mapping[str, Any]]
+) -> dict[str, str]:
+    """Those of these succeeded tasks whose code the checkout's HEAD lacks, each with the branch that has it.
+
+    `view` fetches a task from the service. A task that was never merged has no code to lack.
+    """
+    if not (top := clone.root(checkout)) or not (head := (git := clone.git_in(top)).commit("HEAD")):
+        return {}
+    where, history = Places.of(plan), History(git)
+    here = history.at(head)
+    tips = git.refs(f"refs/heads/{where.branch}", f"refs/remotes/*/{where.branch}").values()
+    on_branch = history.at(next(iter(tips))) if tips else {}
+    commits = {}
+    for task in tasks:
+        ours, merges = here.get(mark := where.mark(task)), on_branch.get(mark)
+        if merges and (not ours or ours[0].attempt < merges[0].attempt):
+            commits[task] = merges[0].commit
+        elif not (ours or merges) and (attempts := view(task)["attempts"]):
+            commits[task] = evidence(attempts[-1]).get("merge", "")
+    known = {commit for commit in commits.values() if commit and git.commit(commit)}
+    absent = set(commits.values()) - known - {""}
+    if known:
+        # Newest first: once one merge is found to have been squashed into HEAD, so were all before it.
+        for commit in git("rev-list", "--topo-order", "--stdin", stdin="\n".join([*known, f"^{head}", ""])).split():
+            if commit in known:
+                if merging.adds_nothing(git, head, commit):
+                    break
+                absent.add(commit)
+    return {task: where.branch for task, commit in commits.items() if commit in absent}

@@ -1,0 +1,85 @@
+"""`work --review`, and the commands accept, log, diff and clean."""
+
+import subprocess
+
+from bench.work import overhead
+from tests.support.harness import LONGPOLE, TOKEN, eventually, graph
+from tests.support.work_rig import PATIENCE, script, sh
+
+WRITE = sh("tell ran; echo $LONGPOLE_ATTEMPT >> $LONGPOLE_TASK_ID; echo wrote")
+
+
+def in_review(api, task):
+    return eventually(lambda: (view := api.task(task))["review"] and view, PATIENCE)
+
+
+def test_reviewed_work_holds_no_slot_and_is_merged_by_the_run_without_the_agent(api, repo):
+    api.plan(graph("A B", A={"writes": ["docs"]}, B={"writes": ["B"]}))
+    work = repo.start("--review", "--check", "test -e line", "--", *WRITE)
+    a, b = in_review(api, "A"), in_review(api, "B")
+    assert "changed A, outside its `writes`" in a["question"] and "outside" not in b["question"]
+    assert repo.files() == ["line"] and "+++ b/A\n@@ -0,0 +1 @@\n+1\n" in repo.longpole("diff", "p", "A")
+    assert "will merge it" in repo.longpole("accept", "p", "A", "--attempt", "1")
+    api.act("B", "answer", text="Once more")
+    eventually(lambda: len(api.task("B")["attempts"]) == 2, PATIENCE)
+    in_review(api, "B")
+    repo.longpole("accept", "p", "B", "--attempt", "1", expect=1)
+    api.act("B", "accept")
+    work.end()
+    assert repo.git("show", "longpole/p:A") == "1" and repo.git("show", "longpole/p:B") == "1\n2"
+    assert sorted(repo.lines("ran")) == ["A", "B", "B"] and api.task("A")["output"] == "wrote" and repo.kept() == []
+
+
+def test_with_no_run_accept_checks_and_merges_and_what_then_fails_goes_back_to_the_agent(api, repo):
+    api.plan("A B")
+    args = ("--review", "--no-wait", "--check", "! ls A B")
+    repo.run(*args, "--", *WRITE, expect=1)
+    assert "is merged into longpole/p" in repo.longpole("accept", "p", "A")
+    assert "was not merged" in repo.longpole("accept", "p", "B", expect=1)
+    assert repo.files() == ["A", "line"] and api.statuses() == {"A": "succeeded", "B": "ready"}
+    assert api.task("A")["output"] == "wrote"
+    repo.run(*args, "--", *sh("grep -q 'could not be merged' && mv B C"), expect=1)
+    repo.longpole("accept", "p", "B")
+    assert repo.files() == ["A", "C", "line"] and api.get("/plans/p")["state"] == "succeeded"
+
+
+def test_log_and_diff_show_an_attempt_while_it_runs_and_afterwards(api, repo):
+    api.plan("A")
+    assert "has not run yet" in repo.longpole("log", "p", "A", expect=1)
+    agent = r"printf 'first\33]0;title\7\n'; echo new > file; tell started; await go; echo last"
+    work = repo.start("--worktrees", "--check", script("echo checked"), "--", *sh(agent))
+    repo.heard("started")
+    with subprocess.Popen([*LONGPOLE, "log", "p", "A", "-f"], env=repo.env, stdout=subprocess.PIPE, text=True) as log:
+        first, live = log.stdout.readline(), repo.longpole("diff", "p", "A")
+        repo.signal("go")
+        rest = log.stdout.read()
+    work.end()
+    assert (
+        first.startswith("first") and "\x1b" not in first and rest.startswith("last\n") and rest.endswith("checked\n")
+    )
+    assert "+new" in live and repo.longpole("diff", "p", "A") == live
+
+
+def test_clean_removes_what_finished_tasks_left_and_asks_about_unmerged_work(api, repo):
+    api.plan("merged skipped failed")
+    agent = sh("touch $LONGPOLE_TASK_ID; [ $LONGPOLE_TASK_ID = merged ]")
+    repo.run("--worktrees", "--", *agent, expect=1)
+    api.act("skipped", "skip")
+
+    def left():
+        folders = (file.parent.name for file in repo.state.rglob("task.json"))
+        return [sorted(name.rpartition("/")[2].split("-")[0] for name in each) for each in (repo.kept(), folders)]
+
+    printed = repo.longpole("clean")
+    assert "longpole-attempts/p/skipped-1" in printed and left() == [["failed", "skipped"]] * 2
+    repo.longpole("clean", "p", input="y\n")
+    assert left() == [["failed"]] * 2 and repo.files() == ["line", "merged"]
+    api.delete("/plans/p")
+    repo.longpole("clean", "--yes")
+    assert left() == [[], []]
+
+
+def test_the_benchmark_runs_its_plan_and_cleans_up(api):
+    figures = overhead(api.url, TOKEN, tasks=5)
+    assert figures["tasks"] == 5 and figures["work_ms"] > 0 and figures["direct_ms"] > 0
+    assert api.get("/plans")["total"] == 0

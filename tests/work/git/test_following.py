@@ -1,0 +1,139 @@
+"""The plan's branch follows the plan, in one clone or in many."""
+
+import pytest
+
+from longpole.work.git import history
+from tests.support.work_rig import sh
+
+TOUCH = sh("touch $LONGPOLE_TASK_ID")
+
+
+def done(api, task, evidence="by hand"):
+    api.act(task, "outcome", status="done_elsewhere", evidence=evidence)
+
+
+def test_work_that_is_reopened_and_skipped_is_reverted_and_may_be_done_again(api, repo):
+    api.plan("A B")
+    repo.run("--worktrees", "--", *TOUCH)
+    api.act("A", "reopen")
+    api.act("A", "skip")
+    repo.run("--", *TOUCH)
+    assert repo.files() == ["B", "line"]
+    api.act("A", "retry")
+    repo.run("--", *TOUCH)
+    assert repo.files() == ["A", "B", "line"]
+
+
+def test_a_revert_that_fails_the_check_takes_a_person(api, repo):
+    api.plan("A B:A")
+    args = ("--worktrees", "--check", "[ ! -e B -o -e A ]", "--", *TOUCH)
+    repo.run(*args)
+    api.act("A", "reopen")
+    api.act("A", "skip")
+    revert = next(line for line in repo.run(*args, expect=2).split("; ") if line.startswith("git revert"))
+    assert repo.files() == ["A", "B", "line"]
+    repo.git("switch", "-q", "longpole/p")
+    repo.git(*revert.split()[1:])
+    repo.git("mv", "B", "B-alone")
+    repo.git("commit", "-qm", "Stand alone")
+    repo.git("switch", "-q", "main")
+    repo.run(*args)
+
+
+@pytest.mark.parametrize("where", ["the attempt", "a branch from it", "main", "the plan's branch", "a named commit"])
+def test_work_that_is_finished_by_hand_reaches_the_branch_before_its_dependents_run(api, repo, where):
+    api.plan("A B:A")
+    agent = sh("if [ $LONGPOLE_TASK_ID = A ]; then echo draft > A; false; else cp A B; fi")
+    repo.run("--worktrees", "--", *agent, expect=1)
+    [kept] = repo.kept()
+    starts = {"the attempt": [kept], "a branch from it": ["-c", "fix", kept], "the plan's branch": ["longpole/p"]}
+    repo.git("switch", "-q", *(starts | {"main": ["main"], "a named commit": ["--detach"]})[where])
+    repo.commit({"A": "final"})
+    commit = repo.git("rev-parse", "--short", "HEAD")
+    repo.git("switch", "-q", "main")
+    done(api, "A", f"see {commit}" if where == "a named commit" else "by hand")
+    repo.run("--", *agent)
+    assert repo.git("show", "longpole/p:B") == "final"
+
+
+def test_a_task_marked_done_whose_work_is_nowhere_else_stops_the_run(api, repo):
+    api.plan("A")
+    repo.run("--worktrees", "--", *sh("touch A; false"), expect=1)
+    done(api, "A")
+    assert f"git merge {repo.kept()[0]}" in repo.run("--", *TOUCH, expect=2)
+    repo.run("--assume-merged", "--", *TOUCH)
+    repo.run("--", *TOUCH)
+    assert repo.files() == ["line"]
+
+
+def test_a_branch_that_was_deleted_gets_its_work_back(api, repo):
+    api.plan("A B")
+    repo.run("--worktrees", "--", *TOUCH)
+    repo.git("branch", "-qD", "longpole/p")
+    repo.run("--worktrees", "--", *TOUCH)
+    assert repo.files() == ["A", "B", "line"]
+
+
+def test_a_checkout_lacks_a_tasks_code_until_it_is_merged_or_squashed(api, repo):
+    api.plan("A B:A")
+    repo.run("--worktrees", "--", *sh("echo $LONGPOLE_TASK_ID > line"))
+    repo.git("clone", "-q", "--no-local", "--single-branch", ".", str(repo.out / "other"))
+
+    def lacking(checkout=repo.cwd):
+        return list(history.lacking(checkout, api.get("/plans/p"), "AB", api.task))
+
+    assert lacking() == lacking(repo.out / "other") == ["A", "B"]
+    repo.git("merge", "-q", "longpole/p^")
+    assert lacking() == ["B"]
+    repo.git("reset", "-q", "--hard", "ORIG_HEAD")
+    repo.git("merge", "-q", "--squash", "longpole/p")
+    repo.git("commit", "-qm", "All of it")
+    assert lacking() == []
+
+
+@pytest.fixture
+def other(repo):
+    """A second clone. Both have a bare repository as their origin."""
+    repo.git("clone", "-q", "--bare", ".", str(repo.out / "origin"))
+    repo.git("remote", "add", "origin", str(repo.out / "origin"))
+    repo.git("clone", "-q", str(repo.out / "origin"), str(repo.out / "other"))
+    return repo.out / "other"
+
+
+def test_a_second_clone_is_refused_until_both_use_a_remote(api, repo, other):
+    api.plan("A B")
+    first = repo.start("--worktrees", "--", *sh("tell started; await go; touch $LONGPOLE_TASK_ID"))
+    repo.heard("started")
+    assert "--remote origin" in repo.run("--worktrees", "--", *TOUCH, cwd=other, expect=2)
+    repo.signal("go")
+    first.end()
+    api.post("/plans/p/tasks", {"id": "C", "depends_on": ["A"]})
+    assert "lacks the work" in repo.run("--worktrees", "--", *TOUCH, cwd=other, expect=2)
+    assert api.task("C")["attempts"] == []
+    repo.run("--remote", "origin", "--no-wait", "--capabilities", "none", "--", "cp", "A", "C")
+    repo.run("--remote", "origin", "--", *TOUCH, cwd=other)
+    assert repo.files(cwd=other) == ["A", "B", "C", "line"]
+
+
+def test_two_clones_merge_on_a_remote_and_go_on_from_each_others_work(api, repo, other):
+    api.plan([{"id": "A"}, {"id": "B"}, {"id": "C", "depends_on": ["A", "B"], "requires": ["here"]}])
+    agent = sh("tell started; await go; touch $LONGPOLE_TASK_ID; [ $LONGPOLE_TASK_ID != C ]")
+    args = ("--remote", "origin", "--check", "test -e line")
+    runs = [repo.start(*args, "--capabilities", "here", "--", *agent), repo.start(*args, "--", *agent, cwd=other)]
+    repo.heard("started", 2)
+    repo.signal("go")
+    for work in runs:
+        work.end(1)
+    api.act("C", "retry")
+    repo.run(*args, "--capabilities", "here", "--", *sh("cat A B C > D"), cwd=other)
+    assert repo.files(cwd=repo.out / "origin") == ["A", "B", "C", "D", "line"]
+    assert repo.kept(cwd=repo.out / "origin") == []
+
+
+def test_a_remote_that_refuses_the_push_stops_the_run_and_keeps_the_work(api, repo, other):
+    api.plan("A")
+    repo.git("push", "-q", "origin", "main:longpole/p")
+    (hook := repo.out / "origin/hooks/pre-receive").write_text("#!/bin/sh\necho protected; exit 1\n")
+    hook.chmod(0o755)
+    assert "protected" in repo.run("--remote", "origin", "--", *TOUCH, expect=1)
+    assert api.statuses() == {"A": "ready"} and repo.files() == ["line"] and "A" in repo.files(repo.kept()[0])
