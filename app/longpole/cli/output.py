@@ -12,7 +12,6 @@ from typing import Annotated, Any
 
 import typer
 
-from longpole.console.commands import command as command
 from longpole.console.plans import counts as counts
 from longpole.console.plans import standing as standing
 from longpole.core import limits

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from longpole.cli import output
+from longpole.cli.commands import attempts
 from longpole.cli.output import Attempt, Json, PlanId, TaskId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.client.calls import Control
@@ -28,6 +29,8 @@ def status_of(task: Mapping[str, Any]) -> str:
 def _act(url: str, json: bool, plan: str, task: str, verb: str, **body: Any) -> None:
     reply = Client(url).act(plan, task, verb, **body)
     output.result(reply, json, status_of(reply))
+    if verb in ("skip", "reject"):
+        attempts.follow(url, plan)
 
 
 def add(
@@ -161,6 +164,7 @@ def done(
     """Record that a task was done elsewhere."""
     reply = Client(url).done_elsewhere(plan, task, evidence, attempt=attempt)
     output.result(reply, json, f"{task} has succeeded.{output.now_ready(reply)}")
+    attempts.follow(url, plan)
 
 
 def delete(

@@ -18,9 +18,15 @@ View = Mapping[str, Any]
 def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False) -> None:
     """Show one task: its text, notes, output, cost and every attempt."""
     from longpole.formats.terminal import sentence
+    from longpole.work import records
+    from longpole.work.git import history
 
     client = Client(url)
     view = whole_task(client, plan, task)
+    local = records.of_task(client.plan(plan), task)
+    for attempt in view["attempts"]:
+        if record := local.get(attempt["attempt"]):
+            attempt |= {"log": str(record.log) if record.log.exists() else None, "branch": record.branch}
     if json:
         output.as_json(view)
         return
@@ -42,13 +48,17 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
         by = f" by {note['by']}" if note["by"] else ""
         _section(f"{note['kind'].capitalize()}{by}, {_time(note['at'])}", note["text"] or "-")
     _section("Output", view["output"])
-    _section("Evidence", view["evidence"])
+    if not history.evidence(view):  # that of `work` is its own bookkeeping
+        _section("Evidence", view["evidence"])
     if earlier := view["attempts_total"] - len(view["attempts"]):
         output.say()
         output.say(f"Not shown: {count(earlier, 'earlier attempt')}.")
     for attempt in sorted(view["attempts"], key=lambda each: each["attempt"]):
         output.say()
         _attempt(f"Attempt {attempt['attempt']}", attempt, "")
+        known = history.evidence(attempt)
+        _facts({"Log": attempt.get("log"), "Branch": attempt.get("branch")})
+        _facts({"Merge": known.get("merge"), "Check": known.get("check") == "put off" and "put off"})
     offered = []
     for reason in reasons:  # a stranded task's action is on the task behind it
         own = "action" in reason and reason["action"].get("task") == task
@@ -63,8 +73,8 @@ def _attempt(name: str, attempt: View, indent: str) -> None:
     output.say(f"{indent}{name}: {', '.join(filter(None, facts))}", output.colour_of(attempt["status"]))
     if attempt["error"]:
         output.block(attempt["error"], f"{indent}  | ")
-    step = attempt["status"] != "succeeded" and attempt["progress"]
-    _facts({"Latest step": step, "Log": attempt.get("log"), "Branch": attempt.get("branch")})
+    if attempt["progress"] and attempt["status"] != "succeeded":
+        output.say(f"{indent}  Latest step: {attempt['progress']}")
     for child in attempt["children"]:
         _attempt(f"Delegated {child['title'] or child['id']}", child, f"{indent}  ")
 
