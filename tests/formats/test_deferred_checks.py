@@ -37,6 +37,8 @@ POLISH = "## Phase 9: Polish\n- [ ] T091 Docs\n"
             "- [ ] 3. Fix\n  - [ ] 3.1 Patch\n  - [ ] 3.2 Tidy\n- [ ] 4. Checkpoint\n",
             "1 2 3.1",
         ),
+        ("### Task 1: Add tests\n**Step 1**\nExpected: FAIL\n### Task 2: Code\n### Task 3: Docs\n", "task-1"),
+        ("### Task 1: Add tests\n**Step 1**\nExpected: FAIL\nExpected: PASS\n### Task 2: Code\n", ""),
         ("- [ ] T001 Fix the failing tests\n- [ ] T002 Test that login must fail with no name\n- [ ] T003 Docs\n", ""),
     ],
 )

@@ -107,6 +107,13 @@ def test_openspec_groups_are_milestones_and_unnumbered_boxes_under_a_task_are_it
     assert result.noted("not_tasks") == ["line 10"]
 
 
+def test_task_headings_in_an_openspec_change_are_done_when_their_boxes_are():
+    result = Result(
+        "### Task 1.1: Dig\n- [x] Beds\n### Task 1.2: Sow\n- [ ] Rows\n", name="openspec/changes/a/tasks.md"
+    )
+    assert (result.reading.format, result.ready) == ("openspec", {"task-1.2"})
+
+
 def test_write_back_ticks_a_task_with_its_steps_and_keeps_the_optional_mark():
     ticked = OPENSPEC.replace("[ ] 1.2", "[x] 1.2").replace("[ ] Ten", "[x] Ten")
     assert write_back(OPENSPEC, {"1": "succeeded", "1.2": "succeeded"}).data.decode() == ticked

@@ -126,6 +126,11 @@ def test_a_linear_export_and_a_hand_made_sheet_need_no_mapping():
     assert Result(write_back(sheet, {"sow-seeds": "succeeded"}).data).ready == {"water"}
 
 
+def test_numbers_may_be_spelled_as_a_spreadsheet_spells_them():
+    result = Result("ID;Task;Complexity;Depends on\r1;Dig;2,5;\r2;Sow;3.0E+00;1.0\r")
+    assert (result.having("complexity"), result.needs["2"]) == ({"1": 2.5, "2": 3}, {"1"})
+
+
 def test_rows_without_dependencies_are_all_ready_and_a_note_says_so():
     result = Result("Summary,Priority\nDig,High\nSow,Low\n")
     assert result.ready == {"dig", "sow"} and result.noted("no_order")

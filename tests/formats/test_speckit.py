@@ -148,6 +148,7 @@ STORIES = """\
         ("- **US2**: after Foundational (extends what T002 makes)", "2"),
         ("- **US3**: depende de Phase 1", "24"),
         ("- **US3**: Independent of US2", "2"),
+        ("- **US2**: After Foundational, and not independent of US1", "2"),
         ("- **US3**: After Foundational and all other stories", "2"),
         ("- US1 and US2 can run in parallel", "23"),
         ("- Stories can run in parallel\n- **US3**: Depends on US2", "23"),

@@ -88,6 +88,8 @@ def open_source(data: bytes, hints: Hints) -> Source:
     outline = Outline()
     sent = files.unpack(data, hints.name, outline.notes)
     texts = {name: text.removeprefix(files.BOM) for name, text in sent.items()}
+    # One character stands for one, so that the offsets of edits hold.
+    texts = {name: text if "\n" in text else text.replace("\r", "\n") for name, text in texts.items()}
     format, markers = _read_files(outline, texts, hints)
     if hints.tag is not None and format != "taskmaster":
         raise Problem("invalid_file", f"Only Task Master files have tags, and this is {format}. Leave the tag out.")

@@ -34,6 +34,7 @@ _MUST_FAIL = re.compile(
     r"|(?-i:\bRED\b)|\btests? first\b",
     re.I,
 )
+_EXPECTED = re.compile(r"Expected\W{1,5}(?:\w+ ){0,3}?(FAIL|PASS)")
 _POLISH = re.compile(r"polish|clean.?up|document|final", re.I)
 
 
@@ -110,7 +111,9 @@ def _must_fail(outline: Outline, entry: Entry, last: Entry) -> bool:
     headings = (entry.section, outline.entries[entry.parent].title if entry.parent else "")
     if any(_TEST.search(each) and _FIRST.search(each) and "implement" not in each[:30].lower() for each in headings):
         return True
-    return bool(_TEST.search(entry.title) and (_MUST_FAIL.search(entry.title) or "MUST FAIL" in entry.description))
+    # Superpowers says what each run of the tests should show. Most of its tasks go from red to green by themselves.
+    ends_red = "MUST FAIL" in entry.description or _EXPECTED.findall(entry.description)[-1:] == ["FAIL"]
+    return bool(_TEST.search(entry.title) and (ends_red or _MUST_FAIL.search(entry.title)))
 
 
 def _running_during(outline: Outline, stretches: Sequence[_Stretch]) -> set[Entry]:

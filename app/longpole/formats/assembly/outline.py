@@ -1,7 +1,9 @@
 """A plan as its file states it: what each reader fills in, and `tasks.assemble` turns into tasks."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -76,7 +78,9 @@ def invalid(place: str, detail: str, **extra: Any) -> Problem:
 
 
 def slug(title: str) -> str:
-    return "-".join(re.findall(r"[^\W_]+", title[:200].lower()))[:48].rstrip("-") or "task"
+    return (
+        "-".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", title[:200]).lower()))[:48].rstrip("-") or "task"
+    )
 
 
 def shown(value: object) -> str:
@@ -193,8 +197,8 @@ class Outline:
         priority, complexity = fields.get("priority"), fields.get("complexity")
         if priority is not None:
             entry.priority = _PRIORITIES.get(str(priority).strip().lower())
-        if complexity is not None and len(text := str(complexity).strip()) < 20:
-            number = float(text) if text.replace(".", "", 1).isdecimal() else 0
+        with suppress(ValueError):
+            number = float(str(complexity).replace(",", "."))
             entry.complexity = number if 1 <= number <= 10 else None
         for name, taken in (("priority", entry.priority), ("complexity", entry.complexity)):
             if taken is None and fields.get(name) not in (None, "", "-"):

@@ -15,7 +15,7 @@ _TRAILING_STATUS = re.compile(
 
 def label(block: Block) -> str:
     """A block's title without those marks."""
-    title = block.title
+    title = block.title.replace("\xa0", " ")
     if status := trailing_status(title):
         title = title[: status.start()]
     opening = OPENING.match(title)

@@ -26,7 +26,9 @@ _TASK_FIELDS = ("needs", "complexity", "id")
 def read(outline: Outline, document: Document) -> Checklist:
     checklist = Checklist(outline, document)
     # Cursor's older plans describe the work in numbered steps, and then list it under this heading.
-    todos = [block for block in document.of_kind("heading") if block.text == "To-dos" and document.text[:4] == "<!--"]
+    todos = [block for block in document.of_kind("heading")[-1:] if (block.depth, block.text) == (3, "To-dos")]
+    if todos and todos[0].parent and numbered(label(todos[0].parent)) and not document.text.startswith("<!--"):
+        todos = []  # it may as well belong to that phase
     named = {} if todos else _named(document)
     has_sections = bool(todos) or any(block.kind != "box" for block in named)
     lists = {*todos, *(block.parent for block in named if block.kind == "box")}

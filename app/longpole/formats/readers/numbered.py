@@ -14,6 +14,7 @@ from longpole.formats.markdown.blocks import Block, Document, at
 from longpole.formats.markdown.checklist import Checklist, Item, fill, together
 from longpole.formats.markdown.references import Index, numbered
 from longpole.formats.markdown.titles import label
+from longpole.formats.readers import superpowers
 
 _NUMBER = re.compile(
     r"(?:\\\*\s*+)?(?P<id>\d{1,4}[a-z]?(?:\.\d{1,4}[a-z]?){0,8})(?P<stop>[.):：、]?)[\\*]*+(?:\s++|$|(?=[^\x00-\x7f]))",
@@ -26,6 +27,11 @@ _WAVES = re.compile(r'\{\s*+"waves"\s*+:')
 
 
 def format_of(name: str, document: Document) -> Literal["kiro", "openspec"] | None:
+    tool: Literal["kiro", "openspec"] | None = (
+        "kiro" if ".kiro/" in name else "openspec" if "openspec/" in name else None
+    )
+    if tool and superpowers.tasks(document):
+        return tool
     boxes = [box for box in document.of_kind("box") if box.parent and box.parent.kind != "box"]
     numbers = [number for box in boxes if not box.get("id") and (number := _number(box))]
     kinds = {found[0] for heading in document.of_kind("heading") if (found := numbered(label(heading)))}
@@ -34,14 +40,16 @@ def format_of(name: str, document: Document) -> Literal["kiro", "openspec"] | No
     steps = not dotted and (kinds or any(re.match(r"T-?\d", label(heading)) for heading in document.of_kind("heading")))
     if not numbers or 2 * len(numbers) < len(boxes) or steps or kinds & {"task", "batch", "wave"}:
         return None
-    if ".kiro/" in name or _KIRO.search(document.text):
-        return "kiro"
-    if "openspec/" in name or (dotted and any(map(_number, document.of_kind("heading")))):
+    if tool or _KIRO.search(document.text):
+        return tool or "kiro"
+    if dotted and any(map(_number, document.of_kind("heading"))):
         return "openspec"
     return "kiro" if any(number["stop"] and "." not in number["id"] for number in numbers) else None
 
 
 def read(outline: Outline, document: Document) -> Checklist:
+    if superpowers.tasks(document):
+        return superpowers.read(outline, document)  # the agent wrote "Task 1" headings, with checkboxes as steps
     checklist = Checklist(outline, document, tracks_steps=True)
     parallel = _add_items(checklist)
     checklist.merge_rows()

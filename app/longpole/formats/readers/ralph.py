@@ -1,5 +1,6 @@
 """Ralph's prd.json: stories with a `passes` flag, which the loop takes one at a time by priority."""
 
+import re
 from typing import Any
 
 from longpole.formats.assembly.outline import Marker, Outline, check_count
@@ -8,6 +9,8 @@ from longpole.formats.readers import records
 from longpole.formats.readers.json_values import Path, as_object, as_text, place_of
 from longpole.formats.writers.field_edits import field_marker
 from longpole.formats.writers.json_edits import JsonEditor
+
+_RANK = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 
 
 def recognises(root: Any) -> bool:
@@ -21,9 +24,7 @@ def read(outline: Outline, text: str, root: Any) -> Marker:
     check_count(len(stories := _stories(root)), "$")
     found = {path: records.record(place_of(path), as_object(row, place_of(path)).items()) for path, row in stories}
     # A number is a place in the order, not a level. Stories without one come last.
-    ranks = {
-        path: each.get("priority") for path, each in found.items() if isinstance(each.get("priority"), int | float)
-    }
+    ranks = {path: float(rank) for path, each in found.items() if _RANK.fullmatch(rank := each.text("priority"))}
     for path in ranks:
         found[path].others["priority"] = found[path].fields.pop("priority")[0]
     for each in found.values():

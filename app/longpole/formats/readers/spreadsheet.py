@@ -62,7 +62,8 @@ def read(outline: Outline, text: str) -> Marker:
             found.append((each, row))
         else:
             outline.notes.add("not_work", place)
-    records.read(outline, [each for each, _ in found], in_order=False)
+    # Spreadsheets may save the id 3 as 3.0 in one column and not in another.
+    records.read(outline, [each for each, _ in found], in_order=False, same=lambda id: id.removesuffix(".0"))
 
     def mark(statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
         edits = {}

@@ -13,19 +13,19 @@ _SIGNS = re.compile(r"superpowers:[a-z]|^(?:[-*] \[.\] )?\*\*Step 1\b", re.M)
 
 
 def recognises(document: Document) -> bool:
-    return bool(_SIGNS.search(document.text) and _tasks(document))
+    return bool(_SIGNS.search(document.text) and tasks(document))
 
 
 def read(outline: Outline, document: Document) -> Checklist:
     checklist = Checklist(outline, document, tracks_steps=True)
-    tasks = _tasks(document)
-    holders = document.holders(tasks)
+    headings = tasks(document)
+    holders = document.holders(headings)
     for block in document.blocks:
         is_phase = block in holders and block is not document.title
-        if (block in tasks or is_phase) and (found := numbered(title := label(block))):
+        if (block in headings or is_phase) and (found := numbered(title := label(block))):
             kind, id, end = found
-            checklist.add_again(block, id, title[end:].lstrip("*:：.–—- ") if block in tasks else title, kind)
-            if block in tasks:
+            checklist.add_again(block, id, title[end:].lstrip("*:：.–—- ") if block in headings else title, kind)
+            if block in headings:
                 checklist.aliases.setdefault(id.removeprefix("task-"), id)
         else:
             checklist.pass_over(block)
@@ -38,5 +38,5 @@ def read(outline: Outline, document: Document) -> Checklist:
     return checklist
 
 
-def _tasks(document: Document) -> set[Block]:
+def tasks(document: Document) -> set[Block]:
     return {block for block in document.of_kind("heading") if (numbered(label(block)) or ("",))[0] == "task"}
