@@ -11,7 +11,7 @@ from platformdirs import user_state_path
 
 from longpole.cli import output
 from longpole.client import Client, Refused
-from longpole.schemas.imports import Format
+from longpole.schemas.file_formats import Format
 
 if TYPE_CHECKING:
     from longpole.schemas.plans import PlanView

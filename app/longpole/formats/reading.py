@@ -5,7 +5,8 @@ from typing import Any
 
 from longpole.formats.assembly.tasks import assemble, fitted
 from longpole.formats.recognition import Hints, open_source
-from longpole.schemas.imports import Format, Note
+from longpole.schemas.file_formats import Format
+from longpole.schemas.imports import Note
 from longpole.schemas.plans import TaskIn
 
 

@@ -31,7 +31,7 @@ from longpole.formats.readers import (
     yaml_values,
 )
 from longpole.schemas import snapshot
-from longpole.schemas.imports import FORMATS, Format
+from longpole.schemas.file_formats import FORMATS, Format
 
 _MARKDOWN: dict[Format, Callable[[Outline, blocks.Document], Checklist]] = {
     "markdown": markdown.read,

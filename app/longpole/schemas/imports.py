@@ -1,17 +1,11 @@
 """POST /plans/import: its reply."""
 
-from typing import Literal, NotRequired, get_args
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from longpole.core.explain.batches import Summary
 from longpole.schemas.plans import PlanView
-
-Format = Literal[
-    "longpole", "markdown", "speckit", "kiro", "openspec", "superpowers", "bmad", "cursor",
-    "taskmaster", "beads", "ralph", "handoff", "backlog", "claude", "csv",
-]  # fmt: skip
-FORMATS: tuple[Format, ...] = get_args(Format)
 
 
 class Note(TypedDict):

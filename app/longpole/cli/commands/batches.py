@@ -11,7 +11,7 @@ from longpole.cli.output import Json, Url
 from longpole.client import DEFAULT_URL, Client, path
 from longpole.core.problems import Problem
 from longpole.core.wording import count
-from longpole.schemas.imports import Format
+from longpole.schemas.file_formats import Format
 
 FileFormat = Annotated[Format | None, typer.Option(metavar="NAME", help="Default: by the content and the name.")]
 Tag = Annotated[str | None, typer.Option(help="Which tag of a Task Master file.")]

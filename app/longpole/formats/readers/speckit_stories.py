@@ -17,7 +17,8 @@ _MOST_STORIES = 200  # each is compared with each
 _SHARED_PHASE = re.compile(r"set ?up|foundation|polish|cross.cutting", re.I)
 _SUBJECT = re.compile(r"(.{0,160}?)(?:[:：]|(?=\b(?:can|are|is|depends?|requires?|needs?|starts?|after)\b))(.*)", re.I)
 _FREE_OF = re.compile(
-    r"(?:(?<!not )\bindependent(?:ly)? (?:of|from)|\bno\b(?! (?:\w+ )?changes)|(?:\bnot|n't) (?:depend|need|requir|block)"
+    r"(?:(?<!not )\bindependent(?:ly)? (?:of|from)|\bno\b(?! (?:\w+ )?changes)"
+    r"|(?:\bnot|n't) (?:depend|need|requir|block)"
     r"|\bparallel (?:with|to)|\balongside|\bmay (?:\w+ )?(?:integrate|reuse|share)|不依赖|无依赖)"
     r"(?:(?! - | but |[, ] ?(?:depends|requires|after|needs) )[^;.—，])*+",
     re.I,

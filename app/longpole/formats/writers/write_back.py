@@ -9,7 +9,7 @@ from longpole.formats.assembly.statuses import Finish
 from longpole.formats.files import BOM
 from longpole.formats.readers import beads, handoff
 from longpole.formats.recognition import Hints, open_source
-from longpole.schemas.imports import Format
+from longpole.schemas.file_formats import Format
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,8 @@ from longpole.core.problems import Problem
 from longpole.formats import reading
 from longpole.schemas import parsing
 from longpole.schemas.fields import Id, Name, Title
-from longpole.schemas.imports import Format, Imported, Note
+from longpole.schemas.file_formats import Format
+from longpole.schemas.imports import Imported, Note
 from longpole.schemas.plans import PlanIn, PlanPatch, PlanView
 from longpole.service.plans import creation, manage, snapshots
 from longpole.service.replica import Replica
