@@ -74,7 +74,7 @@ TOOL_CALLS = [
     ("worker", "steer", ONE | {"action": "reclaim"}),
     ("planner", "create_plan", {"dry_run": True}),
     ("planner", "import_plan", {"text": ""}),
-    *(("planner", "steer", ONE | {"action": verb}) for verb in ("retry", "skip", "reopen")),
+    *(("planner", "steer", ONE | {"action": verb}) for verb in ("retry", "skip", "reopen", "answer", "accept")),
     *(("planner", "steer", {"plan": "none", "action": verb}) for verb in ("freeze", "pause", "resume", "cancel")),
     *(("admin", "steer", ONE | {"action": verb}) for verb in ("approve", "reject")),
 ]

@@ -88,11 +88,3 @@ def _refuse_admin(url: str, token: str) -> None:
         raise Halt(f"{_AGENT_TOKEN} was refused. {cause} {advice}") from None
     if holder["role"] == "admin":
         raise Halt(f"{_AGENT_TOKEN} has an admin's rights, so an agent could approve its own work. {advice}")
-
-
-def environment(client: Client) -> dict[str, str]:
-    """For `start`, until it uses `for_commands`."""
-    with for_commands(client, "") if _variable(_AGENT_TOKEN) else ExitStack() as env:
-        _hidden.update(_long_enough(credentials.find_token(client.url)))
-        plain = {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")}
-        return env if isinstance(env, dict) else plain | {"LONGPOLE_URL": client.url, credentials.RUN: "1"}
