@@ -157,3 +157,23 @@ def test_failures_that_do_not_count_as_quick_never_stop_the_run(api, rig, option
     api.plan("A B C D")
     rig.run(option, "0", "--", "false", expect=1)
     assert set(api.statuses().values()) == {"failed"}
+
+
+@pytest.mark.parametrize("tasks", ["A B:A C:B", "A B C D"])
+def test_the_same_slow_failure_stops_the_run_also_on_a_chain_and_spends_one_try(api, rig, tasks):
+    api.plan(tasks, defaults={"retries": 1, "retry_delay_seconds": 0})
+    printed = rig.run("--quick-seconds", "0", "--", *sh('tell ran; echo "Quota used up (req_$$)"; exit 1'), expect=1)
+    assert len(rig.lines("ran")) == 3 and "failed" not in api.statuses().values()
+    assert [ending for task in api.statuses() for ending in endings(api, task)].count("failed") == 1
+    assert "Quota used up" in printed.partition("The run was stopped")[2]
+
+
+def test_an_agent_with_no_sign_of_life_is_stopped_and_one_that_prints_or_writes_is_not(api, rig):
+    api.plan("hangs prints writes")
+    steps = "for n in 1 2 3 4 5 6 7 8 9 10; do sleep 0.3; [ $LONGPOLE_TASK_ID = prints ] && printf . || date > f; done"
+    rig.git("init", "-q")
+    rig.git("commit", "-q", "--allow-empty", "-m", "Start")
+    agent = sh(f"[ $LONGPOLE_TASK_ID != hangs ] || hang; {steps}; touch $LONGPOLE_TASK_ID")
+    assert "without a sign of life" in rig.run("-j", "3", "--worktrees", "--silence", "2", "--", *agent, expect=1)
+    assert api.statuses() == {"hangs": "failed", "prints": "succeeded", "writes": "succeeded"}
+    assert not any(map(alive, rig.hanging()))

@@ -94,6 +94,47 @@ def test_the_result_file_gives_output_and_tokens_and_a_bad_one_is_pointed_out(ap
     assert printed.count("result file was ignored") == 4
 
 
+def test_the_result_files_status_and_question_outrank_the_exit_code(api, rig):
+    files = {
+        "failed": '{"status": "failed", "error": "No such table.", "why": 1}',
+        "garbled": '{"status": "failed", ',
+        "asks": '\ufeff{"question": "Which one?", "cost": 0.5}',
+        "blocked": '{"status": "blocked"}',
+    }
+    api.plan([{"id": name, "description": text} for name, text in files.items()])
+    write = 'printf %s "$1" > "$LONGPOLE_RESULT_FILE"; echo I need the key.; echo noise >&2'
+    rig.run("--no-wait", "--", *sh(write), "sh", "{description}", expect=1)
+    assert api.statuses() == {"failed": "failed", "garbled": "failed", "asks": "ready", "blocked": "ready"}
+    assert "No such table." in api.task("failed")["attempts"][0]["error"]
+    assert [api.task(name)["question"] for name in ("asks", "blocked")] == ["Which one?", "I need the key."]
+    assert api.get("/plans/p")["cost"] == 0.5
+
+
+def test_a_budget_that_cannot_be_measured_stops_the_run_unless_the_plan_is_done(api, rig):
+    api.plan("A B:A", token_budget=100)
+    assert "longpole edit p --clear token-budget" in rig.run("--", "true", expect=1)
+    assert api.statuses() == {"A": "succeeded", "B": "ready"}
+    assert "is done" in rig.run("--", "true")
+
+
+def test_running_attempts_have_different_small_slots_across_runs(api, rig):
+    api.plan("A B C:A,B")
+    api.plan("A", id="other")
+    agent = sh('tell slots "$LONGPOLE_SLOT"; await go')
+    works = [rig.start("-j", "2", "--", *agent), rig.start("--", *agent, plan="other")]
+    assert sorted(rig.heard("slots", 3)) == ["1", "2", "3"]
+    rig.signal("go")
+    assert all("is done" in work.end() for work in works) and rig.lines("slots")[3] in "12"
+
+
+def test_a_runner_that_waits_for_another_does_not_ask_for_a_person(api, rig):
+    api.plan(graph("A B:A C:B", B={"requires": ["gpu"]}))
+    work = rig.start("--", "true")
+    work.until_it_says("Another runner")
+    api.report(api.take(capabilities=["gpu"])[0])
+    assert "person" not in work.end()
+
+
 @pytest.mark.parametrize(
     ("args", "said"),
     [
@@ -137,7 +178,7 @@ def test_a_task_may_create_the_check(api, rig, check):
     [
         ({"defaults": {"needs_approval": True}}, "longpole approve p A", lambda api: api.act("A", "approve")),
         ({}, "longpole resume p", lambda api: api.post("/plans/p/resume")),
-        ({"token_budget": 0}, "token_budget", lambda api: api.patch("/plans/p", {"token_budget": 9})),
+        ({"token_budget": 0}, "--token-budget", lambda api: api.patch("/plans/p", {"token_budget": 9})),
     ],
 )
 def test_it_says_so_and_waits_for_a_person_unless_told_not_to(api, rig, fields, said, release):

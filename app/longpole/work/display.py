@@ -61,7 +61,7 @@ class Screen:
         self.say(f"{_name(attempt)} ({', '.join(spent)})", style, label)
         for line in filter(None, _details(ended, reply)):
             self.say(_INDENT + line)
-        for remark in filter(None, [*attempt.remarks, *attempt.notes, attempt.kept]):
+        for remark in filter(None, [*attempt.remarks, attempt.kept]):
             self.say(_INDENT + remark, "yellow")
         if ended.status != "succeeded" and attempt.log.exists():
             self.say(f"{_INDENT}Log: {attempt.log}", "dim")

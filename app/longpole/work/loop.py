@@ -19,7 +19,7 @@ from longpole.console.commands import command
 from longpole.console.notifier import Notifier
 from longpole.work import ending, places, slots
 from longpole.work.attempt import run
-from longpole.work.attempt.run import Context
+from longpole.work.attempt.context import Context
 from longpole.work.attempt.state import Attempt, Ended
 from longpole.work.display import Screen
 from longpole.work.pause import Pause
@@ -47,10 +47,6 @@ class Run:
     _awaited: tuple[str, float] = ("", 0)  # what the run last said that it waits for, and when
     _last_plan: tuple[Any, float] = (None, 0)
     _news: SimpleQueue[Ended | dict[str, Any] | Exception | None] = field(default_factory=SimpleQueue)
-
-    @property
-    def site(self) -> Context:
-        return self.context
 
     def interrupt(self) -> None:
         self.interrupted = True
@@ -199,13 +195,8 @@ class Run:
         return idle
 
     def _attempt(self, attempt: Attempt) -> Ended:
-        with slots.take(places.plan_folder(attempt.job["plan"]).parent / ".slots") as attempt.slot:
-            ended: Any = run.run(self.context, attempt)
-        if isinstance(ended, Ended):
-            return ended
-        attempt.output, attempt.tokens = attempt.result.get("output"), attempt.result.get("tokens")
-        attempt.unchanged = "It changed nothing." in attempt.notes
-        return Ended(attempt, ended.status, ended.error, halts=ended.halts, quick=ended.quick)
+        with slots.take(places.state() / ".slots") as attempt.slot:
+            return run.run(self.context, attempt)
 
     def _over(self, idle: Idle | None) -> bool:
         if self._closing:

@@ -17,16 +17,9 @@ class Service:
         self.options, self.say = options, say
         one_try = Event()
         one_try.set()
-        self._plain = client
         self.client = client.patient(one_try, say)  # `client.patient(until)` tells the user of an outage
         agent = options.agent or f"work@{socket.gethostname()}"
         self._asker: dict[str, Any] = {"agent": agent, "capabilities": options.capabilities or None}
-
-    def once(self, method: str, *parts: str) -> Any:
-        return self._plain.call(method, path(*parts))
-
-    def insist(self, until: Event, method: str, *parts: str, params: dict[str, Any] | None = None) -> Any:
-        return self.client.patient(until).call(method, path(*parts), **params or {})
 
     def dispatch(self, until: Event, limit: int, outcomes: Sequence[dict[str, Any]] = (), wait: float = 0) -> Any:
         request: dict[str, Any] = {"limit": limit, "outcomes": outcomes, "lease_seconds": self.options.lease}

@@ -85,7 +85,6 @@ def run(
     report = _report(adapter, done, result, options)
     attempt.output, attempt.tokens, attempt.cost = report.output, report.tokens, report.cost
     attempt.unmetered = report.tokens is None and done.code == 0
-    (attempt.folder / _CONVERSATION).write_bytes(msgspec.json.encode(_Conversation(kind.name, report.session)))
     if done.code is None:
         attempt.proceed()
     return report
@@ -129,14 +128,20 @@ def _check_script(folder: Path, check: str | None) -> str | None:
 def _follow(attempt: Attempt, adapter: Adapter, command: Command, to_guard: IO[bytes]) -> Exit:
     """Run the command, and keep the attempt's progress up to date."""
 
+    def remember(session: str | None) -> None:
+        (attempt.folder / _CONVERSATION).write_bytes(msgspec.json.encode(_Conversation(adapter.name, session)))
+
     def read(line: str) -> str:
-        text = adapter.read(line)
+        answered, text = adapter.answered, adapter.read(line)
+        if adapter.answered and not answered:  # at once, so that it outlasts a crash of the run
+            remember(adapter.session)
         attempt.tokens, attempt.cost = adapter.tokens, adapter.cost
         return text
 
     def show(line: str) -> None:
         attempt.last_line = clip(adapter.step or line, 200) or attempt.last_line
 
+    remember(adapter.resume)
     attempt.proceed()
     attempt.step, attempt.last_line = "running", ""
     done = processes.run(command, to_guard, attempt.stopped, show, read)

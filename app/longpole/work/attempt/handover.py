@@ -9,8 +9,7 @@ from pathlib import Path
 import msgspec
 
 from longpole.work.attempt import prompt
-from longpole.work.attempt.state import Attempt
-from longpole.work.attempt.state import Job as Job
+from longpole.work.attempt.state import Attempt, Job
 from longpole.work.options import Halt
 
 PROMPT, TASK = "prompt.md", "task.json"
@@ -53,13 +52,8 @@ def variables(attempt: Attempt) -> dict[str, str]:
     }
 
 
-def write(job: Job, folder: Path) -> dict[str, str]:
-    return variables(Attempt(job, folder))
-
-
-def fill(command: Sequence[str], job: Job, folder: Path, text: str = "") -> tuple[list[str], Path]:
+def fill(command: Sequence[str], job: Job, folder: Path, text: str) -> tuple[list[str], Path]:
     """Write the prompt `text` to its file. Returns the arguments, and the file for standard input."""
-    text = text or prompt.text(job)
     (folder / PROMPT).write_bytes(text.encode(errors="replace"))
     values = {name: str(job.get(name, "")) for name in ("plan", "id", "title", "description", "attempt")}
     values |= {"prompt": text, "prompt_file": str(folder / PROMPT)}

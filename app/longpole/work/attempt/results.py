@@ -51,13 +51,6 @@ def _parse(raw: bytes) -> tuple[Result, str | None]:
     return result, f"Unknown fields of its result file were ignored: {unknown[:200]}." if unknown else None
 
 
-def read(file: Path) -> dict[str, Any]:
-    result, remark = load(file)
-    if remark:
-        raise ValueError(remark.partition(": ")[2])
-    return {"tokens": result.tokens} | ({} if result.output is msgspec.UNSET else {"output": result.output})
-
-
 def _too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(_DEPTH + 1):

@@ -39,8 +39,6 @@ class Attempt:
     stopped: Event = field(default_factory=Event)
     why_stopped: str = ""
     _lease: Lease | None = None  # a check that belongs to no dispatch has none
-    result: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
 
     @property
     def log(self) -> Path:
