@@ -26,12 +26,13 @@ def test_the_inbox_puts_first_what_holds_up_most_and_its_commands_clear_it(cli, 
     api.plan(graph(f"{long} asks gate review B:asks C:B D:{long}", gate={"needs_approval": True}))
     api.plan("A", "q", state="draft")
     jobs = {job["id"]: job for job in api.take(9)}
-    api.report(jobs[long], "failed", error="No disk")
+    api.report(jobs[long], "failed", error=f"It is on the branch {long}. See there.")
     api.report(jobs["asks"], "released", question="Which?\n\x1b[2JThe second?")
     api.report(jobs["review"], "released", question="Done.", review=True)
     assert "(needs an answer)" in cli("tasks", "p").out
     assert ["accept", "p", "review", "--attempt", "1"] in offered(cli("explain", "p").out)
     text = cli("inbox").out
+    assert f"on the branch {long}. …" in text
     assert text.startswith("p asks (holds up 2 tasks)\n  It asks:\n  | Which?\n  | \\x1b[2JThe second?\n")
     assert ["retry", "p", long, "--attempt", "1"] in offered(text) and ["diff", "p", "review"] in offered(text)
     monkeypatch.setattr(sys, "stdin", io.StringIO("The first.\nReally.\n"))

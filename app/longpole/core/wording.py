@@ -8,6 +8,7 @@ from longpole.core import limits
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LIST_CHARACTERS = 1_000  # ids can be 200 characters long, and replies must stay small
+_GIST, _LONGEST_GIST = 120, 500  # characters
 
 
 def count(number: int, noun: str) -> str:
@@ -34,8 +35,14 @@ def clip(text: str, length: int = 120) -> str:
 
 
 def last_line(error: str) -> str:
-    """The gist of an error: tools and tracebacks say it at the end."""
-    return clip(error.rstrip().rpartition("\n")[2]).rstrip(".")
+    """The gist of an error: tools and tracebacks say it at the end.
+
+    A long line is cut between words, since a word may be a branch or a path that someone has to type.
+    """
+    line = clip(error.rstrip().rpartition("\n")[2], _LONGEST_GIST).rstrip(".")
+    if (space := line.find(" ", _GIST)) >= 0:
+        return f"{line[:space]} …"
+    return line
 
 
 def printable(text: str) -> str:

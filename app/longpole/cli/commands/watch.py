@@ -30,8 +30,8 @@ def _show(event: "EventView") -> None:
 
 
 def _fact(value: object) -> str:
-    """Long enough for any id."""
-    return clip(",".join(map(str, value)) if isinstance(value, list) else str(value), 200)
+    """Long enough for any id, and for the last line of an error."""
+    return clip(",".join(map(str, value)) if isinstance(value, list) else str(value), 500)
 
 
 def _why_released(data: dict[str, Any]) -> str:
