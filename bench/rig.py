@@ -1,6 +1,7 @@
 """What the benchmarks share: a light HTTP client, the layered graph, workers and tables."""
 
 import asyncio
+import secrets
 import time
 from contextlib import asynccontextmanager
 from random import Random
@@ -8,7 +9,9 @@ from statistics import median
 
 import msgspec
 
-from tests.support.harness import RAW_HEADERS, Server, new_database, sql
+from longpole.service import tokens
+from longpole.store.database import Database
+from tests.support.harness import TOKEN, Server, new_database, sql
 
 WORKERS = 8
 encode, decode = msgspec.json.encode, msgspec.json.decode
@@ -18,8 +21,10 @@ class Http(asyncio.Protocol):
     """One keep-alive connection. A full client would take much of the two cores that it shares."""
 
     @classmethod
-    async def open(cls, port):
-        return (await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port))[1]
+    async def open(cls, port, token=TOKEN):
+        _, http = await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port)
+        http.headers = f"Host: localhost\r\nAuthorization: Bearer {token}\r\n"
+        return http
 
     def connection_made(self, transport):
         self.transport, self.reply = transport, None
@@ -41,7 +46,7 @@ class Http(asyncio.Protocol):
 
     async def send(self, method, path, data=b"", headers=""):
         self.buffer, self.start, self.reply = bytearray(), None, asyncio.get_running_loop().create_future()
-        head = f"{method} {path} HTTP/1.1\r\n{RAW_HEADERS}{headers}Content-Length: {len(data)}\r\n\r\n"
+        head = f"{method} {path} HTTP/1.1\r\n{self.headers}{headers}Content-Length: {len(data)}\r\n\r\n"
         self.transport.write(head.encode() + data)
         reply = await self.reply
         assert reply[9] == ord("2"), bytes(reply[:600])
@@ -106,9 +111,20 @@ def successes(jobs):
     return [{"lease": job["lease"], "status": "succeeded", "output": {"ok": True}} for job in jobs]
 
 
-async def drain(ports, plan, *, limit=1, carry=True, seconds=1e9, agents=False, on_jobs=None):
-    """Tasks per second of WORKERS workers, until the plan is finished or the time is up."""
-    clients = [await Http.open(ports[n % len(ports)]) for n in range(WORKERS)]
+async def worker_token(url, plan=None):
+    db = Database(url)
+    async with db.pool:
+        return await tokens.create(db, f"bench-{secrets.token_hex(4)}", "worker", plan)
+
+
+async def drain(servers, plan, *, limit=1, carry=True, seconds=1e9, agents=False, on_jobs=None, own_token=False):
+    """Tasks per second of WORKERS workers, until the plan is finished or the time is up.
+
+    Like real workers, they send a stored token, and a new Idempotency-Key with each dispatch.
+    `own_token` limits the token to the plan.
+    """
+    token = await worker_token(servers[0].database, plan if own_token else None)
+    clients = [await Http.open(servers[n % len(servers)].port, token) for n in range(WORKERS)]
     done, started = 0, time.perf_counter()
 
     async def work(http, name):
@@ -116,7 +132,8 @@ async def drain(ports, plan, *, limit=1, carry=True, seconds=1e9, agents=False, 
         request = {"plan": plan, "limit": limit, "agent": name, "outcomes": []}
         while request["limit"]:
             request["limit"] = limit * (time.perf_counter() - started < seconds)
-            reply = await http.post("/dispatch", request)
+            key = f"Idempotency-Key: {secrets.token_hex(16)}\r\n"
+            reply = decode(await http.send("POST", "/dispatch", encode(request), key))
             assert all(each["accepted"] for each in reply["outcomes"])
             done += len(reply["outcomes"])
             if on_jobs:

@@ -87,7 +87,7 @@ async def crowded(postgres):
 
         for n in range(5):
             await b.post("/plans", {"id": f"past{n}", "tasks": [{"id": m} for m in range(LARGE)]})
-            await drain([big.port], f"past{n}", limit=250)
+            await drain([big], f"past{n}", limit=250)
         sql(postgres, "CHECKPOINT")
         a = await Http.open(small.port)  # the service has closed the idle one
         for http in (a, b):

@@ -18,6 +18,11 @@ from tests.support.harness import new_database, sql
 SECONDS = 5  # of each timed run that does not drain its whole plan
 
 
+def loaded(n):
+    """What a task needs in the loaded case, whose workers are registered agents."""
+    return {"requires": ["code"], "uses": {"opus": 1}, "writes": [f"src/{n % 7}/{n % 500}.py"]}
+
+
 async def rate(postgres, tasks, *, replicas=1, database=None, **options):
     async with AsyncExitStack() as stack:
         server, http = await stack.enter_async_context(service(postgres, database))
@@ -25,11 +30,11 @@ async def rate(postgres, tasks, *, replicas=1, database=None, **options):
         await http.call("PUT", "/pools/opus", {"capacity": WORKERS})
         for n in range(WORKERS):
             await http.call("PUT", f"/agents/agent-{n}", {"capabilities": ["code"]})
-        ports = [server.port, *(other.port for other, _ in others)]
+        servers = [server, *(other for other, _ in others)]
         await http.post("/plans", {"id": "warm-up", "tasks": tasks[:300]})
-        await drain(ports, "warm-up", agents=options.get("agents", False))
+        await drain(servers, "warm-up", agents=options.get("agents", False))
         await http.post("/plans", {"id": "p", "tasks": tasks})
-        return await drain(ports, options.pop("plan", "p"), **options)
+        return await drain(servers, options.pop("plan", "p"), **options)
 
 
 async def sizes(postgres, runs):
@@ -138,7 +143,7 @@ async def graphs(postgres, folder):
             tasks = [{"estimate_seconds": task.pop("estimate"), **task} for task in graph["tasks"]]
             body = {"id": path.stem, "max_running": WORKERS, "tasks": tasks}
             slowest = max(slowest, await http.timed("POST", "/plans", body))
-            seconds += len(tasks) / await drain([server.port], path.stem, on_jobs=order.extend)
+            seconds += len(tasks) / await drain([server], path.stem, on_jobs=order.extend)
             at = {job["id"]: place for place, job in enumerate(order)}
             assert len(order) == len(at) == len(tasks), path
             assert all(at[above] < at[task["id"]] for task in tasks for above in task["depends_on"]), path
@@ -159,7 +164,7 @@ async def soak(postgres, minutes=10):
                     plans += 1
                     await http.post("/plans", {"id": f"p{plans}", "tasks": tasks})
                 started = time.perf_counter()
-                found = await drain([server.port], f"p{plans}", seconds=left)
+                found = await drain([server], f"p{plans}", seconds=left)
                 left, done = left - (spent := time.perf_counter() - started), done + found * spent
             rates.append(done / (60 - left))
         row(f"{rates[0]:,.0f}/s", f"{rates[-1]:,.0f}/s", *verdict(rates[-1] / rates[0], least=0.8))
