@@ -5,10 +5,9 @@ import asyncio
 import psycopg
 import pytest
 
-from longpole.core.model import Tally, Task, Terms
+from longpole.core.model import Attempt, Plan, Spec, Task
 from longpole.store import database as connections
 from longpole.store import prepared
-from longpole.store.board import read_sql, task_context, writes
 from longpole.store.connection import Connection
 from longpole.store.queries import plans
 from tests.support.harness import Api, Server, sql
@@ -24,7 +23,7 @@ READS = {
     "lanes": {"tasks_ready"},
     "statuses": {"tasks_by_status"},
     "due": {"tasks_due"},
-    "next_due": {"tasks_due"},
+    "down_ahead": {"edges_down", "tasks_pkey"},
     "held": {"holdings_by_name", "tasks_pkey"},
     "busy": {"attempts_live", "tasks_pkey"},
     "slice": {"tasks_pkey"},
@@ -41,6 +40,10 @@ WRITES = {
 LARGE = ("tasks", "specs", "edges", "attempts", "holdings")
 
 
+def write(*parts):
+    return prepared.statement("write", ("first", *parts))
+
+
 def nodes(node):
     yield node
     for child in node.get("Plans", ()):
@@ -48,7 +51,7 @@ def nodes(node):
 
 
 def indexes(conn, statement):
-    query = b"EXPLAIN (GENERIC_PLAN, FORMAT JSON) " + prepared.numbered(statement)[1]
+    query = b"EXPLAIN (GENERIC_PLAN, FORMAT JSON) " + prepared.numbered(statement)[0]
     [[[explained]]] = psycopg.ClientCursor(conn).execute(query)
     found = list(nodes(explained["Plan"]))
     assert "Sort" not in {node["Node Type"] for node in found}
@@ -68,14 +71,23 @@ def test_every_hot_statement_is_a_few_index_lookups(database, statistics):
     with psycopg.connect(database) as conn:
         for name, value in connections.SESSION.items():
             conn.execute(f"SET {name} = '{value}'")
-        assert {part: indexes(conn, read_sql.statement((part,))) for part in READS} == READS
-        assert {part: indexes(conn, writes.statement(True, (part,))) for part in WRITES} == WRITES
-        plain, _ = task_context.query([Task(0, "A", Terms())], 1)
-        grouped_and_retried, _ = task_context.query([Task(0, "A", Terms(group="G"), tally=Tally(attempts=2))], 1)
+        assert {part: indexes(conn, prepared.statement("read", (part,))) for part in READS} == READS
+        assert {part: indexes(conn, write(part)) for part in WRITES} == WRITES
         text = {"specs_pkey", "edges_pkey", "tasks_pkey", "attempts_pkey"}
-        assert indexes(conn, writes.statement(True, (), plain)) == text
-        assert indexes(conn, writes.statement(True, (), grouped_and_retried)) == text | {"specs_by_id"}
+        assert indexes(conn, write("text")) == text
+        assert indexes(conn, write("text", "groups_and_error")) == text | {"specs_by_id"}
         assert indexes(conn, plans.OFFERS) == set()  # and it does not sort: the index has the core's order
+
+
+@pytest.mark.parametrize(("part", "struct"), [("new_tasks", Task), ("new_specs", Spec), ("begun", Attempt)])
+def test_an_insert_has_every_field(part, struct):
+    sent = {name.partition(".")[2] for name in prepared.numbered(write(part))[1] if "." in name}
+    assert sent == set(struct.__struct_fields__)
+
+
+def test_a_write_sets_every_field_of_the_plan_that_can_change():
+    columns = ", ".join(name for name in Plan.__struct_fields__ if name not in ("key", "id", "created_at", "secret"))
+    assert f"SET ( {columns} ) = (SELECT {columns} FROM" in write()
 
 
 def test_a_missing_parameter_raises_and_does_not_become_null(database):

@@ -1,11 +1,13 @@
-"""The part of a plan that one transaction has read, and what it has changed.
+"""The part of a plan that has been read, and what one transaction has changed.
 
 The core never reads the database. A function that may need more of the plan is a generator: it
 yields a `Want`, and by the time it is resumed the service has put those rows on the board.
 """
 
+from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Collection, Generator, Iterable
+from copy import copy
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -41,6 +43,7 @@ class Want(Struct):
     tasks: Collection[int] = ()
     ids: Collection[str] = ()
     down: Collection[int] = ()  # the dependents of these
+    down_ahead: Collection[int] = ()  # and of these, unless they are many or large
     up: Collection[int] = ()  # the prerequisites of these
     specs: Collection[int] = ()
     attempts: Collection[tuple[int, int]] = ()  # a task, and the first serial wanted
@@ -51,6 +54,7 @@ class Want(Struct):
     agents: Collection[str] = ()
     roster: bool = False  # all registered agents
     held: Collection[str] = ()
+    ending: Collection[tuple[int, int]] = ()  # attempts that are about to end, and do not count as holders
     whole: bool = False  # every task and edge
 
 
@@ -58,6 +62,8 @@ T = TypeVar("T")
 Loading = Generator[Want, None, T]
 Ends = dict[int, None]  # a task's dependents or prerequisites; a set would take three times the memory
 Pair = tuple[int, int]  # a task and its prerequisite
+_RANK = attrgetter("rank")
+LONG_QUEUE = 20_000  # a longer one is sorted again when it is needed, not kept in order
 
 
 def at_once(steps: Loading[object]) -> None:
@@ -76,8 +82,8 @@ class Board:
         self.actor: Actor | None = None  # None while the service itself acts
 
         # What has been read.
-        self.was_offering = plan.offering
         self.whole = False
+        self.bytes_seen = 0  # read and written, as a measure of the memory that the board takes
         self.path_characters = 0  # in the `reads` and `writes` of the tasks
         self.tasks: dict[int, Task] = {}
         self.ids: dict[str, Task] = {}
@@ -86,13 +92,10 @@ class Board:
         self.up: dict[int, Ends] = {}
         self.specs: dict[int, Spec] = {}
         self.attempts: dict[int, dict[int, Attempt]] = {}
-        self.agents: dict[str, Agent] = {}
-        self.has_roster = False  # `agents` holds every registered one
-        self.held = Held(plan.workspace)
         # A lane's unread members all rank at or after its horizon. A lane read to its end has none.
         self.horizons: dict[str, Rank] = {name: lane.floor for name, lane in plan.lanes.items()}
         self.next_due: datetime | None = None
-        self.queue: list[Task] | None = None  # the ready tasks on the board by rank, once sorted
+        self.queue: list[Task] | None = None  # see `ready`
 
         # What `lifecycle.settle` has still to work out.
         # A task, and what each of its dependents must add to `unmet` and to `dead`.
@@ -102,6 +105,16 @@ class Board:
         self.stale_above: set[int] = set()  # the places of their prerequisites may be out of date
         self.stale_all = False
         self.new_needs: dict[int, Task] = {}  # they have begun to wait for a person
+        self._start_transaction()
+
+    def _start_transaction(self) -> None:
+        plan = self.plan
+        self.was_offering = plan.offering
+
+        # What has been read from outside the plan. The plan's version does not cover it, so it is never carried.
+        self.agents: dict[str, Agent] = {}
+        self.has_roster = False  # `agents` holds every registered one
+        self.held = Held(plan.workspace)
 
         # What is to be written.
         self.stored = plan.ledger.size  # tasks from this `n` on are new
@@ -118,6 +131,16 @@ class Board:
         self.rounds: list[Any] = []
         self.pools_named: set[str] = set()
         self.plan_changed = self.milestones_changed = False
+
+    def hand_over(self) -> "Board":
+        """Give the changes to a copy, which is to be saved, and go on as if they had been.
+
+        The two share their tasks and attempts. If the copy is not saved, this board must be dropped.
+        """
+        changes = copy(self)
+        self.plan = replace(self.plan, version=self.plan.version + 1)
+        self._start_transaction()
+        return changes
 
     @classmethod
     def for_new(cls, plan: Plan, now: datetime, actor: Actor | None = None) -> "Board":
@@ -141,8 +164,17 @@ class Board:
         """Put a task that was read on the board, unless it is there already and perhaps changed."""
         if task.n not in self.tasks:
             self.tasks[task.n] = self.ids[task.id] = self.by_status[task.status][task.n] = task
-            if task.status == "ready":
+            self._enqueue(task)
+
+    def _enqueue(self, task: Task) -> None:
+        if self.queue is not None and task.status == "ready":
+            insort(self.queue, task, key=_RANK)
+            if len(self.queue) > LONG_QUEUE:
                 self.queue = None
+
+    def _dequeue(self, task: Task) -> None:
+        if self.queue is not None and task.status == "ready":
+            del self.queue[self.queue.index(task, bisect_left(self.queue, task.rank, key=_RANK))]
             if self.plan.has_paths:
                 self.path_characters += sum(map(len, task.terms.reads + task.terms.writes))
 
@@ -206,12 +238,12 @@ class Board:
     def set_status(self, task: Task, status: Status) -> None:
         """Only for `lifecycle.move`, which also keeps the lanes and the events."""
         old, counts, n = task.status, self.plan.ledger.counts, task.n
+        self._dequeue(task)
         task.status = status
+        self._enqueue(task)
         counts[old] -= 1
         counts[status] = counts.get(status, 0) + 1
         self.changed[n] = self.by_status[status][n] = self.by_status[old].pop(n)
-        if status == "ready":
-            self.queue = None
         if (old in FINISHED) != (status in FINISHED):
             # With every prerequisite succeeded, no unfinished task's chain runs through this one.
             if task.unmet:
@@ -245,10 +277,11 @@ class Board:
 
     def set_rank(self, task: Task, place: Place, rank: Rank) -> None:
         if place != task.place or rank != task.rank:
+            self._dequeue(task)
             task.place, task.rank = place, rank
+            self._enqueue(task)
             self.changed[task.n] = task
             self.reranked.add(task.n)
-            self.queue = None
 
     # Changes to edges. An edge is counted by its prerequisite's present status.
 
@@ -349,6 +382,12 @@ class Board:
         if specs:
             yield Want(specs=range(self.stored))
         return [self.tasks[n] for n in range(self.plan.ledger.size)]
+
+    def ready(self) -> list[Task]:
+        """The ready tasks that are on the board, by rank. The list changes as they do."""
+        if self.queue is None:
+            self.queue = sorted(self.by_status["ready"].values(), key=_RANK)
+        return self.queue
 
     def with_status(self, status: Status) -> list[Task]:
         """The tasks of a status that are on the board, in plan order."""

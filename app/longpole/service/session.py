@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -13,9 +13,8 @@ from longpole.core.model import Actor
 from longpole.core.problems import Problem, suggestion
 from longpole.service.runtime import large_requests
 from longpole.store.board import reads, writes
-from longpole.store.connection import Connection, Statement
+from longpole.store.connection import Connection
 from longpole.store.queries import pools_agents
-from longpole.store.queries.stored_replies import Reply
 from longpole.store.tables import Pools
 
 T = TypeVar("T")
@@ -24,10 +23,12 @@ _TASKS_A_READ = 100  # one step of a walk costs about as much as loading this ma
 
 
 class Session:
-    def __init__(self, conn: Connection, board: Board) -> None:
+    def __init__(self, conn: Connection, board: Board, *, carried: bool = False) -> None:
         self.conn = conn
         self.board = board
         self._reads = 0
+        # What a carried board brings along is no measure of this session's work.
+        self._old_weight, self._old_tasks = (board.weight, len(board.tasks)) if carried else (0, 0)
 
     @classmethod
     async def open(cls, conn: Connection, plan_id: str, actor: Actor | None, want: Want | None = None) -> "Session":
@@ -48,7 +49,7 @@ class Session:
                 result.append(stop.value)
                 return None
 
-        board = self.board
+        board, size = self.board, size - self._old_weight
         while want := (await asyncio.to_thread(advance) if size + board.weight > _HEAVY else advance()):
             await self.fill(want)
         return result[0]
@@ -59,7 +60,7 @@ class Session:
             # Once a walk through the graph has cost as much as reading the whole plan, read the whole plan.
             self._reads += 1
             allowance = 8 + board.stored // _TASKS_A_READ
-            wide = len(want.down) + len(want.up) + len(board.tasks) > 4 * _HEAVY + board.stored // 4
+            wide = len(want.down) + len(want.up) + len(board.tasks) - self._old_tasks > 4 * _HEAVY + board.stored // 4
             if self._reads > allowance or wide:
                 await self.fill(Want(whole=True))
                 want = replace(want, down=(), up=(), ids=())
@@ -79,18 +80,24 @@ class Session:
             raise Problem("unknown_pool", detail, advice=advice)
         plan.pools = tuple(sorted(named.union(plan.pools)))
 
-    async def save(
-        self, replies: Sequence[Reply] = (), text: Statement | None = None, *, commit: bool = False
-    ) -> bytes:
-        """See `writes.save`."""
+    @property
+    def has_changes(self) -> bool:
         board = self.board
-        if not (board.events or board.changed or board.changed_attempts or board.rounds or board.plan_changed):
-            return b""
-        await self.check_pools(lock=True)
+        return bool(board.events or board.changed or board.changed_attempts or board.rounds or board.plan_changed)
+
+    async def summarize(self) -> None:
+        """The last step before a write."""
+        board = self.board
         if board.topology_changed:
             board.plan.ledger.topology = secrets.token_hex(8)
-        if len(board.tasks) > _HEAVY:
+        if len(board.tasks if board.whole else board.changed) > _HEAVY:
             await asyncio.to_thread(lifecycle.summarize, board)
         else:
             lifecycle.summarize(board)
-        return await writes.save(self.conn, board, replies, text, commit=commit)
+
+    async def save(self) -> None:
+        """Raises Conflict, having written nothing, if the plan has changed since it was read."""
+        if self.has_changes:
+            await self.check_pools(lock=True)
+            await self.summarize()
+            await writes.save(self.conn, self.board)

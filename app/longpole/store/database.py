@@ -3,6 +3,7 @@
 import logging
 import math
 import select
+import sys
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -74,8 +75,7 @@ async def _check(conn: Connection) -> None:
 class Database:
     def __init__(self, url: str, *, prepare: bool = True) -> None:
         self._prepare, self._failed_at = prepare, -math.inf
-        self.pool = AsyncConnectionPool(
-            connection_class=Connection,
+        self.pool = AsyncConnectionPool[Connection](
             kwargs=options(url),
             min_size=1,
             max_size=_CONNECTIONS,
@@ -89,7 +89,8 @@ class Database:
         self._watchdog = Watchdog(options(url), self._note_failure)
 
     async def _configure(self, conn: Connection) -> None:
-        conn.prepared = set() if self._prepare else None
+        if self._prepare:
+            conn.prepare_threshold = sys.maxsize  # only the statements of `store.prepared`, which ask for it
         await conn.execute("; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items()))
 
     def _note_failure(self, *_: object) -> None:

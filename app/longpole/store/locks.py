@@ -4,9 +4,11 @@ Each is taken in one statement at the start of a transaction, so none is ever ta
 Only starting an attempt needs more than the plan: giving something back cannot break a rule.
 """
 
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 
-from longpole.store.connection import Statement
+from longpole.store import prepared
+from longpole.store.connection import Connection, Statement
 from longpole.store.database import as_json
 
 _PLAN = "SELECT {} FROM longpole.plans WHERE id = %(id)s FOR NO KEY UPDATE"
@@ -24,6 +26,14 @@ _ALL = f"""
             AND name = ANY (ARRAY(SELECT json_array_elements_text(%(agents)s::json)))
         ORDER BY name FOR NO KEY UPDATE)
     SELECT (SELECT count(*) FROM workspace), (SELECT count(*) FROM pools), (SELECT count(*) FROM agents)"""
+
+
+@asynccontextmanager
+async def holding(conn: Connection, lock: Statement) -> AsyncIterator[None]:
+    """A transaction that begins with taking this lock."""
+    async with conn.transaction():
+        await prepared.text(conn, *lock)
+        yield
 
 
 def plan(plan_id: str) -> Statement:

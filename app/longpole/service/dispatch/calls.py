@@ -1,18 +1,19 @@
 """What callers bring to a plan's shared transaction, and the order in which it serves them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from longpole.core import limits, wording
-from longpole.core.board import Board, Loading, Want
-from longpole.core.execution import attempts, leases, outcomes
+from longpole.core.board import Board, Loading
+from longpole.core.execution import attempts, outcomes
 from longpole.core.execution.attempts import Beat
 from longpole.core.execution.outcomes import Report
 from longpole.core.model import Actor, Agent, Attempt, Task
 from longpole.core.problems import Problem
 from longpole.core.scheduling import dispatch
 from longpole.core.scheduling.dispatch import Served
+from longpole.core.scheduling.holdings import Held
 from longpole.core.scheduling.scene import Ask
 from longpole.schemas.work import Dispatch, Job, Refused, Renewed, Reported, Weights
 from longpole.service.idempotency import Key
@@ -36,6 +37,11 @@ class Call:
     part: int = 0
     last_part_at: int = 0  # this many tasks complete the request
     earlier_outcomes: Sequence[Reported | Refused | None] = ()  # all of the request's, with None for `reports`
+
+    @property
+    def weight(self) -> int:
+        """Roughly what it costs to serve, in tasks asked for and outcomes."""
+        return 20 + self.limit + len(self.reports)
 
 
 @dataclass(slots=True)
@@ -63,25 +69,8 @@ def agent_names(dispatches: Iterable[Dispatch | None]) -> set[str]:
     return {name for body in dispatches if body for name in body.agents or [body.agent or ""] if name}
 
 
-def first_want(calls: Sequence[Call], *, has_max_running: bool = False) -> Want:
-    """What these calls are likely to need, so that most transactions read once."""
-    leased, below, page = set(), set(), 0
-    for call in calls:
-        page += call.limit
-        if call.heartbeat and (at := leases.address(call.heartbeat.lease)):
-            leased.add((at.task, at.serial))
-        for report in call.reports:
-            if at := leases.address(report.lease):
-                leased.add((at.task, at.serial))
-                if report.status == "succeeded":
-                    below.add(at.task)
-    return Want(
-        attempts=leased,
-        down=below,
-        page=page and page + 1,
-        agents=agent_names(call.dispatch for call in calls if call.limit),
-        statuses=[("running", 0, limits.IDS_SHOWN + len(leased))] if has_max_running and page else (),
-    )
+def asking_agents(batch: Iterable[Call]) -> set[str]:
+    return agent_names(call.dispatch for call in batch if call.limit)
 
 
 def unknown_agent(name: str) -> Problem:
@@ -132,8 +121,11 @@ def report(board: Board, said: Report) -> Loading[Reported]:
     )
 
 
-def serve(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
-    """Everyone's outcomes and heartbeats, then everyone's dispatch. One refusal spoils nothing else."""
+def serve(board: Board, calls: Sequence[Call], ending: Collection[tuple[int, int]]) -> Loading[list[Answer]]:
+    """Everyone's outcomes and heartbeats, then everyone's dispatch. One refusal spoils nothing else.
+
+    Any holdings on the board were read as if the attempts in `ending` had ended.
+    """
     answers, asks = [], []
     for call in calls:
         board.actor, answer = call.actor, Answer()
@@ -152,6 +144,8 @@ def serve(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
                 answer.outcomes.append((yield from report(board, said)))
             except Problem as problem:
                 answer.outcomes.append(problem)
+    if board.held.known and {*ending} != {(attempt.task, attempt.serial) for attempt in board.ended}:
+        board.held = Held(board.plan.workspace)
     for call, answer, ask in asks:
         if ask and call.dispatch:
             board.actor = call.actor

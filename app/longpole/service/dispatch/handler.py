@@ -45,6 +45,7 @@ async def dispatch(
     key = None if body.dry_run else idempotency.key_of(key_header, actor, body.agent, "dispatch", body)
     request = DispatchRequest(replica, actor, body, key)
     try:
+        await request.sort_outcomes()
         if body.wait_seconds and body.limit and not body.dry_run:
             return await _wait(request, left)
         return (await _poll(request)).reply
@@ -101,24 +102,33 @@ async def _poll(request: DispatchRequest) -> Poll:
 
 
 async def _poll_with_key(request: DispatchRequest) -> Poll:
-    """A repeat of this request may be running too. Whichever loses a race starts again from what the other stored."""
+    """Most keys are new, so the request goes ahead and its write checks that.
+
+    A repeat of it may be running too. Whichever loses a race starts again from what the other stored.
+    """
     assert request.key
     db, key = request.replica.db, request.key
-    parts = await idempotency.earlier(db, key)
+    looked = request.reports_apart
+    parts = await idempotency.earlier(db, key) if looked else []
     while True:
-        found = None
+        found, refusal = None, None
         try:
             found = await _take(request, parts)
             if parts or request.jobs:
                 return found
         except Exception as error:
-            if not stored_replies.is_taken(error):
+            if isinstance(error, Problem) and error.status != 503 and not looked:
+                refusal = error  # the first request may have been accepted
+            elif not stored_replies.is_taken(error):
                 raise
         known, parts = len(parts), await idempotency.earlier(db, key)
         if found and not parts:  # no repeat took the work that this one missed
             return found
-        if len(parts) <= known:  # each new start needs a new part, and a key has at most one for each task
+        if refusal and not parts:
+            raise refusal
+        if looked and len(parts) <= known:  # each new start needs a new part, and a key has at most one for each task
             raise overloaded()
+        looked = True
 
 
 async def _take(request: DispatchRequest, parts: list[Reply]) -> Poll:
@@ -128,8 +138,7 @@ async def _take(request: DispatchRequest, parts: list[Reply]) -> Poll:
     if not request.jobs:
         request.round = None
     wanted = body.limit - await _replay(request, parts) if parts else body.limit
-    if not request.results:
-        await request.sort_outcomes()
+    await request.begin()
     if not closed and body.plan is not None:
         await request.report_pending(but=body.plan)
         await request.ask(body.plan, wanted)
@@ -164,5 +173,5 @@ async def _replay(request: DispatchRequest, parts: list[Reply]) -> int:
         room -= sum(map(payload.size, found))
     # Only now, so that an error above does not leave a part of the leases to be sent as if they were all.
     request.round, request.results, request.pending = stored[0]["round"], stored[0]["outcomes"], {}
-    request.jobs, request.room = jobs, room
+    request.jobs, request.room, request.has_begun = jobs, room, True
     return sum(len(part["picks"]) for part in stored)

@@ -16,7 +16,6 @@ from longpole.core import limits, wording
 from longpole.core.board import Board
 from longpole.core.execution import leases
 from longpole.core.model import Attempt, Task
-from longpole.core.scheduling import ready_queue
 from longpole.schemas.work import Job
 from longpole.store.board import task_context
 from longpole.store.board.task_context import Prerequisite, TaskText
@@ -65,7 +64,7 @@ def _unsaved_error(board: Board, task: Task) -> str | None:
 def limit_by_paths(board: Board, limit: int, room: int) -> int:
     """Lower a limit to the first ready task whose paths pass `room`, before the work of checking those of the rest."""
     if limit > 1 and board.plan.has_paths:
-        for taken, task in enumerate(ready_queue.ready(board)[:limit], 1):
+        for taken, task in enumerate(board.ready()[:limit], 1):
             room -= sum(map(len, task.terms.reads)) + sum(map(len, task.terms.writes))
             if room < 0:
                 return taken

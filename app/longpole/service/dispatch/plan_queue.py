@@ -1,47 +1,50 @@
-"""Every write to a plan queues here. Calls that arrive while its transaction runs share the next one."""
+"""Every write to a plan queues here. Calls that arrive while its transaction runs share the next one.
+
+The board of a shared transaction is carried to the next one, if that follows at once.
+"""
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
-from longpole.core.board import Board
+from longpole.core.board import LONG_QUEUE, Board
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
-from longpole.service.dispatch import transaction
+from longpole.service.dispatch import transaction, waiting_line
+from longpole.service.dispatch.busy_plan import BusyPlan
 from longpole.service.dispatch.calls import Answer, Call
 from longpole.service.dispatch.transaction import Hints
+from longpole.service.dispatch.waiting_line import Edit, Entry, Line
 from longpole.service.session import Session
-from longpole.store import locks, prepared
+from longpole.store import locks
 from longpole.store.connection import Connection, Statement
 from longpole.store.database import OUTAGES, Database, overloaded
 
 T = TypeVar("T")
 
-# Work is weighed in tasks asked for and outcomes. A few seconds of it may queue, and a fraction of a
-# second may share a transaction.
+# In the units of `Call.weight`. A few seconds of work may queue, and a fraction of a second may share a transaction.
 _MOST_QUEUED, _MOST_IN_A_TRANSACTION = 100_000, 5_000
-_WEIGHT_OF_A_CALL, _WEIGHT_OF_AN_EDIT = 20, 200
+_WEIGHT_OF_AN_EDIT = 200
 _PLANS_WITH_HINTS = 2_000
-
-_Edit = Callable[[Connection], Awaitable[Any]]
-_Entry = tuple[Call | _Edit, asyncio.Future[Any]]
+_CARRY_SECONDS = 0.05  # a board waits this long for its plan's next call
+_CARRIED_BYTES = 24_000_000  # of all carried boards together, by `Board.bytes_seen`
 
 
 class PlanQueue:
     def __init__(self, db: Database, committed: Callable[[Board], None]) -> None:
         self._db = db
         self._committed = committed
-        self._waiting: dict[str, deque[_Entry]] = {}  # only for the plans that are being served
+        self._lines: dict[str, tuple[Line, asyncio.Task[None]]] = {}  # only of the plans that are being served
         self._hints = LRUCache[str, Hints](_PLANS_WITH_HINTS)
         self._queued = 0
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def share(self, plan_id: str, call: Call) -> Awaitable[Answer]:
         """Serve the call in a transaction with whichever other calls are waiting."""
-        return self._join(plan_id, call)
+        return self._join(plan_id, call, call.weight)
 
     async def edit(
         self,
@@ -56,112 +59,95 @@ class PlanQueue:
         """
 
         async def run(conn: Connection) -> T:
-            async with prepared.transaction(conn, lock or locks.plan(plan_id)):
+            async with locks.holding(conn, lock or locks.plan(plan_id)):
                 session = await Session.open(conn, plan_id, actor)
                 result = await act(session)
                 await session.save()
             self._committed(session.board)
             return result
 
-        result: T = await self._join(plan_id, run)
+        result: T = await self._join(plan_id, run, _WEIGHT_OF_AN_EDIT)
         return result
 
     async def finish(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=2)
+        if self._lines:
+            await asyncio.wait([task for _, task in self._lines.values()], timeout=2)
 
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.remove)
-
-    def _join(self, plan_id: str, work: Call | _Edit) -> asyncio.Future[Any]:
+    async def _join(self, plan_id: str, work: Call | Edit, weight: int) -> Any:
         if self._queued >= _MOST_QUEUED:
             raise overloaded()
-        if plan_id not in self._waiting:
-            self._waiting[plan_id] = deque()
-            self._spawn(self._drain(plan_id))
-        future = asyncio.get_running_loop().create_future()
-        self._waiting[plan_id].append((work, future))
-        self._queued += _weight(work)
-        return future
-
-    async def _drain(self, plan_id: str) -> None:
-        waiting, hints = self._waiting[plan_id], self._hints.get(plan_id) or self._hints.setdefault(plan_id, Hints())
-        batch: list[_Entry] = []
-        singly = 0  # how many of the next calls get a transaction each
+        if plan_id not in self._lines:
+            self._lines[plan_id] = (line := Line()), asyncio.create_task(self._drain(plan_id, line))
+        self._lines[plan_id][0].add(entry := Entry(work, asyncio.get_running_loop().create_future()))
+        self._queued += weight
         try:
-            while waiting:
-                async with self._db.connection() as conn:
-                    while batch := self._next(waiting, 1 if singly else _MOST_IN_A_TRANSACTION):
-                        singly = max(singly - 1, 0)
-                        if not await self._serve(conn, plan_id, batch, hints):
-                            waiting.extendleft(reversed(batch))
-                            self._queued += sum(_weight(work) for work, _ in batch)
-                            singly = len(batch)
-                        batch = []
-                        if self._db.crowded():  # busy plans must not keep every connection
-                            break
-        except Exception as error:
-            self._queued -= sum(_weight(work) for work, _ in waiting)
-            _fail([*batch, *waiting], error)
+            return await entry.result
         finally:
-            del self._waiting[plan_id]
+            self._queued -= weight
 
-    def _next(self, waiting: deque[_Entry], room: int) -> list[_Entry]:
-        """The next edit, or the next calls until their weight fills `room`."""
-        batch: list[_Entry] = []
-        while waiting and room > 0:
-            work, future = waiting[0]
-            if batch and not isinstance(work, Call):
-                break
-            waiting.popleft()
-            self._queued -= _weight(work)
-            if not future.done():
-                batch.append((work, future))
-                room -= _weight(work) if isinstance(work, Call) else room
-        return batch
-
-    async def _serve(self, conn: Connection, plan_id: str, batch: list[_Entry], hints: Hints) -> bool:
-        """False if these calls failed together, and so must go one at a time to find out which is at fault."""
-        work, future = batch[0]
+    async def _drain(self, plan_id: str, line: Line) -> None:
+        hints = self._hints.get(plan_id) or self._hints.setdefault(plan_id, Hints())
+        board: Board | None = None
         try:
-            if not isinstance(work, Call):
-                _succeed(future, await work(conn))
-                return True
-            shared = [call for call, _ in batch if isinstance(call, Call)]
-            board, answers = await transaction.commit(conn, plan_id, shared, hints)
+            while line.entries:
+                async with self._db.connection() as conn:  # taken anew each time, so busy plans do not keep them all
+                    board = await self._serve(conn, plan_id, line, hints, board)
+                if board and not self._may_carry(board):
+                    board = None
+                if board and not line.entries:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_CARRY_SECONDS):
+                            await line.wait()
+        except Exception as error:
+            waiting_line.fail(line.entries, error)
+        finally:
+            del self._lines[plan_id]
+
+    def _may_carry(self, board: Board) -> bool:
+        # On a whole board, the smallest change of rank would rank every task again.
+        small = board.bytes_seen * len(self._lines) < _CARRIED_BYTES and len(board.by_status["ready"]) < LONG_QUEUE
+        return small and not board.whole
+
+    async def _serve(
+        self, conn: Connection, plan_id: str, line: Line, hints: Hints, board: Board | None
+    ) -> Board | None:
+        """Serve the head of the line. Returns the board, if it can be carried."""
+        if (carried := board) and time.monotonic() >= max(hints.shares, hints.text_first):
+            busy = BusyPlan(conn, carried, line, self._committed)
+            if not await busy.serve(lambda: self._may_carry(carried) and not self._db.crowded()):
+                board = None
+            elif not line.entries or not self._may_carry(carried):
+                return board
+        entries, batch = line.take_calls(_MOST_IN_A_TRANSACTION)
+        try:
+            if batch:
+                return await self._share(conn, plan_id, entries, batch, hints, board)
+            if line.entries and not isinstance(edit := line.entries[0].work, Call):
+                entries = [line.entries.popleft()]
+                if not entries[0].result.done():
+                    entries[0].succeed(await edit(conn))
+        except OUTAGES:
+            line.put_back(entries)  # to fail with the rest
+            raise
+        except Exception as error:
+            waiting_line.fail(entries, error)
+        return None
+
+    async def _share(
+        self, conn: Connection, plan_id: str, entries: list[Entry], batch: list[Call], hints: Hints, board: Board | None
+    ) -> Board | None:
+        try:
+            answers, changes, board = await transaction.commit(conn, plan_id, batch, hints, board)
         except OUTAGES:
             raise
         except Exception as error:
-            if len(batch) > 1 and not isinstance(error, Problem):
-                return False
-            _fail(batch, error)
-            return True
-        # A worker that names no plan needs a read of its own before it is back here, so its reply is not held.
-        hold = not any(call.dispatch and not call.dispatch.plan for call in shared)
-        self._spawn(self._answer(batch, board, answers, hints if hold else None))
-        return True
-
-    async def _answer(self, batch: list[_Entry], board: Board, answers: list[Answer], hints: Hints | None) -> None:
-        try:
-            self._committed(board)
-            if hints:
-                await hints.wait_for_read()
-        finally:
-            for (_, future), answer in zip(batch, answers, strict=True):
-                _succeed(future, answer)
-
-
-def _weight(work: Call | _Edit) -> int:
-    return _WEIGHT_OF_A_CALL + work.limit + len(work.reports) if isinstance(work, Call) else _WEIGHT_OF_AN_EDIT
-
-
-def _succeed(future: asyncio.Future[Any], result: Any) -> None:
-    if not future.done():
-        future.set_result(result)
-
-
-def _fail(batch: Iterable[_Entry], error: Exception) -> None:
-    for _, future in batch:
-        if not future.done():
-            future.set_exception(error)
+            if len(batch) == 1 or isinstance(error, Problem):
+                waiting_line.fail(entries, error)
+            else:
+                for entry, call in zip(entries, batch, strict=True):  # one at a time, to find which is at fault
+                    await self._share(conn, plan_id, [entry], [call], hints, None)
+            return None
+        for entry, answer in zip(entries, answers, strict=True):
+            entry.succeed(answer)
+        self._committed(changes)
+        return board

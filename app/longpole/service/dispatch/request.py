@@ -13,7 +13,7 @@ from longpole.core.execution.outcomes import Report
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
 from longpole.schemas.work import Dispatch, Dispatched, Job, Refused, Reported
-from longpole.service.dispatch import calls, payload, reports
+from longpole.service.dispatch import calls, reports, transaction
 from longpole.service.dispatch.calls import Answer, Call
 from longpole.service.idempotency import Key
 from longpole.service.replica import Replica
@@ -30,6 +30,8 @@ class DispatchRequest:
     results: list[Reported | Refused | None] = field(default_factory=list)
     # Those still to be applied, by plan, each with its place in `results`.
     pending: dict[str, list[tuple[int, Report]]] = field(default_factory=dict)
+    alone: list[tuple[int, str, Report]] = field(default_factory=list)  # those that need their own transaction
+    has_begun: bool = False
     has_reported: bool = False  # an outcome has been committed
     must_repeat: bool = False  # the database went away in a write that may have given leases to its key
     round: int | None = None
@@ -41,8 +43,7 @@ class DispatchRequest:
         return Dispatched(round=self.round, tasks=self.jobs, outcomes=[each for each in self.results if each])
 
     async def sort_outcomes(self) -> None:
-        """Refuse the malformed ones, apply those that need a transaction of their own, and leave the rest pending."""
-        alone = []
+        """Refuse the malformed ones, and sort the rest into `pending` and `alone`. Nothing is written."""
         for at, outcome in enumerate(self.body.outcomes or ()):
             self.results.append(None)
             try:
@@ -58,10 +59,21 @@ class DispatchRequest:
             if reports.can_share(said) or self.body.dry_run:
                 self.pending.setdefault(plan_id, []).append((at, said))
             else:
-                alone.append((at, plan_id, said))
-        if alone or self.body.plan is None or self.pending.keys() - {self.body.plan}:
+                self.alone.append((at, plan_id, said))
+
+    @property
+    def reports_apart(self) -> bool:
+        """Whether an outcome may be applied in another transaction than the one that looks for work."""
+        return bool(self.alone or self.pending.keys() - {self.body.plan})
+
+    async def begin(self) -> None:
+        """Check the request's names, and apply the outcomes that need a transaction of their own."""
+        if self.has_begun:
+            return
+        if self.reports_apart or self.body.plan is None:
             await self._check_names()
-        for at, plan_id, said in alone:
+        self.has_begun = True
+        for at, plan_id, said in self.alone:
             try:
                 self.results[at] = await reports.apply(self.replica, self.actor, plan_id, said)
                 self.has_reported = True
@@ -102,11 +114,8 @@ class DispatchRequest:
         return answer
 
     async def _dry_run(self, plan_id: str, call: Call) -> Answer:
-        async with self.replica.view(plan_id, self.actor, calls.first_want([call])) as session:
-            call.limit = payload.limit_by_paths(session.board, call.limit, call.room)
-            [answer] = await session.run(calls.serve(session.board, [call]))
-            answer.jobs = await payload.read(session.conn, session.board, answer.started, call.room)
-        answer.reply_full = len(answer.jobs) < len(answer.started)
+        async with self.replica.db.snapshot() as conn:
+            answer = await transaction.dry_run(conn, plan_id, call)
         for job in answer.jobs:
             job["lease"] = job["lease_expires_at"] = None
         return answer

@@ -1,25 +1,59 @@
-"""Fills a board: whatever is wanted, in one statement with one JSON reply."""
+"""Fills a board: whatever is wanted, in one run of sql/read.sql with one JSON reply."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable
+from datetime import datetime
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from longpole.core.board import Board, Ends, Want
-from longpole.core.model import Rank, Task
+from longpole.core.model import Agent, Attempt, Plan, Rank, Spec, Task
 from longpole.core.problems import Problem
-from longpole.core.scheduling.holdings import AGENT, POOL, subject
+from longpole.core.scheduling.holdings import AGENT, POOL, Holder, subject
 from longpole.store import prepared
-from longpole.store.board.columns import array
-from longpole.store.board.read_sql import Rows, decode, statement
 from longpole.store.connection import Connection
 from longpole.store.database import Conflict, as_json
+from longpole.store.prepared import array
 
 _SLICE = 2_000  # tasks a statement when reading a whole plan, so that no decoding stalls the event loop
 _LONG_REPLY = 500_000
+_FEW = 16  # only a task with fewer dependents has them read ahead
+
+_Holders = list[tuple[str, int, int, list[Holder]]]  # a name, its units in use, how many hold it, and the first
+
+
+class Rows(Struct):
+    version: tuple[int, int]  # with the plan's key
+    now: datetime
+    plan: Plan | None = None
+    tasks: list[Task] = []
+    ids: list[Task] = []
+    down: list[list[Task]] = []
+    down_ahead: list[list[Task | None]] = []
+    up: list[list[Task]] = []
+    specs: list[Spec] = []
+    attempts: list[Attempt] = []
+    lanes: list[tuple[str, list[Task], bool]] = []
+    statuses: list[list[Task]] = []
+    due: list[Task] = []
+    next_due: datetime | None = None
+    agents: list[Agent] = []
+    roster: list[Agent] = []
+    capacity: dict[str, int] = {}
+    held: _Holders = []
+    busy: _Holders = []
+    taken: list[str] = []
+    slice: list[Task] = []
+    milestones: list[int] = []
+    pairs: tuple[list[int] | None, list[int] | None] = (None, None)
+    size: int = 0  # in bytes
+
+
+_decode = msgspec.json.Decoder(Rows).decode
 
 
 def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]]:
@@ -28,11 +62,13 @@ def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]
         lists["held"] = [name for name in want.held if not name.startswith(AGENT)]
         lists["busy"] = [subject(name) for name in want.held if name.startswith(AGENT)]
         lists["capacity"] = [subject(name) for name in want.held if name.startswith(POOL)]
-    params: dict[str, Any] = {part: msgspec.json.encode(list(items)) for part, items in lists.items() if items}
+    params: dict[str, Any] = {part: as_json(list(items)) for part, items in lists.items() if items}
     tried = [n for n, _ in want.attempts]
     numbers = {"down": want.down, "up": want.up, "specs": want.specs, "attempts": tried, "tasks": [*want.tasks, *tried]}
+    numbers["down_ahead"] = want.down_ahead
     params |= {part: array(list(items)) for part, items in numbers.items() if items}
     parts = list(params)
+    params["few"] = _FEW
     if tried:
         params["serials"] = array([serial for _, serial in want.attempts])
     if want.page:
@@ -42,20 +78,21 @@ def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]
     if want.roster:
         parts.append("roster")
     if board and want.due:
-        parts += ["due", "next_due"]
+        parts.append("due")
         params["now"] = board.now
     if board and want.held:
-        parts.append("now")
-        # The database does not know yet that these attempts have ended.
-        params["ended"] = array([each.task << 32 | each.serial for each in board.ended])
+        ended = [*want.ending, *((each.task, each.serial) for each in board.ended)]
+        params["ended"] = array([task << 32 | serial for task, serial in ended])
     return parts, params
 
 
 async def _fetch(conn: Connection, plan_id: str, parts: list[str], params: dict[str, Any]) -> Rows | None:
-    text = await prepared.text(conn, statement(tuple(parts)), params | {"id": plan_id})
+    text = await prepared.text(conn, prepared.statement("read", tuple(parts)), params | {"id": plan_id})
     if text is None:
         return None
-    return await asyncio.to_thread(decode, text) if len(text) > _LONG_REPLY else decode(text)
+    found = await asyncio.to_thread(_decode, text) if len(text) > _LONG_REPLY else _decode(text)
+    found.size = len(text)
+    return found
 
 
 def no_plan(plan_id: str) -> Problem:
@@ -64,8 +101,8 @@ def no_plan(plan_id: str) -> Problem:
 
 async def open_board(conn: Connection, plan_id: str, want: Want) -> Board:
     parts, params = _request(want, None)
-    found = await _fetch(conn, plan_id, ["plan", "now", *parts], params)
-    if found is None or found.plan is None or found.now is None:
+    found = await _fetch(conn, plan_id, ["plan", *parts], params)
+    if found is None or found.plan is None:
         raise no_plan(plan_id)
     board = Board(found.plan, found.now)
     _place(board, want, found)
@@ -73,7 +110,7 @@ async def open_board(conn: Connection, plan_id: str, want: Want) -> Board:
 
 
 async def _more(conn: Connection, board: Board, parts: list[str], params: dict[str, Any]) -> Rows:
-    found = await _fetch(conn, board.plan.id, ["version", *parts], params)
+    found = await _fetch(conn, board.plan.id, parts, params)
     if found is None or found.version != (board.plan.key, board.plan.version):
         raise Conflict
     return found
@@ -94,10 +131,17 @@ async def fill(conn: Connection, board: Board, want: Want) -> None:
         _place(board, want, await _more(conn, board, *request))
 
 
+async def refresh(conn: Connection, board: Board, want: Want) -> None:
+    """The first read of a transaction on a carried board, which also sets its time."""
+    found = await _more(conn, board, *_request(want, board))
+    board.now = found.now
+    _place(board, want, found)
+
+
 async def _fill_many_held(conn: Connection, board: Board, names: Collection[str]) -> None:
     """Tasks with many paths ask about far more names than are held. Then only those that are held are looked up."""
-    found = await _more(conn, board, ["taken", "now"], {"most": len(names)})
-    wanted = await asyncio.to_thread(_worth_reading, names, found.taken or [])
+    found = await _more(conn, board, ["taken"], {"most": len(names)})
+    wanted = await asyncio.to_thread(_worth_reading, names, found.taken)
     for first in range(0, len(wanted), _SLICE):
         await fill(conn, board, Want(held=wanted[first : first + _SLICE]))
     _place_held(board, Want(held=names), found)
@@ -137,26 +181,28 @@ async def topology(conn: Connection, board: Board) -> tuple[list[list[int]], lis
     async for found, pairs in _slices(conn, board, "milestones"):
         for n, above in pairs:
             down[above].append(n)
-        for n in found.milestones or ():
+        for n in found.milestones:
             sizes[n] = 0
     return down, sizes
 
 
 def _place(board: Board, want: Want, found: Rows) -> None:
+    board.bytes_seen += found.size
     for tasks in (found.ids, found.tasks, *found.statuses, found.due):
         for task in tasks:
             board.add(task)
     for lists, asked, ends in ((board.down, want.down, found.down), (board.up, want.up, found.up)):
         for n, tasks in zip(asked, ends, strict=True):
-            for task in tasks:
-                board.add(task)
-            lists.setdefault(n, {task.n: None for task in tasks})
+            _place_ends(board, lists, n, tasks)
+    for n, first in zip(want.down_ahead, found.down_ahead, strict=True):
+        if len(tasks := list(filter(None, first))) == len(first) < _FEW:
+            _place_ends(board, board.down, n, tasks)
     for spec in found.specs:
         board.specs.setdefault(spec.n, spec)
     for attempt in found.attempts:
         board.attempts.setdefault(attempt.task, {}).setdefault(attempt.serial, attempt)
-    for lane, head in found.lanes:
-        _place_lane(board, want, lane, head)
+    for lane, head, more in found.lanes:
+        _place_lane(board, want, lane, head, more)
     for agent in found.agents or found.roster:
         board.agents[agent.name or ""] = agent
     board.has_roster |= want.roster
@@ -166,24 +212,30 @@ def _place(board: Board, want: Want, found: Rows) -> None:
         _place_held(board, want, found)
 
 
-def _place_lane(board: Board, want: Want, lane: str, head: list[Task]) -> None:
+def _place_ends(board: Board, lists: dict[int, Ends], n: int, tasks: list[Task]) -> None:
+    for task in tasks:
+        board.add(task)
+    lists.setdefault(n, {task.n: None for task in tasks})
+
+
+def _place_lane(board: Board, want: Want, lane: str, head: list[Task], more: bool) -> None:
     for task in head:
         board.add(task)
     horizon: Rank | None = board.horizons.get(lane)
     if horizon is not None and (want.lanes is None or want.lanes[lane] == horizon):
-        if len(head) < want.page:
-            del board.horizons[lane]
-        else:
+        if more:
             board.horizons[lane] = head[-1].rank
+        else:
+            del board.horizons[lane]
 
 
 def _place_held(board: Board, want: Want, found: Rows) -> None:
     held = board.held
     # What starts on the strength of this read must not be dated before another plan gave it back.
-    board.now = max(board.now, found.now or board.now)
-    held.capacity.update((POOL + pool, capacity) for pool, capacity in (found.capacity or {}).items())
+    board.now = max(board.now, found.now)
+    held.capacity.update((POOL + pool, capacity) for pool, capacity in found.capacity.items())
     for prefix, entries in (("", found.held), (AGENT, found.busy)):
-        for name, units, total, holders in entries or ():
+        for name, units, total, holders in entries:
             if (name := prefix + name) not in held.known:
                 held.units[name] = held.units.get(name, 0) + units
                 held.holders[name] = holders + held.holders.get(name, [])

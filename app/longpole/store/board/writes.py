@@ -1,30 +1,55 @@
-"""Writes what a board has changed. An ordinary transaction is one statement, and so one commit."""
+"""Writes what a board has changed, with sql/write.sql. An ordinary transaction is one statement, and so one commit."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import datetime, timedelta
 from functools import cache
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from longpole.core.board import Board
-from longpole.core.model import Attempt, Event, Holding, Plan, Spec, Task
-from longpole.store import prepared, tables
-from longpole.store.board.columns import Columns
-from longpole.store.connection import Connection, Statement
-from longpole.store.database import Conflict
-from longpole.store.queries.stored_replies import Reply
+from longpole.core.model import Event
+from longpole.store import prepared
+from longpole.store.board.task_context import Query, TaskText
+from longpole.store.connection import Connection
+from longpole.store.database import Conflict, as_json
+from longpole.store.queries.stored_replies import KeyUsed, Reply
 
 RUN = 200  # the most events, or rounds, in one row
+# How far the database's clock may be ahead of a board's that was not read for this transaction.
+CLOCK_LAG = timedelta(seconds=0.5)
 _ROWS_A_STATEMENT = 5_000
-_INCOMPLETE = b"incomplete"
 
 _Rows = dict[str, Sequence[Any]]  # by part
+_JSON = msgspec.json.Encoder()
 
 
 class TextIncomplete(Exception):
     """The text of the tasks was too large, or needs further reads. Nothing was written."""
+
+
+class Extras(Struct):
+    """What the write of a dispatch does besides, to spare round trips."""
+
+    replies: Sequence[Reply] = ()  # to store
+    keys: Sequence[str] = ()  # no reply may be stored under these Idempotency-Keys yet
+    text: Query | None = None  # to read
+    # For a board that was not read for this transaction: the agents that it takes to be unregistered.
+    assumed: Collection[str] | None = None
+
+
+class Saved(Struct, array_like=True):
+    result: Literal["written", "conflict", "key_used", "text_incomplete"]
+    now: datetime
+    texts: list[TaskText] = []
+    bytes_sent: int = 0
+
+
+_REFUSALS = {"conflict": Conflict, "key_used": KeyUsed, "text_incomplete": TextIncomplete}
+_decode = msgspec.json.Decoder(Saved).decode
 
 
 class Edge(Struct, gc=False):
@@ -57,93 +82,6 @@ class _Rounds(Struct, gc=False):
     records: list[Any]
 
 
-class _Part(NamedTuple):
-    rows: Columns
-    sql: str
-
-
-def _insert(rows: Columns, **constants: str) -> _Part:
-    sql = f"""
-        INSERT INTO {rows.table} ({", ".join([*rows.fields, *constants])})
-        SELECT {", ".join(["r.*", *constants.values()])} FROM p, {rows.sql}"""
-    return _Part(rows, sql)
-
-
-def _found(rows: Columns, keys: int, also: str = "true") -> str:
-    """The stored row that matches on the first `keys` columns. As a join, the planner might scan the table for it."""
-    match = " AND ".join(f"{key} = r.{key}" for key in rows.fields[:keys])
-    return f"SELECT ctid FROM {rows.table} WHERE plan = p.key AND {match} AND {also}"
-
-
-def _update(rows: Columns, keys: int, **instead: str) -> _Part:
-    """`instead` gives the SQL for columns that do not simply take the new value."""
-    sets = ", ".join(f"{field} = {instead.get(field, f'r.{field}')}" for field in rows.fields[keys:])
-    return _Part(rows, f"UPDATE {rows.table} old SET {sets} FROM p, {rows.sql} WHERE old.ctid = ({_found(rows, keys)})")
-
-
-_PLAN = [field for field in Plan.__struct_fields__ if field not in ("key", "id", "created_at", "secret")]
-_RERANKED = ("terms", "place", "rank")
-_MOVED = [field for field in Task.__struct_fields__ if field not in ("id", *_RERANKED)]
-_RENEWED = ("task", "serial", "seen_at", "expires_at", "lease_seconds", "ended_at", "ending", "report")
-_LATEST = ("tokens", "tokens_so_far", "cost", "progress", "progress_at")
-# A board does not read these back whole, so what is stored stays, unless there is new evidence.
-_RESULT = {name: f"coalesce(old.{name}, r.{name})" for name in ("output", "error", "topic")}
-_RESULT["evidence"] = "coalesce(r.evidence, old.evidence)"
-_NOW, _REVISION = "%(now)s::timestamptz", "%(revision)s::bigint"
-_UNLINKED = Columns("unlinked", tables.Edges, Edge.__struct_fields__)
-_ENDED = Columns("ended", tables.Holdings, ["task", "serial"])
-
-_UPDATE_PLAN = f"""
-    UPDATE longpole.plans SET ({", ".join(_PLAN)}) = (
-        SELECT {", ".join(_PLAN)} FROM json_populate_record(NULL::longpole.plans, %(plan)s::json))
-    WHERE key = %(key)s::bigint AND version = %(version)s::bigint"""
-_ALREADY_UPDATED = "SELECT %(key)s::bigint AS key"
-_PARTS = {
-    "new_tasks": _insert(Columns("new_tasks", tables.Tasks, Task.__struct_fields__), plan="p.key"),
-    "moved": _update(Columns("moved", tables.Tasks, _MOVED), 1),
-    "reranked": _update(Columns("reranked", tables.Tasks, [*_MOVED, *_RERANKED]), 1),
-    "new_specs": _insert(Columns("new_specs", tables.Specs, Spec.__struct_fields__), plan="p.key"),
-    "specs": _update(Columns("specs", tables.Specs, ["n", "title", "description", "meta", "given", "notes"]), 1),
-    "unlinked": _Part(
-        _UNLINKED,
-        f"""UPDATE longpole.edges old SET revoked_in = {_REVISION}, revoked_at = {_NOW}, revoke_reason = r.reason
-        FROM p, {_UNLINKED.sql} WHERE old.ctid = ({_found(_UNLINKED, 2, "revoked_in IS NULL")})""",
-    ),
-    "linked": _insert(
-        Columns("linked", tables.Edges, Edge.__struct_fields__), plan="p.key", added_in=_REVISION, added_at=_NOW
-    ),
-    "past_edges": _insert(Columns("past_edges", tables.Edges, PastEdge.__struct_fields__), plan="p.key"),
-    "begun": _insert(Columns("begun", tables.Attempts, Attempt.__struct_fields__), plan="p.key"),
-    "attempts": _update(Columns("attempts", tables.Attempts, [*_RENEWED, *_LATEST, *_RESULT]), 2, **_RESULT),
-    "ended": _Part(
-        _ENDED,
-        f"""DELETE FROM longpole.holdings WHERE ctid = ANY (ARRAY(
-            SELECT h.ctid FROM p, {_ENDED.sql}, LATERAL ({_found(_ENDED, 2)} OFFSET 0) h))""",
-    ),
-    "taken": _insert(Columns("taken", tables.Holdings, Holding.__struct_fields__), plan="p.key"),
-    "events": _insert(Columns("events", tables.Events, _Events.__struct_fields__), plan="p.key", at=_NOW),
-    "rounds": _insert(Columns("rounds", tables.Rounds, _Rounds.__struct_fields__), plan="p.key", at=_NOW),
-    "replies": _insert(Columns("replies", tables.Replies, Reply.__struct_fields__), at=_NOW),
-}
-
-
-@cache
-def statement(first: bool, parts: tuple[str, ...], text: str = "") -> str:
-    """Every part selects from `p`, the plan's updated row, so none happens unless that update does.
-
-    `first` is false for the further statements of a large write. `text` is a `task_context.query`.
-    """
-    steps = "".join(f", {part}_ AS ({_PARTS[part].sql})" for part in parts)
-    if text:
-        sql = f"""
-            WITH text AS MATERIALIZED ({text}),
-            p AS ({_UPDATE_PLAN} AND (SELECT complete FROM text) RETURNING key){steps}
-            SELECT CASE WHEN complete THEN (SELECT list FROM p) ELSE '{_INCOMPLETE.decode()}' END FROM text"""
-    else:
-        sql = f"WITH p AS ({f'{_UPDATE_PLAN} RETURNING key' if first else _ALREADY_UPDATED}){steps} SELECT '' FROM p"
-    return " ".join(sql.split())
-
-
 def _runs(items: list[Any], total: int) -> Iterator[tuple[int, list[Any]]]:
     """Cut `items` into runs, one for each row, with the number of each run's last item. `total` numbers the newest."""
     for at in range(0, len(items), RUN):
@@ -174,58 +112,83 @@ def _rows(board: Board, replies: Sequence[Reply]) -> _Rows:
     }
 
 
-async def save(
-    conn: Connection,
-    board: Board,
-    replies: Sequence[Reply] = (),
-    text: Statement | None = None,
-    *,
-    commit: bool = False,
-) -> bytes:
-    """Raises Conflict, having written nothing, if the plan has changed since it was read.
+def is_large(board: Board) -> bool:
+    """Whether its write may take several statements, and so go on using its tasks after it has begun."""
+    return 2 * (len(board.changed) + len(board.changed_attempts) + len(board.taken)) > _ROWS_A_STATEMENT
 
-    To spare round trips, it also runs `text`, a `task_context.query`, and returns its list or raises TextIncomplete.
-    And with `commit`, a write of one statement ends the open transaction, which must have written nothing else.
-    """
-    plan = board.plan
-    found = {part: items for part, items in _rows(board, replies).items() if items}
-    text_sql, text_params = text or ("", {})
-    common = {
-        "key": plan.key,
-        "now": board.now,
-        "revision": plan.revision,
-        "version": plan.version,
-        **text_params,
-    }
+
+async def save(conn: Connection, board: Board, extras: Extras | None = None) -> Saved:
+    """Raises Conflict if the plan has changed since it was read, KeyUsed or TextIncomplete, having written nothing."""
+    plan, extras = board.plan, extras or Extras()
+    rows = {part: items for part, items in _rows(board, extras.replies).items() if items}
+    parts = ["first"]
+    params = {"key": plan.key, "now": board.now, "revision": plan.revision, "version": plan.version}
     plan.version += 1
-    common["plan"] = msgspec.json.encode(plan)
+    params["plan"] = as_json(plan)
+    if extras.keys:
+        parts.append("keys")
+        params["keys"] = prepared.array(extras.keys)
+    if extras.assumed is not None:
+        parts.append("assumed")
+        params |= {"agents": as_json(extras.assumed), "latest": board.now + CLOCK_LAG}
+    if extras.text:
+        parts += extras.text.parts
+        params |= extras.text.params
+
+    async def send_first(rows: _Rows) -> Saved:
+        columns = _columns(rows)
+        saved = _decode(await prepared.text(conn, prepared.statement("write", (*parts, *rows)), params | columns) or "")
+        if saved.result != "written":
+            raise _REFUSALS[saved.result]
+        saved.bytes_sent = _size(columns)
+        return saved
 
     # The parts of one statement run in no set order, and an edge must be revoked before it is added again.
-    if "unlinked" not in found and sum(map(len, found.values())) <= _ROWS_A_STATEMENT:
-        return await _send(conn, statement(True, tuple(found), text_sql), common, found, commit)
+    if "unlinked" not in rows and sum(map(len, rows.values())) <= _ROWS_A_STATEMENT:
+        return await send_first(rows)
     async with conn.transaction():
-        result = await _send(conn, statement(True, (), text_sql), common, {})
-        await _send_apart(conn, common, found)
-    return result
+        saved = await send_first({})
+        saved.bytes_sent = await _send_further(conn, params, rows)
+    return saved
 
 
-async def _send(conn: Connection, sql: str, common: dict[str, Any], parts: _Rows, commit: bool = False) -> bytes:
-    params = common.copy()
-    for part, rows in parts.items():
-        params |= _PARTS[part].rows.params(rows)
-    if (result := await prepared.text(conn, sql, params, commit=commit)) is None:
-        raise Conflict
-    if result == _INCOMPLETE:
-        raise TextIncomplete
-    return result
-
-
-async def _send_apart(conn: Connection, common: dict[str, Any], parts: _Rows) -> None:
-    for part, rows in parts.items():
+async def _send_further(conn: Connection, params: dict[str, Any], rows: _Rows) -> int:
+    sent = 0
+    for part, items in rows.items():
         step = _ROWS_A_STATEMENT // RUN if part == "events" else _ROWS_A_STATEMENT
-        for at in range(0, len(rows), step):
-            await _send(conn, statement(False, (part,)), common, {part: rows[at : at + step]})
+        for at in range(0, len(items), step):
+            columns = _columns({part: items[at : at + step]})
+            await prepared.text(conn, prepared.statement("write", ("further", part)), params | columns)
+            sent += _size(columns)
+    return sent
 
 
 async def restore_edges(conn: Connection, key: int, edges: Sequence[PastEdge]) -> None:
-    await _send_apart(conn, {"key": key}, {"past_edges": edges})
+    await _send_further(conn, {"key": key}, {"past_edges": edges})
+
+
+def _columns(rows: _Rows) -> dict[str, str | None]:
+    found = {}
+    for part, items in rows.items():
+        cells, encoders = _layout(part)
+        for (name, encode), values in zip(encoders, zip(*map(cells, items), strict=True), strict=True):
+            found[name] = encode(values) if values[0] is not None or values.count(None) < len(values) else None
+    return found
+
+
+def _size(columns: dict[str, str | None]) -> int:
+    return sum(map(len, filter(None, columns.values())))
+
+
+@cache
+def _layout(part: str) -> tuple[Callable[[Any], Any], list[tuple[str, Callable[[Sequence[Any]], str]]]]:
+    """The attributes of a row that a part names, as in `%(moved.status)s`. What follows each says how it is sent."""
+    encoders = {"::json": as_json, "[]": prepared.array, ", chr(10)": _lines}
+    found = re.findall(
+        rf"%\({part}\.(\w+)\)s(?:::\w+)??(::json|\[\]|, chr\(10\))", prepared.statement("write", (part,))
+    )
+    return attrgetter(*(name for name, _ in found)), [(f"{part}.{name}", encoders[use]) for name, use in found]
+
+
+def _lines(values: Sequence[Any]) -> str:
+    return _JSON.encode_lines(values).decode()[:-1]

@@ -14,6 +14,10 @@ from longpole.store.tables import Replies
 _EXPIRED = "at < (SELECT at FROM longpole.now) - interval '24 hours'"
 
 
+class KeyUsed(Exception):
+    """A write found a reply stored under a key that it took to be new. Nothing was written."""
+
+
 class Reply(Struct):
     key: str
     part: int
@@ -22,7 +26,7 @@ class Reply(Struct):
     reply: str  # JSON text
 
 
-# Every dispatch with a key runs this, so it is prepared. A sweep may have taken only the first of a key's parts.
+# Every idle dispatch with a key runs this, so it is prepared. A sweep may have taken only the first of a key's parts.
 _FIND = f"""
     SELECT json_build_array(bool_or({_EXPIRED}) OR min(part) > 0, json_agg(r ORDER BY part))::text
     FROM longpole.replies r WHERE key = %(key)s"""
@@ -42,7 +46,8 @@ async def add(conn: Connection, reply: Reply) -> None:
 
 def is_taken(error: Exception) -> bool:
     """Whether a write failed because another request had stored the same part under the same key."""
-    return isinstance(error, UniqueViolation) and error.diag.constraint_name == "replies_pkey"
+    lost_race = isinstance(error, UniqueViolation) and error.diag.constraint_name == "replies_pkey"
+    return lost_race or isinstance(error, KeyUsed)
 
 
 async def sweep(conn: Connection) -> None:
