@@ -71,8 +71,12 @@ def move_passed(board: Board, passed: list[tuple[Task, Holdback]], closed: Conta
 
 def update_floors(board: Board) -> None:
     """Drop empty lanes, and set each floor to the best rank that a member, read or unread, can have."""
-    floors = dict(board.horizons)
-    for task in board.by_status["ready"].values():
-        if task.lane not in floors or task.rank < floors[task.lane]:
-            floors[task.lane] = task.rank
-    board.plan.lanes = {name: Lane(lane.size, floors[name]) for name, lane in board.plan.lanes.items() if lane.size}
+    sizes = {name: lane.size for name, lane in board.plan.lanes.items() if lane.size}
+    floors, unmet = dict(board.horizons), set(sizes)
+    for task in board.ready():
+        if not unmet:
+            break
+        if task.lane in unmet:
+            unmet.remove(task.lane)
+            floors[task.lane] = min(task.rank, floors.get(task.lane, task.rank))
+    board.plan.lanes = {name: Lane(size, floors[name]) for name, size in sizes.items()}

@@ -1,7 +1,6 @@
 """Feeds the decision with ready tasks in rank order, reading no more of them than it looks at."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 
 from longpole.core.board import Board, Loading, Want
 from longpole.core.model import Rank, Task
@@ -15,10 +14,8 @@ _LOOK_AHEAD = 32
 
 
 def ready(board: Board) -> list[Task]:
-    """The ready tasks that are on the board, by rank."""
-    tasks = board.by_status["ready"].values() if board.queue is None else board.queue
-    board.queue = sorted((task for task in tasks if task.status == "ready"), key=attrgetter("rank"))
-    return board.queue
+    """The ready tasks that are on the board now, by rank."""
+    return list(board.ready())
 
 
 def unread(board: Board, tasks: list[Task], ask: Ask) -> Want | None:
@@ -39,7 +36,7 @@ def choose(board: Board, ask: Ask) -> Loading[Decision]:
         return f"{spec.title} {spec.description[:4000]}" if spec else ""
 
     if want := unread(board, [], ask):
-        yield unread(board, ready(board)[: ask.limit + _LOOK_AHEAD], ask) or want
+        yield unread(board, board.ready()[: ask.limit + _LOOK_AHEAD], ask) or want
     while True:
         scene = Scene(board.plan, board.held, ask, board.now)
         wants: list[Want] = []
@@ -51,7 +48,7 @@ def choose(board: Board, ask: Ask) -> Loading[Decision]:
 
 def _scan(board: Board, scene: Scene, wants: list[Want]) -> Iterator[Task]:
     """Ready tasks in rank order. It stops early, and adds to `wants`, where an unread row could change the decision."""
-    tasks, ask, closed = ready(board), scene.ask, scene.closed
+    tasks, ask, closed = board.ready(), scene.ask, scene.closed
     judged, closings, horizon = 0, -1, _END
     seen = 0
     for at in range(len(tasks) + 1):
