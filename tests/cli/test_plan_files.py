@@ -1,12 +1,13 @@
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 import typer
 
 from longpole.cli import disk, plan_source
-from tests.support.harness import ids
+from tests.support.harness import LONGPOLE, ids
 
 PLAN = "- [ ] Schema (id: a)\r\n- [ ] Storage (id: b, deps: a)\r\n- [ ] Pages (id: c, deps: b)\r\n"
 
@@ -253,3 +254,34 @@ def test_an_empty_git_folder_makes_no_repository(cli, api):
     Path("inner/.git").mkdir(parents=True)
     cli("import", str(write("inner/plan.md", PLAN)), "--id", "p")
     assert api.get("/plans/p")["workspace"] == "shop"
+
+
+TEST_FIRST = """\
+# Tasks: Adder
+## Phase 1: Setup
+- [ ] T001 Create the project structure
+## Phase 2: User Story 1 - Add
+**Status:** pending
+### Tests for User Story 1
+- [ ] T002 Check the sum
+### Implementation
+- [ ] T003 Write the adder
+"""
+AGENT = """case $LONGPOLE_TASK_ID in
+T001) echo Adder > README;; T002) echo 'test -e adder' > check.sh;; T003) echo + > adder;; esac"""
+
+
+def test_a_test_first_plan_runs_to_its_end_and_is_ticked_only_where_its_code_is(cli, api):
+    def git(*words):
+        subprocess.run(["git", "-c", "user.name=Kim", "-c", "user.email=kim@example.com", *words], check=True)
+
+    file = write("tasks.md", TEST_FIRST)
+    git("add", ".")
+    git("commit", "-qm", "Plan")
+    cli("import", "tasks.md", "--id", "p")
+    work = [*LONGPOLE, "work", "p", "--worktrees", "--check", "sh check.sh", "--", "sh", "-c", AGENT]
+    subprocess.run(work, check=True, stdin=subprocess.DEVNULL, timeout=60)
+    assert "lacks their code: T001, T002 and T003" in cli("sync").out and file.read_text() == TEST_FIRST
+    git("merge", "-q", "longpole/p")
+    cli("sync")
+    assert file.read_text() == TEST_FIRST.replace("[ ]", "[x]").replace("pending", "complete")

@@ -208,6 +208,10 @@ def test_file_order_holds_unless_half_of_the_tasks_state_their_dependencies():
     assert (graph.needs["T3"], graph.ready, graph.noted("no_prerequisites")) == ({"T1"}, {"T1", "T4"}, ["T4"])
 
 
+def test_a_table_with_no_column_of_dependencies_keeps_its_order():
+    assert Result("| ID | Task | Status |\n|-|-|-|\n| a | A | todo |\n| b | B | todo |\n").ready == {"a"}
+
+
 def test_a_remark_about_a_later_task_does_not_reorder_the_plan():
     result = Result("## Task 1: Shim\nOnce Task 2 lands, this can go.\n## Task 2: Rewrite\n")
     assert (result.ready, result.noted("prose_unread")) == ({"task-1"}, ["line 2"])

@@ -42,7 +42,7 @@ def replace(file: Path, old: bytes, new: bytes) -> None:
     """Swap the content in one step, unless someone has changed it since it was `old`."""
     target = file.resolve()
     with about(file):
-        target.open("r+b").close()  # a rename would get round a read-only file
+        target.open("r+b").close()  # a rename would replace even a read-only file
         handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".longpole-")
         try:
             with open(handle, "wb") as opened:

@@ -13,7 +13,7 @@ from longpole.cli import disk, links, output
 from longpole.cli.commands.batches import FileFormat, Tag
 from longpole.cli.links import Link
 from longpole.cli.output import Json, Url
-from longpole.client import DEFAULT_URL, Client
+from longpole.client import DEFAULT_URL, Client, path
 from longpole.core.wording import clip, count, listing
 
 if TYPE_CHECKING:
@@ -30,7 +30,12 @@ def sync(
     id: Annotated[str | None, typer.Option(help="The plan. Default: the one that the file was imported as.")] = None,
     format: FileFormat = None,
     tag: Tag = None,
-    force: Annotated[bool, typer.Option("--force", help="Merge even if the file looks like another plan.")] = False,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force", help="Merge a file that looks like another plan, and mark tasks whose code is not here."
+        ),
+    ] = False,
     url: Url = DEFAULT_URL,
     json: Json = False,
 ) -> None:
@@ -90,7 +95,6 @@ def _sync(client: Client, link: Link, force: bool) -> dict[str, Any]:
         source = plan_source.read(file, disk.repository(file))
         filed = reading.read(data := source.body(), link.format, name=source.name, usual_tag=link.tag)
     link = link._replace(tag=filed.tag)
-
     hints = {"name": source.name, "tag": link.tag}
 
     def merge(body: bytes) -> "Imported":
@@ -99,7 +103,11 @@ def _sync(client: Client, link: Link, force: bool) -> dict[str, Any]:
     if not force:
         _require_likeness(file, filed.tasks, link.plan, client.tasks(link.plan))
     plan = merge(data)
-    statuses, held = _finished(client, plan, list(client.tasks(link.plan)))
+    tasks = list(client.tasks(link.plan))
+    statuses, held = _finished(client, plan, tasks)
+    ticked = {task["id"] for task in filed.tasks if task.get("status") == "succeeded"}
+    unmerged = {} if force else _unmerged(client, link.plan, file, [task for task in tasks if task["id"] not in ticked])
+    statuses = {id: status for id, status in statuses.items() if id not in unmerged}
     with disk.about(file):
         written = write_back.write_back(data, statuses, link.format, usual_format=plan["format"], **hints)
     if written.files:
@@ -116,6 +124,9 @@ def _sync(client: Client, link: Link, force: bool) -> dict[str, Any]:
         "marked": written.marked,
         "unmarked": written.unmarked,
         "held": held,
+        "unmerged": {
+            task["id"]: unmerged[task["id"]] for task in tasks if task["id"] in unmerged and not task["milestone"]
+        },
         "stale": source.is_stale_export(),
         "commands": [shlex.join(command) for command in written.commands],
     }
@@ -154,6 +165,28 @@ def _finished(client: Client, plan: "Imported", tasks: list["TaskItem"]) -> tupl
     return statuses | dict.fromkeys(free, "skipped"), sorted(skipped - free)
 
 
+def _unmerged(client: Client, plan: str, file: Path, tasks: list["TaskItem"]) -> dict[str, str]:
+    """The successes whose code this checkout lacks, and the milestones over them, with the branch that has it."""
+    from longpole.work.git import history
+
+    succeeded = [task for task in tasks if task["status"] == "succeeded"]
+    ran = [task["id"] for task in succeeded if task["attempts_total"] and not task["milestone"]]
+    if not ran:
+        return {}
+    view = client.call("GET", path("plans", plan))
+    checkout = disk.repository(file) or Path.cwd()
+    lacking = history.lacking(checkout, view, ran, lambda id: client.call("GET", path("plans", plan, "tasks", id)))
+    milestones, above = {task["id"] for task in succeeded if task["milestone"]}, defaultdict(list)
+    for edge in client.edges(plan) if lacking and milestones else ():
+        if edge["task"] in milestones:
+            above[edge["depends_on"]].append(edge["task"])
+    waiting = list(lacking)
+    for id in waiting:
+        waiting += (fresh := [milestone for milestone in above[id] if milestone not in lacking])
+        lacking |= dict.fromkeys(fresh, lacking[id])
+    return lacking
+
+
 def _show(result: dict[str, Any]) -> None:
     file, plan = result["file"], result["plan"]
     if result["changed"]:
@@ -165,12 +198,19 @@ def _show(result: dict[str, Any]) -> None:
         output.prose(f"{file} has no way to mark {listing(result['unmarked'])}.")
     if result["held"]:
         output.prose(f"Skipped, but left open in the file since other work waits for it: {listing(result['held'])}.")
+    if unmerged := result["unmerged"]:
+        output.prose(
+            f"Left open, since this checkout lacks their code: {listing(list(unmerged))}. "
+            f"Run `git merge {shlex.quote(min(unmerged.values()))}` and sync again, or mark them anyway with --force."
+        )
     if result["stale"]:
         output.prose(f"Beads' database is newer than {file}. Run `bd export -o {shlex.quote(file)}`, and sync again.")
     if result["commands"]:
         output.say("Beads keeps its own database. To close what has finished, run:")
         for command in result["commands"]:
             output.say(f"  {command}")
-    if not any(result[name] for name in ("changed", "notes", "marked", "unmarked", "held", "stale", "commands")):
+    if not any(
+        result[name] for name in ("changed", "notes", "marked", "unmarked", "held", "unmerged", "stale", "commands")
+    ):
         output.say(f"{file} and {plan['id']} agree.")
     output.say(output.standing(plan))

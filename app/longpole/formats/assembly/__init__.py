@@ -1,1 +1,1 @@
-"""The outline that readers fill, and the rules that turn it into tasks whatever the format."""
+"""The outline that readers fill, and the rules that make tasks of it whatever the format."""

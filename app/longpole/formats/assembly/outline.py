@@ -1,4 +1,4 @@
-"""A plan as its file states it: what each reader fills in, and `tasks.assemble` turns into tasks."""
+"""A plan as its file states it: what each reader fills in, and `tasks.assemble` makes tasks of."""
 
 import re
 import unicodedata

@@ -220,7 +220,7 @@ def _task(outline: Outline, entry: Entry) -> TaskIn:
         task["estimate_seconds"] = entry.estimate_seconds
     if entry.metadata:
         try:
-            # The round trip turns numbers that remember their spelling into plain ones.
+            # Encoded and decoded, numbers that remember their spelling become plain ones.
             task["metadata"] = json.loads(json_text(entry.metadata))
         except ValueError:
             detail = f"At {entry.place}: the other fields are over 256 KiB. Move some of them to a file."

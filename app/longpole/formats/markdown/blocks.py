@@ -81,6 +81,7 @@ class Block:
     text: str = ""
     start: int = 0  # of the text, in the file
     title: str = ""  # the text without its inline fields
+    label: str | None = None  # see `titles.label`
     box: tuple[int, int] | None = None
     body: list[int] = field(default_factory=list)
     fields: list[Field] = field(default_factory=list)

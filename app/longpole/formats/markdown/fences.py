@@ -1,7 +1,7 @@
 """Code fences that hold fences of their own length.
 
 Planning agents write these when a task creates a Markdown file. CommonMark ends the outer fence at the first inner
-one's end, which turns the rest of the file inside out: examples become tasks, and tasks become code.
+one's end, and reads the rest of the file the wrong way: examples become tasks, and tasks become code.
 """
 
 import re

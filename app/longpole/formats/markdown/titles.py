@@ -14,7 +14,13 @@ _TRAILING_STATUS = re.compile(
 
 
 def label(block: Block) -> str:
-    """A block's title without those marks."""
+    """A block's title without those marks. Each format's recognition asks for it, so it is kept."""
+    if block.label is None:
+        block.label = _label(block)
+    return block.label
+
+
+def _label(block: Block) -> str:
     title = block.title.replace("\xa0", " ")
     if status := trailing_status(title):
         title = title[: status.start()]

@@ -152,6 +152,11 @@ def _add_named(
             item.entry.description = others.pop("description", "")
 
 
+def _has_own_id(block: Block) -> bool:
+    """Authors write `(id: ...)` so that dependencies can name the task. Every row of a table has an id anyway."""
+    return block.kind != "row" and bool(block.get("id"))
+
+
 def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
     if parent and parent.kind in _TOGETHER:
         for item in family:
@@ -161,7 +166,7 @@ def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
     in_phase = parent is not None and parent.kind != "task"
     tasks = [item for item in family if item.kind == "task"]
     if not in_phase:
-        stating = sum(item.entry.stated or bool(item.blocks[0].get("id")) for item in tasks)
+        stating = sum(item.entry.stated or _has_own_id(item.blocks[0]) for item in tasks)
         outline.trust_graph([item.entry for item in tasks], stating)
     steps: list[list[Item]] = []
     for item in family:

@@ -47,7 +47,7 @@ def _read(outline: Outline, root: dict[str, Any]) -> dict[str, Path]:
         if isinstance(row, dict):
             row |= {name: _spelled(row[name]) for name in row.keys() & {"id", "group", "depends_on"}}
     try:
-        plan = parsing.validate(PlanIn, json.loads(json.dumps(root)))  # the round trip leaves plain numbers
+        plan = parsing.validate(PlanIn, json.loads(json.dumps(root)))  # with plain numbers, not `Spelled`
     except Problem as problem:
         code = problem.code if problem.code == "too_large" else "invalid_file"
         place = "At $." * problem.detail.startswith("tasks")
