@@ -213,8 +213,12 @@ def test_a_table_with_no_column_of_dependencies_keeps_its_order():
 
 
 def test_a_remark_about_a_later_task_does_not_reorder_the_plan():
-    result = Result("## Task 1: Shim\nOnce Task 2 lands, this can go.\n## Task 2: Rewrite\n")
+    result = Result("## Task 1: Shim\nThis can go (after Task 2).\n## Task 2: Rewrite\n")
     assert (result.ready, result.noted("prose_unread")) == ({"task-1"}, ["line 2"])
+
+
+def test_a_title_may_name_a_later_task_to_wait_for():
+    assert Result("## Task 1: Tidy (after Task 2)\n## Task 2: Rewrite\n").ready == {"task-2"}
 
 
 def test_an_overview_that_numbers_its_rows_or_its_phases_adds_no_task():

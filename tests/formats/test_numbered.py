@@ -54,6 +54,10 @@ def test_a_parent_that_holds_the_work_and_numbers_only_its_tests_goes_first(box)
         assert is_acyclic(result.needs)
 
 
+def test_a_parent_that_its_child_depends_on_is_work():
+    assert Result("- [ ] 1. Deploy\n- [ ] 1.1 Automate it\n  - _Depends: 1_\n").ready == {"1"}
+
+
 def test_parallel_neighbours_run_together_and_depends_adds_to_the_order():
     result = Result("""
         - [ ] 1. Base

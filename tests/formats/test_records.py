@@ -131,6 +131,11 @@ def test_numbers_may_be_spelled_as_a_spreadsheet_spells_them():
     assert (result.having("complexity"), result.needs["2"]) == ({"1": 2.5, "2": 3}, {"1"})
 
 
+def test_a_sheet_for_jira_names_its_epics():
+    sheet = "Issue Type,Summary,Epic Name,Epic Link\nEpic,Make beds,Beds,\nStory,Dig,,Beds\nStory,Rest,,\n"
+    assert Result(sheet).having("group") == {"dig": "make-beds"}
+
+
 def test_rows_without_dependencies_are_all_ready_and_a_note_says_so():
     result = Result("Summary,Priority\nDig,High\nSow,Low\n")
     assert result.ready == {"dig", "sow"} and result.noted("no_order")

@@ -11,7 +11,7 @@ MESSAGES = {
     "no_prerequisites": "These state no dependencies where most tasks do, so they wait for nothing.",
     "no_order": "No task states a dependency, and the order of the rows is no order of work, so none waits.",
     "parent_is_work": "These parents are open and are no epics, so each is a task that follows its children.",
-    "parent_goes_first": "Only tests or optional tasks are under these parents, so each is a task that comes first.",
+    "parent_goes_first": "These parents hold the work that the tasks under them build on, so each comes first.",
     "waves_read": "The tasks run in the waves that this line lists.",
     "stories_side_by_side": "The file says that these stories need not wait for all those before them.",
     "optional": "These are optional. They have a low priority, and no required task waits for them.",

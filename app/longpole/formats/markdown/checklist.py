@@ -290,8 +290,9 @@ def _read_prose(checklist: Checklist, index: Index, strict: bool) -> None:
         for n, text in lines:
             if owner and not expected and (not owner.entry.added or (is_own and n == block.line)):
                 # Beside a dependency field, a title such as "Clean up after T2" is only a title.
-                if not (owner.entry.stated and is_own and n == block.line):
-                    unknown = prose.read_task_text(outline, index, owner.entry, text, at(n))
+                is_title = is_own and n == block.line
+                if not (owner.entry.stated and is_title):
+                    unknown = prose.read_task_text(outline, index, owner.entry, text, at(n), is_title=is_title)
                     _refuse_or_note(checklist, owner.entry, unknown, at(n), strict)
             else:
                 prose.read_line(outline, index, text, at(n), expected=expected, phase=owner.entry if owner else None)

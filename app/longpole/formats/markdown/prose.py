@@ -59,7 +59,7 @@ def read_line(outline: Outline, index: Index, line: str, place: str, *, expected
             outline.notes.add("prose_unread", place, line.strip())
 
 
-def read_task_text(outline: Outline, index: Index, entry: Entry, text: str, place: str) -> list[str]:
+def read_task_text(outline: Outline, index: Index, entry: Entry, text: str, place: str, *, is_title: bool) -> list[str]:
     """Read "depends on T1" and the like in a task's own words. Returns the ids that do not exist."""
     unknown = []
     for link, following in pairwise([*_LINK.finditer(text), None]):
@@ -80,8 +80,8 @@ def read_task_text(outline: Outline, index: Index, entry: Entry, text: str, plac
         elif index.mentioned(words[:_NEAR], place).ids:
             named = index.mentioned(words, place)
             ids = named.ids
-            if text[link.start() - 1 : link.start()] not in ("(", "（", "["):
-                # "Once T5 lands, this can go" is a remark, so mid-text words may not overturn the file's order.
+            if not is_title or text[link.start() - 1 : link.start()] not in ("(", "（", "["):
+                # "Once T5 lands, this can go" is a remark, so only "(after T5)" in a title may overturn the order.
                 own, later = index.positions.get(entry.id, 0), link.lastgroup == "before"
                 ids = [id for id in ids if (index.positions[id] > own) == later]
                 if len(ids) < len(named.ids):

@@ -127,7 +127,7 @@ def _put_working_parents_first(checklist: Checklist) -> None:
             continue
         entry, children = parent.entry, [child.entry for child in family]
         follow = children[0].optional or all(_TEST.search(child.title) for child in children)
-        if (entry.description and follow) or all(child.optional for child in children):
+        if (entry.description and follow) or all(child.optional for child in children) or entry.id in children[0].needs:
             checklist.outline.notes.add("parent_goes_first", entry.id)
             for child in children:
                 child.parent, child.group = entry.parent, entry.id

@@ -83,6 +83,9 @@ def read(outline: Outline, records: Sequence[Record], *, in_order: bool, same: C
     entries = [_entry(outline, each) for each in records]
     known = {same(entry.title.casefold()): entry.id for entry in reversed(entries)}
     known |= {same(_text(id).casefold()): each.id for each in reversed(records) for id in each.fields.get("id", ())}
+    # A sheet that is meant for import into Jira links its stories to an epic by this name.
+    epics = (each for each in records if each.text("type").lower() == "epic")
+    known = {same(_text(each.others.get("Epic Name")).casefold()): each.id for each in epics} | known
 
     def named(values: Iterable[Any]) -> list[str]:
         names = [name for value in values for name in _listed(value, lambda name: same(name.casefold()) in known)]
