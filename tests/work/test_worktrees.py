@@ -106,7 +106,7 @@ def test_work_that_was_skipped_or_lost_its_lease_is_kept_but_not_merged(api, rep
 
 def test_after_kill_9_its_commands_stop_and_the_next_run_goes_on_from_their_work(api, repo, clock):
     api.plan("A")
-    work = repo.start("--worktrees", "--", *sh("touch half; hang"))
+    work = repo.start("--worktrees", "--", *sh("touch half ../stray; hang"))
     pids = repo.hanging()
     work.process.kill()
     eventually(lambda: not any(map(alive, pids)), PATIENCE)
@@ -114,7 +114,7 @@ def test_after_kill_9_its_commands_stop_and_the_next_run_goes_on_from_their_work
     printed = repo.run("--worktrees", "--", "touch", "whole")
     assert "cut short. Its work is on the branch longpole-attempts/p/A-1-" in printed
     assert repo.files() == ["half", "line", "whole"] and repo.kept() == []
-    assert list(repo.state.rglob("line")) == []
+    assert list(repo.state.rglob("line")) == [] and len(list(repo.state.rglob("beside/stray"))) == 1
 
 
 def test_a_crash_between_merge_and_report_does_not_apply_the_work_twice(api, repo):

@@ -22,12 +22,12 @@ class Leftover:
     unmerged: list[str]  # the branches and folders whose content is nowhere else
     branch: Branch | None  # the plan's
 
-    def remove(self) -> None:
-        if self.branch:
-            for name in self.branches:
-                self.branch.delete(name)
+    def remove(self) -> int:
+        """Returns how many branches were deleted. One that is checked out stays."""
+        deleted = sum(map(self.branch.delete, self.branches)) if self.branch else 0
         if self.folder:
             folders.remove(self.folder)
+        return deleted
 
 
 def plans_here(clone: Clone | None) -> list[str]:
@@ -55,8 +55,7 @@ def leftovers(client: Client, clone: Clone | None, plan: str, remote: str | None
         unmerged = [each for each, commit in branches.items() if branch and not _is_merged(branch, commit)]
         if record:
             # The service may be another than the one that ran the plan, so its not knowing the plan proves little.
-            kept = (record.ignored, record.uncommitted) if known else (record.folder,)
-            unmerged += [str(folder) for folder in kept if folder.exists()]
+            unmerged += map(str, record.kept_folders if known else [record.folder])
         yield Leftover(record.folder if record else None, list(branches), unmerged, branch)
 
 

@@ -6,6 +6,7 @@ What can be put right is, through the merge queue and its check. For the rest, t
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from threading import Event, Lock
 from typing import Any
@@ -149,7 +150,7 @@ class Follower:
         if not (commit := evidence.get("merge")):
             return None
         if any(merge.commit == commit and merge.reverted for merge in merges):
-            return gap(None, f"Its merge was reverted. To have it done again: {self._command('reopen', task)}")
+            return gap(None, self._reverted(task))
         if not git.commit(commit):
             return gap(None, f"It was merged on {evidence.get('home')}. {self._one_clone(evidence.get('home', ''))}")
         return None if git.contains(self._tip, commit) else gap(commit)
@@ -160,9 +161,10 @@ class Follower:
         if named := self._named_commit(attempt):
             return None if git.contains(tip, named) else gap(named)
         if not (kept := branch.unmerged(task, tip)):
-            if merges and merges[0].reverted:
-                return gap(None, f"Its merge was reverted. To have it done again: {self._command('reopen', task)}")
-            return None
+            # Nothing shows which files it needed, so take all that their own branch had by then.
+            if (ref := branch.started_from()) and (own := self._as_of(ref, attempt)) and not git.contains(tip, own):
+                return gap(own)
+            return gap(None, self._reverted(task)) if merges and merges[0].reverted else None
         record = records.of_task(branch.places, task).get(kept.attempt)
         if record and record.facts.commit not in (None, kept.commit):  # they committed on the attempt's branch
             return gap(kept.commit)
@@ -181,13 +183,19 @@ class Follower:
             return None
         if touched_by_hand("HEAD", f"^{tip}"):
             return gap(git.commit("HEAD"))
-        return gap(None, f"It was marked as done, and its work is on {kept.branch}. {self._by_hand(kept.branch)}")
+        way_out = f"Merge that: git switch {branch.name}; git merge {kept.branch}; git switch -"
+        return gap(None, f"It was marked as done, and its work is on {kept.branch}. {way_out}")
 
     def _named_commit(self, attempt: Mapping[str, Any]) -> str | None:
         git, text = self.branch.git, str(attempt["evidence"])
         if re.fullmatch(r"[\w./-]+", text) and git.commit(ref := f"refs/heads/{text}"):
-            return git("rev-list", "-1", "--first-parent", f"--before={attempt['ended_at']}", ref, "--") or None
+            return self._as_of(ref, attempt)
         return next(filter(None, map(git.commit, _HASH.findall(text)[:_HASHES_TRIED])), None)
+
+    def _as_of(self, ref: str, attempt: Mapping[str, Any]) -> str | None:
+        """The commit that a branch was at when the attempt ended."""
+        ended = int(datetime.fromisoformat(attempt["ended_at"]).timestamp())
+        return self.branch.git("rev-list", "-1", "--first-parent", f"--min-age={ended}", ref, "--") or None
 
     def _mend(self, gaps: list[_Gap], unwanted: list[tuple[str, Merge]], stopped: Event) -> str:
         """One candidate holds all the changes, since the check need not pass between them."""
@@ -229,8 +237,8 @@ class Follower:
             branch.drop_merged(task, tip)
         return tip
 
-    def _by_hand(self, source: str) -> str:
-        return f"Merge that: git switch {self.branch.name}; git merge {source}; git switch -"
+    def _reverted(self, task: str) -> str:
+        return f"Its merge was reverted. To have it done again: {self._command('reopen', task)}"
 
     def _command(self, verb: str, task: str) -> str:
         return command(self.service.options.url, verb, self.branch.places.plan, task)

@@ -57,6 +57,16 @@ class Record:
         return self.folder / "worktree"
 
     @property
+    def beside(self) -> Path:
+        """What the agent made in the folder above its worktree."""
+        return self.folder / "beside"
+
+    @property
+    def kept_folders(self) -> list[Path]:
+        """Those that hold work which git does not."""
+        return [folder for folder in (self.ignored, self.uncommitted, self.beside) if folder.exists()]
+
+    @property
     def job(self) -> dict[str, Any]:
         with suppress(OSError, ValueError):
             return dict(json.loads((self.folder / _TASK).read_bytes()))

@@ -66,6 +66,27 @@ def test_a_task_marked_done_whose_work_is_nowhere_else_stops_the_run(api, repo):
     assert repo.files() == ["line"]
 
 
+def test_skip_and_done_move_the_branch_themselves_when_no_run_serves_the_plan(api, repo):
+    api.plan("A B")
+    repo.run("--worktrees", "--", *sh("touch $LONGPOLE_TASK_ID; [ $LONGPOLE_TASK_ID = A ]"), expect=1)
+    api.act("A", "reopen")
+    repo.longpole("skip", "p", "A")
+    assert repo.files() == ["line"]
+    repo.longpole("done", "p", "B", repo.kept()[0])
+    assert repo.files() == ["B", "line"]
+
+
+def test_a_task_that_was_never_attempted_and_is_done_on_the_users_branch(api, repo):
+    api.plan([{"id": "A", "needs_approval": True}, {"id": "B", "depends_on": ["A"]}])
+    repo.run("--worktrees", "--no-wait", "--", *TOUCH, expect=1)
+    repo.commit({"A": "by hand"})
+    done(api, "A")
+    repo.git("switch", "-qc", "unrelated")
+    repo.commit({"unrelated": ""})
+    repo.run("--", "cp", "A", "B")
+    assert repo.files() == ["A", "B", "line"]
+
+
 def test_a_branch_that_was_deleted_gets_its_work_back(api, repo):
     api.plan("A B")
     repo.run("--worktrees", "--", *TOUCH)

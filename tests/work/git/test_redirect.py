@@ -61,10 +61,14 @@ def test_variables_and_programs_lead_to_the_worktree_unless_only_the_checkout_ha
     (repo.out / "alias").symlink_to(repo.cwd)
     repo.env["PATH"] = f"{repo.cwd}/bin:{linked}:{repo.env['PATH']}"
     repo.env |= {"DATA": f"{repo.cwd}/data", "FLAGS": f"-x --root={repo.cwd}/bin", "ALIAS": f"{repo.out}/alias/line"}
+    (repo.out / "modules/@shop").mkdir(parents=True)
+    (repo.out / "modules/@shop/bin").symlink_to(repo.cwd / "bin")
+    repo.env["NODE_PATH"] = f"{repo.out}/modules"
     api.plan("A")
     edit = "for f in bin/tool cli; do printf '#!/bin/sh\\necho new\\n' > $f; done; echo new > line"
-    repo.run("--worktrees", "--", *sh(f'{edit}; (tool; linked; cat "$ALIAS" "$DATA"; "${{FLAGS#*=}}/tool") > seen'))
-    assert repo.git("show", "longpole/p:seen").split() == ["new", "new", "new", "untracked", "new"]
+    use = 'tool; linked; cat "$ALIAS"; "${FLAGS#*=}/tool"; "${NODE_PATH%%:*}/@shop/bin/tool"; cat "$DATA"'
+    repo.run("--worktrees", "--", *sh(f"{edit}; ({use}) > seen"))
+    assert repo.git("show", "longpole/p:seen").split() == ["new"] * 5 + ["untracked"]
 
 
 def test_a_check_that_names_the_checkout_is_refused(api, repo):

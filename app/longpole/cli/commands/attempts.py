@@ -167,15 +167,14 @@ def clean(
             each for name in ([plan] if plan else plans) for each in cleaning.leftovers(client, here, name, remote)
         ]
         if unmerged := [name for each in found for name in each.unmerged]:
-            output.say("This work was never merged:")
+            output.say("These hold work that may be nowhere else:")
             for name in unmerged:
                 output.say(f"  {name}")
-            if not (yes or _agrees("Remove it too?")):
+            if not (yes or _agrees("Remove them too?")):
                 found = [each for each in found if not each.unmerged]
-                output.say("It stays. To remove it, add --yes.")
-        for each in found:
-            each.remove()
-    branches, folders = sum(len(each.branches) for each in found), sum(bool(each.folder) for each in found)
+                output.say("They stay. To remove them, add --yes.")
+        branches = sum(each.remove() for each in found)
+    folders = sum(bool(each.folder) for each in found)
     output.say(f"Removed {branches:,} {'branch' if branches == 1 else 'branches'} and {count(folders, 'folder')}.")
 
 

@@ -105,7 +105,7 @@ class Delivery:
 
         def merge() -> None:
             commit = repository.queue.merge(lambda base: self._merged(base, work), self._run, confirm, attempt.stopped)
-            add_evidence(attempt, merge=commit, output=None)
+            add_evidence(attempt, merge=commit, branch=None, output=None)
             attempt.kept = None
             branch.drop_merged(task, commit)
 

@@ -16,7 +16,7 @@ from longpole.work.attempt.checks import Subject
 from longpole.work.attempt.context import Context, Repository
 from longpole.work.attempt.delivery import Delivery, Failed, add_evidence
 from longpole.work.attempt.state import Attempt, Ended
-from longpole.work.git import history, saving, worktrees
+from longpole.work.git import history, loose_files, saving, worktrees
 from longpole.work.git.branch import Kept
 from longpole.work.git.folders import Worktree
 from longpole.work.git.merging import Conflict
@@ -25,6 +25,7 @@ from longpole.work.options import Halt
 from longpole.work.records import Record, Settings
 
 _WORDS_FOR_REVIEWER = 2_000
+_PLACES_TOLD = 20
 _RESOLVE = (
     "It was merged with other tasks' work, and these files conflict. Edit each so that both changes hold, and remove "
     "the conflict markers. You need not run git."
@@ -141,7 +142,7 @@ class Work:
         try:
             step()
         except Failed as failure:
-            if not (files := saving.kept_ignored(record := Record(self.attempt.folder))):
+            if not (files := sorted(loose_files.under((record := Record(self.attempt.folder)).ignored))):
                 raise
             raise Failed(
                 f"{failure}\n\nThe check ran on the committed files alone, without {listing(files)}, which git "
@@ -206,6 +207,8 @@ class Work:
             self.branches = tuple(saved.branches)
             attempt.remarks += saved.remarks
             attempt.kept = saved.whereabouts
+            others = [*(each for each in saved.branches if each != name), *Record(attempt.folder).kept_folders]
+            add_evidence(attempt, branch=saved.work_branch, also=list(map(str, others))[:_PLACES_TOLD] or None)
         return report, saved
 
     def _outside_writes(self, tip: str, commit: str | None) -> str:

@@ -33,6 +33,7 @@ class Redirect:
         self._mention = re.compile(rf"(?<![\w.-])(?:{'|'.join(map(re.escape, names))})(/[^\s:;,'\"]*|(?![\w.-]))")
         self._hook.mkdir()
         shutil.copy(import_hook.__file__, self._hook / "sitecustomize.py")
+        self._packages = dict(self._linked_packages(env.get("NODE_PATH", "")))
         self._editable = False
         self._stand_ins = {}
         for number, entry in enumerate(filter(os.path.isabs, env.get("PATH", "").split(os.pathsep))):
@@ -52,6 +53,8 @@ class Redirect:
                 stand_ins = self._stand_ins.get(moved) if name == "PATH" else None
                 parts += [str(stand_ins), moved] if stand_ins else [moved]
             env[name] = os.pathsep.join(parts)
+        if self._packages:
+            env["NODE_PATH"] = os.pathsep.join([str(self._relinked(worktree)), env["NODE_PATH"]])
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self._hook), env.get("PYTHONPATH")]))
         return env | {"LONGPOLE_CHECKOUT": str(self._top), "LONGPOLE_WORKTREE": str(worktree)}
 
@@ -78,20 +81,39 @@ class Redirect:
         )
         return None if only_there else str(worktree / name)
 
+    def _tracked_target(self, link: Path) -> str | None:
+        """The tracked path that this links to, if it does."""
+        if not link.is_symlink() or not (real := Path(os.path.realpath(link))).is_relative_to(self._top):
+            return None
+        return name if self._is_tracked(name := str(real.relative_to(self._top))) else None
+
+    def _linked_packages(self, node_path: str) -> Iterator[tuple[Path, str]]:
+        """The packages that lead to the checkout, as those of a workspace or of `npm link` do."""
+        for folder in map(Path, filter(os.path.isabs, node_path.split(os.pathsep))):
+            for package in (*folder.glob("*"), *folder.glob("@*/*")):
+                if name := self._tracked_target(package):
+                    yield package.relative_to(folder), name
+
+    def _relinked(self, worktree: Path) -> Path:
+        folder = worktree.with_name(".packages")
+        for package, name in self._packages.items():
+            (folder / package).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                (folder / package).symlink_to(worktree / name)
+        return folder
+
     def _scripts(self, folder: Path) -> Iterator[tuple[str, str]]:
         """A stand-in for each program in this folder that would lead to the checkout."""
         editable, programs = self._has_editable_install(folder.parent), []
         self._editable |= editable
         with suppress(OSError):
-            programs = list(os.scandir(folder))
+            programs = list(folder.iterdir())
+        hook = shlex.quote(str(self._hook))
         for program in programs:
-            real = Path(os.path.realpath(program) if program.is_symlink() else program.path)
-            linked = program.is_symlink() and real.is_relative_to(self._top) and os.access(real, os.X_OK)
-            if linked and self._is_tracked(name := str(real.relative_to(self._top))):  # as `npm link` makes
+            if (name := self._tracked_target(program)) and shutil.which(program):  # as `npm link` makes
                 yield program.name, f'exec "$LONGPOLE_WORKTREE"/{shlex.quote(name)}'
-            elif editable and os.access(real, os.X_OK) and not real.is_dir():  # its caller may replace PYTHONPATH
-                hook = shlex.quote(str(self._hook))
-                yield program.name, f'PYTHONPATH={hook}"${{PYTHONPATH:+:$PYTHONPATH}}" exec {shlex.quote(program.path)}'
+            elif editable and shutil.which(program):  # its caller may replace PYTHONPATH
+                yield program.name, f'PYTHONPATH={hook}"${{PYTHONPATH:+:$PYTHONPATH}}" exec {shlex.quote(str(program))}'
 
     def _has_editable_install(self, prefix: Path) -> bool:
         for file in (file for sign in _EDITABLE_SIGNS for file in prefix.glob(f"lib/python*/site-packages/{sign}")):

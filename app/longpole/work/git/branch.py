@@ -51,6 +51,15 @@ class Branch:
     def home(self) -> str:
         return history.home(self.clone, self.remote)
 
+    @property
+    def _origin_key(self) -> str:
+        return f"branch.{self.name}.longpoleFrom"
+
+    def started_from(self) -> str | None:
+        """The ref of the user's branch at the time, into which the result is presumably to be merged."""
+        ref = self.git.maybe("config", self._origin_key)
+        return ref if ref and self.git.commit(ref) else None
+
     def merges(self, tip: str, task: str) -> list[Merge]:
         """Newest first."""
         return self.history.at(tip).get(self.places.mark(task), [])
@@ -69,6 +78,8 @@ class Branch:
             raise Halt(in_use)
         self._require_free_names()
         with self.clone.lock("refs"):
+            if not git.commit(self.ref) and (users := git.maybe("symbolic-ref", "HEAD")):
+                git("config", self._origin_key, users)
             if self.remote:
                 self._join_remote(self.remote)
             elif not git.commit(self.ref):
@@ -210,8 +221,9 @@ class Branch:
             if self.git.contains(tip, kept.commit):
                 self.delete(kept.branch)
 
-    def delete(self, branch: str) -> None:
+    def delete(self, branch: str) -> bool:
         """Git leaves it if it is checked out."""
-        self.git.maybe("branch", "--delete", "--force", branch)
+        deleted = self.git.maybe("branch", "--delete", "--force", branch) is not None
         if self.remote and (theirs := self.git.commit(f"refs/remotes/{self.remote}/{branch}")):
-            self._push(theirs, "", f"refs/heads/{branch}")
+            deleted |= not self._push(theirs, "", f"refs/heads/{branch}")
+        return deleted

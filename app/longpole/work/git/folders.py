@@ -29,8 +29,15 @@ _CUT_SHORT = "An earlier attempt was cut short."
 
 
 class _Unsaved(msgspec.Struct):
-    folder: str
+    name: str  # the worktree's
+    folder: str  # the attempt's
     start: Start
+
+
+def _unsaved(holder: Path) -> _Unsaved | None:
+    with suppress(FileNotFoundError):
+        return msgspec.convert(json.loads((holder / _UNSAVED).read_text()), _Unsaved)
+    return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,20 +54,19 @@ class Worktree:
 
     def begin(self, start: Start, record: Record) -> None:
         draft = self.path.with_name(f"{_UNSAVED}.new")
-        draft.write_text(json.dumps(msgspec.to_builtins(_Unsaved(str(record.folder), start))))
+        draft.write_text(json.dumps(msgspec.to_builtins(_Unsaved(self.path.name, str(record.folder), start))))
         draft.rename(self.path.with_name(_UNSAVED))
         record.update(base=start.base, worktree=str(self.path))
 
     def save(self) -> Saved:
         """Empty if the agent never began."""
-        if not (file := self.path.with_name(_UNSAVED)).exists():
+        if not (unsaved := _unsaved(self.path.parent)):
             return Saved()
-        unsaved = msgspec.convert(json.loads(file.read_text()), _Unsaved)
         record = Record(Path(unsaved.folder))
         record.folder.mkdir(exist_ok=True)
         saved = saving.save(self.clone, self.path, unsaved.start, record)
         record.update(commit=saved.commit, worktree=None)
-        file.unlink()
+        self.path.with_name(_UNSAVED).unlink()
         return saved
 
     def clear(self) -> None:
@@ -112,8 +118,8 @@ class Folders:
                 with suppress(FileNotFoundError):  # its run has just deleted it, or died as it was made
                     if (holder / _OWNER).read_text() in alive:
                         continue
-                for path in holder.glob("[!.]*"):
-                    saved = Worktree(clone, path, self.run).save()
+                if unsaved := _unsaved(holder):
+                    saved = Worktree(clone, holder / unsaved.name, self.run).save()
                     for name in saved.branches:
                         branch.share(name)
                     if lines := [line for line in (saved.whereabouts, *saved.faults, *saved.remarks) if line]:

@@ -47,23 +47,24 @@ class Merge:
 
 @dataclass(slots=True)
 class History:
-    """Reads each commit's message once, as long as the commits that it is asked about move forward."""
+    """Walks the repository's whole history only once, and after that only what is new."""
 
     git: Git
-    _tip: str | None = None
-    _messages: list[list[str]] = field(default_factory=list)  # commit, parents and message; newest first
+    # The first and the latest tip that were read, each with its matching commits: hash, parents and message.
+    _read: list[tuple[str, list[list[str]]]] = field(default_factory=list)
     _merges: dict[str, list[Merge]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     def at(self, tip: str) -> dict[str, list[Merge]]:
         """The merges of each task, by its mark. Tasks and merges both come newest first."""
         with self._lock:
-            if tip != self._tip:
-                known = [f"^{self._tip}"] if self._tip and self.git.contains(tip, self._tip) else []
+            if not self._read or self._read[-1][0] != tip:
+                old, known = next((each for each in self._read[::-1] if self.git.contains(tip, each[0])), (None, []))
                 search = ("--basic-regexp", "--grep=^Longpole-Attempt: ", "--grep=^This reverts commit ")
-                found = self.git.names("log", "--topo-order", "--format=%H%n%P%n%B", *search, tip, *known, "--")
-                self._messages = [each.split("\n", 2) for each in found] + (self._messages if known else [])
-                self._tip, self._merges = tip, _merges(self._messages)
+                span = f"{old}..{tip}" if old else tip
+                found = self.git.names("log", "--topo-order", "--format=%H%n%P%n%B", *search, span, "--")
+                messages = [each.split("\n", 2) for each in found] + known
+                self._read, self._merges = [*self._read[:1], (tip, messages)], _merges(messages)
             return self._merges
 
 
