@@ -58,6 +58,9 @@ class Dispatch(Body):
     plan: Id | None = None
     workspace: Name | None = None
     limit: int = Field(1, ge=0, le=limits.DISPATCH, description="Most tasks wanted; 0 only reports.")
+    slots: int | None = Field(
+        None, ge=1, le=limits.TASKS, description="How many tasks this worker runs at once. Only forecasts read it."
+    )
     agent: Id | None = None
     capabilities: Names | None = None
     agents: Annotated[list[Id], Field(max_length=limits.DISPATCH)] | None = Field(

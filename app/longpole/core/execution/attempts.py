@@ -164,9 +164,9 @@ def expire(board: Board) -> Loading[None]:
     board.advance_due()
     for task in sorted(due, key=lambda task: task.n):
         if task.status != "running":
+            board.emit("task.backoff_ended", task, {"until": task.due_at and task.due_at.isoformat()})
             board.set_due(task, None)
             lanes.reset(board, task)
-            board.emit("task.backoff_ended", task)
             continue
         attempt = next(link for link in live(board, task) if link.expires_at <= board.now)
         end(board, task, attempt, "expired")
