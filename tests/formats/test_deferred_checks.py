@@ -55,6 +55,11 @@ def test_a_new_project_is_marked_up_to_its_first_test(first, ids):
     assert deferred(phases + "- [ ] T004 Write unit tests\n- [ ] T005 Docs\n") == ids
 
 
+def test_a_task_master_project_is_new_only_until_a_task_with_a_test_strategy():
+    second = task(2, 1, testStrategy="Run it", subtasks=[task(1), task(2, title="Add unit tests")])
+    assert deferred({"tasks": [task(1, title="Set up the project"), second]}) == "1"
+
+
 def test_the_marks_add_no_edge_in_any_format():
     source = {"tasks": [task(1, title="Set up the project repository"), task(2, 1), task(3, 1)]}
     assert (deferred(source), Result(source).needs) == ("1", {"1": set(), "2": {"1"}, "3": {"1"}})

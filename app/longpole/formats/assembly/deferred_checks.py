@@ -23,7 +23,7 @@ _NEW_PROJECT = re.compile(
 _SETUP = re.compile(r"set ?up|scaffold|bootstrap|initiali[sz]|初始化", re.I)
 _TEST = re.compile(r"(?<![a-z])tests?(?![a-z])|测试", re.I)
 _WRITES_TEST = re.compile(
-    r"^\W*tests?\b|\n## Test strategy|\b(?:write|add|create|unit|contract|integration)\b.{0,40}?\btests?\b(?!/)", re.I
+    r"^\W*tests?\b|\b(?:write|add|create|unit|contract|integration)\b.{0,40}?\btests?\b(?!/)", re.I
 )
 _TEST_TOOLING = re.compile(
     r"\btests? (?:framework|infrastructure|runner|director|folder|environment|config|fixture)", re.I
@@ -74,11 +74,14 @@ def _new_project(outline: Outline, parts: dict[str, list[Entry]]) -> Iterator[_S
         if starts or _NEW_PROJECT.search(title):
             setup = first if _SETUP.search(title) or not starts else first[: starts[-1] + 1]
             later = [entry for part in parts.values() for entry in part][len(setup) :]
-            tested = next((n for n, entry in enumerate(later) if _writes_test(entry)), -1)
+            tested = next((n for n, entry in enumerate(later) if _writes_test(outline, entry)), -1)
             yield _Stretch(setup, later[: tested + 1])
 
 
-def _writes_test(entry: Entry) -> bool:
+def _writes_test(outline: Outline, entry: Entry) -> bool:
+    # Task Master gives a task its own tests, which also cover its subtasks.
+    if any("## Test strategy" in each.description for each in (entry, outline.entries[entry.parent or entry.id])):
+        return True
     return bool(_WRITES_TEST.search(_TEST_TOOLING.sub("", f"{entry.title}\n{entry.description}")))
 
 
