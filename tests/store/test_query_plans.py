@@ -1,15 +1,17 @@
 """The hot statements must use the right index whatever the statistics say, since their plans are kept."""
 
 import asyncio
+import re
 
 import psycopg
 import pytest
 
-from longpole.core.model import Attempt, Plan, Spec, Task
+from longpole.core.model import Attempt, Spec, Task
 from longpole.store import database as connections
 from longpole.store import prepared
 from longpole.store.connection import Connection
 from longpole.store.queries import plans
+from longpole.store.tables import Plans
 from tests.support.harness import Api, Server, sql
 
 # Each part of a statement, and the indexes of the large tables that it goes by.
@@ -86,8 +88,8 @@ def test_an_insert_has_every_field(part, struct):
 
 
 def test_a_write_sets_every_field_of_the_plan_that_can_change():
-    columns = ", ".join(name for name in Plan.__struct_fields__ if name not in ("key", "id", "created_at", "secret"))
-    assert f"SET ( {columns} ) = (SELECT {columns} FROM" in write()
+    columns = set(re.search(r"plans SET \( (.*?) \) = \(SELECT \1 FROM", write())[1].split(", "))
+    assert columns == set(Plans.model_fields) - {"key", "id", "created_at", "secret"}
 
 
 def test_a_missing_parameter_raises_and_does_not_become_null(database):

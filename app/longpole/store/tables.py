@@ -43,7 +43,10 @@ class Plans(Table, table=True):
         _one_of("state", model.State),
         Index("plans_offering", text("priority DESC"), "running", "key", postgresql_where=text("offering")),
         Index("plans_due", "due_at", postgresql_where=text("due_at IS NOT NULL")),
-        Index("plans_open", "workspace", postgresql_where=text("state NOT IN ('succeeded', 'cancelled')")),
+        Index("plans_keeping", "kept_until", postgresql_where=text("kept_until IS NOT NULL")),
+        Index(
+            "plans_open", text("(running = 0)"), "key", postgresql_where=text("state NOT IN ('succeeded', 'cancelled')")
+        ),
     )
     key: int = _big(primary_key=True, sa_column_args=[Identity()])
     id: str = Field(unique=True)
@@ -65,6 +68,7 @@ class Plans(Table, table=True):
     has_paths: bool
     lanes: dict[str, Any] = _json()
     ledger: dict[str, Any] = _json()
+    kept_until: datetime | None  # when the places that it keeps lapse
 
 
 class PlanSpecs(Table, table=True):
@@ -178,6 +182,7 @@ class Holdings(Table, table=True):
     serial: int = Field(primary_key=True)
     name: str = Field(primary_key=True, sa_type=Text(collation="C"))
     units: int
+    until: float = Field(sa_type=Double, sa_column_kwargs={"server_default": "0"})  # its expected end, in epoch seconds
 
 
 class Events(Table, table=True):
