@@ -121,7 +121,7 @@ def test_an_empty_plan_and_a_draft_with_a_cycle_can_be_drawn(api):
     drawing = api.get("/plans/loop/drawing")
     assert not drawing["rough"]
     assert [bool(edge["path"]) for edge in drawing["edges"]] == [True] * 3
-    assert api.get("/plans/p/timeline")["attempts"] == api.get("/plans/p/attention")["needs"] == []
+    assert api.get("/plans/p/timeline")["attempts"] == []
 
 
 def test_a_large_plan_is_drawn_around_one_task(api):
@@ -214,27 +214,85 @@ def test_a_long_timeline_keeps_what_runs_and_the_latest(api):
     assert set(order[-400:]) <= set(tasks)
 
 
-def test_attention_lists_each_remedy_once_and_nothing_that_time_will_solve(api):
-    gate = {"needs_approval": True}
-    api.plan(graph("A B:A C D:C gate later:gate E", gate=gate, later=gate, A={"priority": 1}))
-    api.report(*api.take(), "failed")
-    api.act("C", "skip")
-    api.post("/plans/p/pause")
-    needs = [(need["task"], need["reason"]["code"]) for need in api.get("/plans/p/attention")["needs"]]
-    assert needs == [
-        (None, "plan_not_active"),
-        ("A", "failed"),
-        ("gate", "awaiting_approval"),
-        ("D", "upstream_skipped"),
+def test_a_folded_group_is_one_box_with_the_edges_and_counts_of_its_tasks(api):
+    groups = {"a": "inner", "b": "inner", "inner": "outer", "c": "outer"}
+    fields = {name: {"group": group} for name, group in groups.items()}
+    fields["inner"]["milestone"] = True
+    tasks = graph("first a:first b:a inner:b c:first outer:inner,c last:b", **fields, outer={"milestone": True})
+    api.plan(tasks)
+    api.report(*api.take())
+    api.take()
+    drawing = api.get("/plans/p/drawing", fold=True)
+    assert [(task["id"], task["status"], task["folded"]) for task in drawing["tasks"]] == [
+        ("first", "succeeded", None),
+        ("outer", "running", {"running": 1, "blocked": 1, "ready": 1}),
+        ("last", "blocked", None),
     ]
+    assert pairs(drawing["edges"]) == pairs(marked(drawing["edges"])) == {("first", "outer"), ("outer", "last")}
+    assert ids(marked(api.get("/plans/p/drawing", fold=True, open=["outer", "gone"])["tasks"], "folded")) == ["inner"]
+
+    drawing = api.get("/plans/p/drawing", fold=True, around="a")
+    assert [(group["id"], group["inside"]) for group in drawing["groups"]] == [("outer", []), ("inner", ["outer"])]
+    for group, members in zip(drawing["groups"], [{*groups, "outer"}, {"a", "b", "inner"}], strict=True):
+        left, top, width, height = group["frame"]
+        within = {id for id, (x, y) in places(drawing).items() if left < x < left + width and top < y < top + height}
+        assert within == members
+
+
+def test_groups_that_wait_for_each_other_can_be_folded(api):
+    api.plan(graph("G H a b:a c:b", a={"group": "G"}, b={"group": "H"}, c={"group": "G"}))
+    drawing = api.get("/plans/p/drawing", fold=True)
+    assert pairs(marked(drawing["edges"], "path")) == {("G", "H"), ("H", "G")}
+
+
+def test_a_group_too_large_to_draw_opens_as_a_neighbourhood(api):
+    api.plan([{"id": "all"}, *(task | {"group": "all"} for task in line(400))])
+    assert ids(api.get("/plans/p/drawing", fold=True)["tasks"]) == ["all"]
+    drawing = api.get("/plans/p/drawing", fold=True, around="t200")
+    assert (drawing["around"], len(drawing["tasks"]), drawing["left_out"]) == ("t200", 9, 392)
+
+
+@pytest.mark.parametrize(("size", "done", "drawn"), [(60, 50, 60), (61, 50, 11), (61, 61, 61)])
+def test_finished_tasks_are_left_out_only_of_a_crowded_drawing_that_has_others(api, size, done, drawn):
+    api.plan([task | {"status": "succeeded" if n < done else None} for n, task in enumerate(line(size))])
+    drawing = api.get("/plans/p/drawing", finished=False)
+    assert (len(drawing["tasks"]), drawing["left_out"]) == (drawn, size - drawn)
+    assert "t0" in ids(api.get("/plans/p/drawing", finished=False, around="t0")["tasks"])
+
+
+def test_labels_give_the_title_and_status_of_the_tasks_that_exist(api):
+    api.plan(graph("A B:A", B={"title": "Build"}))
+    found = api.get("/plans/p/labels", task=["B", "nobody", "A"])["tasks"]
+    assert found == [{"id": "B", "title": "Build", "status": "blocked"}, {"id": "A", "title": "", "status": "ready"}]
+
+
+def test_the_overview_finds_plans_literally_and_counts_ready_tasks_of_active_plans_by_pool(api):
+    api.put("/pools/opus", {"capacity": 1})
+    for name, title in [("a", "100% Done"), ("b", "Other"), ("paused", "")]:
+        api.plan("A B C:A", id=name, title=title, defaults={"uses": {"opus": 1}}, token_budget=0 if name == "a" else 9)
+    api.post("/plans/paused/pause")
+    api.take(plan="b")
+    found = api.get("/overview", most=2)
+    assert (ids(found["plans"]), found["total"], found["states"]) == (["a", "b"], 3, {"active": 2, "paused": 1})
+    assert (found["waiting"], found["waiting_partial"]) == ({"opus": 3}, False)
+    assert ids(api.get("/overview", q="% d")["plans"]) == ["a"]
+    assert ids(api.get("/overview", state=["paused", "draft"])["plans"]) == ["paused"]
+
+
+def test_attention_is_the_start_of_the_plans_inbox_with_remedies(api):
+    api.plan([{"id": n} for n in range(21)], defaults={"needs_approval": True})
+    found = api.get("/plans/p/attention")
+    assert found == {"needs": api.get("/inbox")["items"][:20], "more": True}
+    assert "/approve" in found["needs"][0]["reason"]["remedy"]
 
 
 def test_pages_forbid_inline_and_foreign_code_and_stay_out_of_the_schema(api):
-    for page in ("/", "/sign-in"):
+    for page in ("/", "/sign-in", "/docs"):
         policy = api.http.get(page).headers["content-security-policy"]
         assert {"default-src 'none'", "script-src 'self'", "frame-ancestors 'none'"} <= set(policy.split("; "))
         assert "unsafe" not in policy
-    api.get("/assets/..%2F__init__.py", expect=404)
+    for outside in ("..%2F__init__.py", "%2E%2E/__init__.py", "reference/redoc.standalone.js", "shared"):
+        api.get(f"/assets/{outside}", expect=404)
     paths = api.get("/openapi.json")["paths"]
     assert "/plans/{id}/drawing" in paths
     assert not {"/", "/sign-in", "/assets/{name}"} & paths.keys()

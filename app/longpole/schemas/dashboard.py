@@ -2,34 +2,90 @@
 
 from datetime import datetime
 
+from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from longpole.core.explain.reasons import Reason
-from longpole.core.model import Status
+from longpole.core.model import State, Status
+from longpole.core.permissions import Verb
+from longpole.schemas.fields import Id
+from longpole.schemas.inbox import InboxItem
 
 
-class Match(TypedDict):
+class Allowed(TypedDict):
+    verbs: list[Verb]
+
+
+class PlanCard(TypedDict):
+    """`needs` counts its tasks that have failed, or wait for an approval or an answer."""
+
+    id: str
+    title: str
+    state: State
+    counts: dict[Status, int]
+    tasks_total: int
+    tokens: int
+    token_budget: int | None
+    cost: float
+    needs: int
+
+
+class Overview(TypedDict):
+    """`total` counts the plans that match, and `states` all plans.
+
+    `waiting` counts, by pool, the ready tasks of active plans that use it. With `waiting_partial` there may be more.
+    """
+
+    plans: list[PlanCard]
+    total: int
+    states: dict[State, int]
+    waiting: dict[str, int]
+    waiting_partial: bool
+
+
+class Label(TypedDict):
     id: str
     title: str
     status: Status
 
 
-class Matches(TypedDict):
+class Labels(TypedDict):
     """`more` says that further tasks match."""
 
-    tasks: list[Match]
+    tasks: list[Label]
     more: bool
 
 
-class DrawnTask(Match):
-    """`x` and `y` are its top left corner. `more_above` and `more_below` say that some of its edges are not drawn."""
+class DrawingOptions(BaseModel):
+    around: Id | None = Field(None, description="A task that must be drawn. Default: one where the work is.")
+    fold: bool = Field(False, description="Draw each group as one box, unless it is `open` or holds `around`.")
+    open: list[Id] = Field([], max_length=300)
+    finished: bool = Field(True, description="If false, a crowded drawing leaves out finished work.")
+    chains: bool = Field(False, description="Mark the longest chain in a neighbourhood. This reads the whole graph.")
+
+
+class DrawnTask(Label):
+    """`x` and `y` are its top left corner. `more_above` and `more_below` say that some of its edges are not drawn.
+
+    Where it stands for a folded group, `folded` counts the group's tasks, and `status` is their most pressing one.
+    """
 
     x: float
     y: float
     milestone: bool
+    folded: dict[Status, int] | None
     on_longest_chain: bool
     more_above: bool
     more_below: bool
+
+
+class DrawnGroup(TypedDict):
+    """An open group, `inside` these others. `frame` is its x, y, width and height, or null in a rough drawing."""
+
+    id: str
+    title: str
+    inside: list[str]
+    counts: dict[Status, int]
+    frame: tuple[float, float, float, float] | None
 
 
 class DrawnEdge(TypedDict):
@@ -42,15 +98,21 @@ class DrawnEdge(TypedDict):
 
 
 class Drawing(TypedDict):
-    """`around` is null where the whole plan is drawn. `rough` says that Graphviz gave up, and tasks stand in rows."""
+    """`around` is null unless this is a neighbourhood. `left_out` counts the tasks that are in no box.
+
+    `rough` says that Graphviz gave up, and tasks stand in rows.
+    """
 
     around: str | None
+    left_out: int
     rough: bool
     width: float
     height: float
     task_width: float
     task_height: float
+    title_lines: int
     tasks: list[DrawnTask]
+    groups: list[DrawnGroup]
     edges: list[DrawnEdge]
 
 
@@ -76,15 +138,22 @@ class Timeline(TypedDict):
 
 
 class LiveAttempt(TypedDict):
-    """`registered` is about its agent. `silent_seconds` have passed since its start or its last heartbeat."""
+    """`registered` is about its agent. `silent_seconds` have passed since its start or its last heartbeat.
+
+    `progress` and `tokens` are as its heartbeats last gave them.
+    """
 
     plan: str
     task: str
+    title: str
     delegated: bool
     agent: str | None
     registered: bool
     elapsed_seconds: float
     silent_seconds: float
+    progress: str | None
+    progress_age_seconds: float | None
+    tokens: int | None
 
 
 class Running(TypedDict):
@@ -94,16 +163,8 @@ class Running(TypedDict):
     more: bool
 
 
-class Need(TypedDict):
-    """`task` is null where the reason holds for the whole plan."""
-
-    task: str | None
-    title: str
-    reason: Reason
-
-
 class Attention(TypedDict):
-    """One entry for each remedy. `more` says that there may be others."""
+    """`more` says that there may be others."""
 
-    needs: list[Need]
+    needs: list[InboxItem]
     more: bool

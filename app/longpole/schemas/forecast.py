@@ -31,7 +31,10 @@ class CurvePoint(TypedDict):
 
 
 class Forecast(TypedDict):
-    """Time to finish from now. The seconds are null where nothing is known of durations."""
+    """Time to finish from now. The seconds are null where nothing is known of durations.
+
+    `saturated` says that more slots than the last of `curve` do not help. `caveats` say what the time leaves out.
+    """
 
     plan: str
     summary: str
@@ -42,5 +45,7 @@ class Forecast(TypedDict):
     samples: int
     bottleneck: Bottleneck | None
     curve: list[CurvePoint]
+    saturated: bool
+    caveats: list[str]
     waiting_for_person: list[str]
     waiting_for_person_total: int

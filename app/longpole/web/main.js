@@ -1,42 +1,66 @@
-// Shows the page that the address names.
+// Shows the page that the address names, and the bar above it.
 
-import { call, caller, get, here } from "./api.js";
-import { h, patch } from "./dom.js";
-import { acceptDrops } from "./importing.js";
-import { keepFresh } from "./live.js";
-import { button } from "./parts.js";
-import { showPlan } from "./plan.js";
-import { showPlans } from "./plans.js";
+import { toast } from "./actions/dialog.js";
+import { acceptDrops } from "./actions/importing.js";
+import { pending } from "./actions/press.js";
+import { inbox, showInbox, watchInbox } from "./inbox/inbox.js";
+import { showOverview } from "./overview/overview.js";
+import { showPlan } from "./plan/plan.js";
+import { here, href } from "./shared/address.js";
+import { call, caller, get } from "./shared/api.js";
+import { h, patch } from "./shared/dom.js";
+import { keepFresh } from "./shared/live.js";
+import { button } from "./shared/parts.js";
+import { number } from "./shared/words.js";
 
+const PAGES = { overview: showOverview, inbox: showInbox, plan: showPlan };
 let shown;
 
-function route() {
-  const { plan } = here();
-  if (shown && shown.plan === plan) return;
-  shown?.leave.abort();
-  shown = { plan, leave: new AbortController() };
-  const root = h("div");
-  document.querySelector("main").replaceChildren(root);
-  document.title = plan ? `${plan} · Longpole` : "Longpole";
-  patch(document.getElementById("crumbs"), h("a", { href: "#/" }, "Plans"), plan && h("span", plan));
-  if (plan) showPlan(root, plan, shown.leave.signal);
-  else showPlans(root, shown.leave.signal);
+function drawBar() {
+  const { page, plan } = here();
+  const waiting = inbox.total > 0 && number(inbox.total);
+  const link = (to, name, ...text) => h("a", { href: to, "aria-current": page === name && "page" }, text);
+  patch(
+    document.getElementById("pages"),
+    link("#/", "overview", caller.plan ?? "Plans"),
+    link("#/inbox", "inbox", "Inbox ", waiting && h("span.count", waiting)),
+  );
+  const name = plan ?? (page === "inbox" && "Inbox");
+  document.title = `${waiting ? `(${waiting}) ` : ""}${name ? `${name} · ` : ""}Longpole`;
 }
 
-async function signOut() {
-  await call("DELETE", "/sign-in");
-  location.replace("/sign-in");
+function route() {
+  const { page, plan } = here();
+  // A token that is limited to one plan may not list the others.
+  if (page === "overview" && caller.plan) return location.replace(href({ plan: caller.plan }));
+  drawBar();
+  if (shown?.page === page && shown.plan === plan) return;
+  const root = h("div.page", { tabindex: -1 });
+  shown?.leave.abort();
+  shown = { page, plan, leave: new AbortController() };
+  document.querySelector("main").replaceChildren(root);
+  root.focus();
+  PAGES[page](root, shown.leave.signal, plan);
+}
+
+async function signOut(event) {
+  try {
+    await pending(event.currentTarget, call("DELETE", "/sign-in"));
+    location.replace("/sign-in");
+  } catch {
+    toast("You are still signed in: the service could not be reached. Try again when it is back.", true);
+  }
 }
 
 const started = new AbortController();
 keepFresh(async () => {
-  Object.assign(caller, await get("/whoami"));
+  Object.assign(caller, ...(await Promise.all([get("/whoami"), get("/actions")])));
   started.abort();
-  if (caller.name !== "local") {
-    const name = h("span.muted", `${caller.name} · ${caller.role}`);
-    patch(document.getElementById("identity"), name, button("Sign out", signOut, "quiet"));
-  }
+  const name = h("span.muted", `${caller.name} · ${caller.role}`);
+  patch(document.getElementById("identity"), name, button("Sign out", signOut, "quiet"));
   acceptDrops();
   addEventListener("hashchange", route);
+  document.addEventListener("inbox", drawBar);
+  watchInbox();
   route();
 }, started.signal);

@@ -5,34 +5,61 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from longpole.api import static
-from longpole.api.routing import Caller, PlanId, ThisReplica, router
-from longpole.schemas.dashboard import Attention, Drawing, Matches, Running, Timeline
+from longpole.api.routes.remedies import Curl
+from longpole.api.routing import ANY_PLAN, Caller, PlanId, ThisReplica, router
+from longpole.core import limits
+from longpole.core.model import State
+from longpole.core.permissions import ROLE_FOR
+from longpole.schemas.dashboard import Allowed, Attention, Drawing, DrawingOptions, Labels, Overview, Running, Timeline
 from longpole.schemas.fields import NO_CONTROL, Id
-from longpole.service.views import attention, drawing, timeline
+from longpole.service.paging import Paging
+from longpole.service.views import drawing, inbox, labels, overview, timeline
 
 routes = router("Dashboard")
 
 
-@routes.get("/", include_in_schema=False)
+@routes.get("/", include_in_schema=False, openapi_extra=ANY_PLAN)
 async def page() -> Response:
     return static.file("index.html")
 
 
-@routes.get("/assets/{name}", include_in_schema=False)
+@routes.get("/assets/{name}", include_in_schema=False, openapi_extra=ANY_PLAN)
 async def asset(name: str) -> Response:
     return static.file(name)
 
 
+@routes.get("/assets/{folder}/{name}", include_in_schema=False, openapi_extra=ANY_PLAN)
+async def asset_in_folder(folder: str, name: str) -> Response:
+    return static.file(f"{folder}/{name}")
+
+
+@routes.get("/actions", openapi_extra=ANY_PLAN)
+async def list_actions(caller: Caller) -> Allowed:
+    """The actions that the caller's role allows, by the verbs that reasons use."""
+    return Allowed(verbs=[verb for verb, role in ROLE_FOR.items() if caller.may(role)])
+
+
+@routes.get("/overview")
+async def get_overview(
+    replica: ThisReplica,
+    q: Annotated[str, Query(max_length=200, pattern=NO_CONTROL)] = "",
+    state: Annotated[list[State] | None, Query()] = None,
+    most: Annotated[int, Query(ge=1, le=limits.PAGE)] = 50,
+) -> Overview:
+    """The plans whose id or title holds `q`, the most pressing first, and how many tasks wait for each pool."""
+    return await overview.read(replica, q, state, most)
+
+
 @routes.get("/plans/{id}/drawing")
 async def draw_plan(
-    replica: ThisReplica, caller: Caller, plan: PlanId, around: Id | None = None, chains: bool = False
+    replica: ThisReplica, caller: Caller, plan: PlanId, options: Annotated[DrawingOptions, Query()]
 ) -> Drawing:
     """The graph, laid out, without the edges that others imply.
 
-    Past 300 tasks or 1,500 edges, only what lies `around` a task (default: a busy one).
-    There, tasks on a longest chain are marked only with `chains`, which reads the graph once after each edit.
+    Past 300 boxes or 1,500 edges between them, only the neighbourhood of one task.
+    Groups fold in a plan of up to 2,000 tasks and 20,000 edges.
     """
-    return await drawing.draw(replica, caller, plan, around, chains=chains)
+    return await drawing.draw(replica, caller, plan, options)
 
 
 @routes.get("/plans/{id}/search")
@@ -41,9 +68,17 @@ async def search_tasks(
     caller: Caller,
     plan: PlanId,
     q: Annotated[str, Query(min_length=1, max_length=200, pattern=NO_CONTROL)],
-) -> Matches:
+) -> Labels:
     """The task with this id, then the first whose id or title holds the text: 20 in all."""
-    return await drawing.search(replica, caller, plan, q)
+    return await labels.search(replica, caller, plan, q)
+
+
+@routes.get("/plans/{id}/labels")
+async def get_labels(
+    replica: ThisReplica, caller: Caller, plan: PlanId, task: Annotated[list[Id], Query(max_length=200)]
+) -> Labels:
+    """The title and status of each of these tasks that exists."""
+    return await labels.named(replica, caller, plan, task)
 
 
 @routes.get("/plans/{id}/timeline")
@@ -59,6 +94,7 @@ async def list_running(replica: ThisReplica, plan: Id | None = None) -> Running:
 
 
 @routes.get("/plans/{id}/attention")
-async def get_attention(replica: ThisReplica, caller: Caller, plan: PlanId) -> Attention:
-    """What holds work back now and will not pass with time: up to 20 reasons, each with its remedy."""
-    return await attention.read(replica, caller, plan)
+async def get_attention(replica: ThisReplica, caller: Caller, plan: PlanId, curl: Curl) -> Attention:
+    """The first 20 items of the plan's inbox."""
+    found = await inbox.read(replica, caller, plan, Paging(page_size=limits.IDS_SHOWN), curl)
+    return Attention(needs=found["items"], more=found["more"] or found["next_cursor"] is not None)

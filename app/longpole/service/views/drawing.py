@@ -1,28 +1,54 @@
-"""A plan as a picture: all of a small one, or what lies around one task of a large one."""
+"""A plan as a picture: all of it, with groups folded if asked, or what lies around one task of a large one."""
 
-from itertools import zip_longest
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import compress, zip_longest
 
 from longpole.core import graph, wording
 from longpole.core.board import Board, Loading, Want
-from longpole.core.model import STATUSES, Actor, Task
+from longpole.core.model import FINISHED, STATUSES, Actor, Status, Task
 from longpole.core.scheduling import ranking, ready_queue
-from longpole.schemas.dashboard import Drawing, DrawnEdge, DrawnTask, Match, Matches
+from longpole.schemas.dashboard import Drawing, DrawingOptions, DrawnEdge, DrawnGroup, DrawnTask
 from longpole.service.replica import Replica
 from longpole.service.session import Session
-from longpole.service.views import layout, longest_chains
+from longpole.service.views import folding, layout, longest_chains
+from longpole.service.views.folding import Box
 from longpole.store.queries import dashboard
 
-_WHOLE_TASKS, _WHOLE_EDGES = 300, 1_500
+_DRAWN_BOXES, _DRAWN_EDGES = 300, 1_500
+_FOLDED_TASKS, _FOLDED_EDGES = 2_000, 20_000  # folding reads the whole plan
 _NEAR_TASKS, _NEAR_STEPS = 36, 4
 _NEAR_FIRST, _NEAR_FURTHER = 8, 2  # neighbours taken on each side of the chosen task, and of the others
 _EDGES_READ = 40  # on each side of a task in a neighbourhood
-_MATCHES = 20
+# The characters of a title that a box holds, its lines, its width and its height.
+_SIZES = ((22, 1, 184, 52), (66, 2, 248, 68), (110, 3, 272, 86))
 
 Edge = tuple[int, int]  # a prerequisite and its task
 
 
+@dataclass
+class _Picture:
+    """What is drawn, before it is laid out. Tasks are named by `n`."""
+
+    boxes: list[Box]
+    edges: list[Edge]  # of the tasks in the boxes, also to tasks that are not drawn
+    chain_tasks: Collection[int] = ()
+    chain_edges: Collection[Edge] = ()
+    members: dict[int, list[Task]] = field(default_factory=dict)  # of each group
+    around: Task | None = None
+
+    def __post_init__(self) -> None:
+        self.box_of = {task.n: at for at, box in enumerate(self.boxes) for task in box.tasks}
+
+    def between_boxes(self, edges: Collection[Edge]) -> set[Edge]:
+        """These edges between tasks, as edges between the places of their boxes in `boxes`."""
+        box_of = self.box_of
+        return {(box_of[a], box_of[b]) for a, b in edges if a in box_of and b in box_of and box_of[a] != box_of[b]}
+
+
 def _busiest(board: Board) -> Loading[Task]:
-    """Where to look first."""
+    """A task where the work is: a running one, else a failed one, else the next."""
     if board.plan.count("ready") and not board.plan.count("running", "failed"):
         yield Want(page=1)
         return ready_queue.ready(board)[0]
@@ -42,9 +68,9 @@ async def _near(session: Session, centre: int) -> list[int]:
     return sorted(list(found)[:_NEAR_TASKS])
 
 
-def _unimplied(tasks: list[Task], edges: list[Edge]) -> list[Edge]:
-    """The edges that no longer path implies. A finished task holds nothing back, so it passes no waiting on."""
-    down: list[list[int]] = [[] for _ in tasks]
+def _unimplied(statuses: list[Status], edges: list[Edge]) -> list[Edge]:
+    """The edges that no longer path implies. A path through a finished task holds nothing back."""
+    down: list[list[int]] = [[] for _ in statuses]
     for above, task in edges:
         down[above].append(task)
     try:
@@ -53,95 +79,131 @@ def _unimplied(tasks: list[Task], edges: list[Edge]) -> list[Edge]:
         return edges
     # As bits: what lies two or more steps below each task, and what of that through unfinished tasks only.
     children = [sum(1 << n for n in each) for each in down]
-    far, held = [0] * len(tasks), [0] * len(tasks)
+    far, held = [0] * len(statuses), [0] * len(statuses)
     for above in reversed(order):
         for n in down[above]:
             far[above] |= children[n] | far[n]
-            if tasks[n].status not in ("succeeded", "skipped"):
+            if statuses[n] not in FINISHED:
                 held[above] |= children[n] | held[n]
-    # With either end succeeded nobody waits on an edge, so any path will do, and progress moves nothing.
-    return [
-        (a, b) for a, b in edges if not (far if "succeeded" in (tasks[a].status, tasks[b].status) else held)[a] >> b & 1
-    ]
+    # Once either end has succeeded, any path implies the edge. Otherwise it would appear as the work went on.
+    return [(a, b) for a, b in edges if not (far if "succeeded" in (statuses[a], statuses[b]) else held)[a] >> b & 1]
 
 
-def _longest(tasks: list[Task], edges: list[Edge]) -> tuple[bytes, bytes]:
-    """Which tasks and which edges of a whole plan lie on a longest chain."""
+def _longest(tasks: list[Task], edges: list[Edge]) -> tuple[set[int], set[Edge]]:
+    """The tasks and the edges of a whole plan that lie on a longest chain."""
     # Each edge becomes a node of no size, so that the core's answer covers edges too.
     down: list[set[int]] = [*(set() for _ in tasks), *({task} for _, task in edges)]
     for at, (above, _) in enumerate(edges, len(tasks)):
         down[above].add(at)
     members = graph.longest_chains(down, [*ranking.work_sizes(tasks), *(0 for _ in edges)]).members
-    return members[: len(tasks)], members[len(tasks) :]
+    return {task.n for task in tasks if members[task.n]}, set(compress(edges, members[len(tasks) :]))
 
 
-async def draw(replica: Replica, actor: Actor, plan_id: str, around: str | None, *, chains: bool) -> Drawing:
+def _whole(board: Board, tasks: list[Task], options: DrawingOptions, chosen: Task | None) -> _Picture | None:
+    """None if it is too much to draw."""
+    groups = folding.Groups(tasks)
+    opened = set(groups.members)
+    if options.fold:
+        named = [board.ids[name] for name in options.open if name in board.ids] + ([chosen] if chosen else [])
+        opened = {group for task in named for group in (task.n, *groups.above[task.n])}
+    boxes = groups.boxes(opened)
+    edges = [(above, task) for above, below in enumerate(board.graph()) for task in below]
+    picture = _Picture(boxes if options.finished else folding.unfinished(boxes, chosen), edges, members=groups.members)
+    if len(picture.boxes) > _DRAWN_BOXES or len(picture.between_boxes(edges)) > _DRAWN_EDGES:
+        return None
+    if not board.plan.ledger.cycle:
+        picture.chain_tasks, picture.chain_edges = _longest(tasks, edges)
+    return picture
+
+
+async def _neighbourhood(session: Session, centre: Task, *, chains: bool) -> _Picture:
+    board, numbers = session.board, await _near(session, centre.n)
+    await session.fill(Want(tasks=numbers))
+    edges = await dashboard.neighbours(session.conn, board.plan.key, numbers, _EDGES_READ)
+    longest = (await longest_chains.of(session)).chains if chains else None
+    on_chain = {n for n in numbers if longest and longest.members[n]}
+    return _Picture([Box(board.tasks[n]) for n in numbers], edges, on_chain, around=centre)
+
+
+async def draw(replica: Replica, actor: Actor, plan_id: str, options: DrawingOptions) -> Drawing:
     async with replica.view(plan_id, actor) as session:
-        board, plan, centre = session.board, session.board.plan, None
-        if plan.ledger.size <= _WHOLE_TASKS and plan.ledger.edges <= _WHOLE_EDGES:
-            numbers, most = list(range(plan.ledger.size)), _WHOLE_TASKS
-        else:
-            centre = await session.run(board.find(around) if around else _busiest(board))
-            numbers, most = await _near(session, centre.n), _EDGES_READ
-        await session.fill(Want(tasks=numbers))
-        titles = await dashboard.titles(session.conn, plan.key, numbers)
-        read = sorted(set(await dashboard.neighbours(session.conn, plan.key, numbers, most)))
-        outline = (await longest_chains.of(session)).chains if centre and chains else None
+        board, ledger, picture = session.board, session.board.plan.ledger, None
+        chosen = await session.run(board.find(options.around)) if options.around else None
+        most_tasks, most_edges = (_FOLDED_TASKS, _FOLDED_EDGES) if options.fold else (_DRAWN_BOXES, _DRAWN_EDGES)
+        if ledger.size <= most_tasks and ledger.edges <= most_edges:
+            tasks = await session.run(board.everything())
+            picture = await asyncio.to_thread(_whole, board, tasks, options, chosen)
+        if picture is None:
+            centre = chosen or await session.run(_busiest(board))
+            picture = await _neighbourhood(session, centre, chains=options.chains)
+        titles = await dashboard.titles(session.conn, board.plan.key, [box.task.n for box in picture.boxes])
+    return await _laid_out(picture, {n: wording.clip(title) for n, title in titles.items()}, ledger.size)
 
-    tasks, index = [board.tasks[n] for n in numbers], {n: at for at, n in enumerate(numbers)}
-    edges = _unimplied(tasks, [(index[a], index[b]) for a, b in read if a in index and b in index])
-    on_chain = bytes(bool(outline and outline.members[n]) for n in numbers), bytes(len(edges))
-    if not (centre or plan.ledger.cycle):
-        on_chain = _longest(tasks, edges)
-    placed = await layout.of(
-        (plan.ledger.topology, centre and centre.n, *edges), [task.place.height for task in tasks], edges
-    )
 
-    left, top = (min((point[axis] for point in placed.centres), default=0) for axis in (0, 1))
-    more_above = {task for above, task in read if above not in index}
-    more_below = {above for above, task in read if task not in index}
-    drawn = [
-        DrawnTask(
-            **_match(task, titles),
-            x=round(x - left, 1),
-            y=round(y - top, 1),
-            milestone=task.terms.milestone,
-            on_longest_chain=bool(member),
-            more_above=task.n in more_above,
-            more_below=task.n in more_below,
+async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Drawing:
+    boxes, box_of = picture.boxes, picture.box_of
+    lengths = sorted(len(titles[box.task.n] or box.task.id) for box in boxes) or [0]
+    usual = lengths[len(lengths) * 9 // 10]
+    _, lines, width, height = next((size for size in _SIZES if usual <= size[0]), _SIZES[-1])
+    edges = _unimplied([box.status for box in boxes], sorted(picture.between_boxes(picture.edges)))
+    wanted = layout.Graph(tuple(box.inside for box in boxes), tuple(edges), width, height)
+    placed = await layout.of(wanted, [box.task.place.height for box in boxes])
+
+    corners = [(x + side * width / 2, y + side * height / 2) for x, y in placed.centres for side in (-1, 1)]
+    corners += [corner for frame in placed.frames.values() for corner in frame]
+    left, top, right, bottom = (end((at[axis] for at in corners), default=0) for end in (min, max) for axis in (0, 1))
+    more_above = {box_of.get(task) for above, task in picture.edges if above not in box_of}
+    more_below = {box_of.get(above) for above, task in picture.edges if task not in box_of}
+    chain_edges = picture.between_boxes(picture.chain_edges)
+
+    def task(at: int, box: Box) -> DrawnTask:
+        x, y = placed.centres[at]
+        return DrawnTask(
+            id=box.task.id,
+            title=titles[box.task.n],
+            status=box.status,
+            x=round(x - width / 2 - left, 1),
+            y=round(y - height / 2 - top, 1),
+            milestone=box.task.terms.milestone,
+            folded=folding.counts(box.members) if box.members else None,
+            on_longest_chain=any(each.n in picture.chain_tasks for each in box.tasks),
+            more_above=at in more_above,
+            more_below=at in more_below,
         )
-        for task, (x, y), member in zip(tasks, placed.centres, on_chain[0], strict=True)
-    ]
-    origin = left - layout.WIDTH / 2, top - layout.HEIGHT / 2
+
+    def group(n: int) -> DrawnGroup:
+        box = boxes[box_of[n]]
+        frame = None
+        if n in placed.frames:
+            (x, y), (to, down) = placed.frames[n]
+            frame = x - left, y - top, to - x, down - y
+        return DrawnGroup(
+            id=box.task.id,
+            title=titles[n],
+            inside=[boxes[box_of[each]].task.id for each in box.inside[:-1]],
+            counts=folding.counts(picture.members[n]),
+            frame=frame,
+        )
+
+    def edge(pair: Edge, curve: list[layout.Point]) -> DrawnEdge:
+        points = [f"{x - left:.1f},{y - top:.1f}" for x, y in curve]
+        return DrawnEdge(
+            task=boxes[pair[1]].task.id,
+            depends_on=boxes[pair[0]].task.id,
+            path=f"M{points[0]}C{' '.join(points[1:])}" if points else "",
+            on_longest_chain=pair in chain_edges,
+        )
+
     return Drawing(
-        around=centre.id if centre else None,
+        around=picture.around.id if picture.around else None,
+        left_out=total - len(box_of),
         rough=placed.rough,
-        width=max((task["x"] + layout.WIDTH for task in drawn), default=0),
-        height=max((task["y"] + layout.HEIGHT for task in drawn), default=0),
-        task_width=layout.WIDTH,
-        task_height=layout.HEIGHT,
-        tasks=drawn,
-        edges=[
-            DrawnEdge(task=tasks[b].id, depends_on=tasks[a].id, path=_path(curve, origin), on_longest_chain=bool(on))
-            for (a, b), curve, on in zip(edges, placed.curves, on_chain[1], strict=True)
-        ],
+        width=right - left,
+        height=bottom - top,
+        task_width=width,
+        task_height=height,
+        title_lines=lines,
+        tasks=[task(at, box) for at, box in enumerate(boxes)],
+        groups=[group(n) for n in dict.fromkeys(n for box in boxes for n in box.inside)],
+        edges=[edge(pair, curve) for pair, curve in zip(edges, placed.curves, strict=True)],
     )
-
-
-def _path(curve: list[layout.Point], origin: layout.Point) -> str:
-    points = [f"{x - origin[0]:.1f},{y - origin[1]:.1f}" for x, y in curve]
-    return f"M{points[0]}C{' '.join(points[1:])}" if points else ""
-
-
-def _match(task: Task, titles: dict[int, str]) -> Match:
-    return Match(id=task.id, title=wording.clip(titles[task.n]), status=task.status)
-
-
-async def search(replica: Replica, actor: Actor, plan_id: str, text: str) -> Matches:
-    async with replica.view(plan_id, actor, Want(ids=[text])) as session:
-        board, key = session.board, session.board.plan.key
-        exact = [board.ids[text].n] if text in board.ids else []
-        found = list(dict.fromkeys(exact + await dashboard.matching(session.conn, key, text, _MATCHES + 1)))
-        await session.fill(Want(tasks=found))
-        titles = await dashboard.titles(session.conn, key, found)
-    return Matches(tasks=[_match(board.tasks[n], titles) for n in found[:_MATCHES]], more=len(found) > _MATCHES)

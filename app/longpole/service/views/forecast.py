@@ -10,7 +10,7 @@ from longpole.core.forecast import estimate
 from longpole.core.forecast.estimate import Outlook
 from longpole.core.forecast.learning import Lessons
 from longpole.core.forecast.simulate import Model, model_of
-from longpole.core.model import Actor, Task
+from longpole.core.model import Actor, Plan, Task
 from longpole.core.scheduling import ranking, rules
 from longpole.schemas.forecast import Bottleneck, CurvePoint, Forecast
 from longpole.service.plans import optimize
@@ -52,6 +52,8 @@ def _forecast(board: Board, model: Model, lessons: Lessons, pools: dict[str, int
         samples=0,
         bottleneck=None,
         curve=[],
+        saturated=False,
+        caveats=_caveats(plan, waiting),
         waiting_for_person=wording.shown(waiting),
         waiting_for_person_total=len(waiting),
     )
@@ -64,16 +66,21 @@ def _forecast(board: Board, model: Model, lessons: Lessons, pools: dict[str, int
         kind, name, ids, message = found.limit
         reply["summary"], reply["basis"] = _summary(found), estimate.basis(model, beliefs, lessons)
         reply["p50_seconds"], reply["p90_seconds"] = round(found.p50, 3), round(found.p90, 3)
-        reply["samples"] = found.samples
+        reply["samples"], reply["saturated"] = found.samples, found.saturated
         reply["curve"] = [CurvePoint(slots=slots, p50_seconds=round(seconds, 3)) for slots, seconds in found.curve]
         reply["bottleneck"] = Bottleneck(
             kind=kind, name=name, tasks=wording.shown(ids), tasks_total=len(ids), message=message
         )
-    if waiting:
-        reply["summary"] += f" Not counted: the wait for a person to act on {wording.listing(waiting)}."
-    if plan.state not in ("succeeded", "cancelled") and rules.stops(plan, 0):
-        reply["summary"] += " Not counted: the plan dispatches nothing at present; its explanation says why."
+    reply["summary"] = " ".join([reply["summary"], *reply["caveats"]])
     return reply
+
+
+def _caveats(plan: Plan, waiting: list[str]) -> list[str]:
+    found = [f"Not counted: the wait for a person to act on {wording.listing(waiting)}."] if waiting else []
+    if plan.state not in ("succeeded", "cancelled") and rules.stops(plan, 0):
+        why = "its explanation says why" if plan.control == "active" else f"its state is {plan.control}"
+        found.append(f"Not counted: the plan dispatches nothing at present; {why}.")
+    return found
 
 
 def _summary(found: Outlook) -> str:

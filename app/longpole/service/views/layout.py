@@ -1,64 +1,70 @@
-"""Where tasks and edges go in a drawing. Graphviz decides, in a process of its own."""
+"""Where boxes and edges go in a drawing. Graphviz decides, in a process of its own."""
 
 import asyncio
 import logging
 import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
+from cachetools import LRUCache
 
 from longpole.service.views import layout_process
 
 log = logging.getLogger(__name__)
 
-WIDTH, HEIGHT = 184, 52  # of a task
 _SECONDS = 5
-_KEPT = 32
-_ROW, _GAP = 12, 40
+_ROW = 12  # boxes in a row, where Graphviz gives up
 
 Point = tuple[float, float]
-Edges = Sequence[tuple[int, int]]
+
+
+class Graph(msgspec.Struct, frozen=True):
+    """Boxes of one size, numbered from 0."""
+
+    inside: tuple[tuple[int, ...], ...]  # for each box, the groups around it, outermost first
+    edges: tuple[tuple[int, int], ...]
+    width: float
+    height: float
+    gap: float = 40  # between rows
 
 
 class Layout(msgspec.Struct):
     centres: list[Point]
     curves: list[list[Point]]  # for each edge: its start, then three points a cubic segment
+    frames: dict[int, tuple[Point, Point]] = {}  # the top left and bottom right corners of each group
     rough: bool = False
 
 
-_layouts: dict[Hashable, asyncio.Task[Layout]] = {}
+_layouts: LRUCache[Graph, asyncio.Task[Layout]] = LRUCache(32)
 _processes = asyncio.Semaphore(2)
 
 
-async def of(name: Hashable, levels: Sequence[int], edges: Edges) -> Layout:
-    """`name` stands for this very graph. `levels` gives each task's height, and edges index into it."""
-    # The work is shared by all who ask, and goes on if one of them leaves.
-    work = _layouts.pop(name) if name in _layouts else asyncio.create_task(_lay_out(levels, edges))
-    _layouts[name] = work
-    if len(_layouts) > _KEPT:
-        del _layouts[next(iter(_layouts))]
-    return await asyncio.shield(work)
+async def of(graph: Graph, levels: Sequence[int]) -> Layout:
+    """`levels` puts the boxes in rows, highest first, if Graphviz gives up."""
+    if graph not in _layouts:
+        _layouts[graph] = asyncio.create_task(_lay_out(graph, levels))
+    # All who ask for this graph share the task, so one who disconnects must not cancel it.
+    return await asyncio.shield(_layouts[graph])
 
 
-async def _lay_out(levels: Sequence[int], edges: Edges) -> Layout:
+async def _lay_out(graph: Graph, levels: Sequence[int]) -> Layout:
     try:
         async with _processes:
-            return msgspec.json.decode(await _graphviz(len(levels), edges), type=Layout)
+            return msgspec.json.decode(await _graphviz(graph), type=Layout)
     except (OSError, msgspec.DecodeError):
-        log.warning("Graphviz did not lay out %d tasks and %d edges in %d s", len(levels), len(edges), _SECONDS)
-        return _in_rows(levels, edges)
+        log.warning("Graphviz did not lay out %d tasks and %d edges in %d s", len(levels), len(graph.edges), _SECONDS)
+        return _in_rows(graph, levels)
 
 
-async def _graphviz(count: int, edges: Edges) -> bytes:
+async def _graphviz(graph: Graph) -> bytes:
     command = [sys.executable, "-P", layout_process.__file__, str(_SECONDS), str(os.getpid())]
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
     assert process.stdin and process.stdout
     try:
-        request = {"count": count, "edges": edges, "width": WIDTH, "height": HEIGHT, "gap": _GAP}
-        process.stdin.write(msgspec.json.encode(request) + b"\n")
+        process.stdin.write(msgspec.json.encode(graph) + b"\n")
         return await process.stdout.read()
     finally:
         with suppress(ProcessLookupError):
@@ -67,18 +73,19 @@ async def _graphviz(count: int, edges: Edges) -> bytes:
         await process.wait()
 
 
-def _in_rows(levels: Sequence[int], edges: Edges) -> Layout:
+def _in_rows(graph: Graph, levels: Sequence[int]) -> Layout:
+    width, height, gap = graph.width, graph.height, graph.gap
     centres: list[Point] = [(0, 0)] * len(levels)
     row = 0
     for level in sorted(set(levels), reverse=True):
         members = [n for n, own in enumerate(levels) if own == level]
         for at, n in enumerate(members):
             column = at % _ROW - min(len(members), _ROW) / 2
-            centres[n] = column * (WIDTH + _GAP), (row + at // _ROW) * (HEIGHT + _GAP)
+            centres[n] = column * (width + gap), (row + at // _ROW) * (height + gap)
         row += (len(members) - 1) // _ROW + 1
     curves = []
-    for above, below in edges:
+    for above, below in graph.edges:
         (x, top), (to, bottom) = centres[above], centres[below]
-        top, bottom = top + HEIGHT / 2, bottom - HEIGHT / 2
-        curves.append([(x, top), (x, top + _GAP), (to, bottom - _GAP), (to, bottom)])
+        top, bottom = top + height / 2, bottom - height / 2
+        curves.append([(x, top), (x, top + gap), (to, bottom - gap), (to, bottom)])
     return Layout(centres, curves, rough=True)

@@ -5,13 +5,13 @@ import json
 import os
 import signal
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import pairwise
 from math import ceil, isqrt
 from typing import Any
 
 _POINTS = 72  # to the inch
-_ROW = 6
+_ROW = 5  # boxes that may stand side by side before their row wraps
 _SNAP = 6  # a smaller sidestep would only look like a wobble
 
 Point = tuple[float, float]
@@ -27,13 +27,12 @@ def _crossing(spline: list[Point], y: float) -> float:
     return min(samples, key=lambda sample: abs(sample[1] - y))[0]
 
 
-def _tidy(spline: list[Point], start: Point, end: Point, height: float, gap: float) -> list[Point]:
-    """Graphviz's route, redrawn to run straight down past each row of tasks and to bend only between rows."""
-    rows = round((end[1] - start[1]) / (height + gap))
-    if rows < 1 or len(spline) < 4:  # in a draft's cycle
+def _tidy(spline: list[Point], start: Point, end: Point, rows: list[float], height: float, gap: float) -> list[Point]:
+    """Graphviz's route, redrawn to run straight down past each row of boxes and to bend only between rows."""
+    if end[1] <= start[1] or len(spline) < 4:  # in a cycle
         return spline
     stops = [start]
-    for y in (start[1] + (end[1] - start[1]) * row / rows for row in range(1, rows)):
+    for y in (y for y in rows if start[1] < y < end[1]):
         x = _crossing(spline, y)
         stops.append((next((near for near in (stops[-1][0], end[0]) if abs(near - x) < _SNAP), x), y))
     curve: list[Point] = []
@@ -46,7 +45,29 @@ def _tidy(spline: list[Point], start: Point, end: Point, height: float, gap: flo
     return curve
 
 
-def lay_out(count: int, edges: list[list[int]], width: float, height: float, gap: float) -> dict[str, Any]:
+def _wrap_rows(graph: Any, inside: list[list[int]], edges: list[list[int]]) -> None:
+    """Boxes that have the same neighbours, or none, would make one endless row. Spread them over several."""
+    above: defaultdict[int, set[int]] = defaultdict(set)
+    below: defaultdict[int, set[int]] = defaultdict(set)
+    for first, second in edges:
+        below[first].add(second)
+        above[second].add(first)
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+    for n, groups in enumerate(inside):
+        alike[tuple(groups), frozenset(above[n]), frozenset(below[n])].append(n)
+    for boxes in alike.values():
+        rows = ceil(len(boxes) / max(_ROW, isqrt(len(boxes) // 2)))
+        graph.add_edges_from(zip(boxes, boxes[ceil(len(boxes) / rows) :], strict=False), style="invis")
+
+
+def _points(text: str | None) -> list[Point]:
+    """Graphviz's coordinates, with y running down."""
+    numbers = [float(number) for number in (text or "").replace(",", " ").split()]
+    return [(x, -y) for x, y in zip(numbers[::2], numbers[1::2], strict=True)]
+
+
+def lay_out(inside: list[list[int]], edges: list[list[int]], width: float, height: float, gap: float) -> dict[str, Any]:
+    """Takes the fields of `layout.Graph`, and gives those of `layout.Layout`."""
     import pygraphviz  # type: ignore[import-untyped,unused-ignore]
 
     # The limits keep a tangled graph within seconds, for a few more crossings.
@@ -54,27 +75,31 @@ def lay_out(count: int, edges: list[list[int]], width: float, height: float, gap
     graph = pygraphviz.AGraph(directed=True, nodesep=0.25, ranksep=gap / _POINTS, **effort)
     graph.node_attr.update(shape="box", label="", fixedsize=True, width=width / _POINTS, height=height / _POINTS)
     graph.edge_attr.update(arrowhead="none")
-    graph.add_nodes_from(range(count))
-    # Tasks with no edge, or with one to the same hub, would make one endless row. Fold them into several.
-    degree = Counter(n for edge in edges for n in edge)
-    alone = [n for n in range(count) if not degree[n]]
-    graph.add_edges_from(zip(alone, alone[max(_ROW, isqrt(len(alone) // 2)) :], strict=False), style="invis")
-    hubs: defaultdict[tuple[int, bool], list[list[int]]] = defaultdict(list)
-    for above, below in edges:
-        graph.add_edge(above, below)
-        if 1 in (degree[above], degree[below]):
-            hubs[(above, True) if degree[below] == 1 else (below, False)].append([above, below])
-    for spokes in hubs.values():
-        for at, edge in enumerate(spokes):
-            graph.get_edge(*edge).attr["minlen"] = 1 + at % min(ceil(len(spokes) / _ROW), _ROW)
+    clusters: dict[int, Any] = {}
+    for n, groups in enumerate(inside):
+        holder = graph
+        for group in groups:
+            if group not in clusters:
+                # The blank label keeps room for the group's heading.
+                clusters[group] = holder.add_subgraph(name=f"cluster{group}", label=" ", fontsize=16, margin=12)
+            holder = clusters[group]
+        holder.add_node(n)
+    graph.add_edges_from(edges)
+    _wrap_rows(graph, inside, edges)
     graph.layout("dot")
 
-    def points(thing: Any) -> list[Point]:
-        return [(float(x), -float(y)) for x, y in (pair.split(",") for pair in (thing.attr["pos"] or "").split())]
-
-    centres = [points(graph.get_node(n))[0] for n in range(count)]
-    curves = [_tidy(points(graph.get_edge(a, b)), centres[a], centres[b], height, gap) for a, b in edges]
-    return {"centres": centres, "curves": curves}
+    centres = [_points(graph.get_node(n).attr["pos"])[0] for n in range(len(inside))]
+    rows = sorted({y for _, y in centres})
+    splines = [_points(graph.get_edge(a, b).attr["pos"]) for a, b in edges]
+    corners = {group: _points(cluster.graph_attr["bb"]) for group, cluster in clusters.items()}
+    return {
+        "centres": centres,
+        "curves": [
+            _tidy(spline, centres[a], centres[b], rows, height, gap)
+            for spline, (a, b) in zip(splines, edges, strict=True)
+        ],
+        "frames": {group: [(left, top), (right, bottom)] for group, [(left, bottom), (right, top)] in corners.items()},
+    }
 
 
 def main() -> None:

@@ -58,4 +58,5 @@ async def read(replica: Replica, actor: Actor, plan_id: str) -> Timeline:
 async def running(replica: Replica, plan_id: str | None) -> Running:
     async with replica.db.connection() as conn:
         rows = await dashboard.live_attempts(conn, plan_id, _ATTEMPTS + 1)
-    return Running(attempts=cast(list[LiveAttempt], rows[:_ATTEMPTS]), more=len(rows) > _ATTEMPTS)
+    attempts = [cast(LiveAttempt, row | {"title": wording.clip(row["title"])}) for row in rows[:_ATTEMPTS]]
+    return Running(attempts=attempts, more=len(rows) > _ATTEMPTS)

@@ -3,11 +3,60 @@
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
+from sqlmodel import and_, case, col, func, or_, select
+
+from longpole.core.model import Plan, State
 from longpole.store.connection import Connection
 from longpole.store.database import rows
+from longpole.store.tables import Plans, PlanSpecs
 
 Row = dict[str, Any]
 _TITLE = "left(title, 480) AS title"
+
+
+async def plans(
+    conn: Connection, text: str, states: Collection[State], most: int
+) -> tuple[list[tuple[Plan, str]], int]:
+    """The plans whose id or title holds the text, the most pressing first, with their titles, and how many match."""
+    state, title = col(Plans.state), func.left(PlanSpecs.title, 480)
+    ledger = col(Plans.ledger)
+    needs_person = and_(state == "active", or_(ledger["needs"].as_integer() > 0, ledger["halts"].is_not(None)))
+    urgency = case(
+        (state == "stuck", 0),
+        (state.in_(["succeeded", "cancelled"]), 4),
+        (needs_person, 1),
+        (col(Plans.running) > 0, 2),
+        else_=3,
+    )
+    holds_text = (func.strpos(func.lower(each), func.lower(text)) > 0 for each in (Plans.id, PlanSpecs.title))
+    query = (
+        select(Plans, title.label("title"), func.count().over().label("total"))
+        .join_from(Plans, PlanSpecs)
+        .where(or_(*holds_text), state.in_(states))
+        .order_by(urgency, col(Plans.key).desc())
+        .limit(most)
+    )
+    found = await rows(conn, query)
+    listed = [(msgspec.convert(row, Plan), row["title"]) for row in found]
+    return listed, found[0]["total"] if found else 0
+
+
+async def states(conn: Connection) -> dict[State, int]:
+    found = await rows(conn, select(Plans.state, func.count().label("plans")).group_by(Plans.state))
+    return {row["state"]: row["plans"] for row in found}
+
+
+async def waiting(conn: Connection, most: int) -> tuple[dict[str, int], bool]:
+    """How many ready tasks of active plans use each pool, and whether some plan has more than the `most` read of it."""
+    query = """
+        SELECT pool, count(*) AS tasks, bool_or((ledger->'counts'->>'ready')::int > %(most)s) AS partial
+        FROM longpole.plans p,
+            LATERAL (SELECT terms FROM longpole.tasks WHERE plan + 0 = p.key AND status = 'ready' LIMIT %(most)s) t,
+            json_object_keys(terms->'uses') AS pool
+        WHERE state = 'active' AND pools <> '{}' GROUP BY pool"""
+    found = await rows(conn, query, {"most": most})
+    return {row["pool"]: row["tasks"] for row in found}, any(row["partial"] for row in found)
 
 
 async def neighbours(conn: Connection, key: int, tasks: Collection[int], most: int) -> list[tuple[int, int]]:
@@ -55,10 +104,13 @@ async def live_attempts(conn: Connection, plan_id: str | None, most: int) -> lis
     query = """
         SELECT (SELECT id FROM longpole.plans WHERE key = a.plan) AS plan,
             (SELECT id FROM longpole.tasks WHERE plan = a.plan AND n = a.task) AS task,
+            (SELECT left(title, 480) FROM longpole.specs WHERE plan = a.plan AND n = a.task) AS title,
             parent IS NOT NULL AS delegated, agent,
             (SELECT true FROM longpole.agents WHERE name = a.agent) IS NOT NULL AS registered,
             extract(epoch FROM (SELECT at FROM longpole.now) - started_at)::float AS elapsed_seconds,
-            extract(epoch FROM (SELECT at FROM longpole.now) - seen_at)::float AS silent_seconds
+            extract(epoch FROM (SELECT at FROM longpole.now) - seen_at)::float AS silent_seconds,
+            extract(epoch FROM (SELECT at FROM longpole.now) - progress_at)::float AS progress_age_seconds,
+            progress, tokens
         FROM longpole.attempts a
         WHERE ending IS NULL
             AND (%(plan)s::text IS NULL OR a.plan + 0 = (SELECT key FROM longpole.plans WHERE id = %(plan)s))

@@ -1,0 +1,95 @@
+// Dialogs, their fields, and short messages.
+
+import { Refused, get, path } from "../shared/api.js";
+import { h, patch } from "../shared/dom.js";
+import { taskLink } from "../shared/links.js";
+import { button } from "../shared/parts.js";
+import { guarded, holdAll, pending } from "./press.js";
+
+let hiding;
+
+export function toast(text, failed = false) {
+  const element = document.getElementById("toast");
+  patch(element, h("p", { class: failed && "error" }, text));
+  clearTimeout(hiding);
+  hiding = setTimeout(() => patch(element), failed ? 10_000 : 4000);
+}
+document.addEventListener("ignored", () => toast("That button had only just moved there, so nothing was done."));
+
+export const explainError = (error) =>
+  error instanceof Refused ? error.message : "The service did not answer, so this may not have happened.";
+
+function failure(error) {
+  const cycle = error.problem?.cycle;
+  if (!cycle) return h("p.error", explainError(error));
+  const step = (id) => h("li", id === "…" ? id : taskLink(id));
+  return [h("p.error", "This would make a cycle, so none of these could start:"), h("ol.cycle", cycle.map(step))];
+}
+
+/**
+ * A form in a dialog. It closes once `submit` has taken its fields, unless that returns false.
+ * If `submit` throws, the dialog says why and keeps what was typed.
+ */
+export function openDialog({ title, label, kind = "primary", body, submit }) {
+  const problem = h("div.problem", { role: "alert" });
+  const confirm = guarded(label, { type: "submit", class: kind });
+  const cancel = button(kind === "danger" ? "Keep it" : "Cancel", () => dialog.close());
+  const form = h("form.fields", h("h2", title), body, problem, h("div.buttons", cancel, confirm));
+  const dialog = document.body.appendChild(h("dialog.card", { "aria-label": title }, form));
+  const fields = () => Object.fromEntries(new FormData(form));
+  const fail = (error) => patch(problem, error && failure(error));
+
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    fail(null);
+    try {
+      if ((await pending(confirm, submit(fields()))) !== false) dialog.close();
+    } catch (error) {
+      if (dialog.open) fail(error);
+      else toast(explainError(error), true);
+    }
+  };
+  form.onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) confirm.click();
+  };
+  const opener = document.activeElement;
+  const nearOpener = opener.parentElement?.closest("[tabindex]");
+  const closed = new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      holdAll();
+      if (!opener.checkVisibility()) (nearOpener?.isConnected ? nearOpener : document.querySelector(".page")).focus();
+      resolve();
+    };
+  });
+  dialog.showModal();
+  form.querySelector("input, textarea")?.focus();
+  return { confirm, fields, fail, closed };
+}
+
+export const field = (label, name, attributes) =>
+  h("label", label, h("input", { name, autocomplete: "off", ...attributes }));
+
+export const textField = (label, name, { value, ...attributes } = {}) =>
+  h("label", label, h("textarea", { name, rows: 4, ...attributes }, value));
+
+export const numberField = (label, name, value, attributes) =>
+  field(label, name, { type: "number", min: 0, value, ...attributes });
+
+export const checkbox = (label, name) => h("label.check", h("input", { type: "checkbox", name }), label);
+
+let lists = 0;
+
+/** Takes a task's id, and suggests tasks by id or title as one types. */
+export function taskField(label, name, plan, attributes) {
+  const options = h("datalist", { id: `tasks-${lists++}` });
+  async function suggest({ target }) {
+    const q = target.value.trim();
+    const found = q && (await get(path("plans", plan, "search"), { q }).catch(() => null));
+    if (q !== target.value.trim()) return;
+    const option = (task) => h("option", { value: task.id }, `${task.id} · ${task.title || task.status}`);
+    patch(options, found && found.tasks.map(option));
+  }
+  const input = { list: options.id, oninput: suggest, placeholder: "Id or title", maxlength: 200, ...attributes };
+  return [field(label, name, input), options];
+}

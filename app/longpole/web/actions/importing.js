@@ -1,0 +1,125 @@
+// Turns a dropped or chosen file into a plan, or merges it into the plan that has its id.
+
+import { here, href } from "../shared/address.js";
+import { call, may } from "../shared/api.js";
+import { h, patch } from "../shared/dom.js";
+import { andMore } from "../shared/parts.js";
+import { count, number } from "../shared/words.js";
+import { field, openDialog, toast } from "./dialog.js";
+import { holdAll } from "./press.js";
+
+const RETRIES = 2; // as `longpole import` gives a new plan
+const PATIENCE_MS = 300_000;
+const TYPING_MS = 400;
+
+function notes(found) {
+  const note = ({ message, ids, total }) =>
+    h("li", message, " ", h("span.id", ids.join(", "), " ", ids.length > 0 && andMore(ids.length, total)));
+  return found.length > 0 && h("ul.notes", found.map(note));
+}
+
+function report({ id, created, changed, format, tasks_total, edges_total, summary, notes: found }) {
+  const merge = changed ? "The file is merged into it, and its progress is kept." : "The file has nothing new for it.";
+  const size = `${count(tasks_total, "task")} and ${count(edges_total, "edge")}`;
+  return [
+    h("p", created ? `Read as ${format}: ${size}.` : `The plan ${id} exists. ${merge}`),
+    created &&
+      summary?.total_tasks > 0 &&
+      h(
+        "p.muted",
+        `Up to ${number(summary.max_parallelism)} can run at once, and the longest chain has ${number(summary.critical_path_length)}.`,
+      ),
+    notes(found),
+  ];
+}
+
+/** Shows what would happen first, since agents start on a plan the moment that it exists. */
+function importFile(file, id) {
+  const [tags, preview] = [h("div"), h("div.preview", { "aria-live": "polite" })];
+  const working = (text) => patch(preview, h("p.muted", { "aria-busy": "true", key: "working" }, text));
+  const send = (query) =>
+    call("POST", "/plans/import", {
+      body: file,
+      query: { name: file.name, retries: RETRIES, ...query },
+      patience: PATIENCE_MS,
+    });
+  let asked, shown, typing;
+
+  function offerTags(names) {
+    const option = (name) => h("option", { value: name }, name);
+    patch(tags, h("label", "Tag", h("select", { name: "tag", onchange: look }, names.map(option))));
+  }
+
+  async function look() {
+    const fields = (asked = dialog.fields());
+    clearTimeout(typing);
+    shown = null;
+    dialog.fail(null);
+    working("Reading the file…");
+    try {
+      const found = await send({ ...fields, dry_run: true, update: true }).catch((error) => {
+        if (error.code !== "invalid") throw error;
+        return send({ ...fields, dry_run: true }); // a snapshot is never merged
+      });
+      if (asked !== fields) return;
+      shown = { ...fields, update: !found.created };
+      patch(preview, report(found));
+      patch(dialog.confirm, found.created ? "Import" : "Merge");
+      holdAll();
+    } catch (error) {
+      if (asked !== fields) return;
+      if (error.problem?.tags?.length && !fields.tag) {
+        offerTags(error.problem.tags);
+        return look();
+      }
+      patch(preview);
+      dialog.fail(error);
+    }
+  }
+
+  function edited() {
+    [asked, shown] = [null, null];
+    clearTimeout(typing);
+    typing = setTimeout(look, TYPING_MS);
+  }
+
+  /** Only what has been previewed is sent. */
+  async function submit() {
+    if (!shown) return look().then(() => false);
+    working(shown.update ? "Merging…" : "Importing…");
+    const plan = await send(shown).finally(() => patch(preview));
+    toast(plan.created ? `Imported ${plan.id}.` : plan.changed ? `Merged into ${plan.id}.` : "Nothing was changed.");
+    document.dispatchEvent(new Event("acted"));
+    location.hash = href({ plan: plan.id });
+  }
+
+  const value = id ?? (file.name.replace(/\.\w+$/, "") || "plan");
+  const body = [field("Plan id", "id", { value, required: "", maxlength: 200, oninput: edited }), tags, preview];
+  const dialog = openDialog({ title: `Import ${file.name}`, label: "Import", body, submit });
+  look();
+  return dialog.closed;
+}
+
+/** With `plan`, the file is offered as a new version of that plan. */
+export function importButton(label, attributes, plan) {
+  const onchange = (event) => importFile(event.target.files[0], plan);
+  const onclick = () => h("input", { type: "file", onchange }).click();
+  return may("import_plan") && h("button", { key: "import", type: "button", onclick, ...attributes }, label);
+}
+
+export function acceptDrops() {
+  if (!may("import_plan")) return;
+  const hover = (over) => document.body.classList.toggle("dropping", over);
+  document.ondragover = (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    hover(true);
+  };
+  document.ondragleave = (event) => event.relatedTarget || hover(false);
+  document.ondrop = async (event) => {
+    hover(false);
+    const files = [...event.dataTransfer.files];
+    if (files.length) event.preventDefault();
+    for (const file of files) await importFile(file, files.length === 1 ? here().plan : undefined);
+  };
+}

@@ -1,0 +1,114 @@
+// Where the reader looks, as the drawing, the chosen task and the work change.
+
+import { MARGIN, createViewport } from "./viewport.js";
+
+/** Where the work is, the most pressing first. */
+export const WORK = ["running", "failed", "ready"];
+const [LEGIBLE, COMFORTABLE] = [0.62, 0.8]; // scales
+const SMALLEST_TEXT = 10; // pixels on the screen
+
+/** `view` is kept up to date, and is empty until a drawing is first shown. `steered()` follows the reader's own moves. */
+export function createCamera(frame, world, view, steered) {
+  let drawing, selected;
+  const viewport = createViewport({ frame, view, size: () => drawing, moved, steered });
+
+  const box = (name, within = drawing) => within?.tasks.find((task) => task.id === name);
+  const middle = (task) => [task.x + drawing.task_width / 2, task.y + drawing.task_height / 2];
+
+  function busy() {
+    const status = WORK.find((each) => drawing.tasks.some((task) => task.status === each));
+    return drawing.tasks.filter((task) => task.status === status);
+  }
+
+  /** How far a box is from the middle of the frame: past 0.5 its middle is out of sight. */
+  function offset(task) {
+    const [across, down] = middle(task);
+    return Math.max(
+      Math.abs((view.x + across * view.scale) / frame.clientWidth - 0.5),
+      Math.abs((view.y + down * view.scale) / frame.clientHeight - 0.5),
+    );
+  }
+  const inSight = (task) => offset(task) < 0.46;
+
+  /** From afar, the text grows as the boxes shrink, so that it can still be read. */
+  function moved() {
+    if (!drawing) return;
+    world.style.transform = `translate(${view.x}px, ${view.y}px) scale(${view.scale})`;
+    const text = Math.ceil(SMALLEST_TEXT / view.scale);
+    const lines = Math.floor((drawing.task_height - 4) / (1.15 * text));
+    world.classList.toggle("far", view.scale < LEGIBLE);
+    world.classList.toggle("wordless", lines < 1);
+    world.style.setProperty("--far-text", `${text}px`);
+    world.style.setProperty("--far-lines", lines);
+  }
+
+  function glide() {
+    world.classList.add("gliding");
+    world.ontransitionend = () => world.classList.remove("gliding");
+  }
+
+  /** At this scale, shows the chosen task, or else a box where the work is and as much other work as fits. */
+  function show(scale = view.scale) {
+    const chosen = box(selected ?? drawing.around);
+    const first = chosen ?? busy()[0] ?? drawing.tasks[0];
+    if (!first) return viewport.approach(0, 0, scale);
+    const points = [first, ...drawing.tasks.filter((task) => !chosen && WORK.includes(task.status))].map(middle);
+    const room = [frame.clientWidth / scale - drawing.task_width, frame.clientHeight / scale - drawing.task_height];
+    const towardsWork = (at, axis) => {
+      const reach = Math.max(room[axis] / 2 - 2 * MARGIN, 0);
+      const mean = points.reduce((sum, point) => sum + point[axis], 0) / points.length;
+      return Math.min(Math.max(mean, at - reach), at + reach);
+    };
+    viewport.approach(...middle(first).map(towardsWork), scale);
+  }
+  const fit = () => drawing && show(viewport.fitting());
+  const start = () => show(viewport.fitting() >= LEGIBLE ? viewport.fitting() : COMFORTABLE);
+
+  function reveal(task) {
+    if (task && (!inSight(task) || view.scale < LEGIBLE)) {
+      viewport.approach(...middle(task), Math.max(view.scale, COMFORTABLE));
+    }
+  }
+
+  /** After a new layout, the box nearest the middle stays where it was. */
+  function hold(before) {
+    const kept = before.tasks.filter((task) => box(task.id));
+    if (!kept.length) return start();
+    const anchor = kept.reduce((best, task) => (offset(task) < offset(best) ? task : best));
+    const now = box(anchor.id);
+    if (now.x === anchor.x && now.y === anchor.y) return;
+    glide();
+    viewport.pan((anchor.x - now.x) * view.scale, (anchor.y - now.y) * view.scale);
+  }
+
+  /** Shows the top of a group that was just opened, or the box of one that was folded. */
+  function showGroup(name) {
+    if (viewport.fitting() >= LEGIBLE || !box(name)) return fit();
+    const [x, y, width, height] = drawing.groups.find((group) => group.id === name)?.frame ?? [];
+    if (!width) return reveal(box(name));
+    const scale = Math.min(Math.max(frame.clientWidth / (width + 48), LEGIBLE), COMFORTABLE);
+    const [across, down] = [frame.clientWidth, frame.clientHeight].map((length) => length / scale - 48);
+    viewport.approach(x + Math.min(width, across) / 2, y + Math.min(height, down) / 2, scale);
+  }
+
+  /** `choice` says that this drawing is the answer to the reader's choice, perhaps of one `group`. */
+  function update(next, chosen, following, choice) {
+    if (!frame.clientWidth) return; // hidden by a task's panel, on a phone
+    const [before, chosenBefore] = [drawing, selected];
+    [drawing, selected] = [next, chosen];
+    if (!view.scale) start();
+    else if (!before) moved();
+    else if (choice) showGroup(choice.group);
+    else if (before.around !== drawing.around) start();
+    else if (before !== drawing) hold(before);
+
+    if (selected) {
+      if (selected !== chosenBefore || !box(selected, before)) reveal(box(selected));
+    } else if (following && busy().length && !busy().some(inSight)) {
+      glide();
+      show();
+    }
+  }
+
+  return { update, fit, pan: viewport.pan, zoom: viewport.zoom };
+}

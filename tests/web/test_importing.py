@@ -1,0 +1,65 @@
+"""Plan files, dropped on the page."""
+
+import json
+
+from playwright.sync_api import expect
+
+from tests.web.pages import (
+    button,
+    confirm,
+    drop,
+    fill,
+    held,
+    node,
+    press,
+    toast,
+)
+
+FILE = "## T1: Design\n\n## T2: Build\n- Depends on: T1\n"
+
+
+def test_an_empty_service_shows_how_to_add_a_plan_and_a_dropped_file_becomes_one(page, api):
+    page.goto("/")
+    expect(page.get_by_role("heading", name="Add your first plan")).to_be_visible()
+    drop(page, "broken.json", "{")
+    expect(page.locator("dialog .error")).to_contain_text("line 1")
+    press(page, "Cancel")
+
+    with held(page, "**/import?*"):
+        drop(page, "shop.md", FILE)
+        expect(page.locator("dialog [aria-busy]")).to_have_text("Reading the file…")
+    expect(page.get_by_role("dialog")).to_contain_text("2 tasks and 1 edge")
+    with held(page, "**/import?*"):
+        confirm(page, "Import")
+        expect(page.locator("dialog p[aria-busy]")).to_have_text("Importing…")
+    expect(node(page, "T2")).to_contain_text("Build")
+    assert api.statuses("shop") == {"T1": "ready", "T2": "blocked"}
+
+
+def test_a_changed_file_is_previewed_then_merged_and_progress_is_kept(page, api):
+    api.post("/plans/import", FILE.encode(), id="p")
+    api.report(*api.take())
+    page.goto("/#/plans/p")
+    expect(node(page, "T1")).to_be_visible()
+    drop(page, "tasks.md", FILE + "".join(f"\n## N{n}: New\n- Depends on: T2\n" for n in range(25)))
+    expect(page.locator(".notes li").filter(has_text="were added")).to_contain_text("N19 and 5 more")
+    fill(page, id="other")
+    expect(button(page, "Import")).to_be_visible()
+    fill(page, id="p")
+    expect(button(page, "Merge")).to_be_visible()
+    assert api.get("/plans/p")["tasks_total"] == 2
+    confirm(page, "Merge")
+    expect(toast(page)).to_have_text("Merged into p.")
+    assert (api.get("/plans/p")["tasks_total"], api.task("T1")["status"]) == (27, "succeeded")
+
+
+def test_a_file_with_several_tags_asks_which(page, api):
+    tags = {name: {"tasks": [{"id": n + 1, "title": name} for n in range(size)]} for name, size in [("a", 1), ("b", 3)]}
+    page.goto("/")
+    expect(button(page, "Import a plan")).to_be_visible()
+    drop(page, "tasks.json", json.dumps(tags))
+    expect(page.get_by_role("dialog")).to_contain_text("1 task and")
+    page.get_by_label("Tag").select_option("b")
+    expect(page.get_by_role("dialog")).to_contain_text("3 tasks and")
+    confirm(page, "Import")
+    expect(page.locator(".node b")).to_have_text(["b"] * 3)

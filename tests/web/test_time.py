@@ -1,0 +1,76 @@
+"""The forecast, the timeline and the past."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.harness import graph
+from tests.web.pages import open_task, press, region, tab
+
+
+def test_time_shows_attempts_by_agent_the_forecast_and_past_rounds(page, api, clock):
+    api.plan(graph("A B C D E F", A={"writes": ["src"]}, B={"writes": ["src"]}), defaults={"estimate_seconds": 600})
+    [job] = api.take(agent="ada")
+    api.take(agent="bob")
+    clock.advance(600)
+    api.report(job)
+    clock.advance(600)
+    page.goto("/#/plans/p")
+    page.get_by_role("link", name="Time").click()
+    lanes = page.locator(".lane:not(.axis)")
+    expect(lanes).to_have_text(["adaA", "bobC"])
+    short, long = (
+        page.get_by_label(name).bounding_box() for name in ("A, attempt 1: succeeded", "C, attempt 1: running")
+    )
+    assert long["width"] == pytest.approx(2 * short["width"], abs=2)
+    expect(region(page, "Forecast")).to_contain_text(re.compile(r"Likely time left\d+ min"))
+    expect(page.locator(".curve b")).to_have_text(
+        [str(each["slots"]) for each in api.get("/plans/p/forecast")["curve"]]
+    )
+    page.get_by_text("Gave C").click()
+    expect(page.locator(".round[open]")).to_contain_text(re.compile("B.*the path src.*A"))
+
+
+def test_the_forecast_keeps_its_caveats_and_says_how_to_get_a_figure(page, api):
+    api.plan("A B")
+    api.post("/plans/p/pause")
+    page.goto("/#/plans/p/time")
+    expect(region(page, "Forecast")).to_contain_text(re.compile("No time can be given.*paused.*estimate_seconds"))
+    api.patch("/plans/p", {"defaults": {"estimate_seconds": 60}})
+    expect(region(page, "Forecast")).to_contain_text(re.compile("Likely time left.*paused.*2 slots does not help"))
+
+
+def test_a_task_and_a_time_give_why_it_had_not_started(browser, api, clock):
+    api.plan(graph("A B", A={"writes": ["src"]}, B={"writes": ["src"]}))
+    clock.advance(60)
+    [job] = api.take(2)
+    clock.advance(600)
+    api.report(job)
+    api.take()
+    with tab(browser, api.url, timezone_id="Asia/Tokyo") as page:
+        open_task(page, "B").get_by_role("link", name="Why had it not started earlier?").click()
+        for time, answer in [
+            ("09:00", "No agent"),
+            ("09:05", "#1.*the path src"),
+            ("09:11", "chosen in round #2"),
+        ]:
+            page.get_by_label("At", exact=True).fill(f"2030-01-01T{time}")
+            press(page, "Explain")
+            expect(page.locator(".answer")).to_contain_text(re.compile(answer))
+
+
+def test_an_open_round_stays_open_and_long_names_of_agents_are_whole(page, api):
+    api.plan([{"id": f"t{n}"} for n in range(20)])
+    names = [f"build-host-eu-west.example.com-48211-{n}" for n in range(2)]
+    api.take(agent=names[0])
+    page.goto("/#/plans/p/time")
+    page.get_by_text("Gave t0").click()
+    expect(page.locator(".round[open]")).to_contain_text("20 ready")
+    for _ in range(19):
+        api.take(agent=names[1])
+    expect(page.locator(".round")).to_have_count(16)
+    expect(page.locator(".round[open]")).to_contain_text("20 ready")
+    expect(page.locator(".lane > b")).to_have_text(names)
+    for name in page.locator(".lane > b").all():
+        assert name.evaluate("(name) => name.scrollWidth <= name.clientWidth")
