@@ -8,6 +8,7 @@ from inspect import signature
 
 import msgspec
 from fastapi import Request
+from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from longpole.api import routing
@@ -29,9 +30,10 @@ class FastPath:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["method"] == "POST" and not scope["query_string"]:
             key = dict(scope["headers"]).get(_KEY, b"").decode("latin-1")
-            for route, names in _ROUTES:
-                if (match := route.path_regex.fullmatch(scope["path"])) and len(key) <= routing.KEY_LENGTH:
-                    scope["route"], scope["path_params"] = route, (path := match.groupdict())
+            for route, names in _ROUTES if len(key) <= routing.KEY_LENGTH else ():
+                match, found = route.matches(scope)
+                if match is Match.FULL:
+                    scope["route"], scope["path_params"] = route, (path := found["path_params"])
                     request = Request(scope, receive)
                     route.admit(scope)
                     given = {

@@ -1,9 +1,15 @@
-"""uvicorn's HTTP protocol, with the limits that it has no settings for, and with one write for each small reply."""
+"""The limits on a connection that uvicorn has no settings for, and one write for each small reply.
+
+This stands between the socket and uvicorn's own protocol, and uses only what asyncio defines of either.
+To know where a request's head and body end, it parses the same bytes.
+"""
 
 import asyncio
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, Literal, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from longpole.api import errors
@@ -17,11 +23,45 @@ _HEAD_CHECKS, _BODY_CHECKS, _REPLY_CHECKS = 2, 6, 12
 _BODY_STEP_BYTES = 16 * 1024  # a body must grow by this much within `_BODY_CHECKS`
 
 
-class _JoinedWrites:
-    """Holds a reply's head back for its body, at most until the loop runs again. Two writes wake a client twice."""
+class _Progress:
+    """How far the client has got with its requests. httptools calls the methods."""
 
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._loop, self._head = transport, loop, b""
+    def __init__(self) -> None:
+        self.awaited: Literal["head", "body"] | None = "head"  # None between requests
+        self.unanswered = 0  # requests whose head has arrived, and whose reply has not begun
+        self.head_bytes = 0  # since the last head or piece of body, so a chunked body's trailer counts too
+        self.fields = self.body_bytes = self.slow_checks = 0
+
+    def on_message_begin(self) -> None:
+        self.awaited, self.head_bytes = "head", self.head_bytes or 1  # it may follow another in the same bytes
+
+    def on_header(self, _name: bytes, _value: bytes) -> None:
+        self.fields += 1
+
+    def on_headers_complete(self) -> None:
+        if self.fields <= _HEAD_FIELDS:
+            self.awaited, self.head_bytes, self.fields, self.slow_checks = "body", 0, 0, 0
+            self.unanswered += 1
+
+    def on_body(self, body: bytes) -> None:
+        if self.awaited == "body":
+            self.head_bytes = 0
+            self.body_bytes += len(body)
+
+    def on_message_complete(self) -> None:
+        if self.awaited == "body" and self.fields <= _HEAD_FIELDS:
+            self.awaited, self.head_bytes, self.fields, self.slow_checks = None, 0, 0, 0
+
+
+class _Replies:
+    """The transport that uvicorn writes to. It counts the replies, and holds each one's head back for its body.
+
+    That lasts at most until the loop runs again. Two writes would wake the client twice.
+    """
+
+    def __init__(self, transport: asyncio.Transport, progress: _Progress) -> None:
+        self._transport, self._progress, self._head = transport, progress, b""
+        self._loop = asyncio.get_running_loop()
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
@@ -30,12 +70,14 @@ class _JoinedWrites:
     def write(self, data: bytes) -> None:
         if self.is_closing():
             return
-        if self._head or not data.startswith(b"HTTP/"):
-            self._transport.write(self._head + data)
-            self._head = b""
-        else:
+        if self._progress.unanswered and data.startswith(b"HTTP/1.1 ") and not data.startswith(b"HTTP/1.1 100"):
+            self._flush()
+            self._progress.unanswered -= 1
             self._head = data
             self._loop.call_soon(self._flush)
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
 
     def _flush(self) -> None:
         if self._head:
@@ -46,94 +88,79 @@ class _JoinedWrites:
         self._transport.close()
 
 
-class Protocol(HttpToolsProtocol):
+class Protocol(asyncio.Protocol):
     CHECK_SECONDS = 5.0
     _with_unfinished_head: dict["Protocol", None] = {}  # oldest first
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, _JoinedWrites(transport, self.loop))
-        self._awaited: Literal["head", "body"] | None = "head"  # None between requests
-        self._head_bytes = 0  # since the last head or piece of body, so a chunked body's trailer counts too
-        self._body_bytes = self._slow_checks = 0
+    def __init__(self, **options: Any) -> None:
+        self._http: asyncio.Protocol = HttpToolsProtocol(**options)
+        self._progress = _Progress()
+        self._parser = httptools.HttpRequestParser(self._progress)
         self._unsent_bytes = self._unread_checks = 0
-        self._timer = self.loop.call_later(self.CHECK_SECONDS, self._check)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, _Replies(cast(asyncio.Transport, transport), self._progress))
+        self._timer = asyncio.get_running_loop().call_later(self.CHECK_SECONDS, self._check)
+        self._http.connection_made(self._transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
         self._with_unfinished_head.pop(self, None)
-        self.pipeline.clear()
-        super().connection_lost(exc)
+        self._http.connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
-        self._awaited = self._awaited or "head"
-        while data and not self.transport.is_closing():
-            room = _HEAD_BYTES - self._head_bytes
-            piece, data = data[:room], data[room:]
-            self._head_bytes += len(piece)
-            super().data_received(piece)
-            if self._head_bytes == _HEAD_BYTES or len(self.headers or ()) > _HEAD_FIELDS:
-                detail = f"A request's URL and headers hold at most 64 KiB and {_HEAD_FIELDS} fields."
-                self._refuse(Problem("too_large", detail, status=431))
-            elif len(self.pipeline) > _PIPELINED:
-                self.transport.abort()
-        unfinished = self._with_unfinished_head
-        if self._head_bytes and not self.transport.is_closing():
-            unfinished[self] = None
-            if len(unfinished) > _UNFINISHED_HEADS:
-                unfinished.pop(oldest := next(iter(unfinished)))
-                oldest.transport.abort()
-        else:
-            unfinished.pop(self, None)
-
-    def on_message_begin(self) -> None:
-        self._awaited = "head"
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        if len(self.headers) <= _HEAD_FIELDS:
-            self._awaited, self._head_bytes, self._slow_checks = "body", 0, 0
-            super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        if self._awaited == "body":
-            self._head_bytes = 0
-            self._body_bytes += len(body)
-            super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        if self._awaited == "body":
-            self._awaited, self._head_bytes, self._slow_checks = None, 0, 0
-            super().on_message_complete()
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
 
     def resume_writing(self) -> None:
         self._unread_checks = 0
-        super().resume_writing()
+        self._http.resume_writing()
+
+    def data_received(self, data: bytes) -> None:
+        progress, transport = self._progress, self._transport
+        progress.awaited = progress.awaited or "head"
+        while data and not transport.is_closing():
+            room = _HEAD_BYTES - progress.head_bytes
+            piece, data = data[:room], data[room:]
+            progress.head_bytes += len(piece)
+            with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):  # uvicorn answers these
+                self._parser.feed_data(piece)
+            if progress.head_bytes == _HEAD_BYTES or progress.fields > _HEAD_FIELDS:
+                detail = f"A request's URL and headers hold at most 64 KiB and {_HEAD_FIELDS} fields."
+                self._refuse(Problem("too_large", detail, status=431))
+            elif progress.unanswered > _PIPELINED + 1:
+                transport.abort()
+            else:
+                self._http.data_received(piece)
+        unfinished = self._with_unfinished_head
+        if progress.head_bytes and not transport.is_closing():
+            unfinished[self] = None
+            if len(unfinished) > _UNFINISHED_HEADS:
+                unfinished.pop(oldest := next(iter(unfinished)))
+                oldest._transport.abort()
+        else:
+            unfinished.pop(self, None)
 
     def _check(self) -> None:
         """Drop a client that has stopped reading its reply or sending its request."""
-        self._timer = self.loop.call_later(self.CHECK_SECONDS, self._check)
-        unsent = self.transport.get_write_buffer_size()
+        self._timer = asyncio.get_running_loop().call_later(self.CHECK_SECONDS, self._check)
+        progress, unsent = self._progress, self._transport.get_write_buffer_size()
         self._unread_checks = self._unread_checks + 1 if unsent and unsent >= self._unsent_bytes else 0
         self._unsent_bytes = unsent
         if self._unread_checks > _REPLY_CHECKS:
-            self.transport.abort()
-        elif self._awaited == "body" and self._body_bytes >= _BODY_STEP_BYTES and not self.cycle.response_complete:
-            self._body_bytes = self._slow_checks = 0
-        elif self._awaited and self.transport.is_reading():
-            self._slow_checks += 1
-            if self._slow_checks > (_HEAD_CHECKS if self._awaited == "head" else _BODY_CHECKS):
-                self._refuse(Problem("too_slow", f"The request's {self._awaited} did not arrive in time."))
+            self._transport.abort()
+        elif progress.awaited == "body" and progress.body_bytes >= _BODY_STEP_BYTES and progress.unanswered:
+            progress.body_bytes = progress.slow_checks = 0
+        elif progress.awaited and self._transport.is_reading():
+            progress.slow_checks += 1
+            if progress.slow_checks > (_HEAD_CHECKS if progress.awaited == "head" else _BODY_CHECKS):
+                self._refuse(Problem("too_slow", f"The request's {progress.awaited} did not arrive in time."))
 
     def _refuse(self, problem: Problem) -> None:
         """Hang up, with an answer if a request has begun and no other answer is due or given."""
-        if self._awaited == "body":
-            unanswered = not (self.cycle.response_started or self.pipeline)
-        else:
-            unanswered = self.cycle.response_complete if self.cycle else self._head_bytes > 0
-        if unanswered:
+        progress = self._progress
+        if progress.unanswered == 1 if progress.awaited == "body" else progress.head_bytes and not progress.unanswered:
             reply = errors.response(problem)
             status = f"HTTP/1.1 {problem.status} {HTTPStatus(problem.status).phrase}".encode()
             fields = [b": ".join(field) for field in reply.raw_headers]
-            self.transport.write(b"\r\n".join([status, *fields, b"connection: close", b"", reply.body]))
-        self.transport.close()
+            self._transport.write(b"\r\n".join([status, *fields, b"connection: close", b"", reply.body]))
+        self._transport.close()

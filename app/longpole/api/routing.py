@@ -4,10 +4,10 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 from urllib.parse import parse_qsl, urlencode
 
-from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response, params
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
 from starlette.types import Scope
@@ -30,6 +30,7 @@ WORKERS_CALLS = ("dispatch", "outcome", "heartbeat")  # the routes that workers 
 # Such a route must show and change nothing of other plans.
 ANY_PLAN: dict[str, Any] = {"x-any-plan": True}
 _ID = re.compile(ID_PATTERN)
+_NOT_IN_QUERY = params.Depends, params.Header, params.Path
 _JSON = Headers({"content-type": "application/json"})
 
 
@@ -68,16 +69,18 @@ class Route(APIRoute):
 
     @cached_property
     def body_type(self) -> Any:
-        """The type of its JSON body, if it takes one."""
-        return self.body_field and self.body_field.field_info.annotation
+        """The type of its JSON body, which an endpoint takes as `body`."""
+        return get_type_hints(self.endpoint).get("body")
 
     @cached_property
     def query_names(self) -> list[str]:
-        return [
-            name
-            for field in self.dependant.query_params
-            for name in getattr(field.field_info.annotation, "model_fields", [field.alias])
-        ]
+        names: list[str] = []
+        for name, hint in get_type_hints(self.endpoint, include_extras=True).items():
+            kind, *marks = get_args(hint) if get_origin(hint) is Annotated else [hint]
+            elsewhere = kind in (Request, Response) or any(isinstance(mark, _NOT_IN_QUERY) for mark in marks)
+            if not (elsewhere or name in ("body", "return") or f"{{{name}}}" in self.path):
+                names += getattr(kind, "model_fields", [name])
+        return names
 
     @cached_property
     def _plan_named_in(self) -> str | None:

@@ -13,7 +13,6 @@ from longpole.core.model import Role
 from longpole.core.problems import Problem
 from longpole.schemas.access import RunToken
 from longpole.service.replica import Replica
-from longpole.service.runtime.notifications import Change, notify
 from longpole.service.tokens import TEMPORARY, Holder, digest, new, plan_key
 from longpole.store.connection import Connection
 from longpole.store.queries import tokens
@@ -54,8 +53,7 @@ async def end_session(replica: Replica, token: str) -> None:
     if token.startswith(TEMPORARY):
         async with replica.db.connection() as conn:
             await tokens.delete_session(conn, digest(token))
-            await notify(conn, Change(tokens=True))
-        replica.token_cache.forget()
+            await replica.token_cache.forget_everywhere(conn)
 
 
 async def create_run(replica: Replica, issuer: Holder, plan_id: str) -> RunToken:
@@ -80,6 +78,7 @@ async def keep_run(
         if gone.done() and not replica.long_polls.closing:
             async with replica.db.connection() as conn:
                 await tokens.expire(conn, which, until)
+                await replica.token_cache.forget_everywhere(conn)
     finally:
         gone.cancel()
 
@@ -87,3 +86,4 @@ async def keep_run(
 async def end_run(replica: Replica, issuer: Holder, plan_id: str, name: str) -> None:
     async with replica.db.connection() as conn:
         await tokens.delete_run(conn, tokens.run(name, plan_id, issuer.digest))
+        await replica.token_cache.forget_everywhere(conn)

@@ -56,6 +56,11 @@ class TokenCache:
     def forget(self) -> None:
         self._lookups.clear()
 
+    async def forget_everywhere(self, conn: Connection) -> None:
+        """Call after ending a token. In a transaction, the replicas hear of it at the commit."""
+        await notify(conn, Change(tokens=True))
+        self.forget()
+
     async def holder(self, token: str) -> Holder | None:
         return await self._find(digest(token), temporary=token.startswith(TEMPORARY))
 
@@ -69,7 +74,7 @@ class TokenCache:
             return self._root
         if (lookup := self._lookups.get(hashed)) is None:
             lookup = self._lookups[hashed] = asyncio.create_task(self._read(hashed, temporary))
-            lookup.add_done_callback(partial(self._drop_unless_reusable, hashed))
+            lookup.add_done_callback(partial(self._drop_unless_valid, hashed))
         found = await asyncio.shield(lookup)
         if found and found.issuer and not await self._find(found.issuer, temporary=False):
             return None
@@ -82,10 +87,8 @@ class TokenCache:
                 return Holder(row["name"], row["role"], digest=hashed, issuer=row["issuer"], **limit)
         return None
 
-    def _drop_unless_reusable(self, hashed: str, lookup: asyncio.Task[Holder | None]) -> None:
-        found = None if lookup.cancelled() or lookup.exception() else lookup.result()
-        # A plan's token is read every time: within a second, its plan could be deleted and another take the id.
-        if found is None or found.plan is not None:
+    def _drop_unless_valid(self, hashed: str, lookup: asyncio.Task[Holder | None]) -> None:
+        if lookup.cancelled() or lookup.exception() or lookup.result() is None:
             self._lookups.pop(hashed, None)
 
 

@@ -15,8 +15,8 @@ from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.writers.exports import ExportFormat
 from longpole.schemas.fields import Name
-from longpole.schemas.history import BatchesView, DayView, Events
-from longpole.service.views import batches, days, exports, history
+from longpole.schemas.history import BatchesView, DayView, Events, EventView
+from longpole.service.views import batches, days, event_feed, exports, history
 
 routes = router("Views")
 _PING_SECONDS = 10
@@ -25,6 +25,11 @@ _MARKDOWN = "text/markdown; charset=utf-8"
 
 def _also(*media_types: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"content": {media_type: {} for media_type in media_types}}}
+
+
+def _as_stream(events: list[EventView]) -> bytes:
+    lines = ((msgspec.json.encode(event).decode(), event) for event in events)
+    return b"".join(format_sse_event(data_str=text, event=each["type"], id=str(each["seq"])) for text, each in lines)
 
 
 @routes.get("/plans/{id}/events", response_model=Events, responses=_also("text/event-stream"))
@@ -40,7 +45,7 @@ async def list_events(
     """A page of events, or with `Accept: text/event-stream`, all of them as they come."""
     if "text/event-stream" not in request.headers.get("accept", ""):
         return await history.events(replica, plan, after, page)
-    pages = await history.follow(replica, plan, after if last_event_id is None else last_event_id)
+    pages = await event_feed.follow(replica, plan, after if last_event_id is None else last_event_id, _as_stream)
 
     async def stream() -> AsyncIterator[bytes]:
         pinged = 0.0
@@ -52,8 +57,7 @@ async def list_events(
                     if problem.status != 503 or events:
                         return
                 if events:
-                    lines = ((msgspec.json.encode(event).decode(), event) for event in events)
-                    yield b"".join(format_sse_event(data_str=t, event=e["type"], id=str(e["seq"])) for t, e in lines)
+                    yield events
                 elif time.monotonic() > pinged + _PING_SECONDS:
                     pinged = time.monotonic()
                     yield KEEPALIVE_COMMENT

@@ -6,6 +6,7 @@ or if another agent might get a different answer.
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -73,7 +74,9 @@ class LongPolls:
     async def look_again(self) -> None:
         """Wake every group now and then, since a notification from another replica can be lost."""
         while True:
-            await asyncio.sleep(max(2, (len(self._groups) + len(self._watchers)) / 10))
+            # A place is kept only for a plan that goes on asking, so those that wait for a shared thing look sooner.
+            most = 5 if any(group.shared for group in self._groups.values()) else math.inf
+            await asyncio.sleep(min(max(2, (len(self._groups) + len(self._watchers)) / 10), most))
             self.hear(Change(unknown=True))
 
     def close(self) -> None:

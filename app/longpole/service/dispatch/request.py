@@ -4,6 +4,8 @@ Its outcomes are applied before any task is taken, or in the same transaction. S
 lease, nothing that it must still do can fail.
 """
 
+import asyncio
+import time
 from dataclasses import dataclass, field
 
 from longpole.core import limits
@@ -18,6 +20,8 @@ from longpole.service.dispatch.calls import Answer, Call
 from longpole.service.idempotency import Key
 from longpole.service.replica import Replica
 from longpole.store.queries import pools_agents
+
+_SLICE_SECONDS = 0.005
 
 
 @dataclass(slots=True)
@@ -44,8 +48,12 @@ class DispatchRequest:
 
     async def sort_outcomes(self) -> None:
         """Refuse the malformed ones, and sort the rest into `pending` and `alone`. Nothing is written."""
+        pause_at = time.monotonic() + _SLICE_SECONDS
         for at, outcome in enumerate(self.body.outcomes or ()):
             self.results.append(None)
+            if time.monotonic() > pause_at:  # megabytes of outputs would stall other callers
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _SLICE_SECONDS
             try:
                 said = reports.report_of(outcome)
                 plan_id = await reports.plan_of(self.replica, said.lease)

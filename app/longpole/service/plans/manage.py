@@ -127,11 +127,12 @@ async def delete(replica: Replica, actor: Actor, plan_id: str, only_if: Callable
         if not only_if(plan):
             return False
         await plans.delete(session.conn, plan.key)
+        await replica.token_cache.forget_everywhere(session.conn)  # its tokens must not open a new plan of this id
         session.board = Board(plan, session.board.now)  # nothing is left to save
         return True
 
     deleted = await replica.queue.edit(plan_id, actor, act)
-    replica.notifications.send(Change({plan_id: True}, shared=True))
+    replica.notifications.send(Change({plan_id: True}, shared=True, tokens=True))
     return deleted
 
 

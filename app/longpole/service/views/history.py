@@ -1,8 +1,5 @@
 """What has happened in a plan: events, rounds, and why a task was or was not chosen in one."""
 
-import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import suppress
 from datetime import datetime
 
 from longpole.core import wording
@@ -17,13 +14,11 @@ from longpole.schemas.plans import Edges, EdgeView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.store.board import reads
-from longpole.store.queries import plans, records
+from longpole.store.queries import records
 from longpole.store.queries.records import PastRound
 
-_STREAM_PAGE = 500
 
-
-def _event(seq: int, at: datetime, event: Event) -> EventView:
+def event_view(seq: int, at: datetime, event: Event) -> EventView:
     return EventView(seq=seq, type=event.type, task=event.task, at=at, actor=event.actor, data=event.data or {})
 
 
@@ -31,41 +26,8 @@ async def events(replica: Replica, plan_id: str, after: int, paging: Paging) -> 
     async with replica.db.snapshot() as conn:
         plan = (await reads.open_board(conn, plan_id, Want())).plan
         found = await records.events(conn, plan.key, paging.numbers(after)[0], paging.size + 1)
-    items, cursor = paging.cut([(_event(*entry), entry[0]) for entry in found])
+    items, cursor = paging.cut([(event_view(*entry), entry[0]) for entry in found])
     return Events(events=items, total=max(plan.ledger.events - after, 0), next_cursor=cursor)
-
-
-async def follow(replica: Replica, plan_id: str, after: int) -> AsyncGenerator[list[EventView], None]:
-    """Check that the plan exists, then give its events as they come, until it is deleted.
-
-    An empty list says that there is nothing new, which is a chance to check on the reader.
-    """
-    async with replica.db.connection() as conn:
-        key = await plans.key_of(conn, plan_id)
-    if key is None:
-        raise reads.no_plan(plan_id)
-
-    async def read(after: int) -> list[tuple[int, datetime, Event]] | None:
-        with suppress(Problem):  # the database is away; the stream outlasts that
-            async with replica.db.connection() as conn:
-                found = await records.events(conn, key, after, _STREAM_PAGE)
-                return found if found or await plans.id_of(conn, key) else None
-        return []
-
-    async def pages(after: int) -> AsyncGenerator[list[EventView], None]:
-        with replica.long_polls.watch(plan_id) as changed:
-            while not replica.long_polls.closing:
-                changed.clear()
-                # A reader that leaves in mid-query would otherwise cost the pool a connection.
-                if (found := await asyncio.shield(read(after))) is None:
-                    return
-                yield [_event(*entry) for entry in found]
-                after += len(found)
-                if len(found) < _STREAM_PAGE:
-                    await changed.wait()
-                    await asyncio.sleep(0.01 if found else 0)  # on a busy plan, take many at a time
-
-    return pages(after)
 
 
 def _round(past: PastRound) -> RoundView:
