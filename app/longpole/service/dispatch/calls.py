@@ -100,6 +100,8 @@ def _for_the_record(call: Call, body: Dispatch) -> dict[str, Any]:
     said: dict[str, Any] = {"limit": call.limit}
     if body.agent:
         said["agent"] = body.agent
+    if body.slots:
+        said["slots"] = body.slots
     if body.capabilities:
         said["capabilities"] = wording.shown(body.capabilities)
     if body.agents:
