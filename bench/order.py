@@ -39,7 +39,7 @@ def board_of(tasks, pools=None, **settings):
 
 
 def model_on(board, pools, slots):
-    return model_of(list(board.tasks.values()), board.graph(), pools, slots)
+    return model_of(list(board.tasks.values()), board.graph(), pools, slots, board.plan.ledger.sizing)
 
 
 def with_barriers(tasks):
@@ -92,14 +92,14 @@ def cases(graphs):
 def main(folder, sigmas=(0, 0.5, 1, None), rules=RULES, columns=("Contended", "STG", "PSPLIB")):
     graphs = [json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))]
     found, timings = [case for case in cases(graphs) if case[0] in columns], []
-    blind = {}  # results of the rules that read no estimates
+    blind = {}  # results that estimates cannot change. Under pools they always can, as they decide what is backfilled
     for sigma in sigmas:
         ratios = defaultdict(list)
         for number, (column, graph, slots, bound) in enumerate(found):
             rng = Random(number)
             guesses = sigma is not None and [t["estimate"] * rng.lognormvariate(0, sigma) for t in graph["tasks"]]
             for name, rule in rules.items():
-                if rule in ("plain", "remaining_chain") or (number, rule) not in blind:
+                if rule in ("plain", "remaining_chain") or graph.get("pools") or (number, rule) not in blind:
                     blind[number, rule] = makespan(graph, slots, rule, guesses or None, timings) / bound
                 ratios[name, column].append(blind[number, rule])
         label = {0: "Exact estimates", None: "No estimates"}.get(sigma, f"Estimates off by sigma {sigma}")

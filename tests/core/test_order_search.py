@@ -14,7 +14,7 @@ from tests.support.harness import graph, ids
 UNEVEN = [{"id": name, "estimate_seconds": size * 60} for name, size in zip("ABCDE", (3, 3, 2, 2, 2), strict=True)]
 
 
-def run_live(api, seconds):
+def run_live(api, clock, seconds):
     """When each task ends, if agents ask the moment that one does."""
     now, running, ends, outcomes = 0, [], {}, []
     while True:
@@ -22,6 +22,7 @@ def run_live(api, seconds):
             heapq.heappush(running, (now + seconds[job["id"]], job["id"], job["lease"]))
         if not running:
             return ends
+        clock.advance(running[0][0] - now)
         now, outcomes = running[0][0], []
         while running and running[0][0] == now:
             _, name, lease = heapq.heappop(running)
@@ -31,7 +32,7 @@ def run_live(api, seconds):
 
 @pytest.mark.parametrize("policy", ["remaining_chain", "longest_chain", "most_dependents", "simplest_first", "fifo"])
 @pytest.mark.parametrize("seed", [1, 2])
-def test_the_simulator_gives_the_schedule_of_the_live_service(api, policy, seed):
+def test_the_simulator_gives_the_schedule_of_the_live_service(api, clock, policy, seed):
     rng = random.Random(seed)
     needs = [{}, {"uses": {"opus": 1}}, {"uses": {"opus": 1}}, {"uses": {"opus": 2}}, {"writes": ["src/a"]}]
     tasks = [
@@ -57,15 +58,15 @@ def test_the_simulator_gives_the_schedule_of_the_live_service(api, policy, seed)
     places = [rank[0] for rank in ranks] if policy == "fifo" else places_by(ranks)
     ends = simulate(model, places, [seconds[task.id] for task in model.tasks], fifo=policy == "fifo")
     simulated = {task.id: end for task, end in zip(model.tasks, ends, strict=True) if not task.terms.milestone}
-    assert run_live(api, seconds) == simulated
+    assert run_live(api, clock, seconds) == simulated
 
 
-def test_the_search_beats_longest_first_and_explain_says_by_how_much(api):
+def test_the_search_beats_longest_first_and_explain_says_by_how_much(api, clock):
     api.plan(UNEVEN, max_running=2)
     found = api.explain()
     assert found["search"]["saving_seconds"] == 60
     assert "should save 60 s of 7 min" in found["summary"]
-    assert max(run_live(api, {task["id"]: task["estimate_seconds"] for task in UNEVEN}).values()) == 360
+    assert max(run_live(api, clock, {task["id"]: task["estimate_seconds"] for task in UNEVEN}).values()) == 360
 
 
 def test_without_a_limit_or_without_estimates_the_order_is_the_chains(api):

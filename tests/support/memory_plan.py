@@ -32,7 +32,7 @@ class MemoryPlan:
         board.held.capacity = {POOL + name: capacity for name, capacity in self.pools.items()}
         for holding in board.taken:
             if board.attempts[holding.task][holding.serial].ending is None:
-                board.held.add(holding.name, holding.units, Holder("p", board.tasks[holding.task].id))
+                board.held.add(holding.name, Holder("p", board.tasks[holding.task].id, holding.units, holding.until))
         try:
             while True:
                 board.held.known.update(next(steps).held)

@@ -98,6 +98,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     need: str | None = None  # the code of the reason for which it waits for a person
     cost: float = 0  # dollars, over all its attempts
     ready_in: int = 0  # the plan's version when it last became ready
+    overtaken: int = 0  # since it last started: how often a task that ranks behind it took what it was waiting for
     flips: tuple[datetime, ...] = ()  # the times at which it finished, was reopened, finished again...
 
 
@@ -176,6 +177,7 @@ class Holding(Struct, gc=False):
     units: int
     task: int
     serial: int
+    until: float = 0  # see `holdings.expected_end`
 
 
 class Sizing(Struct, frozen=True):
@@ -206,6 +208,15 @@ class Lane(Struct, array_like=True):
     floor: Rank  # no member ranks before this, so a read can skip the index entries of deleted rows
 
 
+class Kept(Struct, frozen=True):
+    """A place kept for a task that a worker is asking for. Times are in seconds since the epoch."""
+
+    task: int
+    since: float
+    until: float
+    agent: str | None  # who asked
+
+
 class Ledger(Struct, omit_defaults=True):
     """A plan's counters and other bookkeeping, stored as one JSON column."""
 
@@ -229,6 +240,7 @@ class Ledger(Struct, omit_defaults=True):
     needs: int = 0  # tasks with a `Tally.need`
     halts: tuple[str, ...] = ()  # the codes of the reasons for which the whole plan waits for a person
     lacks: tuple[str, ...] = ()  # the pools and agents that have been announced as lacking since a task last started
+    kept: tuple[Kept, ...] = ()  # oldest first
 
 
 class Plan(Struct):
@@ -246,8 +258,9 @@ class Plan(Struct):
     revision: int = 1  # counts edits, for `if_revision`
     version: int = 0  # counts writes, so that a write can be refused if another came first
     running: int = 0
-    offering: bool = False  # has ready tasks, and no rule stops the whole plan
+    offering: bool = False  # has ready tasks that wait for no person, and no rule stops the whole plan
     due_at: datetime | None = None  # no task is due before this
+    kept_until: datetime | None = None  # when the last of `Ledger.kept` lapses, for other plans to find them by
     pools: tuple[str, ...] = ()  # every pool that a task has named
     has_paths: bool = False
     lanes: dict[str, Lane] = {}

@@ -118,6 +118,7 @@ def summarize(board: Board) -> None:
     """Refresh the plan's columns that others read without a lock."""
     plan = board.plan
     plan.running = plan.count("running")
-    plan.offering = plan.count("ready") > 0 and not rules.stops(plan, plan.running)
+    awaiting = lanes.awaiting_people(plan).total() if plan.ledger.needs else 0
+    plan.offering = plan.count("ready") > awaiting and not rules.stops(plan, plan.running)
     plan.ledger.events += len(board.events)
     lanes.update_floors(board)

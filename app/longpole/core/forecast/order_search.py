@@ -56,7 +56,7 @@ def search(board: Board, pools: Mapping[str, int], noise: Callable[[], float]) -
     """The board is whole and ranked. `noise` gives seeded numbers between 0 and 1."""
     plan = board.plan
     tasks = [board.tasks[n] for n in range(plan.ledger.size)]
-    model = model_of(tasks, board.graph(), pools, plan.max_running)
+    model = model_of(tasks, board.graph(), pools, plan.max_running, plan.ledger.sizing)
     seconds = [size_of(task.terms, plan.ledger.sizing) for task in model.sources]
     trials = _Trials(model, seconds)
     with suppress(OverBudget):

@@ -8,13 +8,15 @@ from datetime import UTC, datetime
 from heapq import heappop, heappush, merge
 
 from longpole.core import graph, limits
-from longpole.core.model import FINISHED, Plan, Task, Terms
+from longpole.core.model import FINISHED, Ledger, Plan, Sizing, Task, Terms
 from longpole.core.scheduling.decide import decide
 from longpole.core.scheduling.holdings import POOL, Held
+from longpole.core.scheduling.rules import holdbacks, rounded_up
 from longpole.core.scheduling.scene import ANYONE, Ask, Pick, Scene
+from longpole.core.scheduling.sizing import size_of, sizing_of
 
 _CROWD = 16  # this many tasks with the same needs are passed over together, like a lane
-_NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)  # no simulated task backs off
+_NO_TIME = datetime.fromtimestamp(1, UTC)  # no simulated task backs off
 
 
 class OverBudget(Exception):
@@ -41,12 +43,17 @@ class Model:
     held: Held
     crowds: list[int]  # for each task, the number of its group of tasks with the same needs, or 0
     slots: int | None
+    sizing: Sizing
 
     def mirrored(self) -> "Model":
         return replace(self, down=self.up, up=self.down, order=self.order[::-1], running=[])
 
 
-def model_of(tasks: Sequence[Task], down: graph.Graph, pools: Mapping[str, int], slots: int | None) -> Model:
+def model_of(
+    tasks: Sequence[Task], down: graph.Graph, pools: Mapping[str, int], slots: int | None, sizing: Sizing | None = None
+) -> Model:
+    """`sizing` is the plan's. It gives the durations that dispatch expects, which a simulation need not bear out."""
+    sizing = sizing or sizing_of(tasks, {})
     sources = [task for task in tasks if task.status not in FINISHED]
     index = {task.n: at for at, task in enumerate(sources)}
     below = [[index[n] for n in down[task.n] if n in index and tasks[n].status != "running"] for task in sources]
@@ -58,20 +65,25 @@ def model_of(tasks: Sequence[Task], down: graph.Graph, pools: Mapping[str, int],
     held.capacity = {POOL + name: capacity for name, capacity in pools.items()}
     copies = []
     for at, task in enumerate(sources):
-        terms = task.terms
-        bare = terms.milestone or terms.uses or terms.reads or terms.writes
-        kept = (
-            Terms(uses=terms.uses, reads=terms.reads, writes=terms.writes, milestone=terms.milestone) if bare else plain
-        )
-        copies.append(Task(at, task.id, kept, "ready"))
+        terms, kept = task.terms, plain
+        if terms.milestone or terms.uses or terms.reads or terms.writes:
+            kept = Terms(
+                estimate_seconds=size_of(terms, sizing),
+                uses=terms.uses,
+                reads=terms.reads,
+                writes=terms.writes,
+                milestone=terms.milestone,
+            )
+        copies.append(Task(at, task.id, kept, "ready", rank=(task.rank[0], 0, 0, 0)))
         for name, units in held.claims(copies[-1]).pools:
             held.capacity[name] = max(held.capacity.get(name, 0), units)
-    claims = [held.claims(task) for task in copies]
-    common = [each for each, count in Counter(claims).items() if count >= _CROWD and each.takes]
+    timed = sizing.basis == "estimate_seconds"
+    claims = [(held.claims(task), timed and rounded_up(task.terms.estimate_seconds or 0)) for task in copies]
+    common = [each for each, count in Counter(claims).items() if count >= _CROWD and each[0].takes]
     crowd = {each: number for number, each in enumerate(common, 1)}
     running = [at for at, task in enumerate(sources) if task.status == "running"]
     crowds = [crowd.get(each, 0) for each in claims]
-    return Model(sources, copies, below, above, graph.order(below), running, held, crowds, slots or None)
+    return Model(sources, copies, below, above, graph.order(below), running, held, crowds, slots or None, sizing)
 
 
 def simulate(
@@ -83,7 +95,7 @@ def simulate(
     """
     tasks, down, crowds, size = model.tasks, model.down, model.crowds, len(model.tasks)
     meter = meter or Meter()
-    plan = Plan(0, "", _NO_TIME, "", max_running=model.slots)
+    plan = Plan(0, "", _NO_TIME, "", max_running=model.slots, ledger=Ledger(sizing=model.sizing))
     scene = Scene(plan, model.held, Ask(limits.TASKS), _NO_TIME)
     unmet, ends = [len(above) for above in model.up], [0.0] * size
     keys = [0] * size  # sort keys; `key % size` is the task
@@ -99,7 +111,9 @@ def simulate(
     def until_passed_over(queue: list[int]) -> Iterator[int]:
         for key in queue:
             yield key
-            if not scene.picks or scene.picks[-1].task.n != key % size:
+            if (not scene.picks or scene.picks[-1].task.n != key % size) and any(
+                each.firm for each in holdbacks(tasks[key % size], scene)
+            ):
                 return
 
     def finish(n: int) -> None:
@@ -117,7 +131,8 @@ def simulate(
                 keys[n] = (places[n] * (size + 1) + step) * size + n
                 insort(queues.setdefault(crowds[n], []) if crowds[n] else loose, keys[n])
         woken.clear()
-        scene.picks, scene.takers = [], {}
+        scene.start_round()
+        scene.clock = 1 + now
         lanes = (
             [until_passed_over(queue) for crowd, queue in queues.items() if crowd and queue] if len(queues) > 1 else ()
         )

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from longpole.core import wording
 from longpole.core.board import Board
 from longpole.core.model import Plan
-from longpole.core.scheduling import dispatch
+from longpole.core.scheduling import dispatch, lanes, rules
 from longpole.core.scheduling.dispatch import Idle
 from longpole.core.scheduling.scene import Ask
 
 HIGHEST_FIRST, LOWEST_FIRST = -1, 1
 # The order among plans: higher priority, then fewest running, then oldest. The store's query is built from this.
 ORDER = {"priority": HIGHEST_FIRST, "running": LOWEST_FIRST, "key": LOWEST_FIRST}
+_RUNNING = "Nothing can start until running work ends."
 
 
 class Offer(Struct, frozen=True):
@@ -54,6 +56,12 @@ def idle_of(plan: Plan) -> Idle:
     """Why a plan that was not on offer gives nothing: what a dispatch that named it would be told."""
     if plan.offering:
         return Idle(state="waiting", message="Work has just become ready.", reason_counts={})
+    if (ready := plan.count("ready")) and not rules.stops(plan, plan.running):  # so they all wait for a person
+        counts = dict(lanes.awaiting_people(plan) + dispatch.not_ready(plan))
+        if plan.running:
+            return Idle(state="waiting", message=_RUNNING, reason_counts=counts)
+        message = f"{wording.count(ready, 'task')} must be approved or answered first."
+        return Idle(state="needs_person", message=message, reason_counts=counts)
     steps = dispatch.serve(Board(plan, plan.created_at), Ask(1), None, {})  # no task is judged, so any time will do
     try:
         while True:
@@ -61,7 +69,7 @@ def idle_of(plan: Plan) -> Idle:
     except StopIteration as done:
         idle: Idle = done.value.idle
     if idle["state"] == "waiting" and plan.running:
-        idle["message"] = "Nothing can start until running work ends."
+        idle["message"] = _RUNNING
     return idle
 
 

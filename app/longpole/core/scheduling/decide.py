@@ -7,7 +7,8 @@ from msgspec import Struct
 from longpole.core.model import Task
 from longpole.core.scheduling import lanes
 from longpole.core.scheduling.assignment import assign
-from longpole.core.scheduling.rules import Holdback, holdbacks, stops
+from longpole.core.scheduling.reservations import Reservation
+from longpole.core.scheduling.rules import Holdback, delays, holdbacks, stops
 from longpole.core.scheduling.scene import Scene
 
 
@@ -28,11 +29,13 @@ def decide(scene: Scene, ready: Iterable[Task], text: Callable[[Task], str] = la
     for task in ready:
         holdback = next(holdbacks(task, scene), None)
         if holdback is None:
+            if scene.reservations:
+                _overtake(task, scene)
             scene.take(assign(task, text(task), scene))
             if not _has_room(scene):
                 return Decision(scene, passed, full=True)
         else:
-            passed.append((task, holdback))
+            passed.append((task, holdback if holdback.firm else _keep_place(task, scene)))
             if task.lane and (shared := lanes.shared(scene.plan, task.lane, holdbacks(task, scene))):
                 scene.closed[task.lane] = shared.code
     return Decision(scene, passed, full=False)
@@ -44,3 +47,24 @@ def _has_room(scene: Scene) -> bool:
         and not stops(scene.plan, scene.running)
         and (not scene.capped or any(map(scene.has_room, scene.ask.agents)))
     )
+
+
+def _overtake(task: Task, scene: Scene) -> None:
+    delayed = [each.kept_for.task for each in delays(task, scene, binding=False) if each.kept_for]
+    scene.overtaken |= {first.n: scene.times_overtaken(first) + 1 for first in delayed}
+
+
+def _keep_place(task: Task, scene: Scene) -> Holdback:
+    """Keep a place for a task if it is first in line for all that holds it back. Returns its chief holdback."""
+    found = []
+    for holdback in holdbacks(task, scene):
+        if holdback.firm:
+            return holdback
+        found.append(holdback)
+    scene.near_misses += any(holdback.near_miss for holdback in found)
+    if all(holdback.first_in_line for holdback in found):
+        scene.in_line.append(task)
+        scene.awaited.update(holdback.name for holdback in found)
+        if found[0].code != "reserved":  # or it lacks nothing yet, and only waits for its plan's turn
+            scene.reserve(Reservation(scene.plan.id, task, scene.held.claims(task), task.rank))
+    return found[0]

@@ -13,10 +13,9 @@ from longpole.core.execution import attempts, needs
 from longpole.core.execution.lifecycle import move
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason
-from longpole.core.model import Agent, Attempt, Task
-from longpole.core.scheduling import lanes, ready_queue, rules
+from longpole.core.model import Agent, Attempt, Plan, Task
+from longpole.core.scheduling import kept, lanes, ready_queue, rules
 from longpole.core.scheduling.decide import Decision
-from longpole.core.scheduling.holdings import Holder
 from longpole.core.scheduling.scene import Ask
 
 _PASSED_KEPT = 10
@@ -80,6 +79,8 @@ def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str
     record.seq = ledger.events + len(board.events)  # an idle round may have announced a need
     started = _start(board, decision, lease_seconds)
     record.picks = [(task.id, attempt.serial, attempt.agent) for task, attempt in started]
+    if scene.in_line or ledger.kept:
+        kept.note(board, scene, full=decision.full)
     if decision.passed:
         lanes.move_passed(board, decision.passed, scene.closed)
     if started or ledger.asked_at is None or board.now - ledger.asked_at > _ASKED_PRECISION:
@@ -93,6 +94,8 @@ def _start(board: Board, decision: Decision, lease_seconds: float | None) -> lis
     board.plan.ledger.last_agent = scene.last_agent
     if scene.picks:
         board.plan.ledger.lacks = ()
+    for n, times in scene.overtaken.items():
+        board.record(board.tasks[n], overtaken=times)
     for pick in scene.picks:
         task, agent = pick.task, pick.agent.name
         seconds = lease_seconds or task.terms.lease_seconds
@@ -100,10 +103,12 @@ def _start(board: Board, decision: Decision, lease_seconds: float | None) -> lis
         attempt = attempts.begin_own(board, task, agent, seconds, why, board.held.claims(task).takes)
         move(board, task, "running", {"agent": agent, "attempt": attempt.number})
         board.set_due(task, attempt.expires_at)
+        if task.tally.overtaken:
+            board.record(task, overtaken=0)
         if pick.agent.capabilities or (agent and board.plan.ledger.has_requirements):
             board.record(task, runner=Agent(agent, pick.agent.capabilities))
-        for name, units in scene.takes(pick):
-            board.held.add(name, units, Holder(board.plan.id, task.id))
+        for name, _ in scene.takes(pick):
+            board.held.add(name, scene.takers[name][task.n])
         started.append((task, attempt))
     return started
 
@@ -118,16 +123,22 @@ def _note_passed(board: Board, decision: Decision, record: Record) -> Loading[No
     record.cut = len(decision.passed) > _PASSED_KEPT or any(board.plan.lanes[n].size > 1 for n in scene.closed)
 
 
+def not_ready(plan: Plan) -> Counter[str]:
+    """The part of `reason_counts` for the unfinished tasks that are not ready."""
+    going = Counter(running=plan.count("running"), waiting_on_dependency=plan.count("blocked"))
+    return going + Counter(failed=plan.count("failed"), stranded=plan.count("stranded"))
+
+
 def _idle(board: Board, decision: Decision, record: Record) -> Loading[Idle]:
     plan, scene = board.plan, decision.scene
     counts: Counter[str] = Counter({stop["code"]: record.ready for stop in record.stops})
     examples: dict[str, Task] = {}  # one task for each need, as all with that need are held back alike
+    for lane, code in scene.closed.items():
+        counts[code] += plan.lanes[lane].size
     for task, holdback in decision.passed:
-        counts[holdback.code] += plan.lanes[task.lane].size if task.lane in scene.closed else 1
+        counts[holdback.code] += task.lane not in scene.closed
         examples.setdefault(holdback.need, task)
-    counts.update(running=record.running, waiting_on_dependency=plan.count("blocked"))
-    counts.update(failed=plan.count("failed"), stranded=plan.count("stranded"))
-    counts = +counts
+    counts += not_ready(plan)
 
     def answer(state: Literal["waiting", "needs_person", "finished"], message: str) -> Idle:
         idle = Idle(state=state, message=message, reason_counts=dict(counts))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from longpole.core.model import Task, Terms
+from longpole.core.model import Kept, Plan, Task, Terms
 from longpole.core.scheduling import paths
+from longpole.core.scheduling.sizing import size_of
 
 
 class Claims(NamedTuple):
@@ -21,9 +22,22 @@ class Claims(NamedTuple):
         return [*(name for name, _ in self.pools), *self.clashes]
 
 
-class Holder(Struct, frozen=True):
+class Holder(Struct, frozen=True, gc=False):
     plan: str
     task: str
+    units: int = 1
+    until: float = 0  # see `expected_end`
+
+
+class Rival(Struct, frozen=True, array_like=True):
+    """Another plan that keeps places and may need the same pools or paths. `tasks` are those of its places."""
+
+    plan: str
+    key: int
+    priority: int
+    workspace: str
+    kept: list[Kept]
+    tasks: list[Task]
 
 
 NOTHING = Claims()
@@ -33,6 +47,17 @@ POOL, AGENT = "pool\t", "agent\t"  # ids, workspaces and paths cannot contain a 
 def subject(name: str) -> str:
     """The pool, agent or path that a held name is about."""
     return name.rpartition("\t")[2]
+
+
+def expected_seconds(terms: Terms, plan: Plan) -> float | None:
+    sizing = plan.ledger.sizing
+    return size_of(terms, sizing) if sizing.basis == "estimate_seconds" else None
+
+
+def expected_end(terms: Terms, plan: Plan, start: float) -> float:
+    """In seconds since the epoch, like `start`. It is 0 in a plan with no estimates."""
+    seconds = expected_seconds(terms, plan)
+    return 0 if seconds is None else start + seconds
 
 
 def claims_of(terms: Terms, workspace: str) -> Claims:
@@ -53,8 +78,9 @@ class Held:
         self.known: set[str] = set()
         self.units: dict[str, int] = {}
         self.capacity: dict[str, int] = {}
-        self.holders: dict[str, list[Holder]] = {}  # the first few
+        self.holders: dict[str, list[Holder]] = {}  # the first few to end
         self.unnamed: dict[str, int] = {}  # how many more there are
+        self.rivals: list[Rival] = []
         self._claims: dict[int, Claims] = {}
         self._claims_by_terms: dict[Hashable, Claims] = {}  # tasks often have the same paths, from the plan's defaults
         self._known_for: set[int] = set()  # the tasks whose names are all known
@@ -84,6 +110,6 @@ class Held:
                     missing.update(filterfalse(self.known.__contains__, names))
         return missing
 
-    def add(self, name: str, units: int, holder: Holder) -> None:
-        self.units[name] = self.units.get(name, 0) + units
+    def add(self, name: str, holder: Holder) -> None:
+        self.units[name] = self.units.get(name, 0) + holder.units
         self.holders.setdefault(name, []).append(holder)

@@ -7,14 +7,14 @@ A move adds a need to the lane's name, so a task moves at most once for each nee
 A task that waits for a person is in the lane of that need from the start, so the inbox finds it without a search.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from functools import lru_cache
 from hashlib import blake2b
 
 from longpole.core.board import Board
 from longpole.core.model import Lane, Plan, Task
-from longpole.core.scheduling.rules import Holdback, first_awaited
+from longpole.core.scheduling.rules import OF_PEOPLE, Holdback, first_awaited
 
 _CROWD = 32  # fewer than this are cheaper to read again than to keep a lane for
 _MOST_NEEDS = 16
@@ -30,7 +30,13 @@ def shared(plan: Plan, lane: str, holdbacks: Iterable[Holdback]) -> Holdback | N
     if plan.lanes[lane].size < _CROWD:
         return None
     tokens = lane.split()
-    return next((holdback for holdback in holdbacks if _token(holdback.need) in tokens), None)
+    return next((holdback for holdback in holdbacks if holdback.firm and _token(holdback.need) in tokens), None)
+
+
+def awaiting_people(plan: Plan) -> Counter[str]:
+    """How many ready tasks wait for a person, by reason."""
+    found = {code: plan.lanes.get(_token(need)) for code, need in OF_PEOPLE.items()}
+    return Counter({code: lane.size for code, lane in found.items() if lane})
 
 
 def _first_lane(task: Task) -> str:

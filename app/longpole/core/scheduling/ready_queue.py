@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from longpole.core.board import Board, Loading, Want
 from longpole.core.model import Rank, Task
+from longpole.core.scheduling import kept
 from longpole.core.scheduling.assignment import reads_text
 from longpole.core.scheduling.decide import Decision, decide
 from longpole.core.scheduling.holdings import AGENT
@@ -38,7 +39,8 @@ def choose(board: Board, ask: Ask) -> Loading[Decision]:
     if want := unread(board, [], ask):
         yield unread(board, board.ready()[: ask.limit + _LOOK_AHEAD], ask) or want
     while True:
-        scene = Scene(board.plan, board.held, ask, board.now)
+        places = (yield from kept.reservations(board, ask)) if board.plan.ledger.kept or board.held.rivals else ()
+        scene = Scene(board.plan, board.held, ask, board.now, places)
         wants: list[Want] = []
         decision = decide(scene, _scan(board, scene, wants), text)
         if not wants:

@@ -4,7 +4,8 @@ To add one, name its code in `Hold` (or `Stop`, if it holds back the whole plan)
 (or `stops`), and give it a row in `RULES`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from math import ceil
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -13,21 +14,32 @@ from longpole.core import limits, wording
 from longpole.core.board import Board, Loading, Want
 from longpole.core.explain.details import Action, Details, details
 from longpole.core.model import Agent, Plan, Task, Terms
-from longpole.core.scheduling.holdings import AGENT, Claims, Holder, subject
+from longpole.core.scheduling.holdings import AGENT, Claims, expected_seconds, subject
+from longpole.core.scheduling.reservations import Reservation
 from longpole.core.scheduling.scene import Scene
 
 Stop = Literal["plan_not_active", "budget_exhausted", "plan_at_capacity"]
 Hold = Literal[
     "awaiting_answer", "awaiting_approval", "backing_off", "exceeds_pool", "pool_full", "path_conflict",
-    "no_eligible_agent", "agent_busy",
+    "reserved", "no_eligible_agent", "agent_busy",
 ]  # fmt: skip
+OF_PEOPLE = {"awaiting_answer": "answer", "awaiting_approval": "approval"}  # the need of each code
 _RUNNERS_READ = 200  # the running tasks among whose agents an able one is looked for
+_NEAR_MISSES = 32  # after this many in a round, durations are rounded up, so that lanes can be passed over unread
 
 
 class Holdback(Struct, frozen=True, gc=False):
     code: Hold
     need: str  # any ready task that has this same need is held back too
     name: str = ""  # what is held
+    first_in_line: bool = False  # no task of its plan is ahead of it for that, so it may have a place kept
+    kept_for: Reservation | None = None
+    near_miss: bool = False  # a slightly shorter task with the same need would not be held back
+
+    @property
+    def firm(self) -> bool:
+        """Whether all tasks with this need can be passed over with no further look."""
+        return not (self.first_in_line or self.near_miss)
 
 
 def stops(plan: Plan, running: int) -> list[Stop]:
@@ -57,7 +69,9 @@ def holdbacks(task: Task, scene: Scene) -> Iterator[Holdback]:
         if not able:
             yield Holdback("no_eligible_agent", _agent_need(terms))
     if terms.uses or terms.reads or terms.writes:
-        yield from collisions(scene.held.claims(task), scene.units, scene.held.capacity)
+        yield from collisions(scene.held.claims(task), scene.units, scene.held.capacity, scene.awaited)
+        if scene.reservations:
+            yield from delays(task, scene)
     if scene.capped and not any(map(scene.has_room, able)):
         for agent in able:
             yield Holdback("agent_busy", _agent_need(terms), f"{AGENT}{agent.name}")
@@ -65,9 +79,9 @@ def holdbacks(task: Task, scene: Scene) -> Iterator[Holdback]:
 
 def _awaited(task: Task) -> Iterator[Holdback]:
     if task.tally.question:
-        yield Holdback("awaiting_answer", "answer")
+        yield Holdback("awaiting_answer", OF_PEOPLE["awaiting_answer"])
     if task.gated:
-        yield Holdback("awaiting_approval", "approval")
+        yield Holdback("awaiting_approval", OF_PEOPLE["awaiting_approval"])
 
 
 def first_awaited(task: Task) -> Holdback | None:
@@ -75,14 +89,48 @@ def first_awaited(task: Task) -> Holdback | None:
     return next(_awaited(task), None) if task.terms.needs_approval or task.tally.question else None
 
 
-def collisions(claims: Claims, in_use: dict[str, int], capacity: dict[str, int]) -> Iterator[Holdback]:
+def collisions(
+    claims: Claims, in_use: dict[str, int], capacity: dict[str, int], awaited: Container[str] = ()
+) -> Iterator[Holdback]:
     for name, units in claims.pools:
         size = capacity.get(name, 0)
-        if units + in_use.get(name, 0) > size:
-            yield Holdback("exceeds_pool" if units > size else "pool_full", f"{units} {name}", name)
+        if units > size:
+            yield Holdback("exceeds_pool", f"{units} {name}", name)
+        elif units + in_use.get(name, 0) > size:
+            yield Holdback("pool_full", f"{units} {name}", name, name not in awaited)
     for name in claims.clashes:
         if in_use.get(name):
-            yield Holdback("path_conflict", name, name)
+            yield Holdback("path_conflict", name, name, name not in awaited)
+
+
+def delays(task: Task, scene: Scene, *, binding: bool = True) -> Iterator[Holdback]:
+    """The reservations whose tasks this one might delay by taking what is free: those that bind it, or the others."""
+    claims, reservations = scene.held.claims(task), scene.reservations
+    wanted = [(name, units) for name, units in claims.pools if name in reservations]
+    wanted += [(name, 0) for name in claims.clashes if name in reservations]
+    for name, units in wanted:
+        if units + scene.units.get(name, 0) > scene.held.capacity.get(name, 0):
+            continue  # it is not free
+        for reservation in reservations[name]:
+            if reservation.task is task or task.rank < reservation.start or scene.binds(reservation, task) != binding:
+                continue
+            until, spare = scene.leeway(reservation)
+            if units and units <= spare[name]:
+                continue
+            # With no time to lend, the need is that of a collision, so both share a lane.
+            need, near_miss = f"{units} {name}" if units else name, False
+            if until and (seconds := expected_seconds(task.terms, scene.plan)) is not None:
+                rounded, exact = rounded_up(seconds), scene.near_misses < _NEAR_MISSES
+                if scene.clock + (seconds if exact else rounded) <= until:
+                    continue
+                need, near_miss = f"{need}\t{rounded}", exact and scene.clock + rounded // 2 < until
+            first = reservation.plan != scene.plan.id and name not in scene.awaited
+            yield Holdback("reserved", need, name, first, reservation, near_miss)
+
+
+def rounded_up(seconds: float) -> int:
+    """To a power of two."""
+    return 1 << max(ceil(seconds) - 1, 0).bit_length()
 
 
 def eligible(terms: Terms, agent: Agent) -> bool:
@@ -175,24 +223,42 @@ def _exceeds_pool(case: Case) -> Details:
     return details(f"It needs {units:,} of the pool {pool}, whose capacity is {capacity:,}.", action=larger)
 
 
+def _naming(message: str, own: str, tasks: list[tuple[str, str]], total: int) -> Details:
+    """`tasks` are the responsible ones, each as its plan and its id."""
+    found = details(message, [task for _, task in tasks], total)
+    if any(plan != own for plan, _ in tasks):
+        found["plans"] = [plan for plan, _ in tasks[: len(found["tasks"])]]
+    return found
+
+
+def _labels(own: str, tasks: list[tuple[str, str]]) -> list[str]:
+    return [task if plan == own else f"{task} of plan {plan}" for plan, task in tasks]
+
+
 def _in_use(sentence: str) -> Callable[[Case], Details]:
     """For a rule about held names. `sentence` has a place for `what` is held, and for `who` has it."""
 
     def say(case: Case) -> Details:
         held, own, names = case.scene.held, case.scene.plan.id, sorted(case.names)
-        holders = list(dict.fromkeys(holder for name in names for holder in held.holders.get(name, ())))
+        holders = list(dict.fromkeys((each.plan, each.task) for name in names for each in held.holders.get(name, ())))
         total = len(holders) + sum(held.unnamed.get(name, 0) for name in names)
-        picks = list(dict.fromkeys(task.id for name in names for task in case.scene.takers.get(name, ())))
-        labels = [each.task if each.plan == own else f"{each.task} of plan {each.plan}" for each in holders]
+        picks = list(dict.fromkeys(each.task for name in names for each in case.scene.takers.get(name, {}).values()))
         what = wording.listing(sorted({subject(name) for name in names}))
-        message = sentence.format(what=what, who=_who(labels, total, picks, len(picks)) or "its cap is 0")
-        everyone = holders + [Holder(own, name) for name in picks]
-        found = details(message, [each.task for each in everyone], total + len(picks))
-        if any(each.plan != own for each in holders):
-            found["plans"] = [each.plan for each in everyone[: len(found["tasks"])]]
-        return found
+        message = sentence.format(
+            what=what, who=_who(_labels(own, holders), total, picks, len(picks)) or "its cap is 0"
+        )
+        return _naming(message, own, holders + [(own, name) for name in picks], total + len(picks))
 
     return say
+
+
+def _kept(case: Case) -> Details:
+    own = case.scene.plan.id
+    places = (holdback.kept_for for holdback in delays(case.task, case.scene))
+    tasks = list(dict.fromkeys((place.plan, place.task.id) for place in places if place))
+    what = wording.listing(sorted({subject(name) for name in case.names}))
+    message = f"It needs {what}, where a place is kept for {wording.listing(_labels(own, tasks))}."
+    return _naming(message, own, tasks, len(tasks))
 
 
 def _read_agents(board: Board) -> Loading[None]:
@@ -235,6 +301,7 @@ RULES: dict[Stop | Hold, Rule] = {
     "exceeds_pool": Rule(_exceeds_pool, lasting=True, shared=True),
     "pool_full": Rule(_in_use("The pool {what} has no room for it: {who}."), crowded=True, shared=True),
     "path_conflict": Rule(_in_use("It cannot have the path {what}: {who}."), crowded=True, shared=True),
+    "reserved": Rule(_kept, crowded=True, shared=True),
     "no_eligible_agent": Rule(_no_agent, _read_agents, shared=True, personal=True),
     "agent_busy": Rule(
         _in_use("No agent that may take it ({what}) has room: {who}."), crowded=True, shared=True, personal=True

@@ -1,0 +1,61 @@
+"""A place kept for a task that waits for a pool or a path, and what others may take in the meantime."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from longpole.core.model import Rank, Task
+from longpole.core.scheduling.holdings import Claims, Holder
+
+# How often a task may be overtaken by those of its own plan and priority. A pool that stands idle costs time, and
+# most waits end by themselves: with less patience, plans in bench/order.py take up to 5% longer.
+PATIENCE = 4
+
+
+class Reservation(Struct, frozen=True, eq=False, gc=False):
+    plan: str
+    task: Task
+    claims: Claims
+    start: Rank  # it holds back the deciding plan's tasks from this rank on
+
+
+class Leeway(NamedTuple):
+    """What others may take without delaying a reservation's task."""
+
+    until: float  # they may take anything that they give back by then; 0 if no such time is known
+    spare: dict[str, int]  # and for any length of time, these units of its pools
+
+
+def leeway(
+    claims: Claims,
+    in_use: Mapping[str, int],
+    capacity: Mapping[str, int],
+    holders: Callable[[str], list[Holder]],
+    now: float,
+) -> Leeway:
+    """The task can start once the holders of its paths have ended, and enough of those of its pools.
+
+    If they are overdue or have no estimate, that can be at any moment, so nothing is lent for a time.
+    """
+    awaited = [holder for name in claims.clashes if in_use.get(name) for holder in holders(name)]
+    spare = {name: capacity.get(name, 0) - in_use.get(name, 0) - units for name, units in claims.pools}
+    pools = {name: holders(name) for name in spare}
+    for name, left in spare.items():
+        for holder in sorted(pools[name], key=_soonest) if left < 0 else ():
+            awaited.append(holder)
+            if (left := left + holder.units) >= 0:
+                break
+    until = max([holder.until for holder in awaited], default=0)
+    until = until if until > now else 0
+    ending = {(holder.plan, holder.task) for holder in awaited}
+    for name, found in pools.items():
+        spare[name] += sum(
+            [each.units for each in found if 0 < each.until <= until or (each.plan, each.task) in ending]
+        )
+    return Leeway(until, spare)
+
+
+def _soonest(holder: Holder) -> tuple[bool, float, int, str]:
+    """Among equals the largest is first. Whoever takes spare units is smaller, so it is never waited for instead."""
+    return not holder.until, holder.until, -holder.units, holder.task
