@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import datetime
+import os
 import signal
 import subprocess
 import sys
@@ -165,12 +166,15 @@ def test_a_skip_reaches_a_plain_handler_and_cancels_an_async_one(api, start):
 def test_what_a_handler_returns_after_a_stop_is_no_success(api, start):
     api.plan("A")
 
+    started = threading.Event()
+
     def handler(task):
+        started.set()
         eventually(lambda: task.stopping)
         return "half done"
 
     worker, ending = start(handler)
-    eventually(lambda: api.statuses()["A"] == "running")
+    assert started.wait(10)
     worker.stop()
     assert ending.result(10) == "stopped"
     assert api.statuses() == {"A": "ready"} and endings(api, "A") == ["released"]
@@ -268,14 +272,14 @@ def test_inside_an_event_loop_it_runs_either_way_and_cancelling_gives_the_tasks_
 def test_a_signal_gives_back_the_tasks_of_handlers_that_ignore_it(api, signals, grace):
     api.plan("A B")
     script = f"""
-import longpole, signal, time
+import longpole, os, signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
-longpole.Worker("p", concurrency=2, grace_seconds={grace}).run(lambda task: time.sleep(60))
+longpole.Worker("p", concurrency=2, grace_seconds={grace}).run(lambda task: os.write(2, b".") and time.sleep(60))
 """
     env = environment(LONGPOLE_URL=api.url)
     with subprocess.Popen([sys.executable, "-c", script], env=env, stderr=subprocess.PIPE, text=True) as worker:
         try:
-            eventually(lambda: set(api.statuses().values()) == {"running"}, 30)
+            assert worker.stderr.read(2) == ".."
             worker.send_signal(signals[0])
             assert "Stopping" in worker.stderr.readline()
             for number in signals[1:]:
@@ -284,6 +288,20 @@ longpole.Worker("p", concurrency=2, grace_seconds={grace}).run(lambda task: time
         finally:
             worker.kill()
     assert endings(api, "A") == endings(api, "B") == ["released"]
+
+
+def test_ctrl_c_that_kills_a_handlers_subprocess_makes_no_success(api):
+    api.plan("A B C D")
+    script = """
+import longpole, signal, subprocess
+signal.signal(signal.SIGINT, signal.default_int_handler)
+longpole.Worker("p", concurrency=4).run(lambda task: subprocess.call(["sh", "-c", "echo; exec sleep 60"]))
+"""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "start_new_session": True}
+    with subprocess.Popen([sys.executable, "-c", script], env=environment(LONGPOLE_URL=api.url), **options) as worker:
+        assert worker.stdout.read(4) == b"\n" * 4
+        os.killpg(worker.pid, signal.SIGINT)
+    assert [endings(api, name) for name in "ABCD"] == [["released"]] * 4
 
 
 def test_it_rides_out_a_restart_and_runs_nothing_twice(database, start, caplog):

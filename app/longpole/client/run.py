@@ -38,10 +38,17 @@ class Options:
 
 
 class Run:
-    def __init__(self, client: Client, options: Options, handler: Handler, loop: asyncio.AbstractEventLoop) -> None:
-        """Async handlers run on `loop`."""
+    def __init__(
+        self,
+        client: Client,
+        options: Options,
+        handler: Handler,
+        loop: asyncio.AbstractEventLoop,
+        signalled: Callable[[], bool],
+    ) -> None:
+        """Async handlers run on `loop`. `signalled` says whether a signal has come, which will stop the run."""
         self.ending: Future[Ending] = Future()
-        self._options, self._handler, self._loop = options, handler, loop
+        self._options, self._handler, self._loop, self._signalled = options, handler, loop, signalled
         self._stopped = Event()
         self._given_up = Event()  # no more waiting for the service
         self._client = client.patient(self._given_up, log.warning)
@@ -59,9 +66,9 @@ class Run:
         with self._changed:
             if self._stopped.is_set():
                 return
-            self._stopped.set()
             for lease in self._held:
                 lease.stop("the worker was stopped")
+            self._stopped.set()
             self._changed.notify_all()
             held = len(self._held)
         _later(self._options.grace_seconds, self.abandon)
@@ -150,7 +157,9 @@ class Run:
             outcome = outcomes.of_error(error)
             task.saw_stop |= isinstance(error, Stopped)
         # Ctrl-C also reaches a handler's subprocesses, so even one that never looked may have been cut short.
-        return _stopped(lease) if lease.stopped.is_set() and (task.saw_stop or self._stopped.is_set()) else outcome
+        if not self._stopped.is_set() and self._signalled():
+            self.stop()
+        return _stopped(lease) if self._stopped.is_set() or (task.saw_stop and lease.stopped.is_set()) else outcome
 
     async def _await(self, value: Awaitable[object], task: Task, lease: Lease) -> Outcome:
         this = asyncio.current_task()

@@ -1,16 +1,14 @@
 """`longpole.Worker`: a function, run on each task of a plan."""
 
 import asyncio
-import signal
 import socket
-import sys
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import wait
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from longpole.client.calls import Client
 from longpole.client.run import Ending, Handler, Options, Run
+from longpole.client.signals import Signals
 
 
 class Worker:
@@ -53,22 +51,21 @@ class Worker:
         What it returns is the task's output, and an exception is a failure. On Ctrl-C or SIGTERM the tasks in hand
         are given back, and then KeyboardInterrupt or SystemExit is raised.
         """
-        with _exit_on_sigterm(), _event_loop() as loop, self._running(handler, loop) as run:
+        signals = Signals()
+        with signals.deferred(), _event_loop() as loop, self._running(handler, loop, signals.any_so_far) as run:
             try:
-                wait([run.ending])
-            except BaseException:
-                try:
+                signals.wait(run.ending, 1)
+            finally:  # a signal handler of the program's own may raise
+                if not run.ending.done():
                     run.stop()
-                    wait([run.ending])
-                except KeyboardInterrupt:  # a second one cuts the grace period short
+                if not signals.wait(run.ending, 2):  # a second signal ends the grace period, and a third all waiting
                     run.abandon()
-                    wait([run.ending])
-                raise
-            return run.ending.result()
+                    signals.wait(run.ending, 3)
+            return "stopped" if signals.heard else run.ending.result()
 
     async def run_async(self, handler: Handler) -> Ending:
         """`run` for a program that has an event loop, on which async handlers then run. Cancelling it stops it."""
-        with self._running(handler, asyncio.get_running_loop()) as run:
+        with self._running(handler, asyncio.get_running_loop(), lambda: False) as run:
             ending = asyncio.wrap_future(run.ending)
             try:
                 return await asyncio.shield(ending)
@@ -84,10 +81,12 @@ class Worker:
             run.stop()
 
     @contextmanager
-    def _running(self, handler: Handler, loop: asyncio.AbstractEventLoop) -> Iterator[Run]:
+    def _running(
+        self, handler: Handler, loop: asyncio.AbstractEventLoop, signalled: Callable[[], bool]
+    ) -> Iterator[Run]:
         if not callable(handler):  # or every task of the plan would fail
             raise TypeError("The handler is a function that takes a task.")
-        run = Run(self.client, self._options, handler, loop)
+        run = Run(self.client, self._options, handler, loop, signalled)
         self._runs.add(run)
         try:
             if self._stopped:
@@ -114,16 +113,3 @@ def _event_loop() -> Iterator[asyncio.AbstractEventLoop]:
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join(1)  # a handler may be blocking it
-
-
-@contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """Unless the program has its own handler. By default the process would die at once, holding its tasks."""
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
