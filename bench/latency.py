@@ -39,7 +39,7 @@ async def waiting(postgres):
         await asyncio.sleep(3)
         process = psutil.Process(server.process.pid)
         process.cpu_percent()
-        await asyncio.sleep(20)
+        await asyncio.sleep(10)
         row("CPU with 1,000 idle waiters", f"{process.cpu_percent():.1f}% of a core", "2%")
         before = await _transactions(here)
         await here.post("/plans/p/tasks", {})

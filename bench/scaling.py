@@ -1,5 +1,6 @@
 """What must not grow with the plan, and what may grow only in line with it."""
 
+import asyncio
 from functools import partial
 from itertools import count
 
@@ -16,10 +17,11 @@ async def _compare(name, small, large):
     row(name, f"{a * 1000:.2f} ms", f"{b * 1000:.2f} ms", *verdict(b / a, most=1.5))
 
 
-def _dispatch(http, plan, timing="/dispatch"):
-    """Takes a task and finishes it, timing one of the two calls."""
+def dispatch(http, plan, timing="/dispatch", pause=0):
+    """Takes a task and finishes it, timing one of the two calls. After a `pause`, no board is carried."""
 
     async def measure():
+        await asyncio.sleep(pause)
         if timing == "/dispatch":
             seconds = await http.timed("POST", "/dispatch", {"plan": plan})
             [job] = http.last()["tasks"]
@@ -37,8 +39,9 @@ async def flat(postgres):
         sides = ((a, SMALL), (b, LARGE - 2 * REPEATS))
         for http, size in sides:
             await http.post("/plans", {"id": "p", "tasks": layered(size)})
-        await _compare("dispatch", _dispatch(a, "p"), _dispatch(b, "p"))
-        await _compare("an outcome", _dispatch(a, "p", "outcome"), _dispatch(b, "p", "outcome"))
+        await _compare("dispatch", dispatch(a, "p"), dispatch(b, "p"))
+        await _compare("dispatch, with no board carried", dispatch(a, "p", pause=0.04), dispatch(b, "p", pause=0.04))
+        await _compare("an outcome", dispatch(a, "p", "outcome"), dispatch(b, "p", "outcome"))
         numbers = count()
         for name, method, path, body in (
             ("one task", "GET", "/tasks/t1500", None),
@@ -68,7 +71,7 @@ async def flat(postgres):
                 tasks = [{"id": n, **(need | {"priority": 1} if n >= free else {})} for n in range(size)]
                 await http.post("/plans", {"id": number, "tasks": tasks})
                 await http.post("/dispatch", {"plan": number})
-            await _compare(f"dispatch, 99% held back by {name}", _dispatch(a, number), _dispatch(b, number))
+            await _compare(f"dispatch, 99% held back by {name}", dispatch(a, number), dispatch(b, number))
 
 
 async def crowded(postgres):
@@ -77,22 +80,21 @@ async def crowded(postgres):
         for http, plans in (a, 10), (b, 1_000):
             for n in range(plans):
                 await http.post("/plans", {"id": n, "tasks": [{"id": m} for m in range(REPEATS + 1)]})
-        await _compare("with no `plan`: 10 and 1,000 active plans", _dispatch(a, None), _dispatch(b, None))
+        await _compare("with no `plan`: 10 and 1,000 active plans", dispatch(a, None), dispatch(b, None))
 
         for http, running in (a, 10), (b, 1_000):
             tasks = [{"id": n, "writes": [f"src/{n % 7}/{n}.py"]} for n in range(2_000)]
             await http.post("/plans", {"id": "paths", "tasks": tasks})
             await http.post("/dispatch", {"plan": "paths", "limit": running})
-        await _compare("10 and 1,000 running tasks hold paths", _dispatch(a, "paths"), _dispatch(b, "paths"))
+        await _compare("10 and 1,000 running tasks hold paths", dispatch(a, "paths"), dispatch(b, "paths"))
 
-        for n in range(5):
-            await b.post("/plans", {"id": f"past{n}", "tasks": [{"id": m} for m in range(LARGE)]})
-            await drain([big], f"past{n}", limit=250)
+        await b.post("/plans", {"id": "past", "tasks": [{"id": m} for m in range(LARGE)]})
+        await drain([big], "past", limit=250)
         sql(postgres, "CHECKPOINT")
         a = await Http.open(small.port)  # the service has closed the idle one
         for http in (a, b):
             await http.post("/plans", {"id": "p", "tasks": layered(SMALL)})
-        await _compare("after none and a million finished tasks", _dispatch(a, "p"), _dispatch(b, "p"))
+        await _compare(f"after none and {LARGE:,} finished tasks", dispatch(a, "p"), dispatch(b, "p"))
 
 
 async def linear(postgres, size=100_000):

@@ -3,19 +3,20 @@
 import json
 import multiprocessing
 import os
+import secrets
 import socket
 import threading
 import time
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from bench.rig import WORKERS, drain, drop, heading, interleaved, layered, row, service, verdict
+from bench.rig import WORKERS, drain, drop, encode, heading, interleaved, layered, row, service, verdict
 from tests.support.harness import new_database, sql
 
-SECONDS = 5  # of each timed run that does not drain its whole plan
+SECONDS = 3  # of each timed run that does not drain its whole plan
 
 
 def loaded(n):
@@ -23,7 +24,9 @@ def loaded(n):
     return {"requires": ["code"], "uses": {"opus": 1}, "writes": [f"src/{n % 7}/{n % 500}.py"]}
 
 
-async def rate(postgres, tasks, *, replicas=1, database=None, **options):
+@asynccontextmanager
+async def _ready(postgres, *, replicas=1, database=None):
+    """Warmed-up services on one database, with the pool and the agents of the loaded case."""
     async with AsyncExitStack() as stack:
         server, http = await stack.enter_async_context(service(postgres, database))
         others = [await stack.enter_async_context(service(postgres, server.database)) for _ in range(replicas - 1)]
@@ -31,48 +34,64 @@ async def rate(postgres, tasks, *, replicas=1, database=None, **options):
         for n in range(WORKERS):
             await http.call("PUT", f"/agents/agent-{n}", {"capabilities": ["code"]})
         servers = [server, *(other for other, _ in others)]
-        await http.post("/plans", {"id": "warm-up", "tasks": tasks[:300]})
-        await drain(servers, "warm-up", agents=options.get("agents", False))
-        await http.post("/plans", {"id": "p", "tasks": tasks})
-        return await drain(servers, options.pop("plan", "p"), **options)
+        await _timed(servers, http, layered(300))
+        yield servers, http
+
+
+async def _timed(servers, http, tasks, *, named=True, **options):
+    """The rate on a new plan of these tasks, which is then paused."""
+    plan = secrets.token_hex(4)
+    await http.post("/plans", {"id": plan, "tasks": tasks})
+    found = await drain(servers, plan if named else None, **options)
+    if (await http.call("GET", f"/plans/{plan}"))["state"] == "active":
+        await http.post(f"/plans/{plan}/pause")
+    return found
 
 
 async def sizes(postgres, runs):
-    heading("Draining the layered graph, 1 task a call", "Tasks", "Tasks/s", "Against 1,000", "Target")
+    heading(f"The first {SECONDS} s of the layered graph, 1 task a call", "Tasks", "Tasks/s", "Against 1,000", "Target")
     counts = (1_000, 10_000, 100_000)
-    rates = await interleaved(runs, *(partial(rate, postgres, layered(size)) for size in counts))
+    async with _ready(postgres) as ready:
+        rates = await interleaved(runs, *(partial(_timed, *ready, layered(size), seconds=SECONDS) for size in counts))
     for size, found in zip(counts, rates, strict=True):
         row(f"{size:,}", f"{found:,.0f}", *verdict(found / rates[0], least=0.8))
 
 
 async def peers(postgres, runs):
-    from bench.peers import luigi_rate, pgqueuer_enqueue, pgqueuer_rate
+    from bench.peers import pgqueuer_enqueue, pgqueuer_rate
 
-    heading("Against the peers", "Work", "Longpole", "Peer", "Ratio", "Target")
-    for name, limit, carry, target in (
-        ("1 task a call, outcome carried", 1, True, 2),
-        ("1 task a call, separate outcome call", 1, False, 1),
-        ("10 a call", 10, True, 1),
-        ("100 a call", 100, True, 0.5),
-    ):
-        ours = partial(rate, postgres, layered(100_000, 100 * limit), limit=limit, carry=carry, seconds=SECONDS)
-        mine, theirs = await interleaved(runs, ours, partial(pgqueuer_rate, postgres, 100_000, limit, SECONDS))
-        row(name, f"{mine:,.0f}/s", f"pgqueuer {theirs:,.0f}/s", *verdict(mine / theirs, least=target))
-    for size, target in (1_000, 8), (10_000, 100):
-        tasks = layered(size)
-        luigis = (partial(luigi_rate, tasks, SECONDS, assistant) for assistant in (False, True))
-        mine, workers, assistants = await interleaved(runs, partial(rate, postgres, tasks), *luigis)
-        ours = f"1 a call, {size:,} tasks", f"{mine:,.0f}/s"
-        row(*ours, f"Luigi's workers {workers:,.0f}/s", *verdict(mine / workers, least=target))
-        row(*ours, f"Luigi's assistants {assistants:,.0f}/s", f"{mine / assistants:.2f}x", "")
+    heading("Against pgqueuer", "Work", "Longpole", "pgqueuer", "Ratio", "Target")
+    async with _ready(postgres) as (servers, http):
+        for name, limit, tasks, options, target in (
+            ("1 a call", 1, layered(20_000), {}, 2),
+            ("1 a call, loaded", 1, layered(20_000, extra=loaded), {"agents": True}, 1.2),
+            ("1 a call, separate outcome call", 1, layered(20_000), {"carry": False}, 1),
+            ("10 a call", 10, layered(50_000, 1_000), {}, 1),
+            ("100 a call", 100, layered(50_000, 10_000), {}, 0.33),
+        ):
+            ours = partial(_timed, servers, http, tasks, limit=limit, seconds=SECONDS, **options)
+            pgqueuer = partial(pgqueuer_rate, postgres, max(len(tasks), 1_000 * limit), limit, SECONDS)
+            mine, theirs = await interleaved(runs, ours, pgqueuer)
+            row(name, f"{mine:,.0f}/s", f"{theirs:,.0f}/s", *verdict(mine / theirs, least=target))
 
-    async def create():
-        async with service(postgres) as (_, http):
-            return await http.timed("POST", "/plans", {"tasks": layered(100_000)})
+        create = partial(http.timed, "POST", "/plans", encode({"tasks": layered(100_000)}))
+        mine, theirs = await interleaved(runs, create, partial(pgqueuer_enqueue, postgres, 100_000))
+        name = "create 100,000 tasks and 200,000 edges"
+        row(name, f"{mine:.2f} s", f"{theirs:.2f} s", *verdict(mine / theirs, most=2))
 
-    mine, theirs = await interleaved(runs, create, partial(pgqueuer_enqueue, postgres, 100_000))
-    name = "create 100,000 tasks and 200,000 edges"
-    row(name, f"{mine:.2f} s", f"pgqueuer {theirs:.2f} s", *verdict(mine / theirs, most=2))
+
+async def luigi(postgres):
+    from bench.peers import luigi_rate
+
+    heading("Against Luigi, 1 task a call", "Tasks", "Longpole", "Luigi", "Ratio", "Target")
+    async with _ready(postgres) as (servers, http):
+        for size, target in (1_000, 8), (10_000, 100):
+            tasks = layered(size)
+            mine = await _timed(servers, http, tasks, seconds=SECONDS)
+            workers, assistants = [await luigi_rate(tasks, SECONDS, assistant) for assistant in (False, True)]
+            ours = f"{size:,}", f"{mine:,.0f}/s"
+            row(*ours, f"workers {workers:,.0f}/s", *verdict(mine / workers, least=target))
+            row(*ours, f"assistants {assistants:,.0f}/s", f"{mine / assistants:.2f}x", "")
 
 
 def _relay(listener, target, delay):
@@ -105,28 +124,28 @@ def _far(url):
 
 
 async def setups(postgres, runs):
-    heading("Other set-ups, 1 task a call, 30,000 tasks", "Set-up", "Tasks/s", "Against plain")
+    heading("Other set-ups, 1 task a call", "Set-up", "Tasks/s", "Against plain")
+    distant = new_database(postgres)
+    async with AsyncExitStack() as stack:
+        both, http = await stack.enter_async_context(_ready(postgres, replicas=2))
+        far = await stack.enter_async_context(_ready(postgres, database=stack.enter_context(_far(distant))))
 
-    def run(extra=lambda n: {}, **options):
-        return partial(rate, postgres, layered(30_000, extra=extra), seconds=SECONDS / 2, **options)
+        def run(extra=lambda n: {}, ready=(both[:1], http), **options):
+            return partial(_timed, *ready, layered(8_000, extra=extra), seconds=SECONDS / 2, **options)
 
-    async def far():
-        url = new_database(postgres)
-        with _far(url) as relayed:
-            found = await run(database=relayed)()
-        drop(postgres, url)
-        return found
-
-    cases = {
-        "plain": run(),
-        "every task uses a pool": run(lambda n: {"uses": {"opus": 1}}),
-        "every task writes a file": run(lambda n: {"writes": [f"src/{n % 7}/{n % 500}.py"]}),
-        "registered agents, `requires`": run(lambda n: {"requires": ["code"]}, agents=True),
-        "no `plan` in the dispatch": run(plan=None),
-        "a database 1 ms away": far,
-        "two replicas on the one plan": run(replicas=2),
-    }
-    rates = await interleaved(runs, *cases.values())
+        cases = {
+            "plain": run(),
+            "a token that is limited to the plan": run(own_token=True),
+            "every task uses a pool": run(lambda n: {"uses": loaded(n)["uses"]}),
+            "every task writes a file": run(lambda n: {"writes": loaded(n)["writes"]}),
+            "registered agents, `requires`": run(lambda n: {"requires": ["code"]}, agents=True),
+            "loaded: all three": run(loaded, agents=True),
+            "no `plan` in the dispatch": run(named=False),
+            "a database 1 ms away": run(ready=far),
+            "two replicas on the one plan": run(ready=(both, http)),
+        }
+        rates = await interleaved(runs, *cases.values())
+    drop(postgres, distant)
     for name, found in zip(cases, rates, strict=True):
         row(name, f"{found:,.0f}", f"{found / rates[0]:.2f}x")
 

@@ -1,4 +1,4 @@
-"""Two replicas and 32 workers under seeded faults: `python -m tests.system.faults.run FAULTS [SEED]`."""
+"""Two replicas and 36 workers under seeded faults: `python -m tests.system.faults.run FAULTS [SEED]`."""
 
 import logging
 import os
@@ -83,17 +83,19 @@ def run(running, faults, seed, strike=None):
         futures = []
 
         def spawn(client, *args):
-            futures.append(pool.submit(client, world, Random(f"{seed} {len(futures)}"), *args))
+            futures.append(future := pool.submit(client, world, Random(f"{seed} {len(futures)}"), *args))
+            return future
 
         try:
-            spawn(clients.plan, spawn)
+            planners = spawn(clients.plan, spawn), spawn(clients.plan_busy, spawn)
             for n in range(WORKERS):
                 spawn(clients.work, f"worker-{n}")
             for kind in kinds:
                 time.sleep(rng.uniform(0.2, 1.5))
                 (strike or running.strike)(kind, rng, world)
             world.planning.clear()
-            futures[0].result(180)
+            for planner in planners:
+                planner.result(180)
         finally:
             world.planning.clear()
             world.working.clear()
