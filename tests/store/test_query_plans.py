@@ -27,6 +27,7 @@ READS = {
     "due": {"tasks_due"},
     "down_ahead": {"edges_down", "tasks_pkey"},
     "held": {"holdings_by_name", "tasks_pkey"},
+    "rivals": {"tasks_pkey"},
     "busy": {"attempts_live", "tasks_pkey"},
     "slice": {"tasks_pkey"},
     "pairs": {"edges_pkey"},
@@ -56,7 +57,8 @@ def indexes(conn, statement):
     query = b"EXPLAIN (GENERIC_PLAN, FORMAT JSON) " + prepared.numbered(statement)[0]
     [[[explained]]] = psycopg.ClientCursor(conn).execute(query)
     found = list(nodes(explained["Plan"]))
-    assert "Sort" not in {node["Node Type"] for node in found}
+    # Only a name's holders and the plans that keep places are sorted, and both are few.
+    assert all("until" in str(node) for node in found if node["Node Type"] == "Sort")
     scans = [node for node in found if node.get("Relation Name") in LARGE and node["Node Type"].endswith("Scan")]
     assert all("Index Cond" in scan or "TID Cond" in scan for scan in scans), scans
     return {scan["Index Name"] for scan in scans if "Index Name" in scan}

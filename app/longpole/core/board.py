@@ -34,7 +34,7 @@ from longpole.core.model import (
     Terms,
 )
 from longpole.core.problems import Problem
-from longpole.core.scheduling.holdings import Held
+from longpole.core.scheduling.holdings import Held, expected_end
 
 
 class Want(Struct):
@@ -315,7 +315,8 @@ class Board:
         self.attempts.setdefault(attempt.task, {})[attempt.serial] = self.changed_attempts[at] = attempt
         self.begun.add(at)
         for name, units in takes:
-            self.taken.append(Holding(name, units, *at))
+            until = expected_end(self.tasks[attempt.task].terms, self.plan, attempt.started_at.timestamp())
+            self.taken.append(Holding(name, units, *at, until))
 
     def update(self, attempt: Attempt, **fields: Any) -> None:
         for name, value in fields.items():

@@ -46,9 +46,8 @@ class Replica:
             self.deadlines.expect((plan.due_at - board.now).total_seconds())
         if board.events:
             work = plan.offering or plan.state in ("succeeded", "cancelled")
-            self.notifications.send(
-                Change({plan.id: work}, shared=bool(board.ended)), urgent=work and not board.was_offering
-            )
+            shared = bool(board.ended or plan.kept_until)  # any event may have ended a place that it keeps
+            self.notifications.send(Change({plan.id: work}, shared=shared), urgent=work and not board.was_offering)
 
     async def ping(self) -> None:
         async with self.db.connection() as conn:

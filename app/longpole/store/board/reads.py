@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from longpole.core.board import Board, Ends, Want
 from longpole.core.model import Agent, Attempt, Plan, Rank, Spec, Task
 from longpole.core.problems import Problem
-from longpole.core.scheduling.holdings import AGENT, POOL, Holder, subject
+from longpole.core.scheduling.holdings import AGENT, POOL, Holder, Rival, subject
 from longpole.store import prepared
 from longpole.store.connection import Connection
 from longpole.store.database import Conflict, as_json
@@ -45,6 +45,7 @@ class Rows(Struct):
     roster: list[Agent] = []
     capacity: dict[str, int] = {}
     held: _Holders = []
+    rivals: list[Rival] | None = None
     busy: _Holders = []
     taken: list[str] = []
     slice: list[Task] = []
@@ -68,6 +69,8 @@ def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]
     numbers["down_ahead"] = want.down_ahead
     params |= {part: array(list(items)) for part, items in numbers.items() if items}
     parts = list(params)
+    if "held" in parts:
+        parts.append("rivals")
     params["few"] = _FEW
     if tried:
         params["serials"] = array([serial for _, serial in want.attempts])
@@ -140,7 +143,7 @@ async def refresh(conn: Connection, board: Board, want: Want) -> None:
 
 async def _fill_many_held(conn: Connection, board: Board, names: Collection[str]) -> None:
     """Tasks with many paths ask about far more names than are held. Then only those that are held are looked up."""
-    found = await _more(conn, board, ["taken"], {"most": len(names)})
+    found = await _more(conn, board, ["taken", "rivals"], {"most": len(names)})
     wanted = await asyncio.to_thread(_worth_reading, names, found.taken)
     for first in range(0, len(wanted), _SLICE):
         await fill(conn, board, Want(held=wanted[first : first + _SLICE]))
@@ -234,6 +237,8 @@ def _place_held(board: Board, want: Want, found: Rows) -> None:
     # What starts on the strength of this read must not be dated before another plan gave it back.
     board.now = max(board.now, found.now)
     held.capacity.update((POOL + pool, capacity) for pool, capacity in found.capacity.items())
+    if found.rivals is not None:
+        held.rivals = found.rivals
     for prefix, entries in (("", found.held), (AGENT, found.busy)):
         for name, units, total, holders in entries:
             if (name := prefix + name) not in held.known:

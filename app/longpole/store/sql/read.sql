@@ -104,16 +104,31 @@ SELECT concat('{"version":', json_build_array(p.key, p.version), ',"now":', (SEL
 ',"held":[', array_to_string(ARRAY(
     SELECT json_build_array(v, h.units, h.total, {holders})
     FROM json_array_elements_text(%(held)s::json) AS v, LATERAL (
-        SELECT sum(units) AS units, count(*) AS total, array_agg(plan) AS plans, array_agg(task) AS tasks
-        FROM longpole.holdings WHERE name || '' = v
-            AND (plan <> p.key OR task::bigint << 32 | serial <> ALL (%(ended)s::bigint[]))) h
+        SELECT sum(units) AS units, count(*) AS total, array_agg(plan) AS plans, array_agg(task) AS tasks,
+            array_agg(units) AS sizes, array_agg(until) AS ends
+        FROM (SELECT * FROM longpole.holdings WHERE name || '' = v
+                AND (plan <> p.key OR task::bigint << 32 | serial <> ALL (%(ended)s::bigint[]))
+            ORDER BY until) soonest) h
     WHERE h.total > 0), ','), ']',
+
+-- [rivals] The other plans whose kept places may come before this plan's tasks, best first.
+',"rivals":[', array_to_string(ARRAY(
+    SELECT concat('[', to_json(o.id), ',', o.key, ',', o.priority, ',', to_json(o.workspace), ',', o.ledger->'kept', ',[',
+        array_to_string(ARRAY(
+            SELECT (SELECT {task} FROM longpole.tasks WHERE plan = o.key AND n = (v->>'task')::int)
+            FROM json_array_elements(o.ledger->'kept') AS v), ','), ']]')
+    FROM longpole.plans o
+    WHERE o.kept_until > (SELECT at FROM longpole.now) AND o.offering IS TRUE AND o.key <> p.key
+        AND o.priority + 0 >= p.priority
+        AND (o.pools && p.pools OR o.has_paths AND p.has_paths AND o.workspace = p.workspace)
+    ORDER BY o.priority + 0 DESC, (o.ledger->'kept'->0->>'since')::float8, o.key LIMIT 16), ','), ']',
 
 -- [busy] The same for agents.
 ',"busy":[', array_to_string(ARRAY(
     SELECT json_build_array(v, h.total, h.total, {holders})
     FROM json_array_elements_text(%(busy)s::json) AS v, LATERAL (
-        SELECT count(*) AS total, array_agg(plan) AS plans, array_agg(task) AS tasks
+        SELECT count(*) AS total, array_agg(plan) AS plans, array_agg(task) AS tasks,
+            NULL::int[] AS sizes, NULL::float8[] AS ends
         FROM longpole.attempts WHERE agent = v AND ending IS NULL AND parent IS NULL
             AND (plan <> p.key OR task::bigint << 32 | serial <> ALL (%(ended)s::bigint[]))) h
     WHERE h.total > 0), ','), ']',

@@ -109,12 +109,13 @@ p AS (SELECT %(key)s::bigint AS key)
 
 -- [taken]
 , taken AS (
-    INSERT INTO longpole.holdings (plan, name, units, task, serial)
+    INSERT INTO longpole.holdings (plan, name, units, task, serial, until)
     SELECT p.key,
         json_array_elements_text(%(taken.name)s::json),
         unnest(%(taken.units)s::int[]),
         unnest(%(taken.task)s::int[]),
-        unnest(%(taken.serial)s::int[])
+        unnest(%(taken.serial)s::int[]),
+        unnest(%(taken.until)s::float8[])
     FROM p)
 
 -- [ended]
