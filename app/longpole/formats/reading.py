@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from longpole.formats.assembly.outline import Basis
 from longpole.formats.assembly.tasks import assemble, fitted
 from longpole.formats.recognition import Hints, open_source
 from longpole.schemas.file_formats import Format
@@ -19,6 +20,7 @@ class Reading:
     notes: list[Note]
     tag: str | None  # of a Task Master file
     settings: dict[str, Any]  # the plan's other fields, which only Longpole's own format has
+    implied: dict[str, list[str]]  # by task, the prerequisites that only the order of the file gives
 
 
 def read(data: bytes, format: Format | None = None, *, only: str | None = None, **hints: Any) -> Reading:
@@ -31,4 +33,11 @@ def read(data: bytes, format: Format | None = None, *, only: str | None = None, 
     tasks = assemble(outline, only)
     title, description = fitted(outline, "line 1", "line 1", outline.title or "", outline.description or "")
     notes = outline.notes.listed()
-    return Reading(source.format, title or None, description or None, tasks, notes, outline.tag, outline.settings)
+    implied = {
+        id: found
+        for id, entry in outline.entries.items()
+        if (found := [need for need, basis in entry.needs.items() if basis is Basis.POSITION])
+    }
+    return Reading(
+        source.format, title or None, description or None, tasks, notes, outline.tag, outline.settings, implied
+    )

@@ -120,6 +120,7 @@ class Source(Body):
     title: Title | None = None
     description: Text | None = None
     settings: dict[str, Any] | None = None  # the plan's own fields, where the file states them
+    implied: dict[Id, list[Id]] = {}  # by task, the prerequisites that only the order of the file gives
     tasks: list[TaskIn] = Field(max_length=limits.TASKS, fail_fast=True)
 
 

@@ -61,7 +61,8 @@ def _stored(text: str) -> _LastImport:
 
 def _to_store(found: reading.Reading, only: str | None, tasks: object) -> str:
     texts = {"title": found.title, "description": found.description, "settings": found.settings}
-    return as_json({"format": found.format, "tag": found.tag, "only": only, **texts, "tasks": tasks})
+    graph = {"tasks": tasks, "implied": found.implied}
+    return as_json({"format": found.format, "tag": found.tag, "only": only, **texts, **graph})
 
 
 async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> Imported:
