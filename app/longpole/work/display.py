@@ -32,6 +32,7 @@ class Screen:
         self._attempts: list[Attempt] = []
         self._counts: dict[str, int] = {}
         self._waiting = ""
+        self._paused_until = 0.0
 
     def say(self, text: str, style: str = "", label: str = "") -> None:
         """With a label, the style is the label's."""
@@ -57,7 +58,7 @@ class Screen:
         label, style = _label(ended, reply)
         spent = [duration(round(ended.at - attempt.started, 1))]
         spent += [f"{attempt.tokens:,} tokens"] if attempt.tokens else []
-        spent += [f"${attempt.cost:.2f}"] if attempt.cost else []
+        spent += [f"${attempt.cost:.2f}"] if round(attempt.cost or 0, 2) else []
         self.say(f"{_name(attempt)} ({', '.join(spent)})", style, label)
         for line in filter(None, _details(ended, reply)):
             self.say(_INDENT + line)
@@ -71,6 +72,9 @@ class Screen:
                 self.say(_INDENT + line, "cyan")
 
     def paused(self, until: float) -> None:
+        if until == self._paused_until:  # attempts that ran side by side met the same limit
+            return
+        self._paused_until = until
         when = f"{moment(datetime.fromtimestamp(until, UTC))}, in {duration(round(max(until - time.time(), 0)))}"
         self._waiting = f"Nothing starts until {when}. No try was spent, and the run goes on by itself."
         self.say(self._waiting, "yellow", "waiting")

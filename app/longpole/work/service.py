@@ -22,7 +22,8 @@ class Service:
         self._asker: dict[str, Any] = {"agent": agent, "capabilities": options.capabilities or None}
 
     def dispatch(self, until: Event, limit: int, outcomes: Sequence[dict[str, Any]] = (), wait: float = 0) -> Any:
-        request: dict[str, Any] = {"limit": limit, "outcomes": outcomes, "lease_seconds": self.options.lease}
+        request: dict[str, Any] = {"limit": limit, "outcomes": outcomes}
+        request |= {"slots": self.options.jobs, "lease_seconds": self.options.lease}
         return self.client.patient(until).dispatch(self.options.plan, wait_seconds=wait, **request, **self._asker)
 
     def plan(self, until: Event) -> Any:

@@ -96,10 +96,10 @@ def test_a_night_with_a_conflict_a_failed_check_a_question_and_a_limit_needs_onl
     api.plan(f"{tasks} end:d,e", defaults={"retries": 1, "retry_delay_seconds": 0})
     with real(script) as model:
         work = rig.start("-j", "4", "--check", CHECK, "--", agent)
-        eventually(lambda: "Waiting for a person" in work.printed.read_text() or work.process.poll(), 400)
+        eventually(lambda: "Waiting for a person" in work.printed.read_text() or work.process.poll(), 200)
+        assert [item["task"] for item in api.get("/inbox")["items"]] == ["asks"]
         api.act("asks", "answer", text="Use blue.")
-        work.process.wait(400)
-    print(work.end())
+        print(work.end())
 
     plan, views = api.get("/plans/p"), {task: api.task(task) for task in api.statuses()}
     assert plan["counts"]["succeeded"] == 12 and model.refused

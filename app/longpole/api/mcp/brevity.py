@@ -1,4 +1,4 @@
-"""Schemas and replies without what a model would pay for and not use."""
+"""Short schemas and replies, since a model pays for every token of them."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -21,5 +21,5 @@ async def mcp(request: Request) -> Response:
         await asyncio.to_thread(parsing.check_size, body)
     # The SDK costs 35 MB and most of a second, so only a replica that is asked loads it.
     server = await asyncio.to_thread(import_module, "longpole.api.mcp.server")
-    answer: Response = server.Answer(body)
-    return answer
+    response: Response = server.SdkResponse(body)
+    return response

@@ -111,7 +111,7 @@ _SERVER: Server[Any] = Server(
 def _hear_cancellation(sender: str, body: bytes) -> None:
     """Older clients give up on a call with a notification, and keep its connection open.
 
-    Two clients of one token may use the same request id. The other one then only has to ask again.
+    Two clients of one token may use the same request id. Both waits then end, and the other client asks again.
     """
     if len(body) < 10_000 and b"cancelled" in body:
         with suppress(ValueError):
@@ -121,7 +121,7 @@ def _hear_cancellation(sender: str, body: bytes) -> None:
                     wait.cancel()
 
 
-class Answer(Response):
+class SdkResponse(Response):
     """Lets the SDK answer a request whose body has been read."""
 
     def __init__(self, request_body: bytes) -> None:

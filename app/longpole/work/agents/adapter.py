@@ -79,8 +79,9 @@ class Adapter:
         return text.strip("\n") and text.strip("\n") + "\n"
 
     def did(self, step: str) -> str:
-        self.step, self.answered = step, True
-        return f"> {step}"
+        folder = self.env.get("PWD")  # a worktree's path would fill the line
+        self.step, self.answered = step.replace(f"{folder}/", "") if folder else step, True
+        return f"> {self.step}"
 
     def said(self, text: str) -> str:
         self.message, self.step, self.answered = text, text, True

@@ -68,10 +68,10 @@ def run(
     access = Access(result_file.parent, [command for command in (check, script) if command])
 
     def start(session: str | None) -> tuple[Adapter, Exit]:
-        adapter = kind(env, session)
+        adapter = kind({**env, "PWD": str(cwd)}, session)
         argv, stdin = handover.fill(adapter.command(options.command, access), attempt.job, attempt.folder, text)
-        place = {**env, "PWD": str(cwd)}
-        command = Command(argv, cwd, place, stdin, attempt.log, options.timeout, options.silence, kind.stop_signal)
+        bounds = options.timeout, options.silence
+        command = Command(argv, cwd, adapter.env, stdin, attempt.log, *bounds, kind.stop_signal)
         return adapter, _follow(attempt, adapter, command, to_guard)
 
     attempt.command_started = time.monotonic()

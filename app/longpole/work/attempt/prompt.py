@@ -28,7 +28,8 @@ def text(job: Job, instructions: str = "", situation: str = "") -> str:
     sections.append(instructions)
     if notes := [note for note in job["notes"] if note["text"]]:
         sections += ["## Notes on this task, oldest first", *map(_note, notes)]
-    sections.append(situation)
+    if situation:
+        sections += ["## Where things stand", situation]
     if job["last_error"]:
         sections += ["## How the last attempt ended", job["last_error"]]
     return "\n\n".join(filter(None, sections)).replace("\0", "") + "\n"
