@@ -51,6 +51,14 @@ def test_retries_wait_twice_as_long_each_time_and_pass_on_the_error(api, clock):
     assert api.report(job, "failed")["status"] == "failed"
 
 
+def test_a_retry_ends_the_wait_of_a_task_that_was_given_back(api):
+    api.plan("A")
+    api.report(api.take()[0], "released", retry_after_seconds=86_400)
+    assert api.take() == []
+    api.act("A", "retry")
+    assert [job["attempt"] for job in api.take()] == [2]
+
+
 def test_a_retry_in_the_round_of_its_failure_gets_the_error(api):
     api.plan("A", defaults={"retries": 1, "retry_delay_seconds": 0})
     [again] = api.take(outcomes=[{"lease": api.take()[0]["lease"], "status": "failed", "error": "boom"}])

@@ -35,15 +35,18 @@ def _start_over(board: Board, task: Task, action: str, reason: str | None) -> No
 
 
 def retry(board: Board, task: Task, reason: str | None) -> Loading[None]:
-    """Let a failed or skipped task run again."""
+    """Let a failed or skipped task run again, or end a ready one's wait, which after a usage limit can last days."""
     steps.require_open(board)
     if task.tally.stopping:
         board.record(task, stopping=False, note=None)
         board.emit("task.retried", task)
     elif task.status in ("failed", "skipped"):
         _start_over(board, task, "task.retried", reason)
+    elif task.status == "ready" and task.due_at:
+        board.set_due(task, board.now)
+        yield from attempts.expire(board)
     else:
-        raise _wrong(task, "Only a failed or skipped task can be retried; its explanation says what it needs.")
+        raise _wrong(task, "Only a failed, skipped or delayed task can be retried; its explanation says what it needs.")
     yield from _note_rerun(board, [task], "retry", reason)
     yield from settle(board)
 
