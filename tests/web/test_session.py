@@ -76,6 +76,17 @@ def test_a_role_is_offered_only_what_it_may_do(browser, api, server):
         expect(open_task(page, "A").locator("button")).to_have_text(["Skip", "Edit", "Add a prerequisite"])
 
 
+def test_a_token_that_is_limited_to_a_plan_opens_on_that_plan(browser, api):
+    for name in ("p", "other"):
+        api.plan(graph("A", A=GATE), id=name)
+    with tab(browser, api.url, api.post("/plans/p/run-tokens")["token"]) as page:
+        page.goto("/")
+        expect(node(page, "A")).to_contain_text("Needs a person")
+        expect(page).to_have_title("(1) p · Longpole")
+        page.goto("/#/plans/other")
+        expect(page.get_by_role("heading", name="No such plan")).to_be_visible()
+
+
 def test_the_api_reference_leads_to_the_sign_in_and_needs_no_other_address(browser, api):
     with tab(browser, api.url, None) as page:
         page.goto("/docs")

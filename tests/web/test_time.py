@@ -50,6 +50,7 @@ def test_a_task_and_a_time_give_why_it_had_not_started(browser, api, clock):
     api.take()
     with tab(browser, api.url, timezone_id="Asia/Tokyo") as page:
         open_task(page, "B").get_by_role("link", name="Why had it not started earlier?").click()
+        expect(page.get_by_label("At", exact=True)).to_be_focused()
         for time, answer in [
             ("09:00", "No agent"),
             ("09:05", "#1.*the path src"),

@@ -22,7 +22,7 @@ _NEAR_TASKS, _NEAR_STEPS = 36, 4
 _NEAR_FIRST, _NEAR_FURTHER = 8, 2  # neighbours taken on each side of the chosen task, and of the others
 _EDGES_READ = 40  # on each side of a task in a neighbourhood
 # The characters of a title that a box holds, its lines, its width and its height.
-_SIZES = ((22, 1, 184, 52), (66, 2, 248, 68), (110, 3, 272, 86))
+_SIZES = ((25, 1, 196, 52), (66, 2, 248, 68), (110, 3, 272, 86))
 
 Edge = tuple[int, int]  # a prerequisite and its task
 
@@ -143,7 +143,7 @@ async def draw(replica: Replica, actor: Actor, plan_id: str, options: DrawingOpt
 async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Drawing:
     boxes, box_of = picture.boxes, picture.box_of
     lengths = sorted(len(titles[box.task.n] or box.task.id) for box in boxes) or [0]
-    usual = lengths[len(lengths) * 9 // 10]
+    usual = lengths[len(lengths) * 49 // 50]  # one long title among many does not enlarge every box
     _, lines, width, height = next((size for size in _SIZES if usual <= size[0]), _SIZES[-1])
     edges = _unimplied([box.status for box in boxes], sorted(picture.between_boxes(picture.edges)))
     wanted = layout.Graph(tuple(box.inside for box in boxes), tuple(edges), width, height)

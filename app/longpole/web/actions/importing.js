@@ -19,7 +19,7 @@ function notes(found) {
 }
 
 function report({ id, created, changed, format, tasks_total, edges_total, summary, notes: found }) {
-  const merge = changed ? "The file is merged into it, and its progress is kept." : "The file has nothing new for it.";
+  const merge = changed ? "A merge keeps its progress, and would report:" : "The file has nothing new for it.";
   const size = `${count(tasks_total, "task")} and ${count(edges_total, "edge")}`;
   return [
     h("p", created ? `Read as ${format}: ${size}.` : `The plan ${id} exists. ${merge}`),
@@ -29,7 +29,8 @@ function report({ id, created, changed, format, tasks_total, edges_total, summar
         "p.muted",
         `Up to ${number(summary.max_parallelism)} can run at once, and the longest chain has ${number(summary.critical_path_length)}.`,
       ),
-    notes(found),
+    // What a merge changes comes last from the service, and matters most.
+    notes(created ? found : found.toReversed()),
   ];
 }
 

@@ -7,6 +7,7 @@ import { h } from "../shared/dom.js";
 import { reason, taskLink, taskLinks } from "../shared/links.js";
 import { andMore, badge, icon, prose, section } from "../shared/parts.js";
 import { between, capital, doing, duration, line, moment, number, sentence, spent } from "../shared/words.js";
+import { pastLink } from "../time/past.js";
 
 const [EDGES, BLOCKERS] = [200, 8];
 
@@ -39,7 +40,7 @@ export function taskPanel(plan, at, { view, why, edges, missing }) {
       h("div.buttons", { key: "buttons" }, badge(view.status), taskButtons({ ...view, strands }, { open })),
       // What a person is asked to judge stands right under the buttons.
       view.question && section(view.review ? "For review" : "Question", null, prose(view.question, "quote")),
-      view.awaiting_approval ? [description, why && reasons(why, at)] : [why && reasons(why, at), description],
+      view.awaiting_approval ? [description, why && reasons(why)] : [why && reasons(why), description],
       view.notes.length > 0 && section("Notes", null, h("ol", view.notes.map(note))),
       edges && prerequisites(view, edges, open),
       why?.unlocks.length > 0 && section("Unlocks", null, taskLinks(why.unlocks, why.unlocks_total)),
@@ -52,7 +53,7 @@ export function taskPanel(plan, at, { view, why, edges, missing }) {
   );
 }
 
-function reasons(why, at) {
+function reasons(why) {
   const card = (each) =>
     h(
       "li.card",
@@ -69,12 +70,7 @@ function reasons(why, at) {
     h("li", taskLink(id), !["running", "chosen"].includes(first.code) && h("p.muted.under", sentence(first)));
   const blockers = why.root_blockers.slice(0, BLOCKERS);
   return [
-    section(
-      "Why",
-      null,
-      h("ul.reasons", why.reasons.map(card)),
-      !at.time && h("p", h("a", { href: href({ ...at, time: true }) }, "Why had it not started earlier?")),
-    ),
+    section("Why", null, h("ul.reasons", why.reasons.map(card)), h("p", pastLink(why))),
     blockers.length > 0 &&
       section(
         "Root blockers",

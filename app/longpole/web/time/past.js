@@ -2,7 +2,7 @@
 
 import { explainError, field, taskField } from "../actions/dialog.js";
 import { pending } from "../actions/press.js";
-import { here } from "../shared/address.js";
+import { href } from "../shared/address.js";
 import { get, path } from "../shared/api.js";
 import { h, patch } from "../shared/dom.js";
 import { reason } from "../shared/links.js";
@@ -29,6 +29,14 @@ async function explain(plan, task, at) {
   ];
 }
 
+let asked = null;
+
+/** Leads to the form, with this task filled in. */
+export function pastLink({ plan, id }) {
+  const onclick = () => (asked = id);
+  return h("a", { href: href({ plan, time: true }), onclick }, "Why had it not started earlier?");
+}
+
 export function createPast(plan) {
   const answer = h("div.answer", { "aria-live": "polite" });
   const form = h(
@@ -44,10 +52,10 @@ export function createPast(plan) {
     patch(answer, await pending(form.querySelector("button"), found));
   };
 
-  let offered;
   function draw() {
-    const { task } = here();
-    if (task && task !== offered) form.elements.task.value = offered = task;
+    if (!asked) return;
+    [form.elements.task.value, asked] = [asked, null];
+    setTimeout(() => form.elements.at.focus()); // once the new address has placed the focus
   }
   return { element: section("Why had a task not started?", null, h("div.card.past", form, answer)), draw };
 }
