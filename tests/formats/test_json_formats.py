@@ -211,3 +211,12 @@ def test_a_broken_file_is_refused_with_its_place(data, place):
 
 def test_deep_json_is_too_large():
     assert "64 deep" in refusal(b'{"tasks": ' + b"[" * 100_000, code="too_large")
+
+
+def test_beads_holds_only_the_assigned_issues_of_other_people():
+    rows = [
+        issue("mine", assignee="Ada"),
+        issue("theirs", assignee="kim"),
+        issue("begun", assignee="ada", status="in_progress"),
+    ]
+    assert list(Result(rows, user="ada").having("needs_approval")) == ["theirs", "begun"]

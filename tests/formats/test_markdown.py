@@ -303,3 +303,79 @@ def test_a_heading_is_done_if_it_says_so_and_held_if_only_its_steps_do():
 def test_a_heading_with_a_word_for_an_id_needs_no_fields_beside_one_that_has_them():
     result = Result("## docs: Manual\n## api: Routes\n- Depends on: docs\n## Note: be brief\n")
     assert result.needs == {"docs": set(), "api": {"docs"}}
+
+
+def test_criteria_are_text_at_any_depth_and_leave_their_phase_as_the_work():
+    phase = (
+        "## Phase {0}: Dig\nUse a spade.\n### Success Criteria:\n#### Automated:\n- [ ] Builds\n- [ ] AC-{0}: Runs\n"
+    )
+    result = Result(phase.format(1) + phase.format(2) + "## Outcomes\n### Phase 2 Success:\n- [ ] Beds are dug\n")
+    assert (result.needs, result.having("milestone")) == ({"phase-1": set(), "phase-2": {"phase-1"}}, {})
+    assert "Builds" in result.tasks["phase-1"]["description"]
+
+
+def test_a_phase_keeps_its_text_when_its_checklist_comes_later():
+    result = Result("## Phase 1: Dig\nUse a spade.\n## Progress\n### Phase 1 checklist\n- [ ] North bed\n")
+    assert (result.ready, result.tasks["phase-1"]["description"]) == ({"phase-1.north-bed"}, "Use a spade.")
+
+
+def test_a_list_of_milestones_beside_phases_is_no_work():
+    result = Result("## Milestones\n- [ ] Milestone 1: Beds\n## Phase 1: Dig\n- [ ] Task 1.1: North\n")
+    assert (list(result.tasks), result.noted("not_tasks")) == (["phase-1", "task-1.1"], ["line 2"])
+
+
+def test_a_unit_owns_the_unindented_text_below_its_checkbox():
+    unit = "- [ ] **Unit {}: Bed**\n\n**Goal:** Dig it\n\n**Dependencies:** {}\n\n"
+    result = Result(unit.format(1, "None") + unit.format(2, "None") + unit.format(3, "Units 1 and 2"))
+    assert (result.ready, result.needs["task-3"]) == ({"task-1", "task-2"}, {"task-1", "task-2"})
+    assert result.tasks["task-2"]["description"] == "**Goal:** Dig it"
+
+
+@pytest.mark.parametrize("word", ["Tarefa", "Tarea", "Tâche", "Aufgabe", "Задача", "タスク"])
+def test_a_task_heading_in_another_language_keeps_its_steps(word):
+    assert list(Result(f"## {word} 1: A\n- [ ] Commit\n## {word} 2: B\n- [ ] Commit\n").tasks) == ["task-1", "task-2"]
+
+
+@pytest.mark.parametrize(
+    ("value", "needs"),
+    [
+        ("Tasks 1.1-1.3", "1.1 1.2 1.3"),
+        ("Task 1.2 through Task 2.1", "1.2 1.3 2.1"),
+        ("all", "1.1 1.2 1.3 2.1"),
+        ("Redis", "1.1 1.2 1.3 2.1"),
+    ],
+)
+def test_a_dotted_range_is_whole_and_a_plain_word_means_all_above(value, needs):
+    free = "".join(f"## Task {n}: Dig\nDepends on: None\n" for n in ("1.1", "1.2", "1.3", "2.1"))
+    assert Result(f"{free}## Task 3.1: Sow\nDepends on: {value}\n").needs["task-3.1"] == {
+        f"task-{n}" for n in needs.split()
+    }
+
+
+def test_a_whole_group_is_named_with_an_x():
+    result = Result("## 1. A\n- [ ] 1.1 Dig\n## 2. B\n- [ ] 2.1 Sow\n## Order\nTasks 1.x depend on 2.x\n")
+    assert result.ready == {"2.1"}
+
+
+@pytest.mark.parametrize(
+    ("text", "held"),
+    [
+        ("- [ ] 1.2 ~~Sow~~ (no seeds yet)", True),
+        ("- [ ] 1.2 [DEFERRED] Sow", True),
+        ("- [ ] 1.2 (Stage 2, deferred) Sow", True),
+        ("- [ ] 1.2 Sow — **DEFERRED to spring**", True),
+        ("## Out of scope\n- [ ] 1.2 Sow", True),
+        ("## 2. Later (post-MVP)\n- [ ] 1.2 Sow", True),
+        ("## Deferred loading\n- [ ] 1.2 Add deferred imports", False),
+        ("- [ ] 1.2 Add the states (pending, skipped)", False),
+        ("- [x] 1.2 ~~Sow~~", False),
+    ],
+)
+def test_work_that_is_set_aside_needs_approval(text, held):
+    waiting = Result(f"## 1. Beds\n- [ ] 1.1 Dig\n{text}\n").having("needs_approval")
+    assert ("1.1" in waiting, "1.2" in waiting) == (False, held)
+
+
+def test_a_table_of_tasks_with_a_completed_column_is_a_plan():
+    result = Result("| Task | Description | Completed |\n|-|-|-|\n| TASK-1 | Dig | ✅ |\n| TASK-2 | Sow | |\n")
+    assert (result.ready, result.tasks["TASK-2"]["title"]) == ({"TASK-2"}, "Sow")

@@ -151,3 +151,8 @@ def test_rows_without_dependencies_are_all_ready_and_a_note_says_so():
 )
 def test_a_csv_that_would_be_misread_is_refused(text, words):
     assert words in refusal(text, name="tasks.csv")
+
+
+def test_an_epic_column_names_a_parent_or_is_kept():
+    result = Result("Type,Title,Epic\nEpic,Beds,Beds\nTask,Dig,Beds\nTask,Sow,Seeds\n", "csv")
+    assert (result.having("group"), result.tasks["sow"]["metadata"]["parent"]) == ({"dig": "beds"}, "Seeds")

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from longpole.cli import disk
 from longpole.core.problems import Problem
+from longpole.core.wording import printable
 from longpole.formats import files
 
 # Where, from the plan file's folder, its tool keeps files that belong to it.
@@ -41,6 +43,10 @@ class PlanSource:
     def body(self, changed: Mapping[str, bytes] | None = None) -> bytes:
         with disk.about(self.path):
             return files.pack({**self.contents, **(changed or {})})
+
+    def hints(self) -> dict[str, Any]:
+        """What the reader needs to know beside the content."""
+        return {"name": self.name, "user": None if self.path.suffix == ".md" else _beads_user(self.path.parent)}
 
     def write(self, changed: Mapping[str, bytes], *, locked: bool) -> None:
         for name, new in changed.items():
@@ -87,6 +93,16 @@ def find(root: Path) -> Iterator[Path]:
         for name in sorted(names) + folders:
             if _FOUND_NAMES.search((path := Path(folder, name)).as_posix()):
                 yield path
+
+
+def _beads_user(folder: Path) -> str | None:
+    """The name under which `bd` would claim an issue here."""
+    from longpole.work.git.clone import GitError, git_in
+
+    name = os.environ.get("BEADS_ACTOR") or os.environ.get("BD_ACTOR")
+    with suppress(GitError, OSError):
+        name = name or git_in(folder)("config", "user.name")
+    return printable(name or os.environ.get("USER", ""))[:200] or None
 
 
 def _by_number(file: Path) -> list[str | int]:

@@ -68,6 +68,7 @@ class Hints:
     format: Format | None = None
     name: str = ""
     tag: str | None = None
+    user: str | None = None  # the importer's name in Beads
     usual_format: str | None = None
     usual_tag: str | None = None
 
@@ -88,8 +89,6 @@ def open_source(data: bytes, hints: Hints) -> Source:
     outline = Outline()
     sent = files.unpack(data, hints.name, outline.notes)
     texts = {name: text.removeprefix(files.BOM) for name, text in sent.items()}
-    # One character stands for one, so that the offsets of edits hold.
-    texts = {name: text if "\n" in text else text.replace("\r", "\n") for name, text in texts.items()}
     format, markers = _read_files(outline, texts, hints)
     if hints.tag is not None and format != "taskmaster":
         raise Problem("invalid_file", f"Only Task Master files have tags, and this is {format}. Leave the tag out.")
@@ -167,7 +166,7 @@ def _read_file(
         if format == "ralph":
             return format, ralph.read(outline, text, root)
     if format == "beads":
-        beads.read(outline, text)
+        beads.read(outline, text, hints.user)
         return format, None  # the file is only an export of Beads' database
     root = json_values.as_object(root, "$")
     if format == "longpole":

@@ -63,7 +63,6 @@ def import_(
             source.body(),
             id=id,
             format=format,
-            name=source.name,
             tag=tag,
             only=only,
             workspace=workspace,
@@ -71,6 +70,7 @@ def import_(
             retries=RETRIES if retries is None else retries,
             update=update,
             dry_run=dry_run,
+            **source.hints(),
         )
     except Refused as refusal:
         if refusal.code == "plan_exists":

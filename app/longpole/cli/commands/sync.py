@@ -95,7 +95,7 @@ def _sync(client: Client, link: Link, force: bool) -> dict[str, Any]:
         source = plan_source.read(file, disk.repository(file))
         filed = reading.read(data := source.body(), link.format, name=source.name, usual_tag=link.tag)
     link = link._replace(tag=filed.tag)
-    hints = {"name": source.name, "tag": link.tag}
+    hints = source.hints() | {"tag": link.tag}
 
     def merge(body: bytes) -> "Imported":
         return client.import_plan(body, id=link.plan, format=link.format, update=True, **hints)

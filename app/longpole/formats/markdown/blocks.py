@@ -43,6 +43,7 @@ _COLUMNS = _LABELS | {
     "title": r"task(?: name)?|name|title|summary|任务(?:名称?)?|名称|标题",
     "description": r"description|(?:任务)?描述",
     "batch": r"batch|批次",
+    "status": rf"{_LABELS['status']}|completed",
 }
 _LABEL = "|".join(f"(?P<{name}>{words})" for name, words in _LABELS.items())
 _COLUMN = re.compile("|".join(f"(?P<{name}>{words})" for name, words in _COLUMNS.items()), re.I)
@@ -59,6 +60,7 @@ _CELL = re.compile(r"(?:\\.|[^|\\])*+\\?")
 _RULE = re.compile(r"[\s|:]*+-[\s|:-]*+")
 _STORY_HEADING = re.compile(r"^#{1,6}[^\w\n]{1,12}story \d", re.M | re.I)
 _BOLD_STORY = re.compile(r"\*\*story \d++\.\d", re.I)
+_BOLD_UNIT = re.compile(r"\*\*unit \d", re.I)  # a checkbox that Compound Engineering's plans use as a heading
 _TASK_HEADING = re.compile(r"#{2,6} \W{0,4}(?:task|phase|story) \d++(?:\.\d++)*+", re.I)
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n|$)")
 _NAMES_PHASE = re.compile(r"\W*(?:none|phase|batch|stage|无|阶段)", re.I)
@@ -157,7 +159,7 @@ def parse(text: str) -> Document:
             continue
         indent = len(wide := line.expandtabs(4)) - len(wide.lstrip(" >"))
         box = None if n in code else _BOX.match(line)
-        while line and boxes and indent < boxes[-1].depth + 2 and (box or not _continues(lines, n, code)):
+        while line and boxes and indent < boxes[-1].depth + 2 and (box or not _continues(boxes[-1], lines, n, code)):
             boxes.pop()
         owner = (boxes or sections)[-1]
         if n in code or "|" not in line:
@@ -218,9 +220,11 @@ def _structure(lines: list[str]) -> tuple[dict[int, tuple[int, str]], set[int], 
     return headings, code, doubtful + [n for n, name in named.items() if taken and name not in taken]
 
 
-def _continues(lines: list[str], n: int, code: set[int]) -> bool:
+def _continues(box: Block, lines: list[str], n: int, code: set[int]) -> bool:
     """Whether a line that is not indented still belongs to the checkbox above it."""
     line = lines[n]
+    if _BOLD_UNIT.match(box.text):
+        return True
     if n in code or not lines[n - 1] or _ITEM.match(line) or line.lstrip()[:1] in "|-<":
         return False
     if label := _LINE_FIELD.match(line):
@@ -312,6 +316,9 @@ def _columns(header: str) -> list[str]:
         if missing not in names and stand_in in names and "needs" in names:
             names[names.index(stand_in)] = missing
     is_tasks = "needs" in names or ("title" in names and ("status" in names or "complexity" in names))
+    # These tables hold tasks only if the file has no others.
     if {"ticket", "issue"} & set(map(str.lower, labels)) and not is_tasks and {"title", "description"} & set(names):
-        return ["ticket" if name == "id" else name for name in names]  # tasks only if the file has no others
+        return ["ticket" if name == "id" else name for name in names]
+    if "id" not in names and labels[:1] == ["Task"] and {"description", "status"} <= set(names):
+        return ["ticket", *names[1:]]
     return names if "id" in names and is_tasks else []

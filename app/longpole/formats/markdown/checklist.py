@@ -15,7 +15,18 @@ from longpole.formats.markdown.titles import OPENING, label, trailing_status
 _DONE_WITH_REMARK = re.compile(
     r"✅ ?(?:[(（]|complete|done|已?完成)|(?<!\\)[(（](?:completed|done|已完成)\W{1,3}\d", re.I
 )
+_SET_ASIDE = re.compile(
+    r"[(\[,]\s?\**(?:deferred|postponed|descoped|out of scope|post-mvp)\**(?:[)\],:;]| [-–—] | to | until )"
+    r"|[(\[](?:future|skipped|cancell?ed)(?:[)\]:]| [-–—] )|[-–—→] \**(?-i:DEFERRED|SKIPPED|CANCELL?ED|OUT OF SCOPE)\b",
+    re.I,
+)
+_NOT_NOW = re.compile(
+    r"\W*(?:[\d.]+ )?(?:out.of.scope|non-goals|future|later|deferred|post-mvp|someday)"
+    r"(?: work| items| tasks| ideas| enhancements| improvements)?\s*(?:$|[(:/])",
+    re.I,
+)
 _ORDER_SECTION = re.compile(r"depend|\border\b|sequenc|critical path|\bdag\b|依赖|依賴|顺序", re.I)
+_LONE_WORD = re.compile(r"(?!(?i:all|everything|previous|above|tbd)$|[A-Z][a-z]{2})[!-~]+")  # "Redis" is a name
 _ONE_FENCE = re.compile(r"(`{3,}+)text\n(.*)\n\1", re.S)
 _SURENESS: tuple[State, ...] = ("open", "started", "parked", "cancelled", "done")
 _TICKS = ("x", "X", "✓", "✔", "✅")
@@ -195,9 +206,18 @@ def _title_marks(block: Block) -> Iterator[str]:
             yield "deferred"
 
 
+def _is_set_aside(item: Item) -> bool:
+    """Whether its title is struck out, or it or its section is said to be for later."""
+    entry, block = item.entry, item.blocks[0]
+    heading = block.title if block.kind == "heading" else ""
+    said = any(_SET_ASIDE.search(text) for text in (block.title, entry.section))
+    return said or entry.title.startswith("~~") or any(map(_NOT_NOW.match, (heading, entry.section)))
+
+
 def _fill_fields(checklist: Checklist, item: Item) -> None:
     entry = item.entry
     states = [state for block in item.blocks for state in _states(checklist, item, block)]
+    states += ["parked"] if _is_set_aside(item) else []
     entry.state = max(states, key=_SURENESS.index, default="open")
     if item.steps and all(map(checklist.is_ticked, item.steps)) and not any(block.box for block in item.blocks):
         if checklist.tracks_steps and not entry.added and entry.state != "cancelled":
@@ -220,7 +240,7 @@ def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) ->
         # A lone word is a mistyped id, except on a phase or as a precondition, which often list tools or people.
         lists_ids = found.name == "needs" and "condition" not in checklist.document.lines[found.line].lower()
         if strict and item.kind == "task" and lists_ids:
-            named.unknown += (word for word in named.unread if " " not in word and word.isascii())
+            named.unknown += (word for word in named.unread if _LONE_WORD.fullmatch(word))
         _refuse_or_note(checklist, entry, named.unknown, place, strict)
         if named.unread:
             outline.notes.add("prose_unread", place, found.value)

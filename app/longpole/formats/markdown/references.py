@@ -7,27 +7,36 @@ from dataclasses import dataclass, field
 from longpole.formats.assembly.outline import Outline
 from longpole.formats.markdown.blocks import plain
 
-_KINDS = {"阶段": "phase", "階段": "phase", "批次": "batch", "批": "batch", "任务": "task", "步骤": "step"}
+_IN_CHINESE = {"阶段": "phase", "階段": "phase", "批次": "batch", "批": "batch", "任务": "task", "步骤": "step"}
+_OTHER_WORDS = {
+    "task": "unit tarea tarefa tâche aufgabe задача タスク 태스크",
+    "phase": "fase фаза этап フェーズ",
+    "step": "paso passo étape schritt шаг ステップ",
+}
+_KINDS = _IN_CHINESE | {word: kind for kind, words in _OTHER_WORDS.items() for word in words.split()}
 _DIGITS = {digit: str(n) for n, digit in enumerate("零一二三四五六七八九十")}
-_ENGLISH = "phase|batch|stage|wave|milestone|sprint|step|task"
+_WORDS = "|".join(["phase|batch|stage|wave|milestone|sprint|step|task", *_KINDS.keys() - _IN_CHINESE.keys()])
 _NUMBER = r"\d{1,9}(?:\.\d{1,9}){0,5}[a-z]?"
 _CHINESE = rf"{_NUMBER}|[{''.join(_DIGITS)}]{{1,3}}"
 _NUMBERED = re.compile(
-    rf"(?:(?<![a-z])({_ENGLISH})[ \t]{{0,3}}#?({_NUMBER}|(?<=\s)(?:[a-z]-?\d{{1,4}}|(?!(?-i:a) \w)[a-z]|[ivx]{{2,4}}))"
-    rf"|({'|'.join(_KINDS)}) ?({_CHINESE})|第 ?({_CHINESE}) ?(阶段|階段|批次?))(?![a-z0-9])",
+    rf"(?:(?<![a-z])({_WORDS})[ \t]{{0,3}}#?({_NUMBER}|(?<=\s)(?:[a-z]-?\d{{1,4}}|(?!(?-i:a) \w)[a-z]|[ivx]{{2,4}}))"
+    rf"|({'|'.join(_IN_CHINESE)}) ?({_CHINESE})|第 ?({_CHINESE}) ?(阶段|階段|批次?))(?![a-z0-9])",
     re.I,
 )
 _PLURAL = re.compile(
-    rf"\b({_ENGLISH})(?:e?s)? ({_NUMBER}(?:(?:, ?|,? and | ?[&+/] ?){_NUMBER}\b){{1,50}}|{_NUMBER})", re.I
+    rf"\b({_WORDS})(?:e?s)? ({_NUMBER}(?:(?:, ?|,? and | ?[&+/] ?){_NUMBER}\b){{1,50}}|{_NUMBER})", re.I
 )
 _STORY = re.compile(r"\b(?:user story|us) ?(\d{1,9})", re.I | re.A)
+_GROUP = re.compile(r"(?<![\w.])(?:tasks? )?(\d{1,4})\.x\b", re.I)
 _EPIC = re.compile(r"\bepic (\d{1,9})", re.I)
 _REQUIREMENTS = re.compile(
     r"(?<![a-z])(?:requirements?|reqs?\.?|propert(?:y|ies)|ACs?|version):? ++\d[\d., –-]*+", re.I
 )
 _ASIDE = re.compile(r"\([^()]*+\)")
+_DOTTED = r"(?:task-|t)?\d++\.\d++(?!\.\d)"
 _MENTION = re.compile(
-    r"(?<![\w.])(?:(?P<prefix>[a-z]{0,12}-?(?:\d{1,9}\.)?)(?P<low>\d{1,18})[a-z]?"
+    rf"(?<![\w.])(?:(?P<first>{_DOTTED}) {{0,3}}(?:[-–—~～]|to|through) {{0,3}}(?P<last>{_DOTTED})"
+    r"|(?P<prefix>[a-z]{0,12}-?(?:\d{1,9}\.)?)(?P<low>\d{1,18})[a-z]?"
     r"(?: ?(?:[-–—~～…]|\.{2,3}|至|到) ?(?=(?P=prefix))|[-–~～]|\.\.| (?:to|through|thru) )"
     r"(?P=prefix)?(?P<high>\d{1,18})[a-z]?(?!\w|\.\d)|\w++(?:[-.]\w++)*+)",
     re.I | re.A,
@@ -49,7 +58,7 @@ def numbered(text: str) -> tuple[str, str, int] | None:
 
 def _named(match: re.Match[str]) -> tuple[str, str]:
     word, number = match[1] or match[3] or match[6], match[2] or match[4] or match[5]
-    kind = _KINDS.get(word, word.lower())
+    kind = _KINDS.get(word.lower(), word.lower())
     return kind, f"{kind}-{_DIGITS.get(number, number).lower()}"
 
 
@@ -59,6 +68,7 @@ def story(text: str) -> str | None:
 
 def _spelled_as_ids(text: str) -> str:
     text = _EPIC.sub(r"epic-\1", _REQUIREMENTS.sub(" ", text.replace("*", "").replace("`", "")))
+    text = _GROUP.sub(r"task-\1", text)
     text = _PLURAL.sub(lambda m: " ".join(f"{m[1]} {n}" for n in re.findall(_NUMBER, m[2], re.I)), text)
     return _STORY.sub(r"us\1", _NUMBERED.sub(lambda match: f" {_named(match)[1]}", text))
 
@@ -72,8 +82,9 @@ class Named:
 
 class Index:
     def __init__(self, outline: Outline, aliases: dict[str, str]) -> None:
-        self._draft = outline
+        self._outline = outline
         self._aliases = aliases | {id.lower(): id for id in reversed(outline.entries)}
+        self._ids = list(outline.entries)
         self.positions = {id: n for n, id in enumerate(outline.entries)}
         self._titles = {entry.title.lower(): id for id, entry in reversed(outline.entries.items())}
         self._series: dict[str, list[tuple[int, str]]] = {}
@@ -84,7 +95,7 @@ class Index:
             series.sort()
 
     def find(self, name: str) -> str | None:
-        return name if name in self._draft.entries else self._aliases.get(name.lower())
+        return name if name in self._outline.entries else self._aliases.get(name.lower())
 
     def listed(self, value: str, place: str) -> Named:
         """What the value of a dependency field names."""
@@ -113,14 +124,25 @@ class Index:
                 continue
             if id := self.find(word) or self.find(word.removeprefix("task-")):
                 named.ids.append(id)
+            elif match["first"]:
+                self._add_span(named, match, place)
             elif match["low"] and (series := self._series.get(match["prefix"].lower())):
                 low, high = sorted((int(match["low"]), int(match["high"])))
                 first = bisect_left(series, low, key=lambda member: member[0])
                 end = bisect_right(series, high, key=lambda member: member[0])
-                self._draft.spend(end - first, place)
+                self._outline.spend(end - first, place)
                 named.ids += (id for _, id in series[first:end])
                 if first == end or (series[first][0], series[end - 1][0]) != (low, high):
                     named.unknown.append(word)
             elif (serial := _SERIAL.fullmatch(word)) and serial[1] and serial[1].lower() in self._series:
                 named.unknown.append(word)
         return named
+
+    def _add_span(self, named: Named, match: re.Match[str], place: str) -> None:
+        """A range such as 1.2-2.3 holds the dotted ids that stand between its ends in the file."""
+        ends = [self.find(end) or self.find(end.removeprefix("task-")) for end in match.group("first", "last")]
+        if found := sorted(self.positions[id] for id in ends if id):
+            self._outline.spend(found[-1] - found[0], place)
+            named.ids += (id for id in self._ids[found[0] : found[-1] + 1] if re.search(r"\d\.\d", id))
+        if len(found) == 1:
+            named.unknown.append(match[0])

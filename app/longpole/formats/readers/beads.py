@@ -52,7 +52,8 @@ def recognises(root: Any) -> bool:
     return "issue_type" in first or (first is root and "status" in first)
 
 
-def read(outline: Outline, text: str) -> None:
+def read(outline: Outline, text: str, user: str | None) -> None:
+    """Issues that are assigned to anyone but `user` are held."""
     outline.in_order = False
     issues = _issues(outline, text)
     links = _links(outline, issues)
@@ -68,6 +69,11 @@ def read(outline: Outline, text: str) -> None:
 
     _add_entries(outline, issues, links, parents)
     entries = outline.entries
+    for id, entry in entries.items():
+        # `owner` is only who filed it.
+        assignee = as_text(issues[id].row.get("assignee")).casefold()
+        if entry.state == "open" and assignee not in ("", (user or "").casefold()):
+            entry.state = "started"
     children: dict[str, list[str]] = {}
     for id, entry in entries.items():
         parents[id] = [parent for parent in parents[id] if parent in entries]
@@ -201,8 +207,7 @@ def _state(outline: Outline, issue: _Issue) -> State:
     if state == "open" and row.get("dependency_count") and "dependencies" not in row:
         outline.notes.add("dependencies_unlisted", issue.entry.id)
         return "parked"
-    # `owner` is only who filed it.
-    return "started" if state == "open" and row.get("assignee") else state
+    return state
 
 
 def _link(outline: Outline, entry: Entry, target: str, type: str, children: Mapping[str, list[str]]) -> None:

@@ -18,7 +18,9 @@ _ANY_ID = re.compile(r"`?([^\s:：`*]++)[*`]{0,3}(?:[:：]|(?<=\d\.)\s)[\s*]*+")
 _LINK = re.compile(r"^\[([^\]]+)\]\([^)]*\)$")
 _RUNS_ON = re.compile(r" [a-z]")
 _CRITERIA = re.compile(
-    r"\W*(?:[\d.]+ )?(?:(?:acceptance|success|completion|exit) criteria|definition of done|验收标准)", re.I
+    r"\W*(?:[\d.]+ )?(?:phase [\d.]+\W+(?=success\W*$|\w+ criteria))?"
+    r"(?:(?:acceptance|success|completion|exit) criteria|success\W*$|definition of done|验收标准)",
+    re.I,
 )
 _TASK_FIELDS = ("needs", "complexity", "id")
 
@@ -29,27 +31,22 @@ def read(outline: Outline, document: Document) -> Checklist:
     todos = [block for block in document.of_kind("heading")[-1:] if (block.depth, block.text) == (3, "To-dos")]
     if todos and todos[0].parent and numbered(label(todos[0].parent)) and not document.text.startswith("<!--"):
         todos = []  # it may as well belong to that phase
-    named = {} if todos else _named(document)
+    criteria = _criteria(document)
+    named = {} if todos else _named(document, criteria)
     has_sections = bool(todos) or any(block.kind != "box" for block in named)
     lists = {*todos, *(block.parent for block in named if block.kind == "box")}
-    holds_boxes = document.holders({*named, *document.of_kind("box")})
-    filled = {id for block, (id, _, _) in named.items() if block in holds_boxes}
+    boxes = {box for box in document.of_kind("box") if box.title} - criteria
+    filled = document.holders({*named, *boxes})
 
     for block in document.blocks:
         owner = checklist.owners[block.parent]
         if block in named:
-            is_empty = block not in holds_boxes
-            _add_named(checklist, block, *named[block], is_empty=is_empty, has_twin=named[block][0] in filled)
-        elif (
-            block.kind == "box"
-            and block.title
-            and not (block.parent and block.parent.kind == "heading" and _CRITERIA.match(block.parent.title))
-            and (
-                # Under a task's heading, checkboxes are its steps or its acceptance criteria.
-                (owner.kind != "task" or owner.blocks[0].kind == "box")
-                if owner
-                else (not has_sections or block.parent in lists)
-            )
+            _add_named(checklist, block, *named[block], filled)
+        elif block in boxes and (
+            # Under a task's heading, checkboxes are its steps.
+            (owner.kind != "task" or owner.blocks[0].kind == "box")
+            if owner
+            else (not has_sections or block.parent in lists)
         ):
             checklist.add_unnamed(block)
         else:
@@ -61,12 +58,26 @@ def read(outline: Outline, document: Document) -> Checklist:
     return checklist
 
 
-def _named(document: Document) -> dict[Block, tuple[str, str, str]]:
-    named = {block: found for block in document.blocks if (found := _name(document, block))}
+def _criteria(document: Document) -> set[Block]:
+    """Headings such as "Success criteria", and all that is under them, down to the next task with a number."""
+    found: set[Block] = set()
+    for block in document.blocks:
+        opens = block.kind == "heading" and block is not document.title and _CRITERIA.match(block.title)
+        if opens or (block.parent in found and not re.match(r"t(?:ask)?[ _-]?\d", label(block), re.I)):
+            found.add(block)
+    return found
+
+
+def _named(document: Document, criteria: set[Block]) -> dict[Block, tuple[str, str, str]]:
+    named = {block: found for block in document.blocks if block not in criteria and (found := _name(document, block))}
     if not named and not document.of_kind("box"):
         return {row: found for row in document.of_kind("row") if (found := _row_name(row, "ticket"))}
     headings = {id for block, (id, _, _) in named.items() if block.kind == "heading"}
-    for block, (id, title, kind) in named.items():
+    parents = {box.parent for box in document.of_kind("box")}
+    for block, (id, title, kind) in list(named.items()):
+        # Beside phases, a bare list of milestones only sums them up.
+        if block.kind == "box" and kind == "milestone" and headings and id not in headings and block not in parents:
+            del named[block]
         # The row "2" or "Task 2" of an overview is the heading "Task 2".
         if block.kind == "row" and (heading := f"task-{id.lower().removeprefix('task ')}") in headings:
             named[block] = (heading, title, kind)
@@ -122,9 +133,8 @@ def _is_sole_title(document: Document) -> bool:
     return levels.count(1) == 1 and len(levels) > 1
 
 
-def _add_named(
-    checklist: Checklist, block: Block, id: str, title: str, kind: str, *, is_empty: bool, has_twin: bool
-) -> None:
+def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: str, filled: set[Block | None]) -> None:
+    """`filled` are the blocks that hold tasks."""
     outline = checklist.outline
     earlier = checklist.items.get(id)
     owner = checklist.owners[block.parent]
@@ -134,9 +144,11 @@ def _add_named(
         checklist.pass_over(block)
     elif earlier and all(block.kind != other.kind for other in earlier.blocks):
         checklist.merge(block, earlier)
-    elif (earlier or has_twin) and kind != "task" and is_empty and block.kind == "heading":
-        # A "Phase 1" with no tasks is a summary or a log of the other "Phase 1".
+    elif earlier and kind != "task" and block.kind == "heading" and block not in filled:
+        # A second "Phase 1" with no tasks is a summary or a log of the first.
         checklist.pass_over(block)
+    elif earlier and kind != "task" and block.kind == "heading" and filled.isdisjoint(earlier.blocks):
+        checklist.merge(block, earlier)  # the first describes the phase, and this one lists its tasks
     else:
         restarts = (
             earlier and (kind != "task" or id.startswith("task-")) and earlier.blocks[0].parent is not block.parent

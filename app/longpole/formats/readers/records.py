@@ -26,7 +26,7 @@ _NAMES = {
     "needs": "dependson dependencies dependency deps blockedby blockedbydependencies inwardissuelinkblocks "
     "inwardworkitemlinkblocks prerequisites predecessors predecessor 依赖",
     "blocks": "blocks blocking blockingdependencies outwardissuelinkblocks outwardworkitemlinkblocks",
-    "parent": "parentkey parenttaskid parentid parentissue parenttask parent epiclink",
+    "parent": "parentkey parenttaskid parentid parentissue parenttask parent epiclink epic",
     "type": "issuetype worktype workitemtype type",
     "priority": "priority 优先级",
     "complexity": "complexity 复杂度",
@@ -97,7 +97,10 @@ def read(outline: Outline, records: Sequence[Record], *, in_order: bool, same: C
         for id in named(each.fields.get("blocks", ())):
             if id in outline.entries:
                 outline.link(outline.entries[id], [entry.id])
-        entry.parent = next((id for id in named(each.fields.get("parent", ())) if id in outline.entries), None)
+        parents = named(each.fields.get("parent", ()))
+        entry.parent = next((id for id in parents if id in outline.entries and id != entry.id), None)
+        if entry.parent is None and "parent" in each.fields:
+            entry.metadata.setdefault("parent", each.get("parent"))
     keep_parents_as_work(outline, {each.id: each.text("type") for each in records})
     if in_order:
         outline.trust_graph(entries, sum(entry.stated for entry in entries))

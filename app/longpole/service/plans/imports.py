@@ -36,6 +36,7 @@ class Options(BaseModel):
     name: Title = Field("", description="The file's name or path. It also names a plan that has no other id.")
     tag: Title | None = Field(None, description="Which tag of a Task Master file.")
     only: Title | None = Field(None, description="One parent or phase, with what it needs.")
+    user: Title | None = Field(None, description="Your name in Beads. Issues assigned to others need approval.")
     workspace: Name | None = None
     repository: Name | None = Field(None, description="The id and workspace of a new plan that is given none.")
     retries: int | None = Field(None, ge=0, le=1000, description="The default of a new plan whose file has none.")
@@ -98,9 +99,8 @@ def _note(kind: str, message: str, ids: list[str]) -> Note:
 
 async def _read(data: bytes, options: Options, **usual: str | None) -> reading.Reading:
     format = None if options.format == "snapshot" else options.format
-    return await asyncio.to_thread(
-        reading.read, data, format, only=options.only, name=options.name, tag=options.tag, **usual
-    )
+    hints = options.model_dump(include={"only", "name", "tag", "user"})
+    return await asyncio.to_thread(reading.read, data, format, **hints, **usual)
 
 
 def _summary(board: Board) -> Loading[batches.Summary | None]:
