@@ -17,14 +17,16 @@ from psycopg import AsyncRawCursor
 from longpole.core import limits
 from longpole.store.connection import Connection
 
+# Read now, so that an upgrade on disk cannot give a running service another version's SQL.
+_FILES = {file.name: file.read_text() for file in files("longpole.store").joinpath("sql").iterdir()}
+
 
 @cache
 def statement(file: str, parts: tuple[str, ...] = ()) -> str:
     def insert(found: re.Match[str]) -> str:
         return str(getattr(limits, found[1])) if found[1].isupper() else statement(found[1], parts)
 
-    source = files("longpole.store").joinpath(f"sql/{file}.sql").read_text()
-    pieces = ["", *re.split(r"^-- \[(\w*)\].*", source, flags=re.MULTILINE)]
+    pieces = ["", *re.split(r"^-- \[(\w*)\].*", _FILES[f"{file}.sql"], flags=re.MULTILINE)]
     sql = "".join(piece for name, piece in zip(pieces[::2], pieces[1::2], strict=True) if name in ("", *parts))
     return " ".join(re.sub(r"\{(\w+)\}", insert, re.sub("--.*", "", sql)).split())
 

@@ -71,7 +71,7 @@ def cluster(folder):
         finally:
             for server in running.servers:
                 running.retire(server)
-    assert not running.errors
+    assert not running.errors, running.errors[:3]
 
 
 def run(running, faults, seed, strike=None):
