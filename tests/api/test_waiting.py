@@ -1,4 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import islice
 
 import pytest
 
@@ -116,3 +118,16 @@ def test_sigterm_answers_waiters_and_ends_streams(database):
             assert list(events) == []
         assert waiter.result(20)["idle"]["state"] == "waiting"
         assert server.process.wait(20) == 0
+
+
+def test_streams_that_start_at_different_events_each_get_all_of_theirs_once(api):
+    api.plan([{"id": n} for n in range(400)])
+    api.take(300)
+    with ExitStack() as stack:
+        starts = (0, 7, len(api.events()), len(api.events()) + 5)
+        streams = [stack.enter_context(stream(api, last)) for last in starts]
+        api.take(50)
+        api.drain(limit=50)
+        events = api.events()
+        for last, each in zip(starts, streams, strict=True):
+            assert list(islice(each, len(events) - last)) == events[last:]

@@ -165,6 +165,8 @@ class Board:
         if task.n not in self.tasks:
             self.tasks[task.n] = self.ids[task.id] = self.by_status[task.status][task.n] = task
             self._enqueue(task)
+            if self.plan.has_paths:
+                self.path_characters += sum(map(len, task.terms.reads + task.terms.writes))
 
     def _enqueue(self, task: Task) -> None:
         if self.queue is not None and task.status == "ready":
@@ -175,8 +177,6 @@ class Board:
     def _dequeue(self, task: Task) -> None:
         if self.queue is not None and task.status == "ready":
             del self.queue[self.queue.index(task, bisect_left(self.queue, task.rank, key=_RANK))]
-            if self.plan.has_paths:
-                self.path_characters += sum(map(len, task.terms.reads + task.terms.writes))
 
     def emit(self, kind: str, task: Task | None = None, data: dict[str, Any] | None = None) -> None:
         self.events.append(Event(kind, task.id if task else None, self.actor.name if self.actor else None, data))

@@ -13,7 +13,7 @@ from longpole.service.dispatch.request import DispatchRequest
 from longpole.store.database import Database
 from longpole.store.queries import plans, stored_replies
 
-_PLANS_SUMMED_UP = 100
+_PLANS_SUMMED_UP = 50  # in an idle answer; each takes a little time
 
 _reads_not_begun: dict[Hashable, asyncio.Task[list[Offer]]] = {}
 
