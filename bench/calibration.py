@@ -1,19 +1,32 @@
-"""How often the true finish falls under the forecast: `python -m bench.calibration`.
+"""How often the true finish falls under the forecast: `python -m bench.calibration [FOLDER]`.
 
-Each run draws a plan, how far its estimates are off, a history to learn from and the true durations.
+A drawn case has a random plan, how far its estimates are off, a history to learn from and the true durations.
+A case from FOLDER is a public graph with no estimates: its durations are dealt out again at random, and the history is
+a sample of them.
 """
 
+import sys
 from random import Random
-from statistics import fmean
+from statistics import fmean, median
 
+from bench import graphs
 from bench.order import board_of, model_on
 from longpole.core.forecast import estimate as forecast
-from longpole.core.forecast.learning import Lessons, Sample, topic_of
-from longpole.core.forecast.simulate import places_by, simulate
+from longpole.core.forecast.learning import OWN_PLAN, Lessons, Sample, topic_of
+from longpole.core.forecast.remaining import Failures, Remaining
+from longpole.core.forecast.simulate import simulate
 
 
-def one_run(seed, most_tasks):
-    """Whether the finish fell under p50, and under p90."""
+def judge(model, samples, seconds, rng, failures=None):
+    """Whether the finish fell under p50 and under p90, and p50 over the finish."""
+    left = Remaining(model, forecast.beliefs_of(model, Lessons(samples, "")), failures=failures or Failures())
+    found = forecast.outlook(left, rng.random)
+    finish = max(simulate(model, left.places(), seconds))
+    return finish <= found.p50, finish <= found.p90, found.p50 / finish
+
+
+def drawn(seed, most_tasks, failing=0):
+    """`failing` is the chance that an attempt fails, half-way through."""
     rng = Random(seed)
     size, history = rng.randint(most_tasks // 3, most_tasks), rng.choice([10, 30, 100])
     kinds = {kind: (rng.lognormvariate(0, 0.7), rng.uniform(0.2, 0.9)) for kind in ("code", "test", "docs")}
@@ -40,19 +53,42 @@ def one_run(seed, most_tasks):
         topic: [Sample(truly(kind, estimate := guess()), estimate, None) for _ in range(history)]
         for kind, topic in topics.items()
     }
-    found = forecast.outlook(model, forecast.beliefs_of(model, Lessons(samples, "")), {}, rng.random, fifo=False)
     seconds = [truly(task["kind"], task["estimate_seconds"]) for task in tasks]
-    places = places_by([task.rank for task in model.sources])
-    finish = max(simulate(model, places, seconds))
-    return finish <= found.p50, finish <= found.p90
+    for n, task in enumerate(tasks):
+        while rng.random() < failing:
+            seconds[n] += truly(task["kind"], task["estimate_seconds"]) / 2
+    failed = sum(rng.random() < failing for _ in range(history))
+    return judge(model, samples, seconds, rng, Failures(failed, history - failed, 1, 2))
 
 
-def coverage(runs, most_tasks):
-    return [fmean(column) for column in zip(*(one_run(seed, most_tasks) for seed in range(runs)), strict=True)]
+def public(seed, graph):
+    rng, pools = Random(seed), graph.get("pools", {})
+    durations = [task["estimate"] for task in graph["tasks"]]
+    model = model_on(board_of(graphs.tasks_of(graph, estimates=False), pools), pools, rng.choice([2, 4, 8, None]))
+    history = [Sample(seconds, None, None) for seconds in rng.choices(durations, k=rng.choice([10, 30, 100]))]
+    return judge(model, {OWN_PLAN: history}, rng.choices(durations, k=len(durations)), rng)
+
+
+def coverage(results):
+    p50, p90, ratios = zip(*results, strict=True)
+    return fmean(p50), fmean(p90), median(max(ratio, 1 / ratio) for ratio in ratios)
+
+
+def main(folder=None):
+    forecast._CURVE_LOOKS = 0  # the curve is not judged here
+    rows = {
+        "Lognormal, 10 to 30 tasks": [drawn(seed, 30) for seed in range(200)],
+        "Lognormal, 100 to 300 tasks": [drawn(seed, 300) for seed in range(100)],
+        "The same with 10 to 30, and 3 attempts in 10 fail": [drawn(seed, 30, 0.3) for seed in range(200)],
+    }
+    if folder:
+        found = list(graphs.read(folder, 500).values())
+        rows["The public graphs' durations"] = [public(seed, graph) for seed, graph in enumerate(found * 4)]
+    print("| Durations | Runs | Under p50 | Under p90 | p50 is usually off by |\n|---|---|---|---|---|")
+    for name, results in rows.items():
+        p50, p90, factor = coverage(results)
+        print(f"| {name} | {len(results)} | {p50:.0%} | {p90:.0%} | {factor - 1:.0%} |")
 
 
 if __name__ == "__main__":
-    print("| Tasks | Runs | Under p50 | Under p90 |\n|---|---|---|---|")
-    for runs, most in (400, 30), (200, 300):
-        p50, p90 = coverage(runs, most)
-        print(f"| {most // 3} to {most} | {runs} | {p50:.0%} | {p90:.0%} |")
+    main(*sys.argv[1:])

@@ -1,6 +1,6 @@
 import pytest
 
-from bench.calibration import coverage
+from bench.calibration import coverage, drawn
 from longpole.core.forecast import estimate
 from tests.support.harness import graph
 
@@ -73,6 +73,63 @@ def test_work_that_waits_for_a_person_is_named_and_a_finished_plan_takes_no_time
 def test_the_true_finish_falls_under_p90_about_nine_times_in_ten(monkeypatch):
     monkeypatch.setattr(estimate, "_MOST", 40)
     monkeypatch.setattr(estimate, "_CURVE_LOOKS", 0)
-    p50, p90 = coverage(400, 15)
+    p50, p90, _ = coverage(drawn(seed, 15) for seed in range(400))
     assert 0.42 <= p50 <= 0.58
     assert 0.85 <= p90 <= 0.95
+
+
+def test_with_no_slots_given_it_counts_the_workers_that_are_there(api, clock):
+    api.plan(many(40))
+    found = forecast_of(api)
+    assert (found["slots"], found["slots_from"], found["curve"][0]["slots"]) == (None, "unlimited", 1)
+    assert "unlimited workers" in found["summary"]
+    api.put("/agents/solo", {"max_running": 1})
+    assert [forecast_of(api)[name] for name in ("slots", "slots_from")] == [1, "registered"]
+    api.take(5, agent="solo")
+    found = forecast_of(api)
+    assert (found["slots"], found["workers"], found["slots_from"]) == (1, 1, "workers")
+    assert found["p50_seconds"] == pytest.approx(40 * 600, rel=0.1)
+    assert "with its 1 worker" in found["summary"]
+    assert [point["slots"] for point in found["curve"] if point.get("current")] == [1]
+    api.take(1, agent="work@host", slots=6)
+    assert forecast_of(api)["slots"] == 7
+    api.patch("/plans/p", {"max_running": 3})
+    assert [forecast_of(api)[name] for name in ("slots", "workers", "slots_from")] == [3, 7, "max_running"]
+
+
+def test_failures_count_at_the_rate_seen_so_far(api, clock):
+    api.plan(many(30), max_running=1, defaults={"retries": 5, "retry_delay_seconds": 0})
+    for status in ["failed", "succeeded"] * 10:
+        [job] = api.take()
+        clock.advance(600)
+        api.report(job, status)
+    found = forecast_of(api)
+    assert found["p50_seconds"] == pytest.approx(2 * 20 * 600, rel=0.1)
+    assert found["basis"].endswith("10 in 20.")
+
+
+def test_a_what_if_forecasts_the_changed_plan_and_stores_nothing(api):
+    api.put("/pools/gpu", {"capacity": 1})
+    api.plan("a b:a c:b d:c", defaults={"estimate_seconds": 600, "uses": {"gpu": 1}})
+    before, revoke = api.get("/plans/p/events"), {"revoke_edges": [{"task": "c", "depends_on": "b"}]}
+    assert api.post("/plans/p/forecast", {}) == forecast_of(api)
+    assert api.post("/plans/p/forecast", revoke)["p50_seconds"] == pytest.approx(2400, rel=0.1)
+    freed = api.post("/plans/p/forecast", revoke | {"pools": {"gpu": 2}})
+    assert freed["p50_seconds"] == pytest.approx(1350, rel=0.15)
+    assert api.post("/plans/p/forecast", {"changes": revoke, "pools": {"gpu": 2}}) == freed
+    assert api.post("/plans/p/forecast", revoke | {"pools": {"gpu": 2}, "slots": 1})["p50_seconds"] > 2200
+    assert api.get("/plans/p/events") == before and api.get("/pools/gpu")["capacity"] == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        ({"add_edges": [{"task": "a", "depends_on": "b"}]}, "cycle"),
+        ({"skip_tasks": ["z"]}, "unknown_task"),
+        ({"pools": {"gpu": 2}}, "unknown_pool"),
+        ({"skip_tasks": ["a"], "changes": {"skip_tasks": ["b"]}}, "invalid"),
+    ],
+)
+def test_a_what_if_that_cannot_be_is_refused(api, body, code):
+    api.plan("a b:a")
+    assert api.http.post("/plans/p/forecast", json=body).json()["code"] == code

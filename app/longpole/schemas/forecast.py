@@ -1,8 +1,10 @@
 """When a plan will finish, and the result of a search for a better order."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
+
+from longpole.core.forecast.workers import SlotsFrom
 
 
 class Optimized(TypedDict):
@@ -26,13 +28,17 @@ class Bottleneck(TypedDict):
 
 
 class CurvePoint(TypedDict):
+    """`current` marks the point at which the plan's workers are."""
+
     slots: int
     p50_seconds: float
+    current: NotRequired[bool]
 
 
 class Forecast(TypedDict):
     """Time to finish from now. The seconds are null where nothing is known of durations.
 
+    `workers` is how many tasks the plan's workers can run at once, and `slots` how many the forecast lets run.
     `saturated` says that more slots than the last of `curve` do not help. `caveats` say what the time leaves out.
     """
 
@@ -41,6 +47,8 @@ class Forecast(TypedDict):
     p50_seconds: float | None
     p90_seconds: float | None
     slots: int | None
+    slots_from: SlotsFrom
+    workers: int | None
     basis: str
     samples: int
     bottleneck: Bottleneck | None

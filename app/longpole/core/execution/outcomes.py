@@ -12,7 +12,7 @@ from longpole.core.editing import steps
 from longpole.core.execution import attempts, notes, spending
 from longpole.core.execution.lifecycle import move, settle
 from longpole.core.forecast.learning import topic_of
-from longpole.core.model import Attempt, Task
+from longpole.core.model import Attempt, Task, Terms
 from longpole.core.problems import Problem
 
 
@@ -132,8 +132,12 @@ def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
     board.record(task, failures=task.tally.failures + 1)
     final = not said.retryable or task.tally.failures > task.terms.retries
     attempts.set_status_after(board, task, attempt, failed=final, data={"error": wording.last_line(said.error or "")})
-    doubled = task.terms.retry_delay_seconds * 2 ** min(task.tally.failures - 1, 40)
-    _back_off(board, task, max(min(doubled, limits.YEAR_SECONDS), said.retry_after_seconds or 0), said.error)
+    seconds = max(backoff_seconds(task.terms, task.tally.failures), said.retry_after_seconds or 0)
+    _back_off(board, task, seconds, said.error)
+
+
+def backoff_seconds(terms: Terms, failures: int) -> float:
+    return min(terms.retry_delay_seconds * 2.0 ** min(failures - 1, 40), limits.YEAR_SECONDS)
 
 
 def _back_off(board: Board, task: Task, seconds: float | None, error: str | None) -> None:

@@ -1,25 +1,28 @@
 """When a plan will finish: the simulator, run on durations drawn from what is known."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from math import exp, log, sqrt
-from statistics import NormalDist, fmean, median, stdev
+from statistics import fmean, median, quantiles, stdev
 from typing import Literal, NamedTuple
 
 from longpole.core import wording
-from longpole.core.forecast.learning import Belief, Lessons
-from longpole.core.forecast.simulate import Meter, Model, OverBudget, chains, exclusive, loads, places_by, simulate
+from longpole.core.forecast.learning import UNTESTED_DOUBT, USUAL_SPREAD, Belief, Lessons
+from longpole.core.forecast.remaining import NORMAL, Remaining
+from longpole.core.forecast.simulate import Meter, Model, OverBudget, chains, exclusive, loads, simulate
 from longpole.core.scheduling.holdings import POOL, subject
+from longpole.core.scheduling.ranking import USUAL_COMPLEXITY
 
 _LOOKS, _CURVE_LOOKS = 330_000, 120_000  # budgets for a `Meter`; together about two thirds of a second
 _FEWEST, _MOST = 2, 300  # simulated runs
 _LADDER = sorted({1, *(2**power * factor for power in range(18) for factor in (2, 3))})
 _POINTS = 5
+_ASSUMED = 600  # seconds
 _NO_HELP = 1.02  # within this factor of the best possible, more slots do not help
-_NORMAL = NormalDist()
+_COUNTABLE = 50  # with this many runs the percentiles are read off; with fewer, a lognormal is fitted
 
 
 class Limit(NamedTuple):
@@ -49,60 +52,40 @@ def beliefs_of(model: Model, lessons: Lessons) -> list[Belief] | None:
     return [belief or fill for belief in found]
 
 
-def basis(model: Model, beliefs: Sequence[Belief], lessons: Lessons) -> str:
-    counts = Counter(b.basis for b, task in zip(beliefs, model.tasks, strict=True) if not task.terms.milestone)
+def assumed(model: Model) -> list[Belief]:
+    """For advice on a plan of which nothing is known: which step is best hardly depends on the scale."""
+    sizes = (0 if t.terms.milestone else t.terms.complexity or USUAL_COMPLEXITY for t in model.sources)
+    return [Belief(_ASSUMED * size / USUAL_COMPLEXITY, USUAL_SPREAD, UNTESTED_DOUBT, "", "assumed") for size in sizes]
+
+
+def basis(left: Remaining, lessons: Lessons) -> str:
+    counts = Counter(b.basis for b, t in zip(left.beliefs, left.model.tasks, strict=True) if not t.terms.milestone)
     past = wording.count(sum(map(len, lessons.samples.values())), "finished attempt")
     words = {
         "estimate": "estimates, not yet checked against finished work",
         "corrected": f"estimates, corrected by how far they were off in {past}",
         "learned": f"durations learned from {past}",
         "filled": "the median of the others, since nothing is known of them",
+        "assumed": f"a guess of {wording.duration(_ASSUMED)} at complexity 5, since nothing is known of durations",
     }
-    return "; ".join(f"{wording.count(count, 'task')} by {words[name]}" for name, count in counts.most_common()) + "."
+    text = "; ".join(f"{wording.count(count, 'task')} by {words[name]}" for name, count in counts.most_common())
+    failed, succeeded, *_ = left.failures
+    seen = f" More attempts fail at the rate so far, {failed:,} in {failed + succeeded:,}." if failed else ""
+    return f"{text}.{seen}"
 
 
-def _draws(
-    beliefs: Sequence[Belief], elapsed: Mapping[int, float], noise: Callable[[], float], quantile: float
-) -> list[float]:
-    """What is left of each task in one possible future. `quantile` sets the error of the largest family."""
-
-    def normal(low: float = 0) -> float:
-        return _NORMAL.inv_cdf(min(max(low + (1 - low) * noise(), 1e-9), 1 - 1e-9))
-
-    families = [name for name, _ in Counter(belief.family for belief in beliefs if belief.median).most_common()]
-    shared = {name: normal() if at else _NORMAL.inv_cdf(quantile) for at, name in enumerate(families)}
-    seconds = [b.median and b.median * exp(b.doubt * shared[b.family] + b.spread * normal()) for b in beliefs]
-    for n, spent in elapsed.items():
-        belief = beliefs[n]
-        if belief.median and spent > 0:  # it is known to take longer than it has so far
-            centre = belief.median * exp(belief.doubt * shared[belief.family])
-            total = centre * exp(belief.spread * normal(_NORMAL.cdf(log(spent / centre) / belief.spread)))
-            seconds[n] = total - spent if total > spent else spent * belief.spread * noise()
-    return seconds
-
-
-def outlook(
-    model: Model, beliefs: Sequence[Belief], elapsed: Mapping[int, float], noise: Callable[[], float], *, fifo: bool
-) -> Outlook:
-    """`elapsed` holds the seconds for which each running task has run."""
-    ranks = [task.rank for task in model.sources]
-    places = [int(rank[0]) for rank in ranks] if fifo else places_by(ranks)
+def outlook(left: Remaining, noise: Callable[[], float]) -> Outlook:
+    model, places, fifo = left.model, left.places(), left.fifo
 
     def length(model: Model, seconds: Sequence[float], meter: Meter) -> float:
         meter.left -= 2 * len(seconds)
         return max(simulate(model, places, seconds, meter, fifo=fifo))
 
-    typical = [max(belief.median - elapsed.get(n, 0), belief.median / 10) for n, belief in enumerate(beliefs)]
-    meter = Meter(1e15)
-    length(model, typical, meter)
-    cost = 1e15 - meter.left
+    cost = left.cost()
     count = int(min(max(_LOOKS // cost, _FEWEST), _MOST))
-    futures = [_draws(beliefs, elapsed, noise, (at + 0.5) / count) for at in range(count)]
-    logs = [log(max(length(model, seconds, Meter()), 1e-6)) for seconds in futures]
-    # A few samples understate the spread, so widen it by what that many quantiles of a normal would miss.
-    spanned = stdev(_NORMAL.inv_cdf((at + 0.5) / count) for at in range(count))
-    p50, spread = exp(fmean(logs)), stdev(logs) / spanned * sqrt(1 + 1 / count)
-    p90 = p50 * exp(_NORMAL.inv_cdf(0.9) * spread)
+    limit = _limit(model, left.typical())
+    futures = left.futures(count, noise, backoffs=limit.kind == "chain")
+    p50, p90 = _percentiles([max(length(model, seconds, Meter()), 1e-6) for seconds in futures])
 
     curve: list[tuple[int, float]] = []
     saturated = False
@@ -121,7 +104,19 @@ def outlook(
             curve.append((slots, min(seconds, curve[-1][1]) if curve else seconds))
             if saturated := seconds <= best * scale * _NO_HELP:
                 break
-    return Outlook(p50, p90, count, _limit(model, typical), curve, saturated)
+    return Outlook(p50, p90, count, limit, curve, saturated)
+
+
+def _percentiles(lengths: Sequence[float]) -> tuple[float, float]:
+    """The 50th and the 90th."""
+    count, logs = len(lengths), list(map(log, lengths))
+    if count >= _COUNTABLE:
+        deciles = quantiles(lengths, n=10)
+        return deciles[4], deciles[8]
+    # A few samples understate the spread, so widen it by what that many quantiles of a normal would miss.
+    spanned = stdev(NORMAL.inv_cdf((at + 0.5) / count) for at in range(count))
+    p50, spread = exp(fmean(logs)), stdev(logs) / spanned * sqrt(1 + 1 / count)
+    return p50, p50 * exp(NORMAL.inv_cdf(0.9) * spread)
 
 
 def _peak(ends: Sequence[float], seconds: Sequence[float]) -> int:
@@ -132,8 +127,8 @@ def _peak(ends: Sequence[float], seconds: Sequence[float]) -> int:
 
 
 def _slot_counts(now: int | None, peak: int) -> list[int]:
-    """A few counts from the present one, or else from a few, up to the most that the plan can use."""
-    first = now or max(peak // 8, 1)
+    """A few counts from the present one, or else from one, up to the most that the plan can use."""
+    first = now or 1
     steps = [slots for slots in _LADDER if first < slots < peak]
     return sorted({first, *steps[:: -(-len(steps) // (_POINTS - 2)) or 1], max(peak, first)})
 

@@ -1,4 +1,4 @@
-"""What finished attempts teach about how long tasks take. Durations are taken to be lognormal."""
+"""What finished attempts teach about how long tasks take."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,8 +14,9 @@ from longpole.core.scheduling.sizing import class_of
 
 OWN_PLAN = ""  # the topic of tasks that say nothing of their size: they learn only from their own plan
 _ENOUGH = 3  # samples that make a class of its own
-_USUAL_SPREAD, _SPREAD_WEIGHT = 0.4, 1  # assumed until samples say otherwise, with the weight of this many
-_UNTESTED_DOUBT = 0.2  # how far a plan's estimates may all be off in one direction
+_MANY = 20  # samples that show how durations are distributed; with fewer, they are taken to be lognormal
+USUAL_SPREAD, _SPREAD_WEIGHT = 0.4, 1  # assumed until samples say otherwise, with the weight of this many
+UNTESTED_DOUBT = 0.2  # how far a plan's estimates may all be off in one direction
 _SHORTEST = 1e-3
 _CLASSES_KEPT = 100  # they are stored in the row that every transaction on the plan rewrites
 
@@ -27,17 +28,28 @@ class Sample(Struct, frozen=True):
 
 
 class Belief(NamedTuple):
-    """A task's duration as a lognormal distribution.
+    """A task's duration as a distribution, on a logarithmic scale.
 
     `spread` is the deviation of one task around the median. `doubt` is that of the median itself, an error
-    that all tasks of a `family` have in common.
+    that all tasks of a `family` have in common. `seen` has the samples' own deviations in order, if there are many.
     """
 
     median: float
     spread: float
     doubt: float
     family: str
-    basis: Literal["estimate", "corrected", "learned", "filled"]
+    basis: Literal["estimate", "corrected", "learned", "filled", "assumed"]
+    seen: Sequence[float] = ()
+
+
+class _Fit(NamedTuple):
+    samples: int = 0
+    median: float = 1
+    spread: float = 0
+    seen: Sequence[float] = ()
+
+    def belief(self, times: float, family: str, basis: Literal["corrected", "learned"]) -> Belief:
+        return Belief(self.median * times, self.spread, self.spread / sqrt(self.samples), family, basis, self.seen)
 
 
 def topic_of(terms: Terms, workspace: str) -> str | None:
@@ -49,11 +61,11 @@ def topic_of(terms: Terms, workspace: str) -> str | None:
     return None
 
 
-def _fit(logs: Sequence[float]) -> tuple[float, float, float]:
+def _fit(logs: Sequence[float]) -> _Fit:
     mean = fmean(logs)
-    squares = sum((value - mean) ** 2 for value in logs) + _SPREAD_WEIGHT * _USUAL_SPREAD**2
+    squares = sum((value - mean) ** 2 for value in logs) + _SPREAD_WEIGHT * USUAL_SPREAD**2
     spread = sqrt(squares / (len(logs) - 1 + _SPREAD_WEIGHT))
-    return exp(mean), spread, spread / sqrt(len(logs))
+    return _Fit(len(logs), exp(mean), spread, sorted(value - mean for value in logs) if len(logs) >= _MANY else ())
 
 
 class Lessons:
@@ -69,21 +81,18 @@ class Lessons:
                 groups[topic, "per point"].append(length - log(sample.complexity or USUAL_COMPLEXITY))
                 if sample.estimate_seconds:
                     groups[topic, "error"].append(length - log(sample.estimate_seconds))
-        self._fits = {key: (len(logs), *_fit(logs)) for key, logs in groups.items()}
+        self._fits = defaultdict(_Fit, {key: _fit(logs) for key, logs in groups.items()})
 
     def belief(self, terms: Terms) -> Belief | None:
         topic = topic_of(terms, self._workspace) or OWN_PLAN
         if terms.estimate_seconds is not None:
-            count, ratio, spread, doubt = self._fits.get((topic, "error"), (0, 1, 0, 0))
-            if count < _ENOUGH:
-                return Belief(terms.estimate_seconds, _USUAL_SPREAD, _UNTESTED_DOUBT, "estimates", "estimate")
-            return Belief(terms.estimate_seconds * ratio, spread, doubt, f"{topic}\terror", "corrected")
-        count, median, spread, doubt = self._fits.get((topic, terms.complexity), (0, 0, 0, 0))
-        if count >= _ENOUGH:
-            return Belief(median, spread, doubt, f"{topic}\t{terms.complexity}", "learned")
-        count, median, spread, doubt = self._fits.get((topic, "per point"), (0, 0, 0, 0))
-        if count:
-            return Belief(median * (terms.complexity or USUAL_COMPLEXITY), spread, doubt, topic, "learned")
+            if (fit := self._fits[topic, "error"]).samples < _ENOUGH:
+                return Belief(terms.estimate_seconds, USUAL_SPREAD, UNTESTED_DOUBT, "estimates", "estimate")
+            return fit.belief(terms.estimate_seconds, f"{topic}\terror", "corrected")
+        if (fit := self._fits[topic, terms.complexity]).samples >= _ENOUGH:
+            return fit.belief(1, f"{topic}\t{terms.complexity}", "learned")
+        if (fit := self._fits[topic, "per point"]).samples:
+            return fit.belief(terms.complexity or USUAL_COMPLEXITY, topic, "learned")
         return None
 
     def seconds_for(self, wanted: Mapping[str, Terms]) -> dict[str, float]:
@@ -92,8 +101,8 @@ class Lessons:
         for name, terms in wanted.items():
             if len(found) < _CLASSES_KEPT and (belief := self.belief(terms)):
                 # They are ranked against estimates, so scale them by the estimates' usual error.
-                count, ratio, *_ = self._fits.get((topic_of(terms, self._workspace) or OWN_PLAN, "error"), (0, 1))
-                found[name] = float(f"{belief.median / (ratio if count >= _ENOUGH else 1):.3g}")
+                error = self._fits[topic_of(terms, self._workspace) or OWN_PLAN, "error"]
+                found[name] = float(f"{belief.median / (error.median if error.samples >= _ENOUGH else 1):.3g}")
         return found
 
 

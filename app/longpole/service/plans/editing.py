@@ -1,13 +1,13 @@
 """Changes to a plan's tasks and edges, and actions on one task."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from longpole.core import permissions, wording
 from longpole.core.board import Board
 from longpole.core.editing import actions, changes, steps
 from longpole.core.editing.changes import Edit
-from longpole.core.model import Actor, Task
+from longpole.core.model import Actor, Plan, Task
 from longpole.core.permissions import Verb
 from longpole.core.problems import Problem
 from longpole.schemas.plans import Changed, Changes, EdgeChanged, EdgeIn, NewTask, Readied, Seen, TaskFields
@@ -21,12 +21,12 @@ from longpole.store.queries import plans as stored_plans
 from longpole.store.queries import stored_replies
 
 
-async def apply(session: Session, edit: Edit) -> list[Task]:
+async def apply(session: Session, edit: Edit, coming_pools: Collection[str] = ()) -> list[Task]:
     defaults: Mapping[str, Any] = {}
     if edit.add_tasks or edit.update_tasks:
         defaults = (await stored_plans.spec(session.conn, session.board.plan.key)).defaults
     added = await session.run(changes.apply(session.board, edit, defaults), edit.size)
-    await session.check_pools()
+    await session.check_pools(coming_pools)
     return added
 
 
@@ -40,16 +40,18 @@ async def _acted(session: Session, task: Task) -> Acted:
     return Acted(**await tasks.view(session, task), **_readied(session.board), revision=session.board.plan.revision)
 
 
-async def change(replica: Replica, actor: Actor, plan_id: str, body: Changes, key: Key | None = None) -> Changed:
+def edit_of(body: Changes, plan: Plan) -> Edit:
+    if body.if_revision not in (None, plan.revision):
+        detail = f"The plan is at revision {plan.revision}, not {body.if_revision}. Read it again, then retry."
+        raise Problem("revision_conflict", detail, revision=plan.revision)
     skips = [{"id": each} if isinstance(each, str) else vars(each) for each in body.skip_tasks]
-    edit = Edit(body.add_tasks, body.update_tasks, skips, body.add_edges, body.revoke_edges)
+    return Edit(body.add_tasks, body.update_tasks, skips, body.add_edges, body.revoke_edges)
 
+
+async def change(replica: Replica, actor: Actor, plan_id: str, body: Changes, key: Key | None = None) -> Changed:
     async def act(session: Session) -> Changed:
         plan = session.board.plan
-        if body.if_revision not in (None, plan.revision):
-            detail = f"The plan is at revision {plan.revision}, not {body.if_revision}. Read it again, then retry."
-            raise Problem("revision_conflict", detail, revision=plan.revision)
-        added = [task.id for task in await apply(session, edit)]
+        added = [task.id for task in await apply(session, edit_of(body, plan))]
         result = Changed(
             **_readied(session.board),
             revision=plan.revision,

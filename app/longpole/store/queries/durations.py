@@ -1,12 +1,14 @@
-"""How long successful attempts took."""
+"""How long attempts took, and how often they failed."""
 
 from collections.abc import Collection
 
 import msgspec
 
+from longpole.core.account.history import FAILED_ENDINGS
 from longpole.core.forecast.learning import OWN_PLAN, Sample
+from longpole.core.forecast.remaining import Failures
 from longpole.store.connection import Connection
-from longpole.store.database import as_json, value
+from longpole.store.database import as_json, rows, value
 
 _SAMPLES = 300  # a topic
 
@@ -31,3 +33,18 @@ async def recent(conn: Connection, key: int, topics: Collection[str]) -> dict[st
     """The newest samples of each topic. OWN_PLAN stands for the successes of the plan `key`."""
     text = await value(conn, _QUERY, {"key": key, "topics": as_json(list(topics))}) if topics else None
     return msgspec.json.decode(text or "{}", type=dict[str, list[Sample]])
+
+
+_FAILURES = f"""
+    SELECT count(*) FILTER (WHERE failed) AS failed, count(*) FILTER (WHERE NOT failed) AS succeeded,
+        coalesce(avg(seconds) FILTER (WHERE failed), 0) AS failed_seconds,
+        coalesce(avg(seconds) FILTER (WHERE NOT failed), 0) AS succeeded_seconds
+    FROM (
+        SELECT ending <> 'succeeded' AS failed, extract(epoch FROM ended_at - started_at)::float8 AS seconds
+        FROM longpole.attempts
+        WHERE plan = %(key)s AND parent IS NULL AND ending IN {("succeeded", *FAILED_ENDINGS)!r}) a"""
+
+
+async def failures(conn: Connection, key: int) -> Failures:
+    [row] = await rows(conn, _FAILURES, {"key": key})
+    return Failures(**row)

@@ -1,0 +1,1 @@
+"""Where a plan's time, tokens and money went."""

@@ -1,0 +1,178 @@
+"""Gives every second of a plan one cause, by walking back from its last task along what each really waited for.
+
+A blocked task's time goes to the prerequisite that it waited for last. A ready task's goes to the rule that held it
+back: the rules of dispatch are asked again about that moment, and the rounds' records add what only a round could know.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from longpole.core import limits
+from longpole.core.account.history import History, Hold, wasted
+from longpole.core.account.rewind import Rewind
+from longpole.core.board import Board
+from longpole.core.explain.reasons import Reason, ReasonCode
+from longpole.core.model import Task
+from longpole.core.scheduling import rules
+from longpole.core.scheduling.dispatch import Record
+from longpole.core.scheduling.holdings import Holder, subject
+
+Cause = Literal[ReasonCode, "failed_attempts", "no_worker"]
+_BLOCKED = ("blocked", "stranded")
+_FOLLOWED_FIRST = {"failed": 0, "skipped": 0, "stranded": 1, "running": 2, "ready": 3, "blocked": 4}
+
+
+class _Found(NamedTuple):
+    cause: Cause
+    name: str | None = None
+    holders: Iterable[Holder] = ()
+
+
+@dataclass(slots=True)
+class Link:
+    """A stretch of time with one task and one cause. There is no task where the plan had no work, or no record."""
+
+    task: str | None
+    cause: Cause
+    name: str | None  # the pool or path that it waited for, or the agent that ran it
+    start: datetime
+    end: datetime
+    holders: dict[Holder, None] = field(default_factory=dict)  # some of those that had what it waited for
+
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.start).total_seconds()
+
+
+def chain(board: Board, history: History) -> list[Link]:
+    """From the plan's creation to its end or to now, without a gap. The board is whole."""
+    events, end = history.events, board.now
+    if board.plan.state in ("succeeded", "cancelled"):
+        end = next((at for at, event in reversed(events) if event.type == "plan.finished"), events[0][0])
+    walk = _Walk(board, history, end)
+    for position in reversed(range(len(events))):
+        walk.back_to(events[position][0], position + 1)
+        walk.undo(position)
+    if board.plan.created_at < events[0][0]:  # it came from a snapshot, which has no events
+        walk.links.append(Link(None, "not_recorded", None, board.plan.created_at, events[0][0]))
+    return walk.links[::-1]
+
+
+class _Walk:
+    def __init__(self, board: Board, history: History, end: datetime) -> None:
+        self.links: list[Link] = []  # newest first
+        self._board, self._events, self._past, self._cursor = board, history.events, Rewind(board, history), end
+        self._attempts = {(each.task, each.number): each for each in history.attempts if each.parent is None}
+        self._rounds: defaultdict[int, list[tuple[datetime, Record]]] = defaultdict(list)  # by the last event seen
+        for at, record in history.rounds:
+            self._rounds[record.seq + len(record.picks)].append((at, record))
+        ends = [(hold.end or max(board.now, hold.start), True, hold) for hold in history.holds]
+        starts = [(hold.start, False, hold) for hold in history.holds]
+        self._holds: list[tuple[datetime, bool, Hold]] = sorted(starts + ends, key=lambda entry: entry[:2])
+        # The tasks followed, each a prerequisite of the one before, and where each stands in that list.
+        self._path: list[int] = []
+        self._depth: dict[int, int] = {}
+        self._touched: set[int] = set()  # those of them that an event may have freed from the next
+
+    def undo(self, position: int) -> None:
+        self._past.undo(position)
+        if (name := self._events[position][1].task) and (n := self._board.ids[name].n) in self._depth:
+            self._touched.add(n)
+
+    def back_to(self, moment: datetime, seq: int) -> None:
+        """Account for the time since the event `seq`, in which none of the plan's own events happened."""
+        while self._cursor > moment:
+            while self._holds and self._holds[-1][0] >= self._cursor:
+                _, holding, hold = self._holds.pop()
+                self._past.hold(hold.holder, hold.takes, holding=holding)
+            task = self._follow()
+            changes = [self._holds[-1][0] if self._holds else None, task and self._past.backoffs.get(task.n)]
+            start = max([moment, *(at for at in changes if at and at < self._cursor)])
+            self._add(task, self._cause(task, start, seq) if task else _Found("plan_not_active"), start)
+
+    def _add(self, task: Task | None, found: _Found, start: datetime) -> None:
+        link = Link(task.id if task else None, found.cause, found.name, start, self._cursor)
+        last = self.links[-1] if self.links else None
+        if last and (last.task, last.cause, last.name) == (link.task, link.cause, link.name):
+            last.start, link = start, last
+        else:
+            self.links.append(link)
+        link.holders.update(dict.fromkeys(islice(found.holders, limits.IDS_SHOWN - len(link.holders))))
+        self._cursor = start
+
+    def _follow(self) -> Task | None:
+        """The task on which the plan's end depended just before the cursor."""
+        past, path, depth = self._past, self._path, self._depth
+        for n in self._touched:
+            # A task that was not added yet is stepped over: the plan still waited for what lies beyond it.
+            at, status = depth.get(n, len(path)), past.standing[n].status
+            if at + 1 < len(path) and status and (status not in _BLOCKED or path[at + 1] not in past.up[n]):
+                while len(path) > at + 1:
+                    del depth[path.pop()]
+        self._touched.clear()
+        while path and past.standing[path[-1]].status in (None, "succeeded"):
+            del depth[path.pop()]
+        step = None if path else next((n for tasks in past.unfinished.values() for n in tasks), None)
+        while True:
+            if step is not None:
+                depth[step] = len(path)
+                path.append(step)
+            if not path or past.standing[path[-1]].status not in _BLOCKED:
+                break
+            statuses = ((past.standing[n].status, n) for n in past.up[path[-1]] if n not in depth)
+            unmet = [(_FOLLOWED_FIRST[status], n) for status, n in statuses if status in _FOLLOWED_FIRST]
+            if not unmet:  # a draft may have a cycle
+                break
+            step = min(unmet)[1]
+        return self._board.tasks[path[-1]] if path else None
+
+    def _cause(self, task: Task, start: datetime, seq: int) -> _Found:
+        past = self._past
+        standing = past.standing[task.n]
+        if standing.status == "running" or standing.late:
+            attempt = self._attempts[task.n, standing.attempt]
+            return _Found("failed_attempts" if wasted(attempt, task) else "running", attempt.agent)
+        if standing.status == "failed" or standing.status == "skipped":
+            return _Found(standing.status)
+        if standing.status != "ready":
+            return _Found("not_recorded" if past.plan.control == "active" else "plan_not_active")
+        # What waits for a person or a time would have waited also with room to spare.
+        if found := sorted(past.held_back(task, start), key=lambda each: rules.RULES[each[0]].crowded):
+            code, name = found[0]
+            if name:
+                return _Found(code, subject(name), past.holders[name])
+            return _Found(code, None, self._running() if code == "plan_at_capacity" else ())
+        for at, record in reversed(self._rounds.get(seq, ())):
+            if at >= start and (recorded := self._recorded(task, record)):
+                return recorded
+        return _Found("no_worker", None, self._running()) if past.claims_known(task) else _Found("not_recorded")
+
+    def _running(self) -> Iterator[Holder]:
+        return (Holder(self._board.plan.id, self._board.tasks[n].id) for n in self._past.unfinished["running"])
+
+    def _recorded(self, task: Task, record: Record) -> _Found | None:
+        """Why a round did not take a task that, by the events, nothing held back. None if it just had enough."""
+        reasons = record.stops or record.passed.get(task.id)
+        if not reasons and record.cut and len(record.picks) < record.request.get("limit", 1):
+            reasons = next(self._reasons_of_alike(task, record), None)
+            if not reasons:
+                return _Found("not_recorded")
+        if not reasons:
+            return None
+        reason = reasons[0]
+        plans = reason.get("plans") or [self._board.plan.id] * len(reason["tasks"])
+        return _Found(reason["code"], None, map(Holder, plans, reason["tasks"]))
+
+    def _reasons_of_alike(self, task: Task, record: Record) -> Iterator[list[Reason]]:
+        """A record names only the first tasks that were passed over. One with the same needs was held back alike."""
+
+        def needs(task: Task) -> object:
+            return self._past.held.claims(task), task.terms.requires, task.terms.assignee
+
+        for name, reasons in record.passed.items():
+            if needs(self._board.ids[name]) == needs(task):
+                yield from filter(None, [[each for each in reasons if each["code"] in rules.SHARED]])

@@ -1,0 +1,160 @@
+"""The account as users get it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from heapq import nlargest
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from longpole.core import wording
+from longpole.core.account import totals
+from longpole.core.account.chain import Cause, Link, chain
+from longpole.core.account.history import History
+from longpole.core.account.totals import Durations, Parallelism, Spent
+from longpole.core.board import Board
+from longpole.core.model import State
+
+_LINKS_SHOWN, _HOLDER_CHARACTERS, _ROWS_SHOWN = 40, 100, 20
+_NAMED, _WORTH_NAMING = 3, 0.05  # the summary names this many causes besides running, if they have this share
+# A cause in words: alone, and with the tasks, pools or paths that it is about.
+_WORDS: dict[Cause, tuple[str, str]] = {
+    "running": ("running", ""),
+    "failed_attempts": ("in failed attempts", "in failed attempts of {tasks}"),
+    "no_worker": ("waiting for a worker", ""),
+    "plan_not_active": ("with the plan not active", ""),
+    "budget_exhausted": ("with the token budget spent", ""),
+    "plan_at_capacity": ("waiting for a slot under max_running", ""),
+    "awaiting_answer": ("waiting for an answer", "waiting for an answer to {tasks}"),
+    "awaiting_approval": ("waiting for approval", "waiting for approval of {tasks}"),
+    "backing_off": ("backing off between attempts", ""),
+    "exceeds_pool": ("waiting for a larger pool", "waiting for a larger pool {names}"),
+    "pool_full": ("waiting for a pool", "waiting for the pool {names}"),
+    "path_conflict": ("waiting for a path", "waiting for the path {names}"),
+    "reserved": ("giving way to a task that goes first", ""),
+    "no_eligible_agent": ("waiting for an able agent", "waiting for an agent able to do {tasks}"),
+    "agent_busy": ("waiting for a busy agent", ""),
+    "failed": ("waiting for a retry", "waiting for a retry of {tasks}"),
+    "skipped": ("held up by a skipped task", "held up by the skip of {tasks}"),
+    "not_recorded": ("not recorded", ""),
+}
+
+
+class ChainLink(TypedDict):
+    """A stretch of time with one cause. `task` is null where the plan had no work left, or no record.
+
+    `agent` ran the task. `name` is the pool or path that it waited for, and `held_by` some of the tasks that had it,
+    or had the slots or workers. Where some of those belong to other plans, `plans` gives each one's.
+    """
+
+    task: str | None
+    cause: Cause
+    message: str
+    started_at: datetime
+    seconds: float
+    agent: NotRequired[str]
+    name: NotRequired[str]
+    held_by: list[str]
+    plans: NotRequired[list[str]]
+
+
+class Report(TypedDict):
+    """Where the time went, from the plan's creation to its end or to now. `causes` sum to `seconds`.
+
+    `messages` has each cause in words. `chain` is in order of time; of a long one, it has the longest links.
+    `failed_share` is the part of all attempts' time that went on failed ones.
+    """
+
+    plan: str
+    state: State
+    summary: str
+    seconds: float
+    causes: dict[Cause, float]
+    messages: dict[Cause, str]
+    chain: list[ChainLink]
+    chain_total: int
+    attempts: int
+    work_seconds: float
+    tokens: int
+    cost: float
+    failed: Spent
+    failed_share: float
+    parallelism: Parallelism
+    durations: list[Durations]
+    durations_total: int
+
+
+def report(board: Board, history: History) -> Report:
+    """The board is whole."""
+    links, now = chain(board, history), board.now
+    by_cause: defaultdict[Cause, list[Link]] = defaultdict(list)
+    for link in links:
+        by_cause[link.cause].append(link)
+    lengths = {cause: _total(found) for cause, found in by_cause.items()}
+    causes = dict(sorted(lengths.items(), key=lambda item: -item[1]))
+    messages = {cause: _words(by_cause[cause]) for cause in causes}
+    spent, failed = totals.spent(history.attempts, now), totals.spent(totals.failed(history.attempts, board.tasks), now)
+    durations = totals.durations(history.attempts, board.tasks, now)
+    longest = nlargest(_LINKS_SHOWN, links, key=lambda link: link.seconds)
+    return Report(
+        plan=board.plan.id,
+        state=board.plan.state,
+        summary=_summary(_total(links), causes, messages),
+        seconds=_total(links),
+        causes=causes,
+        messages=messages,
+        chain=[_shown(link, board.plan.id) for link in sorted(longest, key=lambda link: link.start)],
+        chain_total=len(links),
+        attempts=spent["attempts"],
+        work_seconds=spent["seconds"],
+        tokens=spent["tokens"],
+        cost=spent["cost"],
+        failed=failed,
+        failed_share=round(failed["seconds"] / (spent["seconds"] or 1), 4),
+        parallelism=totals.parallelism(history.attempts, now),
+        durations=sorted(durations[:_ROWS_SHOWN], key=lambda row: (row["kind"] or "", row["complexity"] or 0)),
+        durations_total=len(durations),
+    )
+
+
+def _total(links: Sequence[Link]) -> float:
+    return sum((link.end - link.start for link in links), timedelta()).total_seconds()
+
+
+def _words(links: Sequence[Link], *, with_tasks: bool = True) -> str:
+    """For links that have one cause."""
+    links = sorted(links, key=lambda link: -link.seconds)
+    alone, about = _WORDS.get(links[0].cause, (links[0].cause, ""))
+    tasks = [link.task for link in links if link.task and with_tasks]
+    named = list(dict.fromkeys(tasks if "{tasks}" in about else (link.name for link in links if link.name)))
+    listed = wording.listing(named)
+    return about.format(tasks=listed, names=listed) if about and named else alone
+
+
+def _summary(seconds: float, causes: dict[Cause, float], messages: dict[Cause, str]) -> str:
+    if not causes:
+        return "No time has passed yet."
+    others = [cause for cause, length in causes.items() if cause != "running" and length >= _WORTH_NAMING * seconds]
+    named: list[Cause] = ["running"] if "running" in causes else []
+    parts = (f"{wording.duration(causes[cause])} {messages[cause]}" for cause in named + others[:_NAMED])
+    return f"{wording.duration(seconds)}: {', '.join(parts)}."
+
+
+def _shown(link: Link, plan: str) -> ChainLink:
+    holders = list(link.holders)[::-1]
+    held_by = wording.shown([holder.task for holder in holders], characters=_HOLDER_CHARACTERS)
+    labels = [each.task if each.plan == plan else f"{each.task} of plan {each.plan}" for each in holders[:3]]
+    others = " and others" if len(holders) > len(labels) else ""
+    behind = f", behind {', '.join(labels) if others else wording.listing(labels)}{others}" if labels else ""
+    message = wording.clip(_words([link], with_tasks=False) + behind, 160)
+    shown = ChainLink(
+        task=link.task, cause=link.cause, message=message, started_at=link.start, seconds=link.seconds, held_by=held_by
+    )
+    if link.name and link.cause in ("running", "failed_attempts"):
+        shown["agent"] = link.name
+    elif link.name:
+        shown["name"] = link.name
+    if any(holder.plan != plan for holder in holders):
+        shown["plans"] = [holder.plan for holder in holders[: len(held_by)]]
+    return shown

@@ -1,0 +1,172 @@
+"""A plan as it was at an earlier moment: today's state, with its events undone one at a time."""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from longpole.core import limits
+from longpole.core.account.history import History
+from longpole.core.board import Board
+from longpole.core.execution.lifecycle import EVENTS
+from longpole.core.model import Control, Event, Status, Tally, Task
+from longpole.core.scheduling import rules
+from longpole.core.scheduling.holdings import POOL, Held, Holder
+from longpole.core.scheduling.scene import Ask, Scene
+
+_STATUS_AFTER = {kind: status for status, kind in EVENTS.items()}
+_CONTROL_AFTER: dict[str, Control] = {"plan.active": "active", "plan.paused": "paused", "plan.draining": "draining"}
+_CLAIM_FIELDS = frozenset({"uses", "reads", "writes"})
+_UNFINISHED: tuple[Status, ...] = ("running", "ready", "failed", "stranded", "blocked")
+
+
+class Standing(Struct, frozen=True, gc=False):
+    """A task between two changes of its status, which is None before it was added."""
+
+    status: Status | None = "blocked"
+    attempt: int = 0  # the number of its latest
+    late: bool = False  # its lease had expired, but that attempt was still at work and went on to succeed
+
+
+class _Controls(Struct, frozen=True):
+    control: Control
+    budget_spent: bool
+
+
+class Rewind:
+    """`undo` takes the events from the last to the first. The board is whole, and is left unchanged."""
+
+    def __init__(self, board: Board, history: History) -> None:
+        self.board, self._events = board, history.events
+        self.plan = replace(board.plan)
+        self.up = {n: dict(above) for n, above in board.up.items()}
+        self.standing = [Standing()] * len(board.tasks)
+        # Unlike a dict, an OrderedDict finds its first key at once after many deletions.
+        self.unfinished: dict[Status | None, OrderedDict[int, None]] = {each: OrderedDict() for each in _UNFINISHED}
+        self.holders: defaultdict[str, dict[Holder, None]] = defaultdict(dict)
+        self.held = Held(self.plan.workspace)
+        # A pool that has been deleted is taken to have had room. Only the rounds can tell otherwise.
+        self.held.capacity = {POOL + name: history.pools.get(name, limits.EXACT) for name in self.plan.pools}
+        self.scene = Scene(self.plan, self.held, Ask(1), board.now)
+        tasks = board.tasks.values()
+        self.gated = {task.n for task in tasks if task.gated}
+        self.asking = {task.n for task in tasks if task.tally.question}
+        self.backoffs = {task.n: task.due_at for task in tasks if task.due_at and task.status != "running"}
+        self.edited: set[int] = set()  # what they took then is not what they take today, and is not stored
+        self.defaults_edited = False
+        self._approvals: Counter[int] = Counter()  # those not yet undone
+        self._before: dict[int, Standing | _Controls] = {}  # by an event's position
+        latest = self._read_forwards()
+        for task in sorted(tasks, key=lambda task: -task.place.weight):
+            self._set(task, Standing(task.status, latest[task.n].attempt))
+
+    def _read_forwards(self) -> list[Standing]:
+        """Note what each event replaced, which the event itself does not say."""
+        ids, standing = self.board.ids, list(self.standing)
+        first = next(filter(None, (_control_after(event) for _, event in self._events)), None)
+        controls = _Controls("draft" if first == "active" else "active" if first else self.plan.control, False)
+        for at, (_, event) in enumerate(self._events):
+            data = event.data or {}
+            if status := _STATUS_AFTER.get(event.type):
+                task = ids[event.task or ""]
+                was = standing[task.n]
+                if status == "succeeded" and was.status != "running" and was.attempt and not data:
+                    was = replace(was, late=not task.terms.milestone)
+                self._before[at], standing[task.n] = was, Standing(status, data.get("attempt", was.attempt))
+            elif event.type == "task.approved":
+                self._approvals[ids[event.task or ""].n] += 1
+            elif event.type.startswith("plan."):
+                self._before[at] = controls
+                spent = controls.budget_spent and "token_budget" not in data.get("fields", ())
+                spent |= event.type == "plan.budget_exhausted"
+                spent |= event.type == "plan.needs_person" and data["reason"] == "budget_exhausted"
+                controls = _Controls(_control_after(event) or controls.control, spent)
+        return standing
+
+    def undo(self, position: int) -> None:
+        at, event = self._events[position]
+        before, data = self._before.pop(position, None), event.data or {}
+        if isinstance(before, _Controls):
+            self.plan.control, self.plan.token_budget = before.control, 0 if before.budget_spent else None
+            if "max_running" in data.get("fields", ()):
+                self.plan.max_running = None  # the old one is in the rounds that it cut short
+            self.defaults_edited |= "defaults" in data.get("fields", ())
+        elif event.task is not None:
+            task = self.board.ids[event.task]
+            if before or event.type == "task.added":
+                self._set(task, before or Standing(None))
+            self._undo_waits(task, event.type, data, at)
+
+    def _undo_waits(self, task: Task, kind: str, data: dict[str, Any], at: datetime) -> None:
+        n = task.n
+        match kind:
+            case "task.dispatched":
+                self.gated.discard(n)
+                self.asking.discard(n)
+                self.backoffs.pop(n, None)
+            case "task.approved" | "task.rejected":
+                self.gated.add(n)
+                self._approvals[n] -= kind == "task.approved"
+            case "task.answered" | "task.accepted":
+                self.asking.add(n)
+            case "task.backoff_ended":
+                self.backoffs[n] = datetime.fromisoformat(data["until"]) if "until" in data else at
+            case "edge.added":
+                self.up[n].pop(self.board.ids[data["depends_on"]].n, None)
+            case "edge.revoked":
+                self.up[n][self.board.ids[data["depends_on"]].n] = None
+            case "task.updated":
+                if not _CLAIM_FIELDS.isdisjoint(data["fields"]):
+                    self.edited.add(n)
+                if "needs_approval" in data["fields"]:
+                    self.gated ^= {n}
+        if kind in ("task.updated", "edge.revoked") and self._approvals[n]:
+            self.gated.discard(n)  # if it was gated again after an approval, this edit withdrew that
+
+    def _set(self, task: Task, standing: Standing) -> None:
+        old, new = self.standing[task.n].status, standing.status
+        self.standing[task.n] = standing
+        if old in self.unfinished:
+            self.unfinished[old].pop(task.n, None)
+        if new in self.unfinished:
+            self.unfinished[new][task.n] = None
+        if (old == "running") != (new == "running") and task.n not in self.edited:
+            claims, capacity = self.held.claims(task), self.held.capacity
+            for name, _ in claims.pools if old == "running" else ():
+                # It started here, so the pool had room for all that it then held, even if it has since been cut.
+                capacity[name] = max(capacity.get(name, 0), self.scene.units[name])
+            self.hold(Holder(self.plan.id, task.id), claims.takes, holding=new == "running")
+
+    def hold(self, holder: Holder, takes: Iterable[tuple[str, int]], *, holding: bool) -> None:
+        units = self.scene.units
+        for name, amount in takes:
+            units[name] = units.get(name, 0) + (amount if holding else -amount)
+            if holding:
+                self.holders[name][holder] = None
+            else:
+                self.holders[name].pop(holder, None)
+
+    def claims_known(self, task: Task) -> bool:
+        return task.n not in self.edited and not (self.defaults_edited and (self.plan.pools or self.plan.has_paths))
+
+    def held_back(self, task: Task, at: datetime) -> Sequence[tuple[rules.Stop | rules.Hold, str]]:
+        """The codes of the rules that held back a ready task, each with the name that was held, if any.
+
+        Which agents asked is not in the events, so the rules about agents are left out.
+        """
+        terms = replace(task.terms, requires=(), assignee=None, needs_approval=task.n in self.gated)
+        if not self.claims_known(task):
+            terms = replace(terms, uses={}, reads=(), writes=())
+        tally = Tally(question="?" if task.n in self.asking else None)
+        then = Task(task.n, task.id, terms, "ready", due_at=self.backoffs.get(task.n), tally=tally)
+        self.scene.now = at
+        stops = rules.stops(self.plan, len(self.unfinished["running"]))
+        return [(code, "") for code in stops] + [(each.code, each.name) for each in rules.holdbacks(then, self.scene)]
+
+
+def _control_after(event: Event) -> Control | None:
+    """The same events also announce a change of state that nobody asked for. Those have no `reason`."""
+    return _CONTROL_AFTER.get(event.type) if "reason" in (event.data or ()) else None

@@ -1,0 +1,156 @@
+"""The steps that advice can weigh, what each would make of the plan, and a guess at which are worth simulating."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from heapq import heappop, heappush
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from longpole.core.board import Board
+from longpole.core.forecast.remaining import Remaining
+from longpole.core.forecast.simulate import Model, chains, model_of
+from longpole.core.model import Terms
+from longpole.core.scheduling import paths, ranking, rules
+from longpole.core.scheduling.sizing import size_of
+
+Kind = Literal["approve", "answer", "retry", "add_agent", "grow_pool", "revoke_edge", "narrow_path", "split_task"]
+BY_PERSON: tuple[Kind, ...] = ("approve", "answer", "retry")
+MOST_NARROWED = 50  # tasks in one step, which keeps its body small
+
+
+class Step(NamedTuple):
+    """`task` and `above`, its prerequisite, are positions in the model. `name` is a pool or a path."""
+
+    kind: Kind
+    task: int = -1
+    above: int = -1
+    name: str = ""
+
+
+def for_people(model: Model) -> Iterator[Step]:
+    for n, task in enumerate(model.sources):
+        if task.status == "failed":
+            yield Step("retry", n)
+        elif task.status == "ready" and (holdback := rules.first_awaited(task)):
+            yield Step("answer" if holdback.code == "awaiting_answer" else "approve", n)
+
+
+def for_limits(model: Model, seconds: Sequence[float], pools: Mapping[str, int]) -> list[Step]:
+    """One more agent, then the pools and the folders that are locked, the busiest first."""
+    loads: Counter[Step] = Counter()
+    lockers: Counter[str] = Counter()
+    for task, length in zip(model.sources, seconds, strict=True):
+        for pool, units in task.terms.uses.items():
+            loads[Step("grow_pool", name=pool)] += length * units / max(pools.get(pool, 0), 1)  # type: ignore[assignment]
+        for mode, path in paths.locks(task.terms.reads, task.terms.writes):
+            lockers[path] += 1
+            if mode in ("write", "read") and task.status != "running" and not posixpath.splitext(path)[1]:
+                loads[Step("narrow_path", name=path)] += length  # type: ignore[assignment]
+    contended = [step for step, _ in loads.most_common() if step.kind == "grow_pool" or lockers[step.name] > 1]
+    return [Step("add_agent")] * bool(model.slots) + contended
+
+
+def chain_gains(model: Model, seconds: Sequence[float]) -> dict[Step, float]:
+    """By how much revoking one edge, or splitting one task, would shorten the longest chain.
+
+    Every chain crosses each point of a topological order exactly once, if it is given an edge from the order's start
+    and one to its end. So the longest chain without an edge is the longest through another edge over the same point.
+    """
+    tails, heads = chains(model, seconds), chains(model.mirrored(), seconds)
+    longest, end = max(tails), len(tails)
+    place = {n: at for at, n in enumerate(model.order)}
+    crossing = sorted((-tails[n], place[n]) for n in model.order)  # a heap of chains: length, and where the edge ends
+    gains: dict[Step, float] = {}
+    for at, n in enumerate(model.order):
+        while crossing and crossing[0][1] <= at:
+            heappop(crossing)
+        around = -crossing[0][0] if crossing else 0
+        if around < longest * (1 - 1e-9):  # every longest chain runs through this task
+            gains[Step("split_task", n)] = min(seconds[n] / 2, longest - around)
+            below = sorted(model.down[n], key=lambda dependent: -tails[dependent])[:2]
+            if below:
+                other = heads[n] + (tails[below[1]] if below[1:] else 0)
+                gains[Step("revoke_edge", below[0], n)] = longest - max(around, other)
+        for dependent in model.down[n]:
+            heappush(crossing, (-heads[n] - tails[dependent], place[dependent]))
+        heappush(crossing, (-heads[n], end))
+    return gains
+
+
+def possible(model: Model, step: Step) -> bool:
+    task = model.sources[step.task]
+    return step.kind != "split_task" or not (task.terms.milestone or task.status == "running")
+
+
+def narrowed(model: Model, path: str) -> dict[int, Terms]:
+    """New terms for the tasks that lock this folder, in which each has a part of its own."""
+    found = {}
+    for n in sorted(range(len(model.sources)), key=lambda n: model.sources[n].rank):
+        task = model.sources[n]
+        if task.status != "running" and path in map(paths.normalize, task.terms.reads + task.terms.writes):
+            own = posixpath.normpath(f"{path}/FILES-OF-TASK-{task.n + 1}")
+            reads, writes = (
+                tuple(own if paths.normalize(each) == path else each for each in given)
+                for given in (task.terms.reads, task.terms.writes)
+            )
+            found[n] = replace(task.terms, reads=reads, writes=writes)
+            if len(found) == MOST_NARROWED:
+                break
+    return found
+
+
+def halved(terms: Terms) -> Terms:
+    if terms.estimate_seconds is not None:
+        return replace(terms, estimate_seconds=terms.estimate_seconds / 2)
+    return replace(terms, complexity=max((terms.complexity or ranking.USUAL_COMPLEXITY) / 2, 1))
+
+
+def after(step: Step, board: Board, left: Remaining, pools: Mapping[str, int]) -> Remaining:
+    """The work that would be left after a step. For a person's step it is the reverse: that task goes last of all.
+
+    The second half of a split task comes after the others, and has no belief of its own: see `seconds_after`.
+    """
+    model, slots = left.model, left.model.slots
+    tasks = [replace(task, n=n) for n, task in enumerate(model.sources)]
+    down = list(model.down)
+    match step.kind:
+        case "add_agent":
+            slots = (slots or 0) + 1
+        case "grow_pool":
+            pools = {**pools, step.name: pools.get(step.name, 0) + 1}
+        case "revoke_edge":
+            down[step.above] = [n for n in down[step.above] if n != step.task]
+        case "narrow_path":
+            for n, terms in narrowed(model, step.name).items():
+                tasks[n].terms = terms
+        case "split_task":
+            tasks[step.task].terms = halved(tasks[step.task].terms)
+            for n in model.up[step.task]:
+                down[n] = [*down[n], len(tasks)]
+            down.append(down[step.task])
+            tasks.append(replace(tasks[step.task], n=len(tasks)))
+        case _:
+            later = {step.task}
+            for n in model.order:
+                if n in later:
+                    later.update(down[n])
+                elif step.task not in down[n]:
+                    down[n] = [*down[n], step.task]
+    changed = model_of(tasks, down, pools, slots, model.sizing)
+    if step.kind in ("revoke_edge", "split_task"):
+        sizing = board.plan.ledger.sizing
+        for task, weight in zip(tasks, chains(changed, [size_of(task.terms, sizing) for task in tasks]), strict=True):
+            if abs(weight - task.place.weight) > 1e-3:
+                task.rank = ranking.rank_of(task, replace(task.place, weight=weight), board.plan)
+    return Remaining(changed, left.beliefs, fifo=left.fifo)
+
+
+def seconds_after(step: Step, futures: Sequence[Sequence[float]], at: int) -> Sequence[float]:
+    """One of the futures, for the tasks that `after` gives. Halves are never even, so each has its own luck."""
+    if step.kind != "split_task":
+        return futures[at]
+    split = [*futures[at], futures[at - 1][step.task] / 2]
+    split[step.task] /= 2
+    return split

@@ -1,0 +1,100 @@
+"""Finds the steps that would finish a plan soonest, by simulating each on the same futures as the plan itself.
+
+A quick look at the chains picks the candidates. All get a few futures, and the better ones get more.
+The work is bounded by a count, so the result is the same everywhere.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from math import sqrt
+from statistics import fmean, median, stdev
+
+from longpole.core.board import Board
+from longpole.core.forecast import candidates
+from longpole.core.forecast.candidates import BY_PERSON, Step
+from longpole.core.forecast.remaining import Remaining
+from longpole.core.forecast.simulate import simulate
+
+MOST_STEPS = 5
+MOST_TASKS = 20_000  # beyond this, even the fewest simulations take over ten seconds
+_LOOKS = 1_000_000  # the budget, in the looks of a `Meter`
+_FEWEST, _MOST = 2, 400  # futures
+_OF_A_KIND = 3  # so that the steps are not all about one chain's edges, which may all be needed
+_LEAST = 0.002  # of the time that is left; a smaller saving is not worth a step
+
+
+class Trials:
+    """The seconds that steps save in each of some futures."""
+
+    def __init__(self, board: Board, left: Remaining, pools: Mapping[str, int], futures: list[list[float]]) -> None:
+        self._board, self._left, self._pools, self.futures = board, left, pools, futures
+        places = left.places()
+        self.ends = [simulate(left.model, places, seconds, fifo=left.fifo) for seconds in futures]
+        self.lengths = list(map(max, self.ends))
+        self.saved: defaultdict[Step, list[float]] = defaultdict(list)
+        self._after: dict[Step, Remaining] = {}
+        # Without advice, a person is taken to act one usual task's time after all other work has run out.
+        self._delay = median(belief.median for belief in left.beliefs if belief.median)
+
+    def saving(self, step: Step, futures: int) -> float:
+        """The mean over the first so many futures."""
+        saved = self.saved[step]
+        if len(saved) < futures:
+            if step not in self._after:
+                self._after[step] = candidates.after(step, self._board, self._left, self._pools)
+            changed = self._after[step]
+            places = changed.places()
+            for at in range(len(saved), futures):
+                seconds = candidates.seconds_after(step, self.futures, at)
+                gain = self.lengths[at] - max(simulate(changed.model, places, seconds, fifo=changed.fifo))
+                saved.append(self._delay - gain if step.kind in BY_PERSON else gain)
+        return fmean(saved)
+
+    def is_clear(self, step: Step) -> bool:
+        """Whether a saving stands out from what a different order gains or loses by luck."""
+        saved = self.saved[step]
+        return fmean(saved) > max(_LEAST * fmean(self.lengths), stdev(saved) / sqrt(len(saved)))
+
+
+def best(board: Board, left: Remaining, pools: Mapping[str, int], noise: Callable[[], float]) -> dict[Step, float]:
+    """Up to `MOST_STEPS` with the seconds that each saves alone, best first."""
+    simulations = int(_LOOKS // left.cost())
+    count = min(max(simulations // 14, _FEWEST), _MOST)
+    trials = Trials(board, left, pools, sorted(left.futures(count, noise), key=lambda _: noise()))
+    few = max(count // 6, 1)
+    steps = _candidates(left, pools, trials, few, max(simulations // 4 // (few + 1), MOST_STEPS + 1))
+    for futures, kept in (few, 2 * MOST_STEPS), (max(count // 3, 1), MOST_STEPS):
+        steps = _varied(sorted(steps, key=lambda step: -trials.saving(step, futures)), kept)
+    savings = {step: trials.saving(step, count) for step in steps}
+    return {step: savings[step] for step in sorted(steps, key=lambda step: -savings[step]) if trials.is_clear(step)}
+
+
+def _varied(steps: Sequence[Step], most: int) -> list[Step]:
+    kinds: Counter[str] = Counter()
+    kept = []
+    for step in steps:
+        kinds[step.kind] += 1
+        if kinds[step.kind] <= _OF_A_KIND * most // MOST_STEPS:
+            kept.append(step)
+    return kept[:most]
+
+
+def _candidates(left: Remaining, pools: Mapping[str, int], trials: Trials, futures: int, most: int) -> list[Step]:
+    """The likeliest of each sort, taken in turn."""
+    model = left.model
+    gains: Counter[Step] = Counter()
+    for seconds, ends in zip(trials.futures[:futures], trials.ends, strict=False):
+        # With each task's wait added to it, the longest chain is the one that ended that simulated run.
+        waited = [end - max([ends[n] for n in above], default=0) for end, above in zip(ends, model.up, strict=True)]
+        gains.update(candidates.chain_gains(model, seconds))
+        for step, gain in candidates.chain_gains(model, waited).items():
+            gains[step] += min(gain, seconds[step.task] / 2) if step.kind == "split_task" else gain  # type: ignore[assignment]
+    on_chains = [step for step, gain in gains.most_common() if gain > 0 and candidates.possible(model, step)]
+    sorts = (
+        sorted(candidates.for_people(model), key=lambda step: model.sources[step.task].rank)[:_OF_A_KIND],
+        candidates.for_limits(model, left.typical(), pools),
+        [step for step in on_chains if step.kind == "revoke_edge"],
+        [step for step in on_chains if step.kind == "split_task"],
+    )
+    return [step for each in zip_longest(*sorts) for step in each if step][:most]

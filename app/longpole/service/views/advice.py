@@ -1,0 +1,60 @@
+"""GET /plans/{id}/advice."""
+
+import asyncio
+import shlex
+from random import Random
+
+import msgspec
+
+from longpole.core import limits
+from longpole.core.explain.reasons import Remedy
+from longpole.core.forecast import advice, estimate, savings
+from longpole.core.forecast.advice import Setting
+from longpole.core.model import Actor
+from longpole.schemas.advice import Advice
+from longpole.service.replica import Replica
+from longpole.service.views import remaining
+from longpole.service.views.remaining import Known
+from longpole.store.queries import plans
+
+_NOTE = (
+    "Nothing has been changed. Each saving is for that step alone, and only a person knows whether an edge is needed."
+)
+_CHANGES_BYTES = limits.REPLY_CHARACTERS // (savings.MOST_STEPS + 1)
+
+
+class _Source(msgspec.Struct):
+    implied: dict[str, list[str]] = {}
+
+
+async def get(replica: Replica, actor: Actor, plan_id: str, slots: int | None, remedy: Remedy | None = None) -> Advice:
+    async with replica.view(plan_id, actor) as session:
+        known = await remaining.read(session, slots)
+        source = await plans.source(session.conn, session.board.plan.key)
+    reply = await asyncio.to_thread(_advise, known, source or "{}")
+    for step in reply["advice"]:
+        if remedy and "action" in step:
+            step["command"] = remedy(step["action"])
+        if len(msgspec.json.encode(step.get("changes"))) > _CHANGES_BYTES:
+            del step["changes"]
+            step["command"] = shlex.join(["longpole", "edit", "--", plan_id, step["task"]])
+    return reply
+
+
+def _advise(known: Known, source: str) -> Advice:
+    board, model = known.board, known.model
+    reply = Advice(plan=board.plan.id, summary="No work is left.", slots=model.slots, basis="", advice=[], note=_NOTE)
+    if not known.has_work:
+        return reply
+    if len(model.tasks) > savings.MOST_TASKS:
+        reply["summary"] = f"More than {savings.MOST_TASKS:,} tasks are left, which is too many to weigh steps for."
+        return reply
+    beliefs = estimate.beliefs_of(model, known.lessons) or estimate.assumed(model)
+    left = known.remaining(beliefs)
+    implied = msgspec.json.decode(source, type=_Source).implied
+    setting = Setting(board, model, known.pools, known.workers and known.workers.slots, implied)
+    found = savings.best(board, left, known.pools, Random(0).random)
+    reply["advice"] = [advice.describe(step, seconds, setting) for step, seconds in found.items()]
+    reply["basis"] = f"With {known.slots_in_words()}: {estimate.basis(left, known.lessons)}"
+    reply["summary"] = reply["advice"][0]["message"] if found else "No single step would finish it clearly sooner."
+    return reply

@@ -1,0 +1,73 @@
+"""Reads what forecasts and advice start from: the work that is left, the workers, and what is known of durations."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from longpole.core import wording
+from longpole.core.board import Board, Want
+from longpole.core.execution import attempts
+from longpole.core.forecast import workers
+from longpole.core.forecast.learning import Belief, Lessons
+from longpole.core.forecast.remaining import Failures, Remaining
+from longpole.core.forecast.simulate import Model, model_of
+from longpole.core.forecast.workers import SlotsFrom, Workers
+from longpole.core.scheduling import ranking
+from longpole.service.plans import optimize
+from longpole.service.session import Session
+from longpole.store.queries import durations, pools_agents, records
+
+
+class Known(NamedTuple):
+    board: Board
+    model: Model
+    pools: dict[str, int]
+    workers: Workers | None
+    lessons: Lessons
+    failures: Failures
+    slots_given: bool
+
+    @property
+    def has_work(self) -> bool:
+        return self.board.plan.state != "cancelled" and not all(task.terms.milestone for task in self.model.tasks)
+
+    @property
+    def slots_from(self) -> SlotsFrom:
+        if self.slots_given or self.model.slots is None:
+            return "request" if self.slots_given else "unlimited"
+        return self.workers.source if self.workers and self.workers.slots == self.model.slots else "max_running"
+
+    def slots_in_words(self) -> str:
+        slots = self.model.slots or 0
+        return {
+            "request": wording.count(slots, "slot"),
+            "workers": f"its {wording.count(slots, 'worker')}",
+            "registered": f"the registered agents' {wording.count(slots, 'slot')}",
+            "max_running": f"the {wording.count(slots, 'slot')} of max_running",
+            "unlimited": "unlimited workers (none has asked yet)",
+        }[self.slots_from]
+
+    def remaining(self, beliefs: list[Belief]) -> Remaining:
+        board, model = self.board, self.model
+        started = {n: attempts.live(board, model.sources[n])[0].started_at for n in model.running}
+        elapsed = {n: max((board.now - at).total_seconds(), 0) for n, at in started.items()}
+        return Remaining(model, beliefs, elapsed, self.failures, board.plan.policy == "fifo")
+
+
+async def read(session: Session, slots: int | None, pool_sizes: Mapping[str, int] | None = None) -> Known:
+    """`slots` stands in for both the workers and the plan's `max_running`."""
+    conn, board, plan = session.conn, session.board, session.board.plan
+    if plan.ledger.cycle:
+        raise ranking.cycle_problem(plan.ledger.cycle)
+    tasks = await session.run(board.everything())
+    running = list(board.by_status["running"].values())
+    await session.run(attempts.load(board, running))
+    await session.fill(Want(roster=True))
+    latest = await records.rounds(conn, plan.key, plan.ledger.rounds, workers.rounds_needed(len(running)))
+    runners = [attempts.live(board, task)[0].agent for task in running]
+    present = workers.count([(each.at, each.record) for each in latest], runners, board.agents)
+    given, slots = bool(slots), slots or min(filter(None, [plan.max_running, present and present.slots]), default=None)
+    pools = (await pools_agents.capacities(conn, plan.pools) if plan.pools else {}) | dict(pool_sizes or {})
+    model = await asyncio.to_thread(model_of, tasks, board.graph(), pools, slots, plan.ledger.sizing)
+    lessons = await optimize.lessons(session, (task.terms for task in model.sources if not task.terms.milestone))
+    return Known(board, model, pools, present, lessons, await durations.failures(conn, plan.key), given)

@@ -1,0 +1,35 @@
+"""GET /plans/{id}/report."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from longpole.core.account import report
+from longpole.core.account.history import History
+from longpole.core.account.report import Report
+from longpole.core.model import Actor
+from longpole.service.replica import Replica
+from longpole.store.queries import account, pools_agents
+
+
+async def get(replica: Replica, actor: Actor, plan_id: str) -> Report:
+    async with replica.view(plan_id, actor) as session:
+        conn, board, plan = session.conn, session.board, session.board.plan
+        await session.run(board.everything())
+        events = await account.events(conn, plan)
+        # The view has ended overdue leases and back-offs, which the database does not know yet.
+        events += [(board.now, event) for event in board.events]
+        expired = {(each.task, each.number): each.ending for each in board.ended if each.parent is None}
+        attempts = await account.attempts(conn, plan)
+        for at, each in enumerate(attempts if expired else ()):
+            if not each.ending and (ending := expired.get((each.task, each.number))):
+                attempts[at] = replace(each, ending=ending, ended_at=board.now)
+        end = events[-1][0] if plan.state in ("succeeded", "cancelled") else board.now
+        history = History(
+            events,
+            await account.refusing_rounds(conn, plan),
+            attempts,
+            await account.holds(conn, plan, end),
+            await pools_agents.capacities(conn, plan.pools) if plan.pools else {},
+        )
+    return await asyncio.to_thread(report.report, board, history)

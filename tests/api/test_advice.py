@@ -1,0 +1,79 @@
+import pytest
+
+from tests.support.harness import graph
+
+TEN_MINUTES = {"estimate_seconds": 600}
+
+
+def advice_of(api, **params):
+    return api.get("/plans/p/advice", **params)["advice"]
+
+
+def seconds_left(api, body=None):
+    return api.post("/plans/p/forecast", body or {})["p50_seconds"]
+
+
+def test_in_a_chain_the_best_edge_to_revoke_is_the_middle_one(api):
+    api.plan("a b:a c:b d:c", max_running=4, defaults=TEN_MINUTES)
+    before = api.get("/plans/p/events")
+    steps = advice_of(api)
+    first = steps[0]
+    assert first["changes"]["revoke_edges"] == [{"task": "c", "depends_on": "b"}]
+    assert first["saves_seconds"] == pytest.approx(1200, rel=0.15)
+    assert not first["inferred"] and "Only a person knows" in first["message"]
+    savings = [step["saves_seconds"] for step in steps]
+    assert len(steps) == 5 and savings == sorted(savings, reverse=True)
+    assert steps == advice_of(api) and api.get("/plans/p/events") == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "tasks"),
+    [
+        ("split_task", graph("a b:a c:b", b={"estimate_seconds": 36_000, "kind": "code", "retries": 2})),
+        ("narrow_path", graph("a b c d", a={"writes": ["src/"]}, **{n: {"writes": [f"src/{n}.py"]} for n in "bcd"})),
+        ("narrow_path", [{"id": n, "writes": ["."]} for n in range(6)]),
+    ],
+)
+def test_the_changes_of_a_step_can_be_applied_and_save_what_it_says(api, kind, tasks):
+    api.plan(tasks, defaults=TEN_MINUTES)
+    first, before = advice_of(api)[0], seconds_left(api)
+    supposed = seconds_left(api, first["changes"])
+    api.post("/plans/p/changes", first["changes"])
+    assert first["kind"] == kind and seconds_left(api) == supposed
+    assert before - supposed == pytest.approx(first["saves_seconds"], rel=0.25)
+
+
+def test_one_more_agent_or_pool_unit_comes_with_its_command(api):
+    api.put("/pools/gpu", {"capacity": 1})
+    api.plan([{"id": n, "uses": {"gpu": 1}} for n in range(12)], defaults=TEN_MINUTES)
+    first = advice_of(api)[0]
+    assert first["action"] == {"verb": "set_pool", "pool": "gpu", "fields": {"capacity": 2}}
+    assert "/pools/gpu" in first["command"] and first["saves_seconds"] == pytest.approx(3600, rel=0.15)
+    api.put("/pools/gpu", {"capacity": 12})
+    api.take(agent="solo")
+    first = advice_of(api)[0]
+    assert (first["kind"], first["command"]) == ("add_agent", "longpole work p -j 2 -- YOUR-AGENT")
+    api.patch("/plans/p", {"max_running": 1})
+    assert advice_of(api)[0]["message"].startswith("Raise max_running to 2 and run one more agent")
+
+
+def test_what_waits_for_a_person_is_priced_by_what_it_holds_up(api):
+    api.plan(graph("gate b:gate c:b asks x y:x z:y", gate={"needs_approval": True}), defaults=TEN_MINUTES)
+    jobs = {job["id"]: job for job in api.take(5)}
+    api.report(jobs["asks"], "released", question="Which colour?")
+    assert [step["action"]["verb"] for step in advice_of(api)[:2]] == ["approve", "answer"]
+
+
+def test_an_edge_from_file_order_is_marked_and_needs_no_estimates(api):
+    api.post("/plans/import", b"- [ ] One\n- [ ] Two\n- [ ] Three\n- [ ] Four\n", id="p", name="todo.md")
+    found = api.get("/plans/p/advice")
+    assert found["advice"][0]["inferred"] and "order of the file" in found["summary"]
+    assert "nothing is known of durations" in found["basis"]
+    api.post("/plans/import", api.get("/plans/p/export", format="snapshot"), id="copy")
+    assert api.get("/plans/copy/advice")["advice"][0]["inferred"]
+
+
+def test_a_finished_plan_has_no_advice(api):
+    api.plan("a")
+    api.drain()
+    assert advice_of(api) == []

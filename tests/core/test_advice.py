@@ -1,0 +1,26 @@
+from dataclasses import replace
+
+import pytest
+
+from bench import advice
+from longpole.core.forecast import candidates
+from longpole.core.forecast.simulate import chains
+from tests.core.test_account import random_graph
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_guess_knows_exactly_what_each_edge_adds_to_the_longest_chain(seed):
+    _, left, _ = advice.start(random_graph(seed), None)
+    model, seconds = left.model, left.typical()
+    gains = candidates.chain_gains(model, seconds)
+    for above, below in enumerate(model.down):
+        for n in below:
+            down = [*model.down[:above], [other for other in below if other != n], *model.down[above + 1 :]]
+            gain = max(chains(model, seconds)) - max(chains(replace(model, down=down), seconds))
+            assert gains.get(candidates.Step("revoke_edge", n, above), 0) == pytest.approx(gain)
+
+
+@pytest.mark.parametrize("slots", [None, 3])
+def test_the_first_step_is_about_the_best_and_saves_what_it_says(slots):
+    share, stated = advice.one_case(random_graph(1, 20), slots)
+    assert share >= 0.9 and stated == pytest.approx(1, abs=0.15)
