@@ -71,9 +71,9 @@ def test_work_that_waits_for_a_person_is_named_and_a_finished_plan_takes_no_time
 
 
 def test_the_true_finish_falls_under_p90_about_nine_times_in_ten(monkeypatch):
-    monkeypatch.setattr(estimate, "_MOST", 40)
+    monkeypatch.setattr(estimate, "_MOST", 50)
     monkeypatch.setattr(estimate, "_CURVE_LOOKS", 0)
-    p50, p90, _ = coverage(drawn(seed, 15) for seed in range(400))
+    p50, p90, _ = coverage(drawn(seed, 15, failing=seed % 3 / 10) for seed in range(400))
     assert 0.42 <= p50 <= 0.58
     assert 0.85 <= p90 <= 0.95
 

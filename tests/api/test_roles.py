@@ -44,6 +44,7 @@ ROUTES = {
     ("POST", f"{PLAN}/edges"): ("worker", {"task": "A", "depends_on": "B"}),
     ("POST", f"{PLAN}/changes"): ("worker", {}),
     **{("POST", path): ("planner", {}) for path in ("/plans", "/plans/import")},
+    ("POST", f"{PLAN}/forecast"): ("viewer", {}),
     **{
         ("POST", f"{PLAN}/{verb}"): ("planner", {})
         for verb in ("freeze", "pause", "resume", "cancel", "retry", "optimize")

@@ -14,6 +14,7 @@ import longpole
 import longpole.schemas
 from longpole.client import replies
 from longpole.core import limits
+from longpole.core.account.report import Report
 from tests.support.harness import environment, graph, ids
 
 SCHEMAS = {
@@ -27,7 +28,7 @@ CALLS = {name for name in vars(longpole.Client) if not name.startswith("_")}
 
 def declared_type(call):
     annotation = inspect.signature(getattr(longpole.Client, call)).return_annotation
-    return TypeAdapter(eval(annotation.replace("Iterator[", "list["), dict(SCHEMAS)))
+    return TypeAdapter(eval(annotation.replace("Iterator[", "list["), SCHEMAS | {"Report": Report}))
 
 
 class Checked:
@@ -82,7 +83,7 @@ def test_every_call_works_and_its_reply_has_the_declared_type(client):
     c.reject(odd, "G")
     c.act(odd, "G", "retry")
     assert c.approve(odd, "G")["approved"]
-    assert c.forecast(odd)["plan"] == odd
+    assert c.forecast(odd)["plan"] == c.advice(odd)["plan"] == c.account(odd)["plan"] == odd
     assert ids(c.tasks(odd, status="ready")) == ["A", "G"]
 
     c.import_plan(c.export_plan(odd), id="copy")

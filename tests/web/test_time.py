@@ -75,3 +75,23 @@ def test_an_open_round_stays_open_and_long_names_of_agents_are_whole(page, api):
     expect(page.locator(".lane > b")).to_have_text(names)
     for name in page.locator(".lane > b").all():
         assert name.evaluate("(name) => name.scrollWidth <= name.clientWidth")
+
+
+def test_time_shows_where_it_went_and_advice_that_a_person_can_take(page, api, clock):
+    api.plan(graph("a b:a c:b d:c e:d", a={"needs_approval": True}), defaults={"estimate_seconds": 600})
+    clock.advance(1200)
+    api.act("a", "approve")
+    [job] = api.take(agent="ada", slots=4)
+    clock.advance(600)
+    api.report(job, cost=2)
+    page.goto("/#/plans/p/time")
+    expect(region(page, "Forecast")).to_contain_text("With the 4 workers")
+    expect(page.locator(".causes li")).to_have_text(["20 minwaiting for approval of a", "10 minrunning"])
+    page.get_by_text("The chain behind it").click()
+    expect(page.get_by_text("running, by ada")).to_be_visible()
+    first = page.locator(".advice li").first
+    expect(first).to_contain_text("Let d stop waiting for c")
+    press(first, "Revoke")
+    press(page.locator("dialog"), "Revoke")
+    expect(page.locator(".advice")).not_to_contain_text("Let d stop waiting for c")
+    assert api.statuses()["d"] == "ready"

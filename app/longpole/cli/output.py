@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from longpole.console.account import dollars as dollars
 from longpole.console.plans import counts as counts
 from longpole.console.plans import standing as standing
 from longpole.core import limits
@@ -108,10 +109,6 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 @cache
 def _coloured(status: str) -> str:
     return typer.style(status, fg=_COLOURS.get(status))
-
-
-def dollars(cost: float) -> str:
-    return f"${cost:,.2f}" if cost >= 0.01 or not cost else f"${cost:.4f}"
 
 
 def awaited(task: Mapping[str, Any]) -> str:

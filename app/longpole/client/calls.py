@@ -15,7 +15,9 @@ from longpole.client.errors import Refused
 from longpole.client.requests import Requests
 
 if TYPE_CHECKING:
+    from longpole.core.account.report import Report
     from longpole.core.model import State, Status
+    from longpole.schemas.advice import Advice
     from longpole.schemas.explain import Explanation, TaskExplanation
     from longpole.schemas.forecast import Forecast
     from longpole.schemas.history import EventView
@@ -191,8 +193,24 @@ class Client(Requests):
     def explain_task(self, plan: str, task: str, **options: Any) -> TaskExplanation:
         return self._typed("GET", path("plans", plan, "tasks", task, "explain"), params=options)
 
-    def forecast(self, plan: str, *, slots: int | None = None) -> Forecast:
-        return self._typed("GET", path("plans", plan, "forecast"), params={"slots": slots})
+    def forecast(
+        self,
+        plan: str,
+        *,
+        slots: int | None = None,
+        pools: Mapping[str, int] | None = None,
+        changes: Mapping[str, Any] | None = None,
+    ) -> Forecast:
+        """With `pools` or `changes`, such as those of a step of advice, of the plan as it would be. None is stored."""
+        body = _given(slots=slots, pools=pools, changes=changes)
+        return self._typed("POST", path("plans", plan, "forecast"), body, repeatable=True)
+
+    def advice(self, plan: str, *, slots: int | None = None) -> Advice:
+        return self._typed("GET", path("plans", plan, "advice"), params={"slots": slots})
+
+    def account(self, plan: str) -> Report:
+        """Where the time went: `GET /plans/{id}/report`. The method `report` is for a task's outcome."""
+        return self._typed("GET", path("plans", plan, "report"))
 
     def events(self, plan: str, *, after: int = 0) -> Iterator[EventView]:
         """The events so far."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from longpole.client.calls import Client
 from longpole.client.run import Ending, Handler, Options, Run
 from longpole.client.signals import Signals
+from longpole.core import limits
 
 
 class Worker:
@@ -40,6 +41,7 @@ class Worker:
             "agent": agent or f"worker@{socket.gethostname()}",
             "capabilities": [capabilities] if isinstance(capabilities, str) else list(capabilities) or None,
             "lease_seconds": lease_seconds,
+            "slots": min(concurrency, limits.TASKS),
         }
         self._options = Options(request, concurrency, grace_seconds, keep)
         self._stopped = False

@@ -18,8 +18,8 @@ def command(url: str, *words: str) -> str:
 def on(url: str, verb: str, names: Sequence[str], options: Sequence[str] = ()) -> str:
     """A command on ids, of which one that starts with a dash must not be read as an option."""
     if any(name.startswith("-") for name in names):
-        return command(url, verb, *options, "--", *names)
-    return command(url, verb, *names, *options)
+        return command(url, *verb.split(), *options, "--", *names)
+    return command(url, *verb.split(), *names, *options)
 
 
 def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from longpole.cli.commands import change, edit, look, people, show, watch
+from longpole.cli.commands import change, edit, look, people, show, time, watch
 from longpole.client.calls import Control
 
 _ON_TASK = {
@@ -22,8 +22,8 @@ _ON_PLAN: dict[Control, str] = {
 
 def register(cli: typer.Typer) -> None:
     command: Callable[..., None]
-    views = (people.inbox, look.plans, look.tasks, show.show, look.explain, look.forecast, watch.watch)
-    for command in (*views, look.pools, look.agents):
+    views = (people.inbox, look.plans, look.tasks, show.show, look.explain, watch.watch)
+    for command in (*views, time.forecast, time.advise, time.report, look.pools, look.agents):
         cli.command(rich_help_panel="Look")(command)
 
     panel = "Change tasks"

@@ -9,7 +9,7 @@ from longpole.cli import output
 from longpole.cli.output import Json, PlanId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.console import commands
-from longpole.core.wording import clip, duration, listing
+from longpole.core.wording import clip
 
 Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded"]
 
@@ -101,28 +101,6 @@ def explain(
         output.say(f"{len(table)} of {found['total']:,} shown. See others with --rows or --status.")
     for line in terminal.remedies(found, remedy):
         output.say(line)
-
-
-def forecast(
-    plan: PlanId,
-    slots: Annotated[int | None, typer.Option(help="Workers to assume.")] = None,
-    url: Url = DEFAULT_URL,
-    json: Json = False,
-) -> None:
-    """Say how long the rest will take, and what would speed it up."""
-    found = Client(url).forecast(plan, slots=slots)
-    if json:
-        output.as_json(found)
-        return
-    output.prose(found["summary"])
-    output.prose(f"Basis: {found['basis']}")
-    if found["bottleneck"]:
-        output.prose(f"Bottleneck: {found['bottleneck']['message']}")
-    if waiting := listing(found["waiting_for_person"], found["waiting_for_person_total"]):
-        output.prose(f"Waiting for a person: {waiting}")
-    if found["curve"]:
-        output.say()
-        output.table(["SLOTS", "LIKELY TIME"], ([at["slots"], duration(at["p50_seconds"])] for at in found["curve"]))
 
 
 def pools(url: Url = DEFAULT_URL, json: Json = False) -> None:

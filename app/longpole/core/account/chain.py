@@ -156,23 +156,32 @@ class _Walk:
 
     def _recorded(self, task: Task, record: Record) -> _Found | None:
         """Why a round did not take a task that, by the events, nothing held back. None if it just had enough."""
-        reasons = record.stops or record.passed.get(task.id)
-        if not reasons and record.cut and len(record.picks) < record.request.get("limit", 1):
-            reasons = next(self._reasons_of_alike(task, record), None)
-            if not reasons:
-                return _Found("not_recorded")
-        if not reasons:
-            return None
-        reason = reasons[0]
+        if reasons := record.stops or record.passed.get(task.id):
+            return self._found(reasons[0])
+        if record.cut and len(record.picks) < record.request.get("limit", 1):
+            return self._by_others(task, record)
+        return None
+
+    def _found(self, reason: Reason) -> _Found:
         plans = reason.get("plans") or [self._board.plan.id] * len(reason["tasks"])
         return _Found(reason["code"], None, map(Holder, plans, reason["tasks"]))
 
-    def _reasons_of_alike(self, task: Task, record: Record) -> Iterator[list[Reason]]:
-        """A record names only the first tasks that were passed over. One with the same needs was held back alike."""
-
-        def needs(task: Task) -> object:
-            return self._past.held.claims(task), task.terms.requires, task.terms.assignee
-
+    def _by_others(self, task: Task, record: Record) -> _Found:
+        """A record names only the first tasks that its round passed over, but they may tell about this one too."""
+        past, plan = self._past, self._board.plan.id
+        claims, kept_for = past.held.claims(task), list[Holder]()
         for name, reasons in record.passed.items():
-            if needs(self._board.ids[name]) == needs(task):
-                yield from filter(None, [[each for each in reasons if each["code"] in rules.SHARED]])
+            other, shared = self._board.ids[name], [each for each in reasons if each["code"] in rules.SHARED]
+            theirs = past.held.claims(other)
+            alike = (theirs, other.terms.requires, other.terms.assignee)
+            if shared and alike == (claims, task.terms.requires, task.terms.assignee):
+                return self._found(shared[0])
+            if shared and not dict(claims.takes).keys().isdisjoint(theirs.names):
+                lacks = any(rules.collisions(theirs, past.scene.units, past.held.capacity))
+                if lacks or shared[0]["code"] == "reserved":  # otherwise a pool was smaller then than it is today
+                    kept_for += [Holder(plan, name)] if lacks else self._found(shared[0]).holders
+        # With what it needs free and any agent able to take it, only a kept place can have held it back.
+        for_anyone = not (task.terms.requires or task.terms.assignee) and past.claims_known(task)
+        if for_anyone and (kept_for or (claims.takes and not claims.pools)):
+            return _Found("reserved", None, kept_for[:1])
+        return _Found("not_recorded")

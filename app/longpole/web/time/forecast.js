@@ -15,6 +15,7 @@ export function forecast(found) {
       known
         ? h("div.figures", figure("Likely time left", p50_seconds), figure("Nine times in ten, under", p90_seconds))
         : h("b", p50_seconds === 0 ? "No work is left." : "No time can be given."),
+      known && h("p", assumption(found)),
       caveats.length > 0 &&
         h(
           "div.caveats",
@@ -27,6 +28,14 @@ export function forecast(found) {
     curve.length > 0 && slots(found),
   );
 }
+
+const assumption = ({ slots, slots_from }) =>
+  ({
+    workers: `With the ${count(slots ?? 0, "worker")} at work on it.`,
+    registered: `No worker has asked yet, so with the registered agents' ${count(slots ?? 0, "slot")}.`,
+    max_running: `With the ${count(slots ?? 0, "slot")} that the plan allows.`,
+    unlimited: "No worker has asked yet, so with as many as it can use.",
+  })[slots_from];
 
 function slots({ curve, slots: present, saturated }) {
   const longest = Math.max(...curve.map((point) => point.p50_seconds)) || 1;

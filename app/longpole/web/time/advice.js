@@ -1,0 +1,31 @@
+// The steps that would finish the plan sooner. None is taken until a person presses its button and confirms.
+
+import { actionButton } from "../actions/buttons.js";
+import { h } from "../shared/dom.js";
+import { taskLinks } from "../shared/links.js";
+import { duration } from "../shared/words.js";
+
+export function advice({ plan, summary, basis, advice: steps }) {
+  if (!steps.length) return h("p.card.note.muted", summary);
+  const row = (step) =>
+    h(
+      "li",
+      { key: JSON.stringify([step.kind, step.task, step.depends_on, step.name]) },
+      h("strong", `−${duration(step.saves_seconds)}`),
+      h(
+        "div",
+        h("p", step.message),
+        taskLinks([step.task, step.depends_on].filter(Boolean)),
+        step.kind === "add_agent" && !step.action && h("code", step.command),
+      ),
+      button(plan, step),
+    );
+  return h("div.card.advice", h("ol", steps.map(row)), h("p.muted", "Each saving is for that step alone. ", basis));
+}
+
+/** A task is approved, answered or retried in its own panel, where its text is. */
+function button(plan, { kind, task, depends_on, action }) {
+  if (kind === "revoke_edge") return actionButton(kind, { plan, task, depends_on });
+  const label = kind === "add_agent" ? "Raise the limit" : "Resize the pool";
+  return action && !task && actionButton(action.verb, action, { label, class: null });
+}
