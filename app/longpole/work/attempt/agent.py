@@ -33,7 +33,6 @@ class Report:
     output: Any = None
     tokens: int | None = None
     cost: float | None = None
-    session: str | None = None
     says_succeeded: bool = False  # in the result file
     denied: tuple[str, ...] = ()  # the calls that it was not allowed to make
     reset: datetime | None = None
@@ -84,7 +83,8 @@ def run(
     attempt.remarks += filter(None, [remark, f"It was denied {listing(adapter.denied)}." if adapter.denied else None])
     report = _report(adapter, done, result, options)
     attempt.output, attempt.tokens, attempt.cost = report.output, report.tokens, report.cost
-    attempt.unmetered = report.tokens is None and done.code == 0
+    # A gateway that passes no usage on makes an agent report 0 for a model's reply.
+    attempt.unmetered = done.code == 0 and (report.tokens is None or (adapter.answered and not report.tokens))
     if done.code is None:
         attempt.proceed()
     return report
@@ -157,7 +157,6 @@ def _report(adapter: Adapter, done: Exit, result: Result, options: Options) -> R
         output=(words or None) if result.output is msgspec.UNSET else result.output,
         tokens=result.tokens if adapter.tokens is None else adapter.tokens,
         cost=result.cost if adapter.cost is None else adapter.cost,
-        session=adapter.session if adapter.answered else adapter.resume,
         says_succeeded=result.status == "succeeded",
         denied=tuple(adapter.denied),
     )
