@@ -39,6 +39,8 @@ POLISH = "## Phase 9: Polish\n- [ ] T091 Docs\n"
         ),
         ("### Task 1: Add tests\n**Step 1**\nExpected: FAIL\n### Task 2: Code\n### Task 3: Docs\n", "task-1"),
         ("### Task 1: Add tests\n**Step 1**\nExpected: FAIL\nExpected: PASS\n### Task 2: Code\n", ""),
+        ("## 1. A\n- [ ] 1.1 RED: it accepts a name\n- [ ] 1.2 GREEN: add it\n", "1.1"),
+        ("## 1. A\n- [ ] 1.1 RED then GREEN: test and add it\n- [ ] 1.2 Paint it RED\n- [ ] 1.3 Docs\n", ""),
         ("- [ ] T001 Fix the failing tests\n- [ ] T002 Test that login must fail with no name\n- [ ] T003 Docs\n", ""),
     ],
 )

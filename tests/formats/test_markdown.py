@@ -379,3 +379,13 @@ def test_work_that_is_set_aside_needs_approval(text, held):
 def test_a_table_of_tasks_with_a_completed_column_is_a_plan():
     result = Result("| Task | Description | Completed |\n|-|-|-|\n| TASK-1 | Dig | ✅ |\n| TASK-2 | Sow | |\n")
     assert (result.ready, result.tasks["TASK-2"]["title"]) == ({"TASK-2"}, "Sow")
+
+
+def test_a_letter_may_stand_inside_a_dotted_number():
+    assert list(Result("## Task 3B.1: Dig\n## Task 3B.2: Sow\n").tasks) == ["task-3b.1", "task-3b.2"]
+
+
+def test_the_bare_numbers_after_a_phase_are_phases():
+    phase = "## Phase {0}\nDepends on: {1}\n- [ ] Task {2}: Dig\n"
+    result = Result(phase.format(1, "None", 2) + phase.format(2, "None", 1) + phase.format(3, "Phases 1, 2", 3))
+    assert result.needs["task-3"] == {"phase-1", "phase-2"}

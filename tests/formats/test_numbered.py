@@ -122,3 +122,9 @@ def test_write_back_ticks_a_task_with_its_steps_and_keeps_the_optional_mark():
     ticked = OPENSPEC.replace("[ ] 1.2", "[x] 1.2").replace("[ ] Ten", "[x] Ten")
     assert write_back(OPENSPEC, {"1": "succeeded", "1.2": "succeeded"}).data.decode() == ticked
     assert write_back(FLAT, {"1.3": "succeeded"}).data.decode() == FLAT.replace("[ ]* 1.3", "[x]* 1.3")
+
+
+def test_final_reviews_in_their_own_section_come_last():
+    tasks = "".join(f"- [ ] {n}. Dig\n  - **Blocked By**: None\n" for n in (1, 2))
+    result = Result(f"## TODOs\n{tasks}## Final wave\n- [ ] F1. Audit\n")
+    assert (result.ready, result.needs["f1-audit"]) == ({"1", "2"}, {"1", "2"})

@@ -189,3 +189,11 @@ def test_two_wide_parallel_groups_need_edges_linear_in_tasks():
 def test_an_id_and_its_tags_may_be_decorated(line):
     task = Result(f"- [ ] {line}\n").tasks["T001"]
     assert (task["title"], task["metadata"]) == ("Go", {"parallel": True})
+
+
+@pytest.mark.parametrize("stories", ["User Story 1, 2", "User Stories 1 and 2", "US1/2", "US1 and all previous work"])
+def test_a_story_waits_for_each_story_of_a_list(stories):
+    phases = "".join(f"## Phase {n}: User Story {n}\n- [ ] T00{n} [US{n}] Dig\n" for n in (1, 2, 3))
+    order = f"## Dependencies\n- **US2**: No dependencies\n- **US3**: After Foundational. Depends on {stories}\n"
+    result = Result(phases + order)
+    assert (result.ready, result.needs["T003"]) == ({"T001", "T002"}, {"phase-1", "phase-2"})

@@ -31,9 +31,11 @@ _TEST_TOOLING = re.compile(
 _FIRST = re.compile(r"\b(?:first|fail\w*|tdd|red)\b", re.I)
 _MUST_FAIL = re.compile(
     r"\b(?:write|add|create)\b.{0,20}\bfailing\b|\b(?:must|should|expected to|they) fail\b(?! (?:with|if|when|for))"
-    r"|(?-i:\bRED\b)|\btests? first\b",
+    r"|\btests? first\b",
     re.I,
 )
+_RED = re.compile(r"(?:^\W*|[(\[])RED\b|\bRED (?i:tests?|phase)\b|(?i:\btests?\b).{0,80}\bRED\b")
+_GREEN = re.compile(r"\bRED\W{1,4}(?:then |and |to )?GREEN\b")
 _EXPECTED = re.compile(r"Expected\W{1,5}(?:\w+ ){0,3}?(FAIL|PASS)")
 _POLISH = re.compile(r"polish|clean.?up|document|final", re.I)
 
@@ -111,6 +113,8 @@ def _must_fail(outline: Outline, entry: Entry, last: Entry) -> bool:
     """`last` is the last task of its phase. spec-kit puts "Tests for ..." before the code only if they come first."""
     if entry.section.lower().startswith("tests for") and entry.section != last.section:
         return True
+    if _RED.search(entry.title):
+        return not _GREEN.search(entry.title)
     headings = (entry.section, outline.entries[entry.parent].title if entry.parent else "")
     if any(_TEST.search(each) and _FIRST.search(each) and "implement" not in each[:30].lower() for each in headings):
         return True

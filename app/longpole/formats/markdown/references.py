@@ -16,7 +16,7 @@ _OTHER_WORDS = {
 _KINDS = _IN_CHINESE | {word: kind for kind, words in _OTHER_WORDS.items() for word in words.split()}
 _DIGITS = {digit: str(n) for n, digit in enumerate("零一二三四五六七八九十")}
 _WORDS = "|".join(["phase|batch|stage|wave|milestone|sprint|step|task", *_KINDS.keys() - _IN_CHINESE.keys()])
-_NUMBER = r"\d{1,9}(?:\.\d{1,9}){0,5}[a-z]?"
+_NUMBER = r"\d{1,9}[a-z]?(?:\.\d{1,9}[a-z]?){0,5}"
 _CHINESE = rf"{_NUMBER}|[{''.join(_DIGITS)}]{{1,3}}"
 _NUMBERED = re.compile(
     rf"(?:(?<![a-z])({_WORDS})[ \t]{{0,3}}#?({_NUMBER}|(?<=\s)(?:[a-z]-?\d{{1,4}}|(?!(?-i:a) \w)[a-z]|[ivx]{{2,4}}))"
@@ -24,9 +24,11 @@ _NUMBERED = re.compile(
     re.I,
 )
 _PLURAL = re.compile(
-    rf"\b({_WORDS})(?:e?s)? ({_NUMBER}(?:(?:, ?|,? and | ?[&+/] ?){_NUMBER}\b){{1,50}}|{_NUMBER})", re.I
+    rf"\b((?:{_WORDS}|epic)(?=(?:e?s)? )|user stor(?:y|ies)|us(?= ?\d))(?:e?s)? ?"
+    rf"({_NUMBER}(?:(?:, ?|,? and | ?[&+/] ?){_NUMBER}\b){{0,50}})",
+    re.I,
 )
-_STORY = re.compile(r"\b(?:user story|us) ?(\d{1,9})", re.I | re.A)
+_STORY = re.compile(r"\b(?:user stor(?:y|ies)|us) ?(\d{1,9})", re.I | re.A)
 _GROUP = re.compile(r"(?<![\w.])(?:tasks? )?(\d{1,4})\.x\b", re.I)
 _EPIC = re.compile(r"\bepic (\d{1,9})", re.I)
 _REQUIREMENTS = re.compile(
@@ -66,10 +68,15 @@ def story(text: str) -> str | None:
     return f"us{match[1]}" if (match := _STORY.search(text)) else None
 
 
+def _spread(match: re.Match[str]) -> str:
+    """Make "Phases 1 and 2" into "Phase 1, Phase 2". In "Phase 1, 2.3" the second is no phase."""
+    numbers = re.findall(_NUMBER, match[2], re.I)
+    return ", ".join(f"{match[1]} {n}" if ("." in n) == ("." in numbers[0]) else n for n in numbers)
+
+
 def _spelled_as_ids(text: str) -> str:
-    text = _EPIC.sub(r"epic-\1", _REQUIREMENTS.sub(" ", text.replace("*", "").replace("`", "")))
-    text = _GROUP.sub(r"task-\1", text)
-    text = _PLURAL.sub(lambda m: " ".join(f"{m[1]} {n}" for n in re.findall(_NUMBER, m[2], re.I)), text)
+    text = _GROUP.sub(r"task-\1", _REQUIREMENTS.sub(" ", text.replace("*", "").replace("`", "")))
+    text = _EPIC.sub(r"epic-\1", _PLURAL.sub(_spread, text))
     return _STORY.sub(r"us\1", _NUMBERED.sub(lambda match: f" {_named(match)[1]}", text))
 
 
@@ -102,6 +109,7 @@ class Index:
         named = Named()
         if NOTHING.match(value) and (value == "None" or not self.find(value)):
             return named
+        value = _PLURAL.sub(lambda match: _spread(match) if _SEPARATOR.search(match[2]) else match[0], value)
         for piece in _SEPARATOR.split(_ASIDE.sub(lambda aside: _SEPARATOR.sub(" ", aside[0]), value)):
             bare = piece.strip().strip("*`[]\"'#.。 ")
             name = plain(bare)

@@ -21,6 +21,7 @@ _NUMBER = re.compile(
 )
 _OPTIONAL = re.compile(r"\\?\*(?!\*)|[\d.]++\\?\*\s")
 _PARALLEL = re.compile(r"^[(\[]P[)\]]\s*+|\s?[(\[]P[)\]]$")
+_FINAL = re.compile(r"F\d\. ")  # some planners end with reviews F1, F2... in a section of their own
 _KIRO = re.compile(r'_Requirements|"waves"|^# Implementation Plan\s*$|\] ?\\?\* |\d\.? \(P\) ', re.M)
 _TEST = re.compile(r"\btest|测试|テスト|\bpruebas?\b", re.I)
 _WAVES = re.compile(r'\{\s*+"waves"\s*+:')
@@ -89,6 +90,7 @@ def _add_items(checklist: Checklist) -> set[Item]:
     for block in document.blocks:
         owner, number, title = checklist.owners[block.parent], numbers.get(block), label(block)
         is_group = block.kind == "heading" and block in holders and block is not document.title
+        is_listed = block.parent in lists or _FINAL.match(title)
         if number and (block.kind == "box" or is_group):
             id, title = number["id"], title[number.end() :].lstrip("-–— ")
             if is_group:
@@ -106,7 +108,7 @@ def _add_items(checklist: Checklist) -> set[Item]:
                 parallel.add(item)
         elif is_group and (phase := numbered(title)):
             checklist.add_again(block, phase[1], title, "phase")
-        elif block.kind == "box" and title and (owner.kind != "task" if owner else block.parent in lists):
+        elif block.kind == "box" and title and (owner.kind != "task" if owner else is_listed):
             checklist.add_unnamed(block).entry.optional = bool(_OPTIONAL.match(block.text))
         else:
             checklist.pass_over(block)

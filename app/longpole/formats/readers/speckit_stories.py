@@ -27,7 +27,10 @@ _OF_ALL = re.compile(
     r"\bno (?:[\w-]+ ){0,3}(?:dependenc|stor)|\bother (?:user )?stor|^\W*(?:independent(?! of| from)|none)\b|无依赖",
     re.I,
 )
-_AFTER_ALL = re.compile(r"\b(?:all|other|previous|prior|earlier|preceding|both|every)\b.{0,20}\b(?:stor|phase)", re.I)
+_AFTER_ALL = re.compile(
+    r"\b(?:all|other|previous|prior|earlier|preceding|both|every)\b.{0,20}\b(?:stor|phase)|\ball (?:previous|prior)",
+    re.I,
+)
 _PARALLEL = re.compile(r"parallel|concurrent|\bindependent\b|并行", re.I)
 _NEGATED = re.compile(r"\b(?:not|cannot|never)\b|n't", re.I)
 _IN_GENERAL = re.compile(r"\bstories\b[^.:;]{0,40}\b(?:can|may|are)\b[^.:;]{0,40}\b(?:parallel|independent\b)", re.I)
