@@ -117,6 +117,14 @@ def test_a_check_may_be_put_off_but_the_run_never_ends_as_done_on_it(api, repo, 
     repo.run(*args)
 
 
+@pytest.mark.parametrize("where", ["--worktrees", "--in-place"])
+def test_a_task_that_sets_a_project_up_may_make_only_folders(api, repo, where):
+    api.plan(graph("A B:A", A={"metadata": {"defer_check": True}}))
+    agent = "if [ $LONGPOLE_TASK_ID = A ]; then mkdir -p src/shop; else touch src/shop/code; fi"
+    repo.run(where, "--no-wait", "--check", "test -e src/shop/code", "--", *sh(agent))
+    assert endings(api) == ["succeeded"] * 2
+
+
 def test_a_check_of_one_task_that_was_put_off_is_no_success_either(api, repo):
     api.plan(graph("A", A={"metadata": {"defer_check": True}}))
     check = "test -e $LONGPOLE_TASK_ID.done"

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -18,6 +19,7 @@ from longpole.work.attempt.delivery import Delivery, Failed, add_evidence
 from longpole.work.attempt.state import Attempt, Ended
 from longpole.work.git import history, loose_files, saving, worktrees
 from longpole.work.git.branch import Kept
+from longpole.work.git.clone import GitError
 from longpole.work.git.folders import Worktree
 from longpole.work.git.merging import Conflict
 from longpole.work.git.saving import Saved
@@ -199,8 +201,14 @@ class Work:
         ignored, subject = record.ignored if record else None, delivery.subject_line(attempt.job)
         tree.begin(saving.begin(git, name, subject, tip, plan_files, ignored), Record(attempt.folder))
         text, previous = "\n\n".join(part for part in situation if part), record.folder if record else None
+        # A task that sets a project up may make nothing but folders, and git keeps no empty one.
+        folders = loose_files.empty_folders(git) if delivery.may_put_off(attempt.job) else None
         try:
             report = agent.run(attempt, checks.options, tree.cwd, env, checks.shell.to_guard, previous, text)
+            if folders is not None:
+                with suppress(GitError):  # saving reports a damaged worktree
+                    for folder in set(loose_files.empty_folders(git)) - set(folders):
+                        (tree.path / folder / ".gitkeep").touch()
         finally:
             attempt.step, attempt.last_line = "saving", ""
             saved = tree.save()

@@ -1,6 +1,5 @@
 """One attempt from start to outcome, in place or in a worktree."""
 
-import os
 from pathlib import Path
 
 from longpole.client import Refused, Unreachable
@@ -9,8 +8,8 @@ from longpole.work.attempt import agent, delivery, handover, in_worktree
 from longpole.work.attempt.checks import Subject
 from longpole.work.attempt.context import Context as Context
 from longpole.work.attempt.delivery import Delivery, Failed
-from longpole.work.attempt.state import Attempt, Ended, Stopped
-from longpole.work.git import clone
+from longpole.work.attempt.state import Attempt, Ended, Job, Stopped
+from longpole.work.git import clone, loose_files
 from longpole.work.git.clone import GitError
 from longpole.work.options import Halt
 from longpole.work.records import Record
@@ -36,13 +35,13 @@ def _in_place(context: Context, subject: Subject) -> Ended:
     attempt, checks = subject.attempt, context.checks
     record, earlier = Record(attempt.folder), next(reversed(context.earlier(attempt.job).values()), None)
     record.update()
-    before = _fingerprint(context.checkout)
+    before = _fingerprint(context.checkout, attempt.job)
     situation = delivery.situation(attempt.job, earlier)
     env, previous = checks.environment(subject), earlier.folder if earlier else None
     report = agent.run(attempt, checks.options, Path.cwd(), env, checks.shell.to_guard, previous, situation)
     if report.verdict != "done":
         return agent.ended(attempt, report)
-    if context.checkout and _fingerprint(context.checkout) == before:
+    if context.checkout and _fingerprint(context.checkout, attempt.job) == before:
         if not (report.says_succeeded or delivery.was_finished(attempt.job, earlier)):
             return agent.unchanged(attempt, report)
         attempt.unchanged = report.says_succeeded
@@ -52,11 +51,11 @@ def _in_place(context: Context, subject: Subject) -> Ended:
     return Ended(attempt, "succeeded")
 
 
-def _fingerprint(checkout: Path | None) -> object:
+def _fingerprint(checkout: Path | None, job: Job) -> object:
     """It differs once a file that git does not ignore has been written, or a commit made."""
     if not checkout:
         return None
     git = clone.git_in(checkout).using(GIT_OPTIONAL_LOCKS="0")
     entries = git.names("status", "--porcelain", "--untracked-files=all", "--no-renames")
-    files = (checkout / entry[3:] for entry in entries)
-    return git.commit("HEAD"), entries, [file.lstat().st_ctime_ns for file in files if os.path.lexists(file)]
+    folders = loose_files.empty_folders(git) if delivery.may_put_off(job) else []  # it may set a project up
+    return git.commit("HEAD"), entries, loose_files.times(checkout, (entry[3:] for entry in entries)), folders

@@ -20,6 +20,14 @@ def untracked(git: Git) -> list[str]:
     return [name for name in under(git.cwd) if name not in tracked]
 
 
+def empty_folders(git: Git) -> list[str]:
+    """Those that git neither tracks nor ignores. Hidden ones are left out, since tools make them unasked."""
+    tops = [name for name in git.names("ls-files", "--others", "--exclude-standard", "--directory") if name[-1] == "/"]
+    found = (Path(folder) for top in tops for folder, folders, files in os.walk(git.cwd / top) if not folders + files)
+    names = (folder.relative_to(git.cwd) for folder in found)
+    return sorted(str(name) for name in names if not any(part.startswith(".") for part in name.parts))
+
+
 def under(top: Path, prefix: str = "") -> Iterator[str]:
     """Every file and link, but for those that can be made again."""
     try:
