@@ -202,3 +202,14 @@ def test_a_branch_named_longpole_gets_a_clear_message(api, repo):
     api.plan("A")
     repo.git("branch", "longpole")
     assert "git branch -m longpole my-longpole" in repo.run("--worktrees", "--", "true", expect=2)
+
+
+@pytest.mark.parametrize("where", ["--worktrees", "--in-place"])
+def test_an_agent_that_was_cut_short_after_its_last_edit_need_change_nothing_more(api, repo, where):
+    api.plan("A")
+    work = repo.start(where, "--", *sh("touch whole; hang"))
+    repo.hanging()
+    work.process.terminate()
+    work.end(130)
+    repo.run(where, "--no-wait", "--", "true")
+    assert api.statuses() == {"A": "succeeded"}

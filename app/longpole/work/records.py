@@ -33,6 +33,7 @@ class Facts(msgspec.Struct):
     commit: str | None = None  # its work
     worktree: str | None = None  # while the agent runs
     finished: bool = False  # the agent said that it was done, and all its work was committed
+    cut_short: bool = False  # its agent had changed files when a limit or a stop ended it
     put_off: bool = False  # it succeeded though the check failed
     output: Any = None
     check_error: str | None = None  # one that the service was not told of

@@ -7,13 +7,14 @@ from threading import Event
 from typing import Any
 
 from longpole.core.wording import clip, last_line
+from longpole.work.attempt.agent import Report
 from longpole.work.attempt.checks import Subject
 from longpole.work.attempt.context import Context
 from longpole.work.attempt.state import Attempt, Job
 from longpole.work.git import history, merging
 from longpole.work.git.queue import Failure, Rejected
 from longpole.work.options import Halt
-from longpole.work.records import Record
+from longpole.work.records import Facts, Record
 
 _PUT_OFF = "The check was put off: it fails now, and a later task must pass it."
 _EVIDENCE_OUTPUT_BYTES = 100_000
@@ -36,8 +37,19 @@ def last_note(job: Job) -> str | None:
 
 
 def was_finished(job: Job, earlier: Record | None) -> bool:
-    """Whether the earlier work may stand as it is: its agent called it done, and nobody has asked for more."""
-    return bool(earlier and earlier.facts.finished) and last_note(job) not in ("answer", "retry", "reopen")
+    """Whether the earlier work may stand as it is.
+
+    It may if this attempt only continues an agent that was cut short, or if that agent called it done and nobody has
+    asked for more.
+    """
+    facts = earlier.facts if earlier else Facts()
+    return facts.cut_short or (facts.finished and last_note(job) not in ("answer", "retry", "reopen"))
+
+
+def note_cut_short(attempt: Attempt, report: Report | None, touched: bool, earlier: Record | None) -> None:
+    """`report` is None if the agent was stopped."""
+    if report is None or report.verdict in ("limit", "login"):
+        Record(attempt.folder).update(cut_short=touched or bool(earlier and earlier.facts.cut_short))
 
 
 def situation(job: Job, earlier: Record | None) -> str:

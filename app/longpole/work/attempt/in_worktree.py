@@ -203,6 +203,7 @@ class Work:
         text, previous = "\n\n".join(part for part in situation if part), record.folder if record else None
         # A task that sets a project up may make nothing but folders, and git keeps no empty one.
         folders = loose_files.empty_folders(git) if delivery.may_put_off(attempt.job) else None
+        report = None
         try:
             report = agent.run(attempt, checks.options, tree.cwd, env, checks.shell.to_guard, previous, text)
             if folders is not None:
@@ -212,6 +213,7 @@ class Work:
         finally:
             attempt.step, attempt.last_line = "saving", ""
             saved = tree.save()
+            delivery.note_cut_short(attempt, report, saved.touched, record)
             self.branches = tuple(saved.branches)
             attempt.remarks += saved.remarks
             attempt.kept = saved.whereabouts

@@ -38,10 +38,15 @@ def _in_place(context: Context, subject: Subject) -> Ended:
     before = _fingerprint(context.checkout, attempt.job)
     situation = delivery.situation(attempt.job, earlier)
     env, previous = checks.environment(subject), earlier.folder if earlier else None
-    report = agent.run(attempt, checks.options, Path.cwd(), env, checks.shell.to_guard, previous, situation)
+    report = None
+    try:
+        report = agent.run(attempt, checks.options, Path.cwd(), env, checks.shell.to_guard, previous, situation)
+    finally:
+        touched = not context.checkout or _fingerprint(context.checkout, attempt.job) != before
+        delivery.note_cut_short(attempt, report, touched, earlier)
     if report.verdict != "done":
         return agent.ended(attempt, report)
-    if context.checkout and _fingerprint(context.checkout, attempt.job) == before:
+    if not touched:
         if not (report.says_succeeded or delivery.was_finished(attempt.job, earlier)):
             return agent.unchanged(attempt, report)
         attempt.unchanged = report.says_succeeded
