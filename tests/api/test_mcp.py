@@ -72,6 +72,9 @@ def test_a_model_can_import_find_the_hold_up_and_steer_past_it(api):
     assert call(api, "list_plans")["plans"][0]["counts"] == {"ready": 1, "blocked": 1}
     assert call(api, "take_work")["idle"]["state"] == "needs_person"
     assert call(api, "explain", plan="p")["tasks"][0]["reasons"][0]["code"] == "awaiting_approval"
+    assert all(
+        isinstance(call(api, "explain", plan="p", about=each), dict) for each in ("forecast", "advice", "report")
+    )
     assert ids(call(api, "explain", plan="p", task="T2")["root_blockers"]) == ["T1"]
     call(api, "steer", plan="p", task="T1", action="approve")
     assert call(api, "get_task", plan="p", task="T1")["approved"]

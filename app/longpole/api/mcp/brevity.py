@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 _SCHEMA_WORDS = ("type", "enum", "required", "description")
-_USERS_OWN = ("output", "evidence", "metadata", "inputs")
-_EVEN_IF_EMPTY = ("tasks", "plans", "items", "stop", "changed")
+_USERS_OWN = ("output", "evidence", "metadata", "inputs", "changes")
+_EVEN_IF_EMPTY = ("tasks", "plans", "items", "advice", "stop", "changed")
 
 
 def schema(arguments: type[BaseModel]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from longpole.core.editing import actions
 from longpole.core.model import Actor, Role, State, Status
 from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
+from longpole.schemas.advice import WhatIf
 from longpole.schemas.fields import Body, Id, LeaseSeconds, Name, Names, NoteText
 from longpole.schemas.plans import Because, Changes, PlanIn, TaskAction, body_of
 from longpole.schemas.work import Dispatch, Heartbeat, Outcome
@@ -21,8 +22,9 @@ from longpole.service.dispatch import handler, reports
 from longpole.service.paging import Paging
 from longpole.service.plans import creation, editing, imports, manage, tasks
 from longpole.service.replica import Replica
+from longpole.service.views import advice, forecast, inbox
 from longpole.service.views import explain as explaining
-from longpole.service.views import inbox
+from longpole.service.views import report as account
 
 _PAGE = 20
 _LONGEST_WAIT_SECONDS = 45  # clients give up on a call after 60
@@ -91,6 +93,7 @@ async def list_plans(caller: Caller, asked: PlanListing) -> Mapping[str, Any]:
 class Explaining(Listing):
     plan: Id | None = None
     task: Id | None = None
+    about: Literal["forecast", "advice", "report"] | None = None
     status: Status | None = None
     slots: int = Field(explaining.SLOTS, ge=0, le=limits.DISPATCH, description="Free workers to assume.")
     agent: Id | None = None
@@ -100,17 +103,31 @@ class Explaining(Listing):
 @_tool("viewer")
 async def explain(caller: Caller, asked: Explaining) -> Mapping[str, Any]:
     """List a plan's tasks, the next to run first, each with why it is chosen or held back. With `task`, one task and
-    its root blockers. With no `plan`, the inbox: all that waits for a person."""
+    its root blockers. With no `plan`, the inbox: all that waits for a person. `about` gives instead the time left,
+    the steps that would save most, or where the time went."""
     if asked.plan is None:
-        if asked.task is not None:
-            raise Problem("invalid", "`task` needs its `plan`.")
+        if asked.task is not None or asked.about:
+            raise Problem("invalid", f"`{'about' if asked.about else 'task'}` needs its `plan`.")
         return await inbox.read(caller.replica, caller.actor, None, asked)
+    if asked.about:
+        return await _about_time(caller, asked.plan, asked)
     asker = Dispatch(limit=asked.slots, agent=asked.agent, capabilities=asked.capabilities)
     if asked.task is not None:
         return await explaining.task(caller.replica, caller.actor, asked.plan, asked.task, asker)
     found = await explaining.plan(caller.replica, caller.actor, asked.plan, asker, asked, asked.status)
     chains = {**found["longest_chains"], "shown": found["longest_chains"]["shown"][:1]}
     return {**found, **_brief(found), "longest_chains": chains}
+
+
+async def _about_time(caller: Caller, plan: str, asked: Explaining) -> Mapping[str, Any]:
+    if asked.task is not None:
+        raise Problem("invalid", "`about` is for a whole plan. Leave `task` out.")
+    slots = (asked.slots or None) if "slots" in asked.model_fields_set else None
+    if asked.about == "forecast":
+        return await forecast.get(caller.replica, caller.actor, plan, WhatIf(slots=slots))
+    if asked.about == "advice":
+        return await advice.get(caller.replica, caller.actor, plan, slots)
+    return await account.get(caller.replica, caller.actor, plan)
 
 
 @_tool("viewer")
