@@ -80,7 +80,8 @@ def _merge(client, tasks, jobs, seconds, serial):
 
 
 def plans(url, files, jobs, seconds):
-    heading("Plan", "Tasks", "Longest chain", "Bound", "Checks side by side", "One check at a time")
+    columns = ("Plan", "Tasks", "Longest chain", "Bound", "Checks side by side", "One check at a time")
+    heading(f"`longpole work -j {jobs}` with tasks of {seconds:g} s", *columns)
     with Client(url, TOKEN) as client:
         for file in files:
             total, chain = _size(tasks := _graph(client, file))
