@@ -285,3 +285,22 @@ def test_a_test_first_plan_runs_to_its_end_and_is_ticked_only_where_its_code_is(
     git("merge", "-q", "longpole/p")
     cli("sync")
     assert file.read_text() == TEST_FIRST.replace("[ ]", "[x]").replace("pending", "complete")
+
+
+def test_plans_with_free_names_are_listed(run):
+    write("IMPLEMENTATION_PLAN.md", PLAN)
+    write("airplan.md", PLAN)
+    write("jira_export.csv", "Summary,Status\nDig,To Do\n")
+    assert [line.split()[-1] for line in run("import").out.splitlines()[1:3]] == [
+        "IMPLEMENTATION_PLAN.md",
+        "jira_export.csv",
+    ]
+
+
+def test_import_and_sync_leave_the_users_own_beads_issues_ready(cli, api, monkeypatch):
+    monkeypatch.setenv("BEADS_ACTOR", "ada")
+    rows = (json.dumps({"id": name, "title": name, "status": "open", "assignee": name}) for name in ("ada", "kim"))
+    write("issues.jsonl", "\n".join(rows))
+    cli("import", "issues.jsonl", "--id", "beads")
+    cli("sync")
+    assert [api.task(id, "beads")["needs_approval"] for id in ("ada", "kim")] == [False, True]

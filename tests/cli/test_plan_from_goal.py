@@ -80,3 +80,8 @@ def test_the_skill_is_installed_for_both_agents_and_an_edited_copy_is_kept(run, 
     assert "--force" in run("skill", "install", code=1).err and codex.read_text() == "Mine"
     run("skill", "install", "--project")
     assert Path(".claude/skills/longpole/SKILL.md").exists()
+
+
+def test_the_agent_hears_of_all_its_wrong_fields_at_once(cli):
+    plan(cli, answer(acceptance=[], complexity=11), answer())
+    assert "tasks[0].acceptance" in prompts()[1] and "tasks[0].complexity" in prompts()[1]

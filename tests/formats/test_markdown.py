@@ -389,3 +389,8 @@ def test_the_bare_numbers_after_a_phase_are_phases():
     phase = "## Phase {0}\nDepends on: {1}\n- [ ] Task {2}: Dig\n"
     result = Result(phase.format(1, "None", 2) + phase.format(2, "None", 1) + phase.format(3, "Phases 1, 2", 3))
     assert result.needs["task-3"] == {"phase-1", "phase-2"}
+
+
+def test_a_task_or_a_phase_may_be_about_criteria():
+    result = Result("## Phase 1: Acceptance criteria\n### 1.1 Success criteria editor\nDepends on: None\n")
+    assert list(result.tasks) == ["phase-1", "1.1"]

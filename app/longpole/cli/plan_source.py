@@ -24,8 +24,9 @@ _BESIDE = {
     ),
 }
 _FOUND_NAMES = re.compile(
-    r"(?:^|/)(?:tasks\.(?:md|json)|task_plan\.md|todo\.md|plan\.(?:md|ya?ml)|prd\.json|epics\.md|triadev-handoff\.json"
-    r"|[^/]*\.plan\.(?:md|ya?ml|json)|plans/[^/]*\.md|\.beads/issues\.jsonl|\.?backlog/tasks|\.claude/tasks/[^/]*)$",
+    r"(?:^|/)(?:tasks\.json|todo\.md|roadmap\.md|plan\.ya?ml|prd\.json|epics\.md|triadev-handoff\.json"
+    r"|(?:[^/]*[._-])?(?:plan|tasks)\.md|[^/]*\.plan\.(?:ya?ml|json)|plans/[^/]*\.md"
+    r"|(?:jira|linear|backlog|tasks)[^/]*\.csv|\.beads/issues\.jsonl|\.?backlog/tasks|\.claude/tasks/[^/]*)$",
     re.I,
 )
 _NOT_SEARCHED = {".git", "node_modules", "site-packages", "vendor", "archive", "templates", "__pycache__", "worktrees"}

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import yaml
-from pydantic import Field
+from pydantic import Field, ValidationError
 
+from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats import reading
 from longpole.formats.assembly.outline import slug
@@ -77,7 +78,12 @@ def prompt(goal: str, answer: str = "", error: str = "") -> str:
 
 def as_file(answer: str, id: str, goal: str, defaults: Mapping[str, object]) -> tuple[str, list[TaskIn]]:
     """The YAML of a draft, and its tasks. A Problem says what the agent has to correct."""
-    plan = parsing.validate(_Plan, _last_object(answer))
+    try:
+        plan = _Plan.model_validate(_last_object(answer))
+    except ValidationError as error:
+        # Each answer costs a try, so the agent hears of several errors at once.
+        details = (parsing.refusal([each], _Plan).detail for each in error.errors()[: limits.IDS_SHOWN])
+        raise Problem("invalid_file", " ".join(details)) from None
     tasks = []
     for task in plan.tasks:
         if outside := [path for path in task.writes if path.startswith(("/", "~", ".."))]:

@@ -115,6 +115,17 @@ class Outline:
             free = f"{id}~{self._repeats[id]}"
         return free
 
+    def distinct(self, id: str) -> str:
+        """As `unused`, for an id that the file gives. A repeat is noted."""
+        if (free := self.unused(id)) != id:
+            self.notes.add("id_repeated", free)
+        return free
+
+    def made_id(self, id: str) -> str:
+        """As `unused`, for an id that comes from a title."""
+        self.notes.add("id_made", free := self.unused(id))
+        return free
+
     def require(self, ids: Iterable[str], place: str) -> None:
         """Refuse the file if it has no task with one of these ids."""
         for id in ids:

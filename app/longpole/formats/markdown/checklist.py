@@ -72,15 +72,12 @@ class Checklist:
 
     def add_again(self, block: Block, id: str, title: str, kind: str = "task") -> Item:
         """As `add`, but an id that is taken gets a suffix."""
-        if (free := self.outline.unused(id)) != id:
-            self.outline.notes.add("id_repeated", free)
-        return self.add(block, free, title, kind)
+        return self.add(block, self.outline.distinct(id), title, kind)
 
     def add_unnamed(self, block: Block) -> Item:
         """Name a task after its parent and its title, which stay as they are when tasks around it move."""
         owner, title = self.owners[block.parent], label(block)
-        id = self.outline.unused(f"{owner.entry.id[:140]}.{slug(title)}" if owner else slug(title))
-        self.outline.notes.add("id_made", id)
+        id = self.outline.made_id(f"{owner.entry.id[:140]}.{slug(title)}" if owner else slug(title))
         return self.add(block, id, title)
 
     def merge(self, block: Block, item: Item) -> None:

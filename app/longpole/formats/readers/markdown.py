@@ -18,11 +18,11 @@ _ANY_ID = re.compile(r"`?([^\s:：`*]++)[*`]{0,3}(?:[:：]|(?<=\d\.)\s)[\s*]*+")
 _LINK = re.compile(r"^\[([^\]]+)\]\([^)]*\)$")
 _RUNS_ON = re.compile(r" [a-z]")
 _CRITERIA = re.compile(
-    r"\W*(?:[\d.]+ )?(?:phase [\d.]+\W+(?=success\W*$|\w+ criteria))?"
+    r"\W*(?:[\d.]+ )?(?:phase [\d.]+ )?"
     r"(?:(?:acceptance|success|completion|exit) criteria|success\W*$|definition of done|验收标准)",
     re.I,
 )
-_TASK_FIELDS = ("needs", "complexity", "id")
+_TASK_NUMBER = re.compile(r"t(?:ask)?[ _-]?\d", re.I)
 
 
 def read(outline: Outline, document: Document) -> Checklist:
@@ -59,11 +59,11 @@ def read(outline: Outline, document: Document) -> Checklist:
 
 
 def _criteria(document: Document) -> set[Block]:
-    """Headings such as "Success criteria", and all that is under them, down to the next task with a number."""
+    """Headings such as "Success criteria", and all that is under them, apart from what is plainly a task."""
     found: set[Block] = set()
     for block in document.blocks:
         opens = block.kind == "heading" and block is not document.title and _CRITERIA.match(block.title)
-        if opens or (block.parent in found and not re.match(r"t(?:ask)?[ _-]?\d", label(block), re.I)):
+        if (opens or block.parent in found) and not (_has_fields(block) or _TASK_NUMBER.match(label(block))):
             found.add(block)
     return found
 
@@ -115,11 +115,15 @@ def _name(document: Document, block: Block) -> tuple[str, str, str] | None:
             is_named = kind == "task" or block.kind == "heading"
             return (id, text[end:].lstrip("*:：.–—- "), kind) if is_named else None
         return id, text, kind
-    has_fields = any(block.get(name) for name in _TASK_FIELDS)
+    has_fields = _has_fields(block)
     match = _SERIAL_ID.match(text) or _CODE_ID.match(text) or (_ANY_ID.match(text) if has_fields else None)
     if match and (block.kind == "box" or has_fields or not match[1][0].isdecimal()):
         return plain(match[1].removesuffix(".")), text[match.end() :], "task"
     return ("", text, "task") if has_fields and (block.kind == "box" or block.depth > 1) else None
+
+
+def _has_fields(block: Block) -> bool:
+    return any(map(block.get, ("needs", "complexity", "id")))
 
 
 def _row_name(row: Block, column: str) -> tuple[str, str, str] | None:

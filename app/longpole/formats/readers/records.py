@@ -131,10 +131,7 @@ def keep_parents_as_work(outline: Outline, types: Mapping[str, str]) -> None:
 def _entry(outline: Outline, found: Record) -> Entry:
     description = full_text({name: found.get(name) for name in ("description", *_LONG_FIELDS)}, _LONG_FIELDS)
     title = found.text("title") or found.text("description").partition("\n")[0][:200]
-    wanted = found.text("id") or slug(title)
-    found.id = outline.unused(wanted)
-    if not found.text("id") or found.id != wanted:
-        outline.notes.add("id_repeated" if found.text("id") else "id_made", found.id)
+    found.id = outline.distinct(found.text("id")) if found.text("id") else outline.made_id(slug(title))
     entry = outline.add(Entry(found.id, found.place, title, description.replace("\r\n", "\n")))
     outline.keep(entry, found.others)
     outline.rate(entry, {name: found.get(name) for name in ("priority", "complexity")})

@@ -145,11 +145,8 @@ def _row(outline: Outline, task: Mapping[str, Any], path: Path, parent: str | No
     place = place_of(path)
     id = as_id(task.get("id"), f"{place}.id")
     if parent:
-        id = id if id.startswith(f"{parent}.") else f"{parent}.{id}"
         # Expanding a task twice numbers its subtasks from 1 again.
-        if id in outline.entries:
-            id = outline.unused(id)
-            outline.notes.add("id_repeated", id)
+        id = outline.distinct(id if id.startswith(f"{parent}.") else f"{parent}.{id}")
     entry = Entry(id, place, as_text(task.get("title")), full_text(task, _LONG_FIELDS), parent=parent)
     outline.keep(entry, rest(task, _TAKEN))
     entry.state = outline.state(entry, task.get("status"))
