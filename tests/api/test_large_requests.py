@@ -81,3 +81,12 @@ def test_json_that_would_swell_when_parsed_is_refused_but_text_that_looks_like_i
         assert parsing.load(json.dumps([text, [1]]).encode()) == [text, [1]]
         with pytest.raises(Problem, match="nested"):
             parsing.load(b'["%s", %s]' % (json.dumps(text[:MB]).encode()[1:-1], b"[" * 64 + b"]" * 64))
+
+
+def test_long_lists_in_defaults_cannot_be_multiplied_by_many_tasks(api):
+    defaults = {"writes": [f"{n:03}".ljust(968, "x") for n in range(1_000)]}
+    many = [{"id": n} for n in range(68)]
+    for path in "/plans", "/plans/import":
+        assert "allows 67 tasks, not 68" in api.post(path, {"defaults": defaults, "tasks": many}, expect=413)["detail"]
+    api.plan("A", defaults=defaults)
+    api.post("/plans/p/changes", {"add_tasks": many}, expect=413)

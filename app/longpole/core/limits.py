@@ -18,6 +18,7 @@ WAIT_SECONDS = 60
 PATHS = 1_000
 PATH_BYTES = 1_024
 PATH_DEPTH = 64
+INHERITED_BYTES = BODY_BYTES  # of the lists in a plan's defaults, over all of its tasks
 NOTE_CHARACTERS = 10_000
 NOTES = 100  # a task keeps its newest notes: at most this many, and TEXT_BYTES of text
 PROGRESS_CHARACTERS = 500

@@ -40,6 +40,8 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
     steps.require_open(board)
     if edit.update_tasks or edit.skip_tasks or edit.revoke_edges or edit.finish_tasks:
         permissions.require(board.actor, "planner", "Changing or removing tasks and edges")
+    if edit.add_tasks:
+        steps.check_defaults(defaults, board.plan.ledger.size + len(edit.add_tasks))
     before = len(board.events)
     yield from steps.load_ids(board, _mentioned(edit))
     added = []

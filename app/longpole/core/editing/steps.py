@@ -22,6 +22,7 @@ from longpole.core.scheduling.sizing import keeps_sizing
 
 TERMS = frozenset(Terms.__struct_fields__)
 _PLAIN = Terms()
+_BYTES_A_NAME = 32  # beyond its text
 
 
 def require_open(board: Board) -> None:
@@ -58,6 +59,16 @@ def known(board: Board, task_id: str, where: str) -> Task:
 
 def terms_of(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Terms:
     return msgspec.convert({**defaults, **given}, Terms) if given or defaults else _PLAIN
+
+
+def check_defaults(defaults: Mapping[str, Any], tasks: int) -> None:
+    """Every task stores a copy of the defaults, so long lists there would let a small request fill the memory."""
+    names = [name for field in ("reads", "writes", "uses", "requires") for name in defaults.get(field) or ()]
+    each = sum(len(name.encode()) + _BYTES_A_NAME for name in names)
+    if each * tasks > limits.INHERITED_BYTES:
+        cause = f"`defaults` name {len(names):,} paths, pools or capabilities, which every task copies."
+        most = limits.INHERITED_BYTES // each
+        raise Problem("too_large", f"{cause} That allows {most:,} tasks, not {tasks:,}. Name folders, or fewer.")
 
 
 def _note_needs(board: Board, terms: Terms) -> None:
