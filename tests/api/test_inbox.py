@@ -58,3 +58,20 @@ def test_what_time_will_solve_is_left_out(api):
     assert listed(api) == []
     api.report(job, "released", retry_after_seconds=60)
     assert listed(api) == [("p", "C", "set_agent", 0)]
+
+
+def test_the_list_of_all_plans_follows_every_change_in_a_plan_a_pool_or_an_agent(api):
+    api.put("/pools/gpu", {"capacity": 1})
+    api.plan(graph("G P R", G=GATE, P={"uses": {"gpu": 1}}, R={"requires": ["go"]}))
+    changes = [
+        (lambda: None, "GR"),
+        (lambda: api.put("/pools/gpu", {"capacity": 0}), "GPR"),
+        (lambda: api.put("/agents/ada", {"capabilities": ["rust"]}), "GPR"),
+        (lambda: api.put("/agents/ada", {"capabilities": ["go"]}), "GP"),
+        (lambda: api.act("G", "approve"), "P"),
+        (lambda: api.delete("/agents/ada"), "PR"),
+    ]
+    for change, tasks in changes:
+        change()
+        assert "".join(task for _, task, _, _ in listed(api)) == tasks
+        assert api.get("/inbox") == api.get("/inbox", plan="p")

@@ -1,9 +1,17 @@
-"""How much a task holds up."""
+"""Queries for the inbox."""
 
 from collections.abc import Collection
 
 from longpole.store.connection import Connection
-from longpole.store.database import rows
+from longpole.store.database import rows, value
+
+
+async def agents_digest(conn: Connection) -> str:
+    """Changes when an agent is registered or removed, or its capabilities change."""
+    query = """
+        SELECT encode(sha256(convert_to(coalesce(string_agg(agent, '' ORDER BY agent), ''), 'UTF8')), 'hex')
+        FROM (SELECT (name, capabilities)::text AS agent FROM longpole.agents) a"""
+    return str(await value(conn, query))
 
 
 async def waiting_for(conn: Connection, key: int, tasks: Collection[int], most: int) -> dict[int, int]:
