@@ -1,8 +1,8 @@
 """How good the first step of the advice is: `python -m bench.advice FOLDER [MOST_TASKS]`.
 
-The truth is the mean saving on futures that the advice has not seen. Brute force tries every step of every kind:
+The truth is the mean saving on futures that no search has seen. Brute force tries every step of every kind:
 each edge that no other path implies, each split, each pool, each folder and one more agent. It gives all of them a few
-futures, and the best of them all the futures.
+futures, and the better ones more.
 """
 
 import sys
@@ -17,8 +17,8 @@ from longpole.core.forecast.candidates import Step
 from longpole.core.forecast.learning import Lessons
 from longpole.core.forecast.remaining import Remaining
 
-FUTURES = 300
-STAGES = (6, 40), (40, 6)  # futures, and how many steps go on
+FUTURES = 1_000
+STAGES = (8, 30), (40, 6), (200, 1)  # futures, and how many steps go on
 
 
 def start(graph, slots):
@@ -40,19 +40,23 @@ def every_step(left, pools):
 
 
 def one_case(graph, slots):
-    """The true saving of the first step over the best one's, and its stated saving over its true one."""
+    """The true saving of the first step over the best one's, its stated saving over that, and the best over the whole."""
     board, left, pools = start(graph, slots)
     advised = savings.best(board, left, pools, Random(0).random)
     rng = Random(1)
-    truth = savings.Trials(board, left, pools, rng.sample(left.futures(FUTURES, rng.random), FUTURES))
+    search, truth = (
+        savings.Trials(board, left, pools, rng.sample(left.futures(count, rng.random), count))
+        for count in (STAGES[-1][0], FUTURES)
+    )
     steps = every_step(left, pools)
     for futures, kept in STAGES:
-        steps = sorted(steps, key=lambda step: -truth.saving(step, futures))[:kept]
-    first = next(iter(advised), None)
-    best = max(truth.saving(step, FUTURES) for step in [*steps, *filter(None, [first])])
-    if first is None:
-        return 0, 0
-    return truth.saving(first, FUTURES) / best, advised[first] / truth.saving(first, FUTURES)
+        steps = sorted(steps, key=lambda step: -search.saving(step, futures))[:kept]
+    if not advised:
+        return 0, 0, truth.saving(steps[0], FUTURES) / fmean(truth.lengths)
+    first = next(iter(advised))
+    saved = truth.saving(first, FUTURES)
+    best = max(saved, truth.saving(steps[0], FUTURES))
+    return saved / best, advised[first] / saved, best / fmean(truth.lengths)
 
 
 def cases(graph):
@@ -66,10 +70,10 @@ def main(folder, most_tasks=130):
     results = {}
     for name, graph in graphs.read(folder, int(most_tasks)).items():
         for column, slots in cases(graph):
-            share, stated = one_case(graph, slots)
+            share, stated, size = one_case(graph, slots)
             results.setdefault(column, []).append((share, abs(stated - 1)))
             if share < 0.9 or abs(stated - 1) > 0.15:
-                print(f"{name}, {column}: saves {share:.0%} of the best, and states {stated:.0%} of that", flush=True)
+                print(f"{name}, {column}: saves {share:.0%} of the best ({size:.1%}), states {stated:.0%}", flush=True)
     print("\n| Limit | Cases | Share of the best: mean | least | At least 90% | Error: median | most | Within 15% |")
     print("|---" * 8 + "|")
     for column, found in results.items():

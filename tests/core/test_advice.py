@@ -21,6 +21,7 @@ def test_the_guess_knows_exactly_what_each_edge_adds_to_the_longest_chain(seed):
 
 
 @pytest.mark.parametrize("slots", [None, 3])
-def test_the_first_step_is_about_the_best_and_saves_what_it_says(slots):
-    share, stated = advice.one_case(random_graph(1, 20), slots)
+def test_the_first_step_is_about_the_best_and_saves_what_it_says(slots, monkeypatch):
+    monkeypatch.setattr(advice, "FUTURES", 300)
+    share, stated, _ = advice.one_case(random_graph(1, 20), slots)
     assert share >= 0.9 and stated == pytest.approx(1, abs=0.15)

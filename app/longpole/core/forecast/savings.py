@@ -18,8 +18,10 @@ from longpole.core.forecast.simulate import simulate
 
 MOST_STEPS = 5
 MOST_TASKS = 20_000  # beyond this, even the fewest simulations take over ten seconds
-_LOOKS = 1_000_000  # the budget, in the looks of a `Meter`
-_FEWEST, _MOST = 2, 400  # futures
+_LOOKS = 1_500_000  # the budget, in the looks of a `Meter`; about half a second
+_LOOKS_A_NAME = 0.4  # a look at a task costs this much more for each pool or lock that it concerns
+_FEWEST, _MOST = 2, 1_000  # futures
+_FEWEST_CANDIDATES = 4
 _OF_A_KIND = 3  # so that the steps are not all about one chain's edges, which may all be needed
 _LEAST = 0.002  # of the time that is left; a smaller saving is not worth a step
 
@@ -49,21 +51,24 @@ class Trials:
                 seconds = candidates.seconds_after(step, self.futures, at)
                 gain = self.lengths[at] - max(simulate(changed.model, places, seconds, fifo=changed.fifo))
                 saved.append(self._delay - gain if step.kind in BY_PERSON else gain)
-        return fmean(saved)
+        return fmean(saved[:futures])
 
     def is_clear(self, step: Step) -> bool:
         """Whether a saving stands out from what a different order gains or loses by luck."""
         saved = self.saved[step]
-        return fmean(saved) > max(_LEAST * fmean(self.lengths), stdev(saved) / sqrt(len(saved)))
+        noise = stdev(saved) / sqrt(len(saved)) * (1 + 2 / len(saved))  # a few futures understate it
+        return fmean(saved) > max(_LEAST * fmean(self.lengths), noise)
 
 
 def best(board: Board, left: Remaining, pools: Mapping[str, int], noise: Callable[[], float]) -> dict[Step, float]:
     """Up to `MOST_STEPS` with the seconds that each saves alone, best first."""
-    simulations = int(_LOOKS // left.cost())
+    claims = map(left.model.held.claims, left.model.tasks)
+    names = fmean(len(each.takes) + len(each.pools) + len(each.clashes) for each in claims)
+    simulations = int(_LOOKS // (left.cost() * (1 + _LOOKS_A_NAME * names)))
     count = min(max(simulations // 14, _FEWEST), _MOST)
     trials = Trials(board, left, pools, sorted(left.futures(count, noise), key=lambda _: noise()))
     few = max(count // 6, 1)
-    steps = _candidates(left, pools, trials, few, max(simulations // 4 // (few + 1), MOST_STEPS + 1))
+    steps = _candidates(left, pools, trials, few, max(simulations // 4 // (few + 1), _FEWEST_CANDIDATES))
     for futures, kept in (few, 2 * MOST_STEPS), (max(count // 3, 1), MOST_STEPS):
         steps = _varied(sorted(steps, key=lambda step: -trials.saving(step, futures)), kept)
     savings = {step: trials.saving(step, count) for step in steps}
