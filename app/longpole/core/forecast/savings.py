@@ -18,9 +18,10 @@ from longpole.core.forecast.simulate import simulate
 
 MOST_STEPS = 5
 MOST_TASKS = 20_000  # beyond this, even the fewest simulations take over ten seconds
-_LOOKS = 1_500_000  # the budget, in the looks of a `Meter`; about half a second
-_LOOKS_A_NAME = 0.4  # a look at a task costs this much more for each pool or lock that it concerns
+_LOOKS = 1_250_000  # the budget, in the looks of a `Meter`; about half a second
+_LOOKS_A_NAME = 0.4  # a look at a task costs this much more for each lock that it concerns, and four times that a pool
 _FEWEST, _MOST = 2, 1_000  # futures
+_SPARE = 9  # with this many futures, the search can have some of its own
 _FEWEST_CANDIDATES = 4
 _OF_A_KIND = 3  # so that the steps are not all about one chain's edges, which may all be needed
 _LEAST = 0.002  # of the time that is left; a smaller saving is not worth a step
@@ -63,14 +64,16 @@ class Trials:
 def best(board: Board, left: Remaining, pools: Mapping[str, int], noise: Callable[[], float]) -> dict[Step, float]:
     """Up to `MOST_STEPS` with the seconds that each saves alone, best first."""
     claims = map(left.model.held.claims, left.model.tasks)
-    names = fmean(len(each.takes) + len(each.pools) + len(each.clashes) for each in claims)
+    names = fmean(len(each.takes) + 3 * len(each.pools) + len(each.clashes) for each in claims)
     simulations = int(_LOOKS // (left.cost() * (1 + _LOOKS_A_NAME * names)))
-    count = min(max(simulations // 14, _FEWEST), _MOST)
-    trials = Trials(board, left, pools, sorted(left.futures(count, noise), key=lambda _: noise()))
-    few = max(count // 6, 1)
+    count = min(max(simulations // 15, _FEWEST), _MOST)
+    few, more = max(count // 6, 1), count // 3 if count >= _SPARE else count
+    trials = Trials(board, left, pools, sorted(left.futures(more, noise), key=lambda _: noise()))
     steps = _candidates(left, pools, trials, few, max(simulations // 4 // (few + 1), _FEWEST_CANDIDATES))
-    for futures, kept in (few, 2 * MOST_STEPS), (max(count // 3, 1), MOST_STEPS):
+    for futures, kept in (few, MOST_STEPS * (1 + (more < count))), (more, MOST_STEPS):
         steps = _varied(sorted(steps, key=lambda step: -trials.saving(step, futures)), kept)
+    if more < count:  # the futures that chose a step flatter it, so its saving is taken from new ones
+        trials = Trials(board, left, pools, left.futures(count, noise))
     savings = {step: trials.saving(step, count) for step in steps}
     return {step: savings[step] for step in sorted(steps, key=lambda step: -savings[step]) if trials.is_clear(step)}
 
