@@ -40,7 +40,7 @@ def every_step(left, pools):
 
 
 def one_case(graph, slots):
-    """The true saving of the first step over the best one's, its stated saving over that, and the best over the whole."""
+    """Three ratios: the first step's true saving to the best, its stated to its true, and the best to the whole."""
     board, left, pools = start(graph, slots)
     advised = savings.best(board, left, pools, Random(0).random)
     rng = Random(1)

@@ -108,6 +108,12 @@ def test_failures_count_at_the_rate_seen_so_far(api, clock):
     assert found["basis"].endswith("10 in 20.")
 
 
+def test_a_delay_that_a_worker_asked_for_is_named(api, clock):
+    api.plan(many(1))
+    api.report(api.take()[0], "released", retry_after_seconds=7200)
+    assert forecast_of(api)["caveats"] == ["Not counted: up to 2 h 00 before the next attempt of 0."]
+
+
 def test_a_what_if_forecasts_the_changed_plan_and_stores_nothing(api):
     api.put("/pools/gpu", {"capacity": 1})
     api.plan("a b:a c:b d:c", defaults={"estimate_seconds": 600, "uses": {"gpu": 1}})

@@ -120,6 +120,13 @@ def test_it_follows_edges_and_tasks_that_came_and_went(api, clock, run):
     ]
 
 
+def test_a_running_plan_is_followed_from_the_head_of_its_longest_chain(api, clock):
+    api.plan(graph("small gate last:gate", gate={"needs_approval": True}))
+    api.take()
+    clock.advance(60)
+    assert links(report_of(api)) == [("gate", "awaiting_approval", 60)]
+
+
 def test_an_expired_lease_is_a_failed_attempt_unless_its_success_still_comes(api, clock):
     api.plan("a")
     [job] = api.take(lease_seconds=10)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from heapq import nlargest
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -74,8 +75,9 @@ class _Walk:
         starts = [(hold.start, False, hold) for hold in history.holds]
         self._holds: list[tuple[datetime, bool, Hold]] = sorted(starts + ends, key=lambda entry: entry[:2])
         # The tasks followed, each a prerequisite of the one before, and where each stands in that list.
-        self._path: list[int] = []
-        self._depth: dict[int, int] = {}
+        heads = (task for task in board.tasks.values() if task.status in ("running", "ready", "failed"))
+        self._path = [task.n for task in nlargest(1, heads, key=lambda task: task.place.weight)]
+        self._depth = dict.fromkeys(self._path, 0)
         self._touched: set[int] = set()  # those of them that an event may have freed from the next
 
     def undo(self, position: int) -> None:

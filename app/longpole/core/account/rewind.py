@@ -60,7 +60,7 @@ class Rewind:
         self._approvals: Counter[int] = Counter()  # those not yet undone
         self._before: dict[int, Standing | _Controls] = {}  # by an event's position
         latest = self._read_forwards()
-        for task in sorted(tasks, key=lambda task: -task.place.weight):
+        for task in tasks:
             self._set(task, Standing(task.status, latest[task.n].attempt))
 
     def _read_forwards(self) -> list[Standing]:
@@ -119,7 +119,8 @@ class Rewind:
             case "edge.revoked":
                 self.up[n][self.board.ids[data["depends_on"]].n] = None
             case "task.updated":
-                if not _CLAIM_FIELDS.isdisjoint(data["fields"]):
+                # An edit can repeat what a running task holds, but cannot change it.
+                if not _CLAIM_FIELDS.isdisjoint(data["fields"]) and self.standing[n].status != "running":
                     self.edited.add(n)
                 if "needs_approval" in data["fields"]:
                     self.gated ^= {n}

@@ -38,7 +38,7 @@ class Trials:
         self.saved: defaultdict[Step, list[float]] = defaultdict(list)
         self._after: dict[Step, Remaining] = {}
         # Without advice, a person is taken to act one usual task's time after all other work has run out.
-        self._delay = median(belief.median for belief in left.beliefs if belief.median)
+        self._delay = median([belief.median for belief in left.beliefs if belief.median] or [0])
 
     def saving(self, step: Step, futures: int) -> float:
         """The mean over the first so many futures."""

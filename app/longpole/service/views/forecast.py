@@ -7,7 +7,7 @@ from longpole.core import wording
 from longpole.core.board import Board
 from longpole.core.forecast import estimate
 from longpole.core.forecast.estimate import Outlook
-from longpole.core.model import Actor, Plan, Task
+from longpole.core.model import Actor, Task
 from longpole.core.problems import Problem, suggestion
 from longpole.core.scheduling import rules
 from longpole.schemas.advice import WhatIf
@@ -63,7 +63,7 @@ def _forecast(known: Known) -> Forecast:
         bottleneck=None,
         curve=[],
         saturated=False,
-        caveats=_caveats(board.plan, waiting),
+        caveats=_caveats(board, waiting),
         waiting_for_person=wording.shown(waiting),
         waiting_for_person_total=len(waiting),
     )
@@ -87,8 +87,12 @@ def _forecast(known: Known) -> Forecast:
     return reply
 
 
-def _caveats(plan: Plan, waiting: list[str]) -> list[str]:
+def _caveats(board: Board, waiting: list[str]) -> list[str]:
+    plan = board.plan
     found = [f"Not counted: the wait for a person to act on {wording.listing(waiting)}."] if waiting else []
+    if delays := {task.id: task.due_at - board.now for task in board.with_status("ready") if task.due_at}:
+        longest = wording.duration(max(delays.values()).total_seconds())
+        found.append(f"Not counted: up to {longest} before the next attempt of {wording.listing(list(delays))}.")
     if plan.state not in ("succeeded", "cancelled") and rules.stops(plan, 0):
         why = "its explanation says why" if plan.control == "active" else f"its state is {plan.control}"
         found.append(f"Not counted: the plan dispatches nothing at present; {why}.")
