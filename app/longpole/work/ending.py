@@ -7,7 +7,9 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from longpole.console.commands import command, of_action
+from longpole.client import Refused, Unreachable
+from longpole.console import account
+from longpole.console.commands import command, of_action, on
 from longpole.core.wording import clip, count, last_line, listing
 from longpole.work.attempt.context import Context
 from longpole.work.git.queue import Failure
@@ -70,6 +72,15 @@ def settled_plan(context: Context, stopped: Event) -> Any:
             f"Reopen the task that should pass it, or add one, and run this again: {remedy}"
         )
     return plan
+
+
+def time_spent(service: Service) -> list[str]:
+    """The start of the plan's report. The run's result does not depend on it, so a failure leaves it out."""
+    try:
+        lines = list(account.lines(service.client.account(service.options.plan)))
+    except (Refused, Unreachable):
+        return []
+    return [*lines, f"  In full: {on(service.options.url, 'report', [service.options.plan])}"]
 
 
 def result(context: Context, unchanged: list[str]) -> Iterator[str]:

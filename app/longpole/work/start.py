@@ -173,10 +173,12 @@ def _conclude(run: Run, stopped: Event) -> int:
         spent = [f"{plan['tokens']:,} tokens"] if plan["tokens"] else []
         spent += [f"${plan['cost']:,.2f}"] if plan["cost"] else []
         screen.say(f"Plan {plan['id']} is done: {', '.join([plans.counts(plan), *spent])}.", "bold green")
-        screen.say("\n".join(ending.result(context, run.unchanged)))
+        screen.say("\n".join([*ending.time_spent(service), *ending.result(context, run.unchanged)]))
         return 0
     state = {"stuck": "is stuck", "cancelled": "was cancelled"}.get(plan["state"], "is waiting for a person")
     screen.say(f"Plan {plan['id']} {state}: {plans.counts(plan)}.", "bold red")
+    for line in ending.time_spent(service):
+        screen.say(line)
     if plan["state"] != "cancelled":
         screen.causes([*ending.causes(service, run.given_up), *ending.single_tries(service, run.given_up)])
         screen.say("Put that right, then run this command again.")
