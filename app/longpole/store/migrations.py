@@ -38,15 +38,18 @@ def config() -> Config:
     return settings
 
 
-def upgrade(url: str) -> None:
-    """Migrate in one transaction. Of replicas that start together, one migrates while the others wait."""
+def upgrade(url: str, *, older: bool = True) -> None:
+    """Migrate in one transaction. Of replicas that start together, one migrates while the others wait.
+
+    Without `older`, a database of an earlier schema is refused: its service may still be running.
+    """
     try:
-        _upgrade(url)
+        _upgrade(url, older)
     except DBAPIError as error:
         raise SchemaError(f"Cannot use the database: {str(error.orig).strip()}") from None
 
 
-def _upgrade(url: str) -> None:
+def _upgrade(url: str, older: bool) -> None:
     settings = config()
     with engine(url).begin() as conn:
         if (conn.dialect.server_version_info or ()) < (15,):
@@ -57,8 +60,13 @@ def _upgrade(url: str) -> None:
         if conn.scalar(text(f"SELECT to_regnamespace('{SCHEMA}')")) is None:
             conn.execute(text(f"CREATE SCHEMA {SCHEMA}"))
         found = MigrationContext.configure(conn, opts={"version_table_schema": SCHEMA}).get_current_revision()
-        known = {script.revision for script in ScriptDirectory.from_config(settings).walk_revisions()}
-        if found is not None and found not in known:
+        scripts = ScriptDirectory.from_config(settings)
+        if found not in (None, *(script.revision for script in scripts.walk_revisions())):
             raise SchemaError(f"The database's schema ({found}) is newer than this Longpole. Upgrade Longpole.")
+        if not older and found not in (None, scripts.get_current_head()):
+            raise SchemaError(
+                "This database is from an earlier Longpole. Stop that service, take a `longpole backup` if you may "
+                "want to go back, and start `longpole serve`, which migrates it."
+            )
         settings.attributes["connection"] = conn
         command.upgrade(settings, "head")
