@@ -1,6 +1,6 @@
 import pytest
 
-from tests.formats.results import Result, refusal
+from tests.formats.results import Result, refusal, write_back
 
 HEADINGS = """\
 # Shop
@@ -394,3 +394,24 @@ def test_the_bare_numbers_after_a_phase_are_phases():
 def test_a_task_or_a_phase_may_be_about_criteria():
     result = Result("## Phase 1: Acceptance criteria\n### 1.1 Success criteria editor\nDepends on: None\n")
     assert list(result.tasks) == ["phase-1", "1.1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "done"),
+    [
+        (": [x] Dig", True),
+        (": [ ] Dig", False),
+        (": Read cells[x] twice", False),
+        (": Dig — DONE (commit 4d669bf)", True),
+        (": Dig\nStatus: [x] Complete", True),
+        (": Dig\nStatus: [ ] Complete", False),
+        (": Dig\nStatus: [x] Not started", False),
+        (": Dig\nStatus: [ ]", False),
+    ],
+)
+def test_a_box_in_a_heading_or_a_status_is_read_and_ticked(text, done):
+    result = Result(source := f"## Task 1{text}\n")
+    assert (result.ready, result.having("needs_approval")) == (set() if done else {"task-1"}, {})
+    marked = write_back(source, {"task-1": "succeeded"}).data
+    assert b"[ ]" not in marked
+    assert (Result(marked).ready, Result(marked).having("title")) == (set(), result.having("title"))

@@ -24,6 +24,7 @@ _SIGNS: dict[str, State] = {
 }
 _STATES = tuple(_WORDS)
 SIGN = f"[{''.join(_SIGNS)}]\ufe0f?"
+STATUS_BOX = re.compile(r"[*`]{0,2}\[([ xX]?)\]( *+)")
 # "Phase 4 - Review" names a phase, so at the end of a title the words with another sense do not count.
 _AMBIGUOUS = r"review|open|ready|active|running|backlog|migrated|new|drafted|cancel\b|deleted|duplicate"
 TITLE_WORD = f"(?!{_AMBIGUOUS})(?:{'|'.join(_WORDS.values())})"
@@ -38,6 +39,13 @@ def says_dropped(reason: str) -> bool:
 
 def leading_status(text: str) -> tuple[State | None, int, int]:
     """The status that opens a text, and the span of its word. An unknown one spans the whole text."""
+    if box := STATUS_BOX.match(text):
+        # "[ ] Complete" is not complete, and "[x] Not started" picks one of several statuses.
+        word = _WORD.match(text, box.end())
+        said = _STATES[word.lastindex - 1] if word and word.lastindex else None
+        if box[1].strip():
+            return said or "done", 0, len(text)
+        return said if said in ("started", "parked") else "open", 0, len(text)
     if (word := _WORD.match(text)) and word.lastindex:
         return _STATES[word.lastindex - 1], *word.span(word.lastindex)
     if not text.strip("-—– "):

@@ -55,6 +55,7 @@ _INLINE_VALUE = re.compile(r"(?:[^()\[\]（）|]++|[(\[（][^()\[\]（）]*+[)\]
 _BULLET = r"[\s>]*+(?:[-*+•]|\d{1,9}[.)])\s++"
 _ITEM = re.compile(_BULLET)
 _BOX = re.compile(rf"{_BULLET}(?:\*\*)?\[([^\]\w]\ufe0f?|[xX]|)\](?![(\[]\S*[/.#])\s*+")
+_HEADING_BOX = re.compile(r"(?:[^\w\\`]{0,4}?|[^`]{0,24}?\d[:.)*]{0,3} )(\[([ xX])\] *+)(?!\()")
 _RUNS_ON = re.compile(r"\s*+`?\w[^:：]*+")
 _CELL = re.compile(r"(?:\\.|[^|\\])*+\\?")
 _RULE = re.compile(r"[\s|:]*+-[\s|:-]*+")
@@ -251,6 +252,8 @@ def _block(kind: Literal["heading", "box"], n: int, parent: Block, depth: int, t
         kept.append(before.rstrip())
         done = value.end() + (text[value.end() : value.end() + 1] in (")", "]", "）"))
     block.title = "".join([*kept, text[done:]]).strip()
+    if kind == "heading" and (box := _HEADING_BOX.match(text)):
+        block.box, block.title = (start + box.start(2), start + box.end(2)), block.title.replace(box[1], "", 1)
     return block
 
 

@@ -13,7 +13,9 @@ from longpole.formats.markdown.references import Index
 from longpole.formats.markdown.titles import OPENING, label, trailing_status
 
 _DONE_WITH_REMARK = re.compile(
-    r"✅ ?(?:[(（]|complete|done|已?完成)|(?<!\\)[(（](?:completed|done|已完成)\W{1,3}\d", re.I
+    r"✅ ?(?:[(（]|complete|done|已?完成)|(?<!\\)[(（](?:completed|done|已完成)\W{1,3}\d"
+    r"|[-–—] \**(?-i:DONE|COMPLETED?)\** \(",
+    re.I,
 )
 _SET_ASIDE = re.compile(
     r"[(\[,]\s?\**(?:deferred|postponed|descoped|out of scope|post-mvp)\**(?:[)\],:;]| [-–—] | to | until )"
@@ -186,7 +188,7 @@ def _states(checklist: Checklist, item: Item, block: Block) -> Iterator[State]:
     for text in _title_marks(block):
         # On an unticked checkbox, "(done)" may as well describe the goal.
         state = leading_status(text)[0] or "open"
-        yield "parked" if block.box and state == "done" else state
+        yield "parked" if block.kind == "box" and state == "done" else state
 
 
 def _title_marks(block: Block) -> Iterator[str]:
@@ -197,8 +199,6 @@ def _title_marks(block: Block) -> Iterator[str]:
     if opening := OPENING.match(block.title):
         if opening["sign"]:
             yield opening["sign"]
-        if opening["box"] in _TICKS:
-            yield "done"
         if "~~" in opening[0]:
             yield "deferred"
 
@@ -216,7 +216,7 @@ def _fill_fields(checklist: Checklist, item: Item) -> None:
     states = [state for block in item.blocks for state in _states(checklist, item, block)]
     states += ["parked"] if _is_set_aside(item) else []
     entry.state = max(states, key=_SURENESS.index, default="open")
-    if item.steps and all(map(checklist.is_ticked, item.steps)) and not any(block.box for block in item.blocks):
+    if item.steps and all(map(checklist.is_ticked, item.steps)) and all(block.kind != "box" for block in item.blocks):
         if checklist.tracks_steps and not entry.added and entry.state != "cancelled":
             entry.state = "done"
         elif entry.state == "open" and not item.fields("status"):

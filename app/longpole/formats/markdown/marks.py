@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from longpole.formats.assembly.outline import Edit
-from longpole.formats.assembly.statuses import SIGN, Finish, leading_status
+from longpole.formats.assembly.statuses import SIGN, STATUS_BOX, Finish, leading_status
 from longpole.formats.markdown.blocks import Block
 from longpole.formats.markdown.checklist import Checklist, Item
-from longpole.formats.markdown.titles import OPENING, trailing_status
+from longpole.formats.markdown.titles import trailing_status
 
 
 def mark(checklist: Checklist, statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:
@@ -35,14 +35,11 @@ def _marks(item: Item, block: Block, status: Finish, has_steps: bool) -> Iterato
         return
     word = "done" if done else "skipped"
     end = block.start + len(block.text)
-    opening = OPENING.match(block.text)
     if trailing := trailing_status(block.text):
         if not (found and found.start >= block.start + trailing.start() and found.inline):
             yield _reworded(trailing[0], block.start + trailing.start(), word)
-    elif opening and opening["box"] and done:
-        yield block.start + opening.start("box"), block.start + opening.end("box"), "x"
     # With no status of its own, a phase is done when its tasks are, and a task when its steps are ticked.
-    elif not found and not (done and (item.entry.added or has_steps)):
+    elif not found and not (done and (item.entry.added or has_steps or block.box)):
         yield end, end, f" ({word})"
 
 
@@ -53,6 +50,9 @@ def _takes_suffix(heading: Block) -> bool:
 
 def _reworded(old: str, start: int, word: str) -> Edit:
     """Replace a status in the style that it has, and keep any remark after it."""
+    if box := STATUS_BOX.match(old):
+        _, end, new = _reworded(old[box.end() :], start + box.end(), word)
+        return start + box.start(1), end, "x]" + (box[2] or " ") + new
     _, first, end = leading_status(old)
     sign = "⏭" if word == "skipped" else "✅"
     if re.fullmatch(SIGN, old):

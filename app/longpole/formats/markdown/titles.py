@@ -1,11 +1,11 @@
-"""The marks around a task's title: a status after it, and a box, a sign or emphasis before it."""
+"""The marks around a task's title: a status after it, and a sign or emphasis before it."""
 
 import re
 
 from longpole.formats.assembly.statuses import SIGN, TITLE_WORD
 from longpole.formats.markdown.blocks import Block
 
-OPENING = re.compile(rf"(?:\[(?P<box>[ xX])\]|(?P<sign>{SIGN})|[^\w\[&\\`(]){{0,16}}")
+OPENING = re.compile(rf"(?:(?P<sign>{SIGN})|[^\w\[&\\`(]){{0,16}}")
 _TRAILING_STATUS = re.compile(
     rf"(?:(?<!\\)[(\[（](?:{SIGN} ?)?{TITLE_WORD}[)\]）]|(?:\s[-–—] |{SIGN} ?)\**{TITLE_WORD}\**)"
     rf"(?: ?{SIGN})?$|{SIGN}$",
