@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from tests.api.test_roles import call_tool
 from tests.support.harness import graph
 
 TEN_MINUTES = {"estimate_seconds": 600}
@@ -77,3 +80,15 @@ def test_a_finished_plan_has_no_advice(api):
     api.plan("a")
     api.drain()
     assert advice_of(api) == []
+
+
+def test_mcp_explains_the_time_and_a_step_of_its_advice_fits_edit_plan(api):
+    def tool(name, **arguments):
+        result = call_tool(api, name, {"plan": "p", **arguments}).json()["result"]
+        assert not result.get("isError"), result
+        return json.loads(result["content"][0]["text"])
+
+    api.plan("a b:a c:b d:c", defaults=TEN_MINUTES)
+    tool("edit_plan", **tool("explain", about="advice", slots=4)["advice"][0]["changes"])
+    assert tool("explain", about="forecast")["p50_seconds"] == seconds_left(api) < 1800
+    assert tool("explain", about="report")["causes"].keys() == {"no_worker"}

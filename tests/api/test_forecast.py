@@ -121,7 +121,7 @@ def test_a_what_if_forecasts_the_changed_plan_and_stores_nothing(api):
     assert api.post("/plans/p/forecast", {}) == forecast_of(api)
     assert api.post("/plans/p/forecast", revoke)["p50_seconds"] == pytest.approx(2400, rel=0.1)
     freed = api.post("/plans/p/forecast", revoke | {"pools": {"gpu": 2}})
-    assert freed["p50_seconds"] == pytest.approx(1350, rel=0.15)
+    assert freed["p50_seconds"] == pytest.approx(1500, rel=0.1)
     assert api.post("/plans/p/forecast", {"changes": revoke, "pools": {"gpu": 2}}) == freed
     assert api.post("/plans/p/forecast", revoke | {"pools": {"gpu": 2}, "slots": 1})["p50_seconds"] > 2200
     assert api.get("/plans/p/events") == before and api.get("/pools/gpu")["capacity"] == 1

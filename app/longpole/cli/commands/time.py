@@ -127,6 +127,11 @@ def _commands(url: str, plan: str, step: Mapping[str, Any]) -> list[str]:
         return [commands.on(url, "edge revoke", [plan, step["task"], step["depends_on"]])]
     found = [commands.on(url, "edit", [plan, step["task"]])]
     for half in step.get("changes", {}).get("add_tasks", ()):
-        ends = [f"--{end.replace('_', '-')}={name}" for end in ("depends_on", "needed_by") for name in half[end]]
-        found.append(commands.on(url, "add", [plan, half["title"]], ends))
+        lists = {
+            "--depends-on": half["depends_on"],
+            "--needed-by": half["needed_by"],
+            "--writes": half.get("writes", ()),
+        }
+        options = [f"{option}={value}" for option, values in lists.items() for value in values]
+        found.append(commands.on(url, "add", [plan, half["title"]], options))
     return found
