@@ -91,6 +91,14 @@ def test_a_database_of_the_first_release_gets_a_token_if_it_has_none(owner, data
         api.get("/plans/p", expect=401 if has_admin_token else 200)
 
 
+def test_only_serve_migrates_the_database_of_an_earlier_release(owner, database):
+    """Its service may still be running, and there is no way back."""
+    sql(database, (HERE / "0001.sql").read_text())
+    for command in (["token", "show"], ["token", "create", "ci", "--role", "worker"]):
+        assert "`longpole serve`" in longpole(owner, *command, "--database-url", database, expect=1)
+    assert sql(database, "SELECT version_num FROM longpole.alembic_version") == [("0001",)]
+
+
 def test_a_command_of_a_run_never_falls_back_to_the_owner(owner, database):
     with Server(database, **owner) as server:
         inside = owner | {"LONGPOLE_URL": server.url, "LONGPOLE_RUN": "1"}

@@ -46,7 +46,8 @@ def database(
 ) -> Iterator[str]:
     """The URL of the database, running and migrated.
 
-    `own` refuses a folder that a service is using. Only `own` and `create` make a new embedded database.
+    `own` refuses a folder that a service is using. Only `own` and `create` make a new embedded database, and only
+    `own` migrates that of an earlier release.
     """
     from longpole.settings import DatabaseSettings
     from longpole.store import embedded, migrations
@@ -69,7 +70,7 @@ def database(
                     typer.echo(f"Making a new database in {folder}. If a service runs already: {hint}", err=True)
                 url = stack.enter_context((embedded.postgres if own else embedded.attach)(folder))
             if migrate:
-                migrations.upgrade(url)
+                migrations.upgrade(url, older=own)
         except (embedded.EmbeddedError, migrations.SchemaError) as error:
             fail(error)
         yield url

@@ -28,8 +28,9 @@ def show(url: Url = DEFAULT_URL, data_dir: DataDir = None, database_url: Databas
         found = on_database(database_url, data_dir, lambda replica: tokens.owners(replica.db, credentials.saved))
     if found is None:
         fail(
-            "You have no owner's token for this database. `longpole serve` makes one, unless LONGPOLE_TOKEN is set "
-            "or an admin token exists. Use that, or make another with `longpole token create NAME --role admin`."
+            "You have no owner's token for this database. If your service has another, give its --url. `longpole "
+            "serve` makes the token, unless LONGPOLE_TOKEN is set or an admin token exists. Use that, or make "
+            "another with `longpole token create NAME --role admin`."
         )
     typer.echo(found)
 
