@@ -97,38 +97,38 @@ def _length(start: Message) -> int:
 
 
 class LargeReplies:
-    """Gives up a request's places in line before its reply is sent, and sends a large reply from a file."""
+    """Gives up a request's permits before its reply is sent, and sends a large reply from a file."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        places = large_requests.Places()
+        permits = large_requests.Permits()
         held: list[Message] = []
 
         async def hold_if_large(message: Message) -> None:
             if held or (message["type"] == "http.response.start" and _length(message) > LARGE_BYTES):
                 held.append(message)  # until the application has returned, and so let go of all else
             else:
-                places.give_up()
+                permits.give_up()
                 await send(message)
 
         try:
             await self._app(scope, receive, hold_if_large)
             if held:
-                await _send_from_file(held, places, send)
+                await _send_from_file(held, permits, send)
         finally:
-            places.give_up()
+            permits.give_up()
 
 
-async def _send_from_file(messages: list[Message], places: large_requests.Places, send: Send) -> None:
+async def _send_from_file(messages: list[Message], permits: large_requests.Permits, send: Send) -> None:
     start, body = messages[0], b"".join(message["body"] for message in messages[1:])
     messages.clear()
     with _Spool() as spool:
         try:
             await spool.write(body)
             file = spool.rewound()
-            places.give_up()
+            permits.give_up()
         except Problem:  # the request may have changed something, so its reply must go out
             file = BytesIO(body)
         del body

@@ -52,7 +52,7 @@ def require(actor: Actor | None, role: Role, action: str) -> None:
 
 def guard(board: Board, tasks: Collection[Task], action: str) -> Loading[None]:
     """Refuse to let work bypass these tasks if one awaits approval, or waits for one that does."""
-    if not board.plan.ledger.has_gates or board.actor is None or board.actor.may("admin"):
+    if not board.plan.ledger.has_gates or board.actor is None or board.actor.may(ROLE_FOR["approve"]):
         return
     start = [task.n for task in tasks if task.status != "succeeded"]
     above = yield from board.reach(start, _UNMET, up=True)
@@ -65,12 +65,12 @@ def guard(board: Board, tasks: Collection[Task], action: str) -> Loading[None]:
 def guard_terms(actor: Actor | None, task_id: str, old: Terms, new: Terms) -> None:
     """Refuse terms that drop an approval or use less of a pool."""
     if old.needs_approval and not new.needs_approval:
-        require(actor, "admin", f"Dropping the approval of {task_id}")
+        require(actor, ROLE_FOR["approve"], f"Dropping the approval of {task_id}")
     if any(new.uses.get(pool, 0) < n for pool, n in old.uses.items()):
-        require(actor, "admin", f"Lowering what {task_id} uses of a pool")
+        require(actor, ROLE_FOR["set_pool"], f"Lowering what {task_id} uses of a pool")
 
 
 def withdraw_approval(board: Board, task: Task) -> None:
     """After anyone but an admin changes a task, what was approved is no longer what would run."""
-    if task.tally.approved and board.actor is not None and not board.actor.may("admin"):
+    if task.tally.approved and board.actor is not None and not board.actor.may(ROLE_FOR["approve"]):
         board.set_approved(task, False)

@@ -13,6 +13,7 @@ from longpole.core.editing.steps import known
 from longpole.core.execution.lifecycle import move, reopen_milestone, settle
 from longpole.core.execution.outcomes import finish_elsewhere
 from longpole.core.model import Spec, Task
+from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
 
 Fields = Mapping[str, Any]
@@ -39,7 +40,7 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
     """Returns the tasks that were added."""
     steps.require_open(board)
     if edit.update_tasks or edit.skip_tasks or edit.revoke_edges or edit.finish_tasks:
-        permissions.require(board.actor, "planner", "Changing or removing tasks and edges")
+        permissions.require(board.actor, ROLE_FOR["update_task"], "Changing or removing tasks and edges")
     if edit.add_tasks:
         steps.check_defaults(defaults, board.plan.ledger.size + len(edit.add_tasks))
     before = len(board.events)
@@ -66,7 +67,7 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
     for task, fields in zip(added, edit.add_tasks, strict=True):
         if status := fields.get("status"):
             if status == "succeeded" and task.gated and not board.creating:
-                permissions.require(board.actor, "admin", f"Adding {task.id} as done, past its approval,")
+                permissions.require(board.actor, ROLE_FOR["approve"], f"Adding {task.id} as done, past its approval,")
             move(board, task, status)
     for task, fields in finished:
         if task.status != "succeeded":

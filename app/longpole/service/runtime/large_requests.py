@@ -1,8 +1,8 @@
 """Limits how many large requests are worked on at once, since a few together would need gigabytes.
 
-A request waits in a line and keeps its place until its reply begins. Running them together would be no faster,
-since they share one interpreter. A request in front may need a database connection or a plan's queue, so nothing
-may wait in a line while it holds either.
+A request waits in a line for a permit, which it keeps until its reply begins. Running them together would be no
+faster, since they share one interpreter. A request in front may need a database connection or a plan's queue, so
+nothing may wait in a line while it holds either.
 """
 
 import asyncio
@@ -23,13 +23,13 @@ _large, _medium = asyncio.Semaphore(1), asyncio.Semaphore(8)
 _large_of_workers, _medium_of_workers = asyncio.Semaphore(1), asyncio.Semaphore(32)
 
 
-class Places:
-    """One request's places in the lines. Making one makes it that of the current task and the tasks it starts."""
+class Permits:
+    """The permits that one request has. A new instance serves the current task and the tasks that it starts."""
 
     def __init__(self) -> None:
         self.lines: list[asyncio.Semaphore] = []
         self.reader: asyncio.Task[Any] | None = None  # the task that is inside `read`
-        _places.set(self)
+        _permits.set(self)
 
     async def take(self, line: asyncio.Semaphore) -> None:
         if line not in self.lines:
@@ -41,7 +41,7 @@ class Places:
             self.lines.pop().release()
 
 
-_places: ContextVar[Places] = ContextVar("places")
+_permits: ContextVar[Permits] = ContextVar("permits")
 
 
 class _MustWait(Exception):
@@ -51,35 +51,35 @@ class _MustWait(Exception):
 async def for_size(size: int, *, worker: bool = False) -> None:
     """Call before bringing a body of more than `SMALL_BYTES` into memory."""
     large, medium = (_large_of_workers, _medium_of_workers) if worker else (_large, _medium)
-    await _places.get().take(large if size > LARGE_BYTES else medium)
+    await _permits.get().take(large if size > LARGE_BYTES else medium)
 
 
 def before_long_poll() -> bool:
     """Whether a dispatch may wait for work. If its body is large it may not, as it would hold up its line."""
-    if _large_of_workers in (places := _places.get()).lines:
+    if _large_of_workers in (permits := _permits.get()).lines:
         return False
-    places.give_up()
+    permits.give_up()
     return True
 
 
 async def for_whole(plan: Plan, text_bytes: int = 0) -> None:
     """Call before reading all of a plan. It has an effect only inside `read`."""
     large = plan.ledger.size + plan.ledger.edges // 4 > _GRAPH_SIZE or text_bytes > _TEXT_BYTES
-    places = _places.get(None)
-    if large and places and places.reader is asyncio.current_task():
-        if _large.locked() and _large not in places.lines:
+    permits = _permits.get(None)
+    if large and permits and permits.reader is asyncio.current_task():
+        if _large.locked() and _large not in permits.lines:
             raise _MustWait  # the caller holds a connection, so it cannot wait here
-        await places.take(_large)
+        await permits.take(_large)
 
 
 async def read(view: Callable[[], Awaitable[T]]) -> T:
     """Run a view that changes nothing. If it turns out large while the line is busy, wait and call it again."""
-    places = _places.get()
-    places.reader = asyncio.current_task()
+    permits = _permits.get()
+    permits.reader = asyncio.current_task()
     try:
         with suppress(_MustWait):
             return await view()
-        await places.take(_large)
+        await permits.take(_large)
         return await view()
     finally:
-        places.reader = None
+        permits.reader = None

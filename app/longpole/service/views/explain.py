@@ -49,7 +49,7 @@ async def plan(
     section, *rank = paging.numbers(START[0], *map(float, START[1]))
     cursor = (max(section, 0), (rank[0], rank[1], rank[2], min(max(rank[3], -1), limits.TASKS)))
     async with replica.view(plan_id, actor, _first_want(asker)) as session:
-        board, outline = session.board, await longest_chains.of(session)
+        board, longest = session.board, await longest_chains.of(session)
         decision = await _decide(session, asker)
         head = await session.run(explanation.listing(board, decision, None, START, _COUNTED))
         page = head[: paging.size + 1]
@@ -58,7 +58,7 @@ async def plan(
         tasks = {task.n: task for task, _ in head + page}
         found = await session.run(explanation.explain(board, decision, list(tasks.values())))
         listed = [task for task, _ in page]
-        items = await session.run(explanation.describe(board, decision, outline.chains, found, listed))
+        items = await session.run(explanation.describe(board, decision, longest.chains, found, listed))
 
     reasons.add_remedies(chain(*found.values()), remedy)
     ledger, picks = board.plan.ledger, [pick.task.id for pick in decision.scene.picks]
@@ -74,7 +74,7 @@ async def plan(
         next_total=len(picks),
         reason_counts=dict(Counter(each["code"] for each in chain(*counted.values()))),
         reason_counts_partial=len(head) < ledger.size,
-        longest_chains=outline.shown,
+        longest_chains=longest.shown,
         tasks=[],
         total=board.plan.count(status) if status else ledger.size,
         next_cursor=None,
@@ -95,12 +95,12 @@ async def task(
     async with replica.view(plan_id, actor, _first_want(asker)) as session:
         board = session.board
         subject = await session.run(board.find(task_id))
-        outline = await longest_chains.of(session)
+        longest = await longest_chains.of(session)
         decision = await _decide(session, asker)
         roots = await session.run(explanation.root_blockers(board, subject))
         shown = roots[: limits.IDS_SHOWN]
         found = await session.run(explanation.explain(board, decision, [subject, *shown]))
-        [item] = await session.run(explanation.describe(board, decision, outline.chains, found, [subject]))
+        [item] = await session.run(explanation.describe(board, decision, longest.chains, found, [subject]))
     reasons.add_remedies(chain(*found.values()), remedy)
     blockers = [(Blocker(id=root.id, status=root.status, reasons=found[root.n]), 0) for root in shown]
     kept, _ = Paging().cut(blockers, len(msgspec.json.encode(item).decode()))
