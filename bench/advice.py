@@ -66,7 +66,7 @@ def cases(graph):
     return [("Slots are short", max(2, round(0.75 * width))), ("Slots to spare", None)]
 
 
-def main(folder, most_tasks=130):
+def main(folder, most_tasks=100):
     results = {}
     for name, graph in graphs.read(folder, int(most_tasks)).items():
         for column, slots in cases(graph):
@@ -82,12 +82,14 @@ def main(folder, most_tasks=130):
             f"| {column} | {len(found)} | {fmean(shares):.0%} | {min(shares):.0%} | {sum(s >= 0.9 for s in shares)} "
             f"| {median(errors):.0%} | {max(errors):.0%} | {sum(error <= 0.15 for error in errors)} |"
         )
-    print("\n| Graph | Tasks | CPU seconds |\n|---|---|---|")
+    print("\n| Graph | Tasks | CPU seconds | Stated over true saving |\n|---|---|---|---|")
     for name, graph in list(graphs.read(folder).items())[-4:]:
         board, left, pools = start(graph, cases(graph)[0][1])
         started = time.process_time()
-        savings.best(board, left, pools, Random(0).random)
-        print(f"| {name} | {len(graph['tasks']):,} | {time.process_time() - started:.2f} |")
+        first, stated = next(iter(savings.best(board, left, pools, Random(0).random).items()))
+        took = time.process_time() - started
+        saved = savings.Trials(board, left, pools, left.futures(100, Random(1).random)).saving(first, 100)
+        print(f"| {name} | {len(graph['tasks']):,} | {took:.2f} | {stated / saved:.0%} |")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from bench import advice
+from bench.order import board_of, model_on
 from longpole.core.forecast import candidates
 from longpole.core.forecast.simulate import chains
 from tests.core.test_account import random_graph
@@ -25,3 +26,10 @@ def test_the_first_step_is_about_the_best_and_saves_what_it_says(slots, monkeypa
     monkeypatch.setattr(advice, "FUTURES", 300)
     share, stated, _ = advice.one_case(random_graph(1, 20), slots)
     assert share >= 0.9 and stated == pytest.approx(1, abs=0.15)
+
+
+def test_the_busiest_limit_comes_first_and_a_shared_file_cannot_be_narrowed():
+    paths = ["Makefile", ".gitignore", "src/a.py", "lib", "v1.2", "v1.2/a"]
+    tasks = [{"id": str(n), "uses": {"db": 1}, "writes": [paths[n % 6]]} for n in range(12)]
+    steps = candidates.for_limits(model_on(board_of(tasks), {"db": 1}, 2), [1] * 12, {"db": 1})
+    assert [step.name or step.kind for step in steps] == ["db", "add_agent", "lib", "v1.2"]

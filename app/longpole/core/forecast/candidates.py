@@ -1,7 +1,7 @@
 """The steps that advice can weigh, what each would make of the plan, and a guess at which are worth simulating."""
 
 import posixpath
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from longpole.core.board import Board
 from longpole.core.forecast.remaining import Remaining
 from longpole.core.forecast.simulate import Model, chains, model_of
-from longpole.core.model import Terms
+from longpole.core.model import Task, Terms
 from longpole.core.scheduling import paths, ranking, rules
 from longpole.core.scheduling.sizing import size_of
 
@@ -38,18 +38,29 @@ def for_people(model: Model) -> Iterator[Step]:
 
 
 def for_limits(model: Model, seconds: Sequence[float], pools: Mapping[str, int]) -> list[Step]:
-    """One more agent, then the pools and the folders that are locked, the busiest first."""
-    loads: Counter[Step] = Counter()
+    """More room in the slots, the pools and the folders that tasks compete for, the busiest first."""
+    loads: defaultdict[Step, float] = defaultdict(float)
     lockers: Counter[str] = Counter()
+    entered = {paths.ROOT}
+    if model.slots:
+        loads[Step("add_agent")] = sum(seconds) / model.slots
     for task, length in zip(model.sources, seconds, strict=True):
         for pool, units in task.terms.uses.items():
-            loads[Step("grow_pool", name=pool)] += length * units / max(pools.get(pool, 0), 1)  # type: ignore[assignment]
+            loads[Step("grow_pool", name=pool)] += length * units / max(pools.get(pool, 0), 1)
         for mode, path in paths.locks(task.terms.reads, task.terms.writes):
             lockers[path] += 1
-            if mode in ("write", "read") and task.status != "running" and not posixpath.splitext(path)[1]:
-                loads[Step("narrow_path", name=path)] += length  # type: ignore[assignment]
-    contended = [step for step, _ in loads.most_common() if step.kind == "grow_pool" or lockers[step.name] > 1]
-    return [Step("add_agent")] * bool(model.slots) + contended
+            if mode.endswith("-below"):
+                entered.add(path)
+            elif task.status != "running":
+                loads[Step("narrow_path", name=path)] += length
+
+    def is_folder(path: str) -> bool:
+        """The service sees no files, so a name with a dot, or one like Makefile, is taken for a file."""
+        name = posixpath.basename(path)
+        return path in entered or not ("." in name or name.endswith("file"))
+
+    steps = sorted(loads, key=lambda step: -loads[step])
+    return [step for step in steps if step.kind != "narrow_path" or (lockers[step.name] > 1 and is_folder(step.name))]
 
 
 def chain_gains(model: Model, seconds: Sequence[float]) -> dict[Step, float]:
@@ -79,9 +90,8 @@ def chain_gains(model: Model, seconds: Sequence[float]) -> dict[Step, float]:
     return gains
 
 
-def possible(model: Model, step: Step) -> bool:
-    task = model.sources[step.task]
-    return step.kind != "split_task" or not (task.terms.milestone or task.status == "running")
+def can_split(task: Task) -> bool:
+    return not (task.terms.milestone or task.status == "running")
 
 
 def narrowed(model: Model, path: str) -> dict[int, Terms]:

@@ -6,7 +6,7 @@ The work is bounded by a count, so the result is the same everywhere.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from math import sqrt
 from statistics import fmean, median, stdev
 
@@ -91,18 +91,19 @@ def _varied(steps: Sequence[Step], most: int) -> list[Step]:
 def _candidates(left: Remaining, pools: Mapping[str, int], trials: Trials, futures: int, most: int) -> list[Step]:
     """The likeliest of each sort, taken in turn."""
     model = left.model
-    gains: Counter[Step] = Counter()
+    gains: defaultdict[Step, float] = defaultdict(float)
     for seconds, ends in zip(trials.futures[:futures], trials.ends, strict=False):
         # With each task's wait added to it, the longest chain is the one that ended that simulated run.
         waited = [end - max([ends[n] for n in above], default=0) for end, above in zip(ends, model.up, strict=True)]
-        gains.update(candidates.chain_gains(model, seconds))
-        for step, gain in candidates.chain_gains(model, waited).items():
-            gains[step] += min(gain, seconds[step.task] / 2) if step.kind == "split_task" else gain  # type: ignore[assignment]
-    on_chains = [step for step, gain in gains.most_common() if gain > 0 and candidates.possible(model, step)]
+        for step, gain in chain(*(candidates.chain_gains(model, each).items() for each in (seconds, waited))):
+            gains[step] += min(gain, seconds[step.task] / 2) if step.kind == "split_task" else gain
+    on_chains = sorted((step for step in gains if gains[step] > 0), key=lambda step: -gains[step])
+    limits = candidates.for_limits(model, left.typical(), pools)
     sorts = (
         sorted(candidates.for_people(model), key=lambda step: model.sources[step.task].rank)[:_OF_A_KIND],
-        candidates.for_limits(model, left.typical(), pools),
+        limits[::2],
         [step for step in on_chains if step.kind == "revoke_edge"],
-        [step for step in on_chains if step.kind == "split_task"],
+        [step for step in on_chains if step.kind == "split_task" and candidates.can_split(model.sources[step.task])],
+        limits[1::2],
     )
     return [step for each in zip_longest(*sorts) for step in each if step][:most]
