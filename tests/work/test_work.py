@@ -157,8 +157,8 @@ def test_a_stuck_plan_ends_with_its_root_causes_and_their_remedies(api, rig):
     printed = rig.run("--", *sh('[ $LONGPOLE_TASK_ID != A ] || { echo "no such table"; exit 1; }'), expect=1)
     assert api.statuses() == {"A": "failed", "B": "stranded", "C": "stranded", "D": "succeeded"}
     ending = printed.partition("Plan p is stuck")[2]
-    assert "no such table" in ending and ending.count("longpole retry") == 1 and "longpole retry p A\n" in ending
-    assert "A had only one try" in ending and "--update --retries 2" in ending and "curl" not in ending
+    assert "no such table" in ending and ending.count("longpole retry") == 1 and "retry p A --attempt 1\n" in ending
+    assert "A had only one try" in ending and "longpole edit p A --retries 2" in ending and "curl" not in ending
 
 
 def test_a_task_that_used_up_its_retries_is_not_said_to_have_had_one_try(api, rig):

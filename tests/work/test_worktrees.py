@@ -164,11 +164,13 @@ def test_in_place_is_the_default_only_for_one_job_on_a_plan_with_no_branch(api, 
     api.plan("A")
     assert "in place" in repo.run("--", "touch", "{id}")
     api.post("/plans/p/tasks", {"id": "B"})
+    assert "Commit it" in repo.run("-j", "2", "--", "touch", "{id}", expect=2)
+    repo.commit({"A": ""})
     assert "merging into longpole/p" in repo.run("-j", "2", "--", "touch", "{id}")
     api.post("/plans/p/tasks", {"id": "C"})
     assert "lacks the work of B" in repo.run("--in-place", "--", "touch", "{id}", expect=2)
     assert "merging into longpole/p" in repo.run("--", "touch", "{id}")
-    assert repo.files() == ["B", "C", "line"] and repo.git("status", "--porcelain") == "?? A"
+    assert repo.files() == ["A", "B", "C", "line"] and repo.git("status", "--porcelain") == ""
 
 
 @pytest.mark.parametrize("where", ["--worktrees", "--in-place"])

@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 
 from longpole.work.git import clone, worktrees
 from longpole.work.options import Halt
+from longpole.work.places import PLAN_BRANCHES
 from longpole.work.records import Record
 
 
@@ -22,4 +23,5 @@ def of(record: Record, *, stat: bool) -> str:
     work = f"refs/heads/{branch}" if (branch := record.branch) else facts.commit  # a person may have added to it
     if not (facts.settings or work):
         raise Halt("This attempt had no worktree of its own. `git diff` shows the changes in the checkout.")
-    return git("diff", *options, facts.base or git("merge-base", "HEAD", work), work, "--") if work else ""
+    base = facts.base or git.commit(f"refs/heads/{PLAN_BRANCHES}/{record.folder.parent.name}") or "HEAD"
+    return git("diff", *options, f"{base}...{work}", "--") if work else ""

@@ -87,7 +87,8 @@ class Screen:
     def causes(self, causes: Iterable[Cause]) -> None:
         for cause in causes:
             self.say(f"  {cause.message}")
-            self.say(f"    {cause.remedy}", "cyan")
+            for line in cause.commands:
+                self.say(f"    {line}", "cyan")
 
     @contextmanager
     def live(self, counts: Callable[[], dict[str, int]]) -> Iterator[None]:

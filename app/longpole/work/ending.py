@@ -9,7 +9,7 @@ from typing import Any
 
 from longpole.client import Refused, Unreachable
 from longpole.console import account
-from longpole.console.commands import command, of_action, on
+from longpole.console.commands import command, for_reason, of_action, on
 from longpole.core.wording import clip, count, last_line, listing
 from longpole.work.attempt.context import Context
 from longpole.work.git.queue import Failure
@@ -22,12 +22,12 @@ _SHOWN = 10
 @dataclass(frozen=True, slots=True)
 class Cause:
     message: str
-    remedy: str
+    commands: list[str]
 
 
 def causes(service: Service, until: Event) -> list[Cause]:
     """The root causes that someone has to act on. What follows from one shares its remedy, and is left out."""
-    found: dict[str, str] = {}
+    url, found = service.options.url, dict[str, tuple[str, Any]]()
     for status in ("failed", "ready", "stranded", "blocked", "skipped"):
         if status == "skipped" and found:  # only a rejection can hold a plan up and strand nothing
             break
@@ -35,8 +35,13 @@ def causes(service: Service, until: Event) -> list[Cause]:
             for reason in task["reasons"]:
                 if "action" in reason:
                     about = "" if reason.get("whole_plan") else f"{clip(task['id'], 60)}: "
-                    found.setdefault(of_action(service.options.url, reason["action"]), about + reason["message"])
-    return [Cause(message, remedy) for remedy, message in found.items()][:_SHOWN]
+                    found.setdefault(of_action(url, reason["action"]), (about + reason["message"], reason))
+
+    def commands(reason: Any) -> list[str]:
+        task = reason["action"].get("task")
+        return for_reason(url, reason, service.task(until, task)["attempts_total"] if task else None)
+
+    return [Cause(message, commands(reason)) for message, reason in list(found.values())[:_SHOWN]]
 
 
 def single_tries(service: Service, until: Event) -> Iterator[Cause]:
@@ -44,8 +49,8 @@ def single_tries(service: Service, until: Event) -> Iterator[Cause]:
     failed = [task["id"] for task in service.explain(until, status="failed")["tasks"][:_SHOWN]]
     if once := [name for name in failed if not service.task(until, name)["retries"]]:
         yield Cause(
-            f"{listing(once)} had only one try, as `retries` is 0. To have failed tasks tried again from now on:",
-            command(service.options.url, "import", "FILE", "--id", service.options.plan, "--update", "--retries", "2"),
+            f"{listing(once)} had only one try, as `retries` is 0. To allow more:",
+            [on(service.options.url, "edit", [service.options.plan, once[0]], ["--retries", "2"])],
         )
 
 
@@ -55,7 +60,7 @@ def failing_at_start(failure: Failure) -> str:
         [
             f"The check already fails before any work. {cause}",
             *([f"Its last line: {last_line(output)}."] if output else []),
-            "If no task is meant to mend it, stop now.",
+            failure.advice or "If no task is meant to mend it, stop now.",
         ]
     )
 
@@ -64,6 +69,8 @@ def settled_plan(context: Context, stopped: Event) -> Any:
     """The plan's view, once its branch agrees with it. Raises Halt if it has succeeded and its check fails."""
     repository, plan = context.repository, context.service.plan(stopped)
     tip = repository.follower.follow(stopped) if repository else ""
+    if context.checkout and plan["state"] == "succeeded":
+        context.checkout.require_others_work(stopped)
     if plan["state"] == "succeeded" and (failure := context.checks.at_end(tip, stopped)):
         where = f"on {repository.branch.name}" if repository else "here"
         remedy = command(context.service.options.url, "add", plan["id"], "Make the check pass")

@@ -147,6 +147,10 @@ class Follower:
 
     def _done_by_run(self, task: str, attempt: Mapping[str, Any], merges: list[Merge]) -> _Gap | None:
         evidence, git, gap = history.evidence(attempt), self.branch.git, partial(_Gap, task, attempt["attempt"])
+        if (work := evidence.get("in_place")) and not history.holds(git, self._tip, work):
+            if history.holds(git, "HEAD", work):
+                return gap(git.commit("HEAD"))
+            return gap(None, f"It ran without a worktree in {work['checkout']}. Commit it, or go on there --in-place.")
         if not (commit := evidence.get("merge")):
             return None
         if any(merge.commit == commit and merge.reverted for merge in merges):

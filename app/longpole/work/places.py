@@ -11,7 +11,7 @@ from typing import Any
 
 import platformdirs
 
-ATTEMPT_BRANCHES = "longpole-attempts"
+PLAN_BRANCHES, ATTEMPT_BRANCHES = "longpole", "longpole-attempts"
 _NAME_BYTES = 100
 
 
@@ -58,7 +58,7 @@ class Places:
 
     @property
     def branch(self) -> str:
-        return f"longpole/{plan_name(self.plan)}"
+        return f"{PLAN_BRANCHES}/{plan_name(self.plan)}"
 
     @property
     def attempt_branches(self) -> str:

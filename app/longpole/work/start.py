@@ -13,14 +13,14 @@ from typing import Any
 from longpole.client import Client, Unreachable, path
 from longpole.console import plans
 from longpole.console.notifier import Notifier
-from longpole.core.wording import count, listing
+from longpole.core.wording import count
 from longpole.work import ending
 from longpole.work.attempt import context as contexts
 from longpole.work.attempt import environment, handover, preflight
 from longpole.work.attempt.context import Context
 from longpole.work.attempt.state import Stopped
 from longpole.work.display import Screen
-from longpole.work.git import clone, history
+from longpole.work.git import clone
 from longpole.work.git.branch import Branch
 from longpole.work.git.clone import GitError
 from longpole.work.loop import Run
@@ -82,8 +82,6 @@ def _prepare(service: Service, screen: Screen, plan: Mapping[str, Any], env: Map
     if options.worktrees:
         branch = Branch(clone.find(Path.cwd(), env), where, options.remote, lambda text: screen.say(text, "yellow"))
         warnings += branch.prepare()
-    elif not options.assume_merged:
-        _require_merged_work(service, plan)
     if not options.setup:
         warnings += preflight.doubts(options.check)
     if handover.runs_text_as_code(options.command):
@@ -97,20 +95,6 @@ def _prepare(service: Service, screen: Screen, plan: Mapping[str, Any], env: Map
     return branch
 
 
-def _require_merged_work(service: Service, plan: Mapping[str, Any]) -> None:
-    """In place, a task must not run without the code that another run put on the plan's branch."""
-
-    def succeeded() -> Iterator[str]:
-        tasks = service.tasks(Event(), status="succeeded", page_size=1000)
-        yield from (task["id"] for task in tasks if task["attempts_total"])
-
-    if lacking := history.lacking(Path.cwd(), plan, succeeded(), lambda task: service.task(Event(), task)):
-        raise Halt(
-            f"This checkout lacks the work of {listing(list(lacking))}, which is on {Places.of(plan).branch}. "
-            "Merge that branch, or go on with it by --worktrees. If the work is here after all, add --assume-merged."
-        )
-
-
 @contextmanager
 def _checking_first(context: Context, screen: Screen, stopped: Event) -> Iterator[None]:
     """Tell the user, before they leave, of a check that fails with no work done. Worktrees need not wait for it."""
@@ -122,6 +106,8 @@ def _checking_first(context: Context, screen: Screen, stopped: Event) -> Iterato
                 screen.say(ending.failing_at_start(failure), "yellow")
 
     if not context.repository:
+        if context.checkout:
+            context.checkout.require_others_work(stopped)
         if context.checks.need_no_task:
             screen.say("Running the check once before any work.", "dim")
         check("", stopped)

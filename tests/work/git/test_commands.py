@@ -60,6 +60,14 @@ def test_log_and_diff_show_an_attempt_while_it_runs_and_afterwards(api, repo):
     assert "+new" in live and repo.longpole("diff", "p", "A") == live
 
 
+def test_diff_leaves_out_other_tasks_work_for_an_attempt_of_version_0_1(api, repo):
+    api.plan("A B:A")
+    repo.run("--worktrees", "--", *sh("touch $LONGPOLE_TASK_ID; [ $LONGPOLE_TASK_ID = A ]"), expect=1)
+    [facts] = repo.state.rglob("B-1-*/attempt.json")
+    facts.unlink()  # that version kept none
+    assert repo.longpole("diff", "p", "B", "--stat").split()[::3][:2] == ["B", "1"]
+
+
 def test_clean_removes_what_finished_tasks_left_and_asks_about_unmerged_work(api, repo):
     api.plan("merged skipped failed")
     agent = sh("touch $LONGPOLE_TASK_ID; [ $LONGPOLE_TASK_ID = merged ]")
@@ -83,3 +91,13 @@ def test_the_benchmark_runs_its_plan_and_cleans_up(api):
     figures = overhead(api.url, TOKEN, tasks=5)
     assert figures["tasks"] == 5 and figures["work_ms"] > 0 and figures["direct_ms"] > 0
     assert api.get("/plans")["total"] == 0
+
+
+def test_a_worktree_of_a_killed_run_of_version_0_1_is_saved(api, repo):
+    api.plan("A")
+    left = repo.state / "longpole/work/p/.worktrees/run/A-1-abc"
+    repo.git("worktree", "add", "-q", "--detach", str(left))
+    (left / "half").touch()
+    left.with_name("A-1-abc.unsaved").touch()
+    repo.run("--worktrees", "--", *WRITE)
+    assert repo.files("longpole-attempts/p/A-1-abc") == ["half", "line"] and not left.parent.parent.exists()

@@ -136,6 +136,20 @@ def test_a_second_clone_is_refused_until_both_use_a_remote(api, repo, other):
     assert repo.files(cwd=other) == ["A", "B", "C", "line"]
 
 
+@pytest.mark.parametrize("tasks", ["A B", "A B C:A,B"])
+def test_two_clones_in_place_neither_end_as_done_nor_go_on_with_half_the_work(api, repo, other, tasks):
+    api.plan(tasks)
+    agent = sh("tell started; await go; touch $LONGPOLE_TASK_ID")
+    runs = [repo.start("--", *agent, cwd=clone) for clone in (repo.cwd, other)]
+    repo.heard("started", 2)
+    repo.signal("go")
+    assert all("lacks the work" in work.end(1) for work in runs) and len(repo.lines("started")) == 2
+    repo.git("add", ".", cwd=other)
+    repo.git("commit", "-qm", "Half", cwd=other)
+    repo.git("pull", "-q", str(other), "main")
+    repo.run("--", *TOUCH)
+
+
 def test_two_clones_merge_on_a_remote_and_go_on_from_each_others_work(api, repo, other):
     api.plan([{"id": "A"}, {"id": "B"}, {"id": "C", "depends_on": ["A", "B"], "requires": ["here"]}])
     agent = sh("tell started; await go; touch $LONGPOLE_TASK_ID; [ $LONGPOLE_TASK_ID != C ]")

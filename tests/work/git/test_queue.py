@@ -72,13 +72,16 @@ def test_a_conflict_is_handed_to_the_agent_with_the_rest_of_its_work(api, repo):
 
 
 @pytest.mark.parametrize(
-    ("content", "later"), [("", "echo more >> line"), (r"\0", "touch other")], ids=["text", "binary"]
+    ("content", "later"),
+    [("", "echo more >> line"), (r"\0", "touch other"), ("", "true")],
+    ids=["text", "binary", "idle"],
 )
-def test_a_conflict_that_the_agent_leaves_is_never_merged_and_fails_in_the_end(api, repo, content, later):
-    api.plan("A B")
+def test_a_conflict_that_the_agent_leaves_is_never_merged_and_spends_a_try(api, repo, content, later):
+    api.plan("A B", defaults=RETRY | {"retries": 1})
     agent = f'if [ $LONGPOLE_ATTEMPT = 1 ]; then printf "$LONGPOLE_TASK_ID{content}" > line; else {later}; fi'
-    side_by_side(repo, 2, "--conflict-retries", "2", "--", *sh(TOGETHER + agent)).end(1)
-    assert endings(api) == ["failed", "released", "released", "succeeded"]
+    side_by_side(repo, 2, "--", *sh(TOGETHER + agent)).end(1)
+    assert endings(api) == ["failed", "failed", "released", "succeeded"]
+    assert any("unfinished" in branch for branch in repo.kept()) == ("other" in later)
     assert api.statuses()[repo.git("show", "longpole/p:line").strip("\0")] == "succeeded"
 
 
@@ -88,6 +91,29 @@ def test_a_check_that_fails_before_any_work_spends_no_try(api, repo, where):
     printed = repo.run(*where, "--check", "echo no database; false", "--", *sh(f"tell ran; {TOUCH}"), expect=1)
     assert "already fails" in printed.partition("The run was stopped")[2] and "no database" in printed
     assert set(endings(api)) == {"released"} and len(repo.lines("ran")) <= 2
+
+
+def test_a_fix_for_the_check_that_is_committed_on_the_users_branch_is_taken_up(api, repo):
+    api.plan("A B")
+    args = ("-j", "2", "--check", "test -e fix", "--", *sh(TOUCH))
+    repo.run(*args, expect=1)
+    repo.commit({"fix": ""})
+    repo.run(*args)
+    assert repo.files() == ["A", "B", "fix", "line"]
+    repo.commit({"later": ""})
+    assert "git switch longpole/p && git merge main" in repo.run(*args) and "later" not in repo.files()
+
+
+@pytest.mark.parametrize(("file", "check"), [("web/node_modules/dep", "test -e"), (".venv/pyvenv.cfg", "cat")])
+def test_a_check_that_needs_the_checkouts_packages_asks_for_setup_and_spends_no_try(api, repo, file, check):
+    api.plan("A B:A", defaults=RETRY)
+    repo.commit({".gitignore": "node_modules\n.venv\n", "web/app": ""})
+    (repo.cwd / file).parent.mkdir()
+    (repo.cwd / file).touch()
+    args = ("-j", "2", "--check", f"{check} {file}", "--", *sh(TOUCH))
+    assert "--setup" in repo.run(*args, expect=1).partition("The run was stopped")[2] and endings(api) == ["released"]
+    (repo.cwd / ".worktreeinclude").write_text("node_modules\n.venv\n")
+    repo.run(*args)
 
 
 def test_tasks_wait_for_the_one_that_mends_the_check(api, repo):
@@ -123,6 +149,14 @@ def test_a_task_that_sets_a_project_up_may_make_only_folders(api, repo, where):
     agent = "if [ $LONGPOLE_TASK_ID = A ]; then mkdir -p src/shop; else touch src/shop/code; fi"
     repo.run(where, "--no-wait", "--check", "test -e src/shop/code", "--", *sh(agent))
     assert endings(api) == ["succeeded"] * 2
+
+
+def test_a_check_that_is_put_off_only_if_failing_may_not_be_broken(api, repo):
+    marked = {"metadata": {"defer_check": "if_failing"}}
+    api.plan(graph("A B:A C:B", A=marked, C=marked))
+    repo.run("--worktrees", "--check", "test -e B -a ! -e C", "--", *sh(TOUCH), expect=1)
+    assert repo.files() == ["A", "B", "line"] and api.statuses()["C"] == "failed"
+    assert "put off" in api.task("A")["output"]
 
 
 def test_a_check_of_one_task_that_was_put_off_is_no_success_either(api, repo):

@@ -70,13 +70,44 @@ def test_agents_do_not_share_a_stash(api, repo):
 def test_the_check_goes_without_ignored_files_and_the_retry_has_them(api, repo):
     repo.commit({".gitignore": "lib/\nnode_modules/\n"})
     api.plan(graph("A", A={"retries": 1, "retry_delay_seconds": 0}))
-    first = "mkdir -p web/lib node_modules; echo true > web/lib/util.sh; touch node_modules/big"
-    agent = f"if [ -e web/app.sh ]; then g add -f web/lib; else {first}; echo '. web/lib/util.sh' > web/app.sh; fi"
+    first = "mkdir -p web/lib node_modules; echo true > web/lib/util; touch node_modules/big"
+    agent = f"if [ -e web/app.sh ]; then g add -f web/lib; else {first}; echo '. web/lib/util' > web/app.sh; fi"
     repo.run("--worktrees", "--check", "[ ! -e web ] || sh web/app.sh", "--", *sh(agent))
     failed = api.task("A")["attempts"][0]
-    assert failed["status"] == "failed" and "without web/lib/util.sh, which git ignores" in failed["error"]
-    assert "web/lib/util.sh" in repo.files()
-    assert len(list(repo.state.rglob("ignored/web/lib/util.sh"))) == 1 and list(repo.state.rglob("big")) == []
+    assert failed["status"] == "failed" and "without web/lib/util, which git ignores" in failed["error"]
+    assert "web/lib/util" in repo.files()
+    assert len(list(repo.state.rglob("ignored/web/lib/util"))) == 1 and list(repo.state.rglob("big")) == []
+
+
+def test_code_in_an_ignored_folder_fails_without_any_check_but_build_output_does_not(api, repo):
+    repo.commit({".gitignore": "lib/\ndist/\n.next/\n_version.py\n", "src/cart.ts": "", "forced/lib/old.py": ""})
+    repo.commit({"views/.gitignore": "*\n"})
+    (repo.cwd / "built/lib").mkdir(parents=True)
+    code = {"new": "web/lib/util.sh", "beside": "forced/lib/new.py"}
+    output = {"dist": "dist/app.js", "hidden": ".next/app.js", "compiled": "lib/cart.js", "known": "built/lib/app.js"}
+    output |= {"data": "data/lib/rows.csv", "named": "src/_version.py", "emptied": "views/a1.php"}
+    run_each(
+        api,
+        repo,
+        {task: f"mkdir -p $(dirname {file}); touch {file}; succeed" for task, file in (code | output).items()},
+    )
+    assert api.statuses() == dict.fromkeys(code, "failed") | dict.fromkeys(output, "succeeded")
+    assert all(f"Git ignores {file}" in error(api, task) for task, file in code.items())
+    assert len(list(repo.state.rglob("ignored/web/lib/util.sh"))) == 1
+
+
+def test_a_switch_to_the_users_branch_is_no_work_and_hides_none(api, repo):
+    commit = "touch $LONGPOLE_TASK_ID; g add .; g commit -qm Work"
+    scripts = {
+        "first": "touch first",  # now the plan's branch is ahead of the user's
+        "looked": "g switch -q main",
+        "reset": "g reset -q --hard main",
+        "aside": f"g switch -qc feature; {commit}; g switch -q main",
+        "committed": f"{commit}; g switch -q main",
+    }
+    run_each(api, repo, scripts)
+    assert repo.files() == ["aside", "committed", "first", "line"]
+    assert api.task("looked")["question"] and api.task("reset")["question"]
 
 
 @pytest.fixture

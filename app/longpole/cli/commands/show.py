@@ -34,7 +34,8 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
     output.say(f"{' '.join(filter(None, [task, view['title']]))}: {view['status']}", output.colour_of(view["status"]))
     for reason in reasons:
         reason.pop("when_chosen", None)  # that is for `explain`
-        output.prose(sentence(reason), "  ")
+        merged_by_accept = reason["code"] == "done_elsewhere" and history.evidence(view)
+        output.prose("Its work was accepted and merged." if merged_by_accept else sentence(reason), "  ")
     _facts(
         {
             "Spent": _spent(sum(map(_tokens, view["attempts"])), view["cost"]),

@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Lock
 
-from longpole.core.wording import clip
+from longpole.core.wording import clip, listing
 from longpole.work import places, records
 from longpole.work.attempt import environment, handover, steps
 from longpole.work.attempt.redirect import Redirect
 from longpole.work.attempt.state import Attempt, Stopped
 from longpole.work.attempt.steps import Shell
-from longpole.work.git import worktrees
+from longpole.work.git import ignored, worktrees
 from longpole.work.git.clone import GitError
 from longpole.work.git.folders import Folders, Worktree
 from longpole.work.git.queue import Failure
@@ -88,7 +88,7 @@ class Checks:
             self._passing_in_place = done.code == 0
             if done.code != 0:
                 name = f"The check `{clip(environment.hide(script), 200)}`"
-                return Failure(done.error(name), was_alone(), cannot_start=done.code in _CANNOT_START)
+                return Failure(done.error(name), was_alone(), done.code in _CANNOT_START, self._advice(tree, script))
         self.passes += 1
         self.forget_start()
         if tree:
@@ -163,6 +163,14 @@ class Checks:
         if mended := self.passes > passes:
             self._working.add(attempt)
         return mended
+
+    def _advice(self, tree: Worktree | None, check: str) -> str:
+        if self.options.setup or not (tree and (missing := ignored.missing_packages(tree.clone, tree.path, check))):
+            return ""
+        return (
+            f"The check runs in a fresh worktree, without your {listing(missing)}. "
+            "Install the packages there with --setup CMD, or have them copied by a line in .worktreeinclude."
+        )
 
     def _pass_file(self, commit: str) -> Path:
         assert self.folders

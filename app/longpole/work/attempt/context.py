@@ -11,6 +11,7 @@ from longpole.work.attempt.checks import Checks
 from longpole.work.attempt.redirect import Redirect
 from longpole.work.attempt.state import Job
 from longpole.work.attempt.steps import Shell
+from longpole.work.checkout import Checkout
 from longpole.work.following import Follower
 from longpole.work.git import clone, folders
 from longpole.work.git.branch import Branch
@@ -38,7 +39,7 @@ class Context:
     places: Places
     checks: Checks
     repository: Repository | None  # None in place
-    checkout: Path | None = None  # in place, the top of the git repository if there is one
+    checkout: Checkout | None = None  # in place, if that is in a git repository
 
     def attempt_folder(self, job: Job) -> Path:
         return self.places.attempt_folder(job["id"], job["attempt"])
@@ -58,7 +59,8 @@ def opened(
         own = stack.enter_context(folders.of_run(branch)) if branch else None
         shell = Shell(options.timeout, stack.enter_context(processes.guarding([own.lock] if own else [])))
         if not own:
-            yield Context(service, where, Checks(options, where, env, shell), None, clone.root(Path.cwd()))
+            checkout = Checkout(top, service) if (top := clone.root(Path.cwd())) else None
+            yield Context(service, where, Checks(options, where, env, shell), None, checkout)
             return
         branch = own.branch
         redirect = Redirect(branch.clone, branch.git.env, own.run)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Event
 from typing import Any
 
@@ -29,7 +29,7 @@ def subject_line(job: Job) -> str:
 
 
 def may_put_off(job: Job) -> bool:
-    return job["metadata"].get("defer_check") is True
+    return job["metadata"].get("defer_check") in (True, "if_failing")
 
 
 def last_note(job: Job) -> str | None:
@@ -77,7 +77,12 @@ def portable(output: Any) -> Any:
 class Delivery:
     context: Context
     subject: Subject
-    _put_off: bool = False
+    _excused: bool = field(init=False)  # the work is accepted even if the check fails
+    _put_off: bool = False  # and it did fail
+
+    def __post_init__(self) -> None:
+        job, blame_is_known = self.subject.attempt.job, self.context.repository and self.context.checks.need_no_task
+        self._excused = may_put_off(job) and not (job["metadata"]["defer_check"] == "if_failing" and blame_is_known)
 
     def check_in_place(self) -> None:
         def check() -> None:
@@ -128,18 +133,18 @@ class Delivery:
         assert self.context.repository
         attempt, job = self.subject.attempt, self.subject.attempt.job
         trailers = [history.trailer(self.context.places.mark(job["id"]), job["attempt"], attempt.folder.name)]
-        trailers += [history.MAY_FAIL] if may_put_off(job) else []
+        trailers += [history.MAY_FAIL] if self._excused else []
         message = "\n".join([f"Merge {subject_line(job)}", "", *trailers])
         return merging.merge(self.context.repository.branch.git, base, work, message)
 
     def _run(self, commit: str, stopped: Event, *, alone: bool) -> Failure | None:
         failure = self.context.checks.run(self.subject, commit, stopped, alone=alone)
-        self._put_off = bool(failure) and may_put_off(self.subject.attempt.job)
+        self._put_off = bool(failure) and self._excused
         return None if self._put_off else failure
 
     def _judge(self, commit: str) -> Failure | None:
         attempt = self.subject.attempt
-        if may_put_off(attempt.job):
+        if self._excused:
             return self._run(commit, attempt.stopped, alone=False)
         return self.context.checks.judge(self.subject, commit, attempt.stopped)
 
@@ -162,6 +167,9 @@ class Delivery:
             try:
                 return step()
             except Rejected as rejection:
+                if may_put_off(attempt.job) and checks.before_work(rejection.base, attempt.stopped):
+                    self._excused = True
+                    continue
                 failure = rejection.failure
                 unknowable = failure.cannot_start and not checks.need_no_task
                 if not (before := failure if unknowable else self._failure_before(rejection.base)):
@@ -179,13 +187,17 @@ class Delivery:
     def _unmended(self, failure: Failure, before: Failure) -> Exception:
         attempt = self.subject.attempt
         if failure.cannot_start:
-            return Halt(f"--check could not start.\n{last_line(failure.error)}")
+            return Halt(f"--check could not start.\n{last_line(failure.error)}\n{failure.advice}".strip())
         counts = self.context.service.plan(attempt.stopped)["counts"]
         cause, _, output = failure.error.partition("\n")
-        if counts["ready"] + counts["running"] <= 1:  # all else waits for this task, so it is the one to mend it
+        # If all else waits for this task, it is the one to mend the check. But no task can mend missing packages.
+        if counts["ready"] + counts["running"] <= 1 and not failure.advice:
             return Failed(f"{cause} It already failed before this task's work.\n{output}".strip())
         Record(attempt.folder).update(check_error=failure.error)
-        return Halt(
-            f"The check already fails before any work, and no task has mended it. No try was spent.\n{before.error}\n"
+        advice = failure.advice or (
             "Mend it or change --check, and run this again. If a task is to mend it, make the others wait for that one."
+        )
+        return Halt(
+            "The check already fails before any work, and no task has mended it. No try was spent.\n"
+            f"{before.error}\n{advice}"
         )

@@ -100,8 +100,6 @@ class Work:
             return agent.ended(attempt, report)
         if saved.faults:
             raise Failed("\n".join(saved.faults))
-        if saved.conflicts:
-            raise Conflict(saved.conflicts)
         did_work = saved.commit and (saved.touched or delivery.was_finished(job, record))
         if not (did_work or report.says_succeeded):
             return agent.unchanged(
@@ -236,6 +234,6 @@ class Work:
     def _review_question(self, tip: str, commit: str | None, strays: str, words: str) -> str:
         job, url = self.attempt.job, self.context.service.options.url
         changed = count(len(self.tree.clone.git.changed(tip, commit)) if commit else 0, "file")
-        summary = f"Review the work: it changed {changed}. {strays}".strip()
+        summary = f"It changed {changed}. {strays}".strip()
         look = f"To see it: {command(url, 'diff', job['plan'], job['id'])}"
         return "\n\n".join(filter(None, [summary, clip(words, _WORDS_FOR_REVIEWER), look]))

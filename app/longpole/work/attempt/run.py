@@ -6,10 +6,9 @@ from longpole.client import Refused, Unreachable
 from longpole.console import refusals
 from longpole.work.attempt import agent, delivery, handover, in_worktree
 from longpole.work.attempt.checks import Subject
-from longpole.work.attempt.context import Context as Context
+from longpole.work.attempt.context import Context
 from longpole.work.attempt.delivery import Delivery, Failed
-from longpole.work.attempt.state import Attempt, Ended, Job, Stopped
-from longpole.work.git import clone, loose_files
+from longpole.work.attempt.state import Attempt, Ended, Stopped
 from longpole.work.git.clone import GitError
 from longpole.work.options import Halt
 from longpole.work.records import Record
@@ -32,35 +31,33 @@ def run(context: Context, attempt: Attempt) -> Ended:
 
 
 def _in_place(context: Context, subject: Subject) -> Ended:
-    attempt, checks = subject.attempt, context.checks
+    attempt, checks, checkout = subject.attempt, context.checks, context.checkout
     record, earlier = Record(attempt.folder), next(reversed(context.earlier(attempt.job).values()), None)
     record.update()
-    before = _fingerprint(context.checkout, attempt.job)
+    sets_up = delivery.may_put_off(attempt.job)  # such a task may make nothing but folders
+    if checkout:
+        checkout.require_others_work(attempt.stopped)
+    before = checkout.fingerprint(with_folders=sets_up) if checkout else None
     situation = delivery.situation(attempt.job, earlier)
     env, previous = checks.environment(subject), earlier.folder if earlier else None
     report = None
     try:
         report = agent.run(attempt, checks.options, Path.cwd(), env, checks.shell.to_guard, previous, situation)
     finally:
-        touched = not context.checkout or _fingerprint(context.checkout, attempt.job) != before
+        after = checkout.fingerprint(with_folders=sets_up) if checkout else None
+        touched = not checkout or after != before
         delivery.note_cut_short(attempt, report, touched, earlier)
     if report.verdict != "done":
         return agent.ended(attempt, report)
-    if not touched:
-        if not (report.says_succeeded or delivery.was_finished(attempt.job, earlier)):
+    if not (touched or delivery.was_finished(attempt.job, earlier)):
+        if not report.says_succeeded:
             return agent.unchanged(attempt, report)
-        attempt.unchanged = report.says_succeeded
+        attempt.unchanged = True
+    elif checkout and before and after:
+        delivery.add_evidence(attempt, in_place=checkout.changes(before, after))
     record.update(finished=True)
     Delivery(context, subject).check_in_place()
     record.update(finished=False)  # or a reopened task could succeed on this work again
+    if checkout:
+        checkout.present.add(attempt.job["id"])
     return Ended(attempt, "succeeded")
-
-
-def _fingerprint(checkout: Path | None, job: Job) -> object:
-    """It differs once a file that git does not ignore has been written, or a commit made."""
-    if not checkout:
-        return None
-    git = clone.git_in(checkout).using(GIT_OPTIONAL_LOCKS="0")
-    entries = git.names("status", "--porcelain", "--untracked-files=all", "--no-renames")
-    folders = loose_files.empty_folders(git) if delivery.may_put_off(job) else []  # it may set a project up
-    return git.commit("HEAD"), entries, loose_files.times(checkout, (entry[3:] for entry in entries)), folders

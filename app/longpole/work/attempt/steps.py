@@ -46,10 +46,9 @@ def among_checks(folder: Path, stopped: Event, *, alone: bool) -> Iterator[Calla
     """
     name, entry = os.urandom(8).hex(), folder / "longpole-last-check"
     with (folder / "longpole-checks.flock").open("a") as running:
-        with entry.open(
-            "a"
-        ) as door:  # held while waiting, or a stream of checks would keep one that needs solitude out
-            _lock(door, fcntl.LOCK_EX, stopped)
+        # This lock is held while waiting, or a stream of new checks would keep one that must run alone out for ever.
+        with entry.open("a") as starting:
+            _lock(starting, fcntl.LOCK_EX, stopped)
             first = _try_lock(running, fcntl.LOCK_EX)
             _lock(running, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, stopped)
             entry.write_text(name)

@@ -1,5 +1,6 @@
 """The plan's branch, and the branches that keep attempts' work. With a remote, its copy is the true one."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from threading import Event
@@ -72,25 +73,33 @@ class Branch:
         return None
 
     def prepare(self) -> Iterator[str]:
-        """Start the branch at HEAD if it is new. Yields what the user may not expect."""
+        """Start the branch at HEAD, unless it has work that HEAD lacks. Yields what the user may not expect."""
         git = self.git
         if in_use := self.in_use():
             raise Halt(in_use)
         self._require_free_names()
         with self.clone.lock("refs"):
-            if not git.commit(self.ref) and (users := git.maybe("symbolic-ref", "HEAD")):
+            tip, users = git.commit(self.ref), git.maybe("symbolic-ref", "HEAD")
+            if users and not tip:
                 git("config", self._origin_key, users)
             if self.remote:
                 self._join_remote(self.remote)
-            elif not git.commit(self.ref):
+            elif not tip:
                 git("update-ref", self.ref, "HEAD", "")
+            elif users and users == self.started_from() and git.contains("HEAD", tip):
+                self._update(tip, "HEAD")  # refused only if another run has just merged
         if git("rev-list", "-1", f"{self.ref}..HEAD"):
-            yield f"HEAD has commits that {self.name} lacks. Agents start from {self.name} and will not see them."
+            theirs = shlex.quote(users.removeprefix("refs/heads/")) if users else git("rev-parse", "--short", "HEAD")
+            push = f" && git push {self.remote} {self.name}" if self.remote else ""
+            yield (
+                f"HEAD has commits that {self.name} lacks, so agents and the check will not see them. "
+                f"To add them: git switch {self.name} && git merge {theirs}{push} && git switch -"
+            )
         if git.using(GIT_OPTIONAL_LOCKS="0")("status", "--porcelain"):
             yield "Your checkout has uncommitted changes. Agents will not see them."
 
     def _require_free_names(self) -> None:
-        folders = ("longpole", places.ATTEMPT_BRANCHES, self.places.attempt_branches)
+        folders = (places.PLAN_BRANCHES, places.ATTEMPT_BRANCHES, self.places.attempt_branches)
         for ref in self.git.refs(*(f"refs/heads/{name}" for name in folders[:2])):
             if (name := ref.removeprefix("refs/heads/")) in folders or name.startswith(f"{self.name}/"):
                 raise Halt(

@@ -25,7 +25,11 @@ def trailer(mark: str, attempt: int, folder: str = "-") -> str:
 
 def home(repository: Clone, remote: str | None) -> str:
     """Where a run merges. All runs of a plan must agree on it."""
-    return ON_REMOTE if remote else f"{socket.gethostname()}:{repository.common}"
+    return ON_REMOTE if remote else address(repository.common)
+
+
+def address(folder: Path) -> str:
+    return f"{socket.gethostname()}:{folder}"
 
 
 def evidence(attempt: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,6 +37,15 @@ def evidence(attempt: Mapping[str, Any]) -> dict[str, Any]:
     given = attempt["evidence"]
     ours = given.get("longpole") if isinstance(given, dict) else None
     return ours if isinstance(ours, dict) else {}
+
+
+def holds(git: Git, commit: str, in_place: Mapping[str, Any]) -> bool:
+    """Whether work that was done in place has since been committed, judged by the files that its evidence names."""
+    git, files = git.using(GIT_LITERAL_PATHSPECS="1", GIT_OPTIONAL_LOCKS="0"), in_place["files"]
+    span = f"{in_place['after']}..{commit}" if in_place["after"] else commit
+    log = git.maybe("log", "-z", "--format=", "--name-only", "--no-renames", "--end-of-options", span, "--", *files)
+    rest = set(files) - set((log or "").split("\0"))
+    return bool(log) and not (rest and git("status", "--porcelain", "--untracked-files=all", "--", *rest))
 
 
 @dataclass(frozen=True, slots=True)

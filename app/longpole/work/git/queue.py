@@ -23,6 +23,7 @@ class Failure:
     error: str
     alone: bool  # no other check ran meanwhile, so it cannot have collided with one
     cannot_start: bool = False
+    advice: str = ""  # if the worktree lacks packages that the checkout has
 
 
 class Check(Protocol):

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from longpole.core.wording import listing
-from longpole.work.git import loose_files, side_commits, worktrees
+from longpole.work.git import ignored, loose_files, side_commits, worktrees
 from longpole.work.git.clone import Clone, Git, GitError
 from longpole.work.records import Record
 
@@ -41,7 +41,6 @@ class Start(msgspec.Struct, frozen=True):
 class Saved:
     commit: str | None = None  # None if the files are still those of the base
     touched: bool = False  # this attempt did something, beyond what it inherited
-    conflicts: list[str] = field(default_factory=list)  # those it was given, and did not resolve
     faults: list[str] = field(default_factory=list)  # why the work cannot be merged, each with the way out
     remarks: list[str] = field(default_factory=list)
     branches: list[str] = field(default_factory=list)  # all that were made
@@ -55,14 +54,12 @@ class Saved:
         return " ".join(filter(None, [branch, whole])) or None
 
 
-def begin(git: Git, branch: str, subject: str, base: str, plan_files: list[str], ignored: Path | None) -> Start:
-    """From here on, what changes is the agent's work. `ignored` has the ignored files of an earlier attempt."""
+def begin(git: Git, branch: str, subject: str, base: str, plan_files: list[str], earlier: Path | None) -> Start:
+    """From here on, what changes is the agent's work. `earlier` has the ignored files of an earlier attempt."""
     head, conflicts = git("rev-parse", "HEAD"), worktrees.unmerged(git)
-    made = {*git.names("ls-files", "--modified", "--others", "--exclude-standard"), *loose_files.untracked(git)} - {
-        *conflicts
-    }
-    prepared = loose_files.times(git.cwd, made)
-    restored = {name: ignored / name for name in loose_files.under(ignored)} if ignored else {}
+    made = {*git.names("ls-files", "--modified", "--others", "--exclude-standard"), *loose_files.untracked(git)}
+    prepared = loose_files.times(git.cwd, made - {*conflicts})
+    restored = {name: earlier / name for name in loose_files.under(earlier)} if earlier else {}
     for name, file in restored.items():
         worktrees.copy_file(file, git.cwd / name)
     inherited = loose_files.times(git.cwd, [*conflicts, *restored, *(git.changed(base, head) if head != base else ())])
@@ -77,7 +74,7 @@ def save(clone: Clone, path: Path, start: Start, record: Record) -> Saved:
     try:
         beyond_git = _commit(clone, git, start, saved)
         if not beyond_git:
-            _keep_ignored(git, start, record, saved)
+            _keep_ignored(clone, git, start, record, saved)
     except (GitError, OSError) as error:
         beyond_git = [f"The work could not be committed. {error}"]
     if beyond_git and path.exists():
@@ -99,17 +96,20 @@ def _commit(clone: Clone, git: Git, start: Start, saved: Saved) -> list[str]:
     tips, beyond_git = side_commits.tips(git), _stage(git, start)
     merging = git.cwd / ".git/MERGE_HEAD"
     work = _commit_index(git, [head, *(merging.read_text().split() if merging.exists() else ())], start.subject)
+    if _only_switched_away(git, start, work):
+        work, rewritten = git.commit(f"refs/heads/{start.branch}") or start.head, set()
 
     marked = _with_markers(git, start.base, work)
     untouched = [name for name in unmerged if name in start.conflicts and name not in rewritten]
-    saved.conflicts = sorted({*untouched, *(name for name in marked if name in start.conflicts)})
     if under_way := next((what for name, what in _UNDER_WAY.items() if (git.cwd / ".git" / name).exists()), None):
         saved.faults.append(f"The agent stopped in the middle of a {under_way}. Finish or abort it before you end.")
         tips["before"] = git.commit("ORIG_HEAD") or head
-    if own := sorted({*marked, *unmerged} - {*start.conflicts}):
-        saved.faults.append(f"The agent left conflicts in {listing(own)}. Resolve them, and remove their markers.")
+    if left := sorted({*marked, *untouched, *(name for name in unmerged if name not in start.conflicts)}):
+        saved.faults.append(f"The agent left conflicts in {listing(left)}. Resolve them, and remove their markers.")
     if untouched:  # a conflict without markers would look resolved in a commit, so the next attempt must meet it again
-        tips["unfinished"], work = work, head
+        if rewritten or not start.inherited.keys() >= {*git.changed(start.base, work)}:
+            tips["unfinished"] = work
+        work = head
 
     tips = {name: commit for name, commit in tips.items() if side_commits.is_new(git, commit, [work, *start.refs])}
     idle = not (rewritten or start.conflicts or saved.faults or git.changed(start.head, work))
@@ -117,9 +117,16 @@ def _commit(clone: Clone, git: Git, start: Start, saved: Saved) -> list[str]:
         work = tips.pop(name)  # it worked on a branch of its own, and switched back
     work = _without_plan_files(git, start, work, saved)
     saved.touched = bool(rewritten or git.changed(start.head, work))
-    saved.commit = work if git.changed(start.base, work) else None
+    saved.commit = work if git.changed(start.base, work) and not git.contains(start.base, work) else None
     _keep_branches(clone, git, start, work, tips, saved)
     return beyond_git
+
+
+def _only_switched_away(git: Git, start: Start, work: str) -> bool:
+    """Whether the agent ended on a commit that it did not make, such as the user's branch, and left it as it was."""
+    if git.contains(work, start.head) or git.maybe("symbolic-ref", "HEAD") == f"refs/heads/{start.branch}":
+        return False
+    return not side_commits.is_new(git, work, start.refs)
 
 
 def _without_plan_files(git: Git, start: Start, work: str, saved: Saved) -> str:
@@ -135,7 +142,7 @@ def _keep_branches(clone: Clone, git: Git, start: Start, work: str, tips: dict[s
     branches = {start.branch: work} if saved.commit or side_commits.is_new(git, work, start.refs) else {}
     for name, commit in tips.items():
         branches[branch := f"{start.branch}.{name}"] = commit
-        missed = [] if saved.faults or saved.conflicts else side_commits.missed(git, start.base, work, name, commit)
+        missed = [] if saved.faults else side_commits.missed(git, start.base, work, name, commit)
         if missed:
             saved.faults.append(
                 f"The agent left changes to {listing(missed)} on a branch or stash of its own, and not in its files. "
@@ -207,12 +214,18 @@ def _with_markers(git: Git, base: str, work: str) -> list[str]:
     ]
 
 
-def _keep_ignored(git: Git, start: Start, record: Record, saved: Saved) -> None:
+def _keep_ignored(clone: Clone, git: Git, start: Start, record: Record, saved: Saved) -> None:
+    left_out = set(git.names("ls-files", "--others", "--exclude-standard"))  # the plan's files; a commit has them
     made = [
         name
         for name, time in loose_files.times(git.cwd, loose_files.untracked(git)).items()
-        if time != start.prepared.get(name)
+        if time != start.prepared.get(name) and name not in left_out
     ]
+    if source := ignored.source(clone, git, (name for name in made if name not in start.prepared)):
+        saved.faults.append(
+            f"Git ignores {listing(source)}, so a merge would leave that code out. "
+            "If the task needs it, change .gitignore. If it is generated or scratch, delete it."
+        )
     for name in made:
         (record.ignored / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(git.cwd / name, record.ignored / name)
