@@ -65,3 +65,9 @@ def test_a_task_master_project_is_new_only_until_a_task_with_a_test_strategy():
 def test_the_marks_add_no_edge_in_any_format():
     source = {"tasks": [task(1, title="Set up the project repository"), task(2, 1), task(3, 1)]}
     assert (deferred(source), Result(source).needs) == ("1", {"1": set(), "2": {"1"}, "3": {"1"}})
+
+
+def test_only_a_test_that_must_fail_may_break_a_check_that_passes():
+    found = Result("## Phase 0: Setup\n- [ ] T001 Set up project structure\n" + story(1) + POLISH).having("metadata")
+    marks = {id: fields.get("defer_check") for id, fields in found.items()}
+    assert marks == {"T001": "if_failing", "T011": True, "T012": "if_failing"}

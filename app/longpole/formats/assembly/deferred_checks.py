@@ -2,6 +2,7 @@
 
 A new project fails its check until it has a test, and tests that are written first fail until their code exists.
 Each such stretch of the plan is a `_Stretch`. Whatever can run during one is marked, and the task that ends it is not.
+Only the tests that must fail may break a check that passes. The others are excused only while it fails without them.
 """
 
 import re
@@ -55,9 +56,11 @@ def mark(outline: Outline) -> None:
     for entry in work:
         if not entry.optional:
             parts.setdefault(tops[entry.id], []).append(entry)
+    tests_first = list(_tests_first(outline, parts))
+    must_fail = {entry for stretch in tests_first for entry in stretch.breaking}
     stretches = [
         stretch
-        for stretch in (*_new_project(outline, parts), *_tests_first(outline, parts))
+        for stretch in (*_new_project(outline, parts), *tests_first)
         if not all(entry.finished for entry in stretch.breaking + stretch.mending)
     ]
     marked = {entry for stretch in stretches for entry in stretch.breaking}
@@ -65,7 +68,7 @@ def mark(outline: Outline) -> None:
         marked |= _running_during(outline, stretches)
     for entry in work:
         if entry in marked and not entry.finished and len(work) > 1:
-            entry.metadata["defer_check"] = True
+            entry.metadata["defer_check"] = entry in must_fail or "if_failing"
             outline.notes.add("check_deferred", entry.id)
 
 
