@@ -415,3 +415,9 @@ def test_a_box_in_a_heading_or_a_status_is_read_and_ticked(text, done):
     marked = write_back(source, {"task-1": "succeeded"}).data
     assert b"[ ]" not in marked
     assert (Result(marked).ready, Result(marked).having("title")) == (set(), result.having("title"))
+
+
+@pytest.mark.parametrize(("last", "ids"), [("", ["step-1~2"]), ("- [ ] Peas\n", ["step-1~2", "step-1~2.peas"])])
+def test_steps_that_are_numbered_afresh_stay_in_their_phase(last, ids):
+    result = Result(f"## Phase 1\n### Step 1: Dig\n## Phase 2\n### Step 1: Sow\n{last}")
+    assert (list(result.tasks), result.ready) == (["phase-1", "step-1", "phase-2", *ids], {"step-1"})

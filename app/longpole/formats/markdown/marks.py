@@ -51,8 +51,8 @@ def _takes_suffix(heading: Block) -> bool:
 def _reworded(old: str, start: int, word: str) -> Edit:
     """Replace a status in the style that it has, and keep any remark after it."""
     if box := STATUS_BOX.match(old):
-        _, end, new = _reworded(old[box.end() :], start + box.end(), word)
-        return start + box.start(1), end, "x]" + (box[2] or " ") + new
+        _, _, end = leading_status(old[box.end() :])
+        return start + box.start(1), start + box.end() + end, f"x] {word.capitalize()}"
     _, first, end = leading_status(old)
     sign = "⏭" if word == "skipped" else "✅"
     if re.fullmatch(SIGN, old):

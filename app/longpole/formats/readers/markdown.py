@@ -142,16 +142,18 @@ def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: st
     outline = checklist.outline
     earlier = checklist.items.get(id)
     owner = checklist.owners[block.parent]
+    is_beside = earlier is not None and checklist.owners[earlier.blocks[0].parent] is owner
+    is_repeat = kind != "task" and block.kind == "heading" and (is_beside or not owner or kind != "step")
     if not id:
         checklist.add_unnamed(block)
     elif kind == "step" and owner and owner.kind == "task":
         checklist.pass_over(block)
     elif earlier and all(block.kind != other.kind for other in earlier.blocks):
         checklist.merge(block, earlier)
-    elif earlier and kind != "task" and block.kind == "heading" and block not in filled:
-        # A second "Phase 1" with no tasks is a summary or a log of the first.
+    elif earlier and is_repeat and block not in filled:
+        # A second "Phase 1" with no tasks is a summary or a log of the first. Steps start afresh in each phase.
         checklist.pass_over(block)
-    elif earlier and kind != "task" and block.kind == "heading" and filled.isdisjoint(earlier.blocks):
+    elif earlier and is_repeat and is_beside and filled.isdisjoint(earlier.blocks):
         checklist.merge(block, earlier)  # the first describes the phase, and this one lists its tasks
     else:
         restarts = (
