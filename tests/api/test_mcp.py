@@ -133,6 +133,9 @@ def test_a_body_may_be_as_large_as_over_rest_and_no_larger(api):
     tasks = [{"id": n, "description": "x" * 250_000} for n in range(20)]
     assert call(api, "create_plan", tasks=tasks)["counts"] == {"ready": 20}
     assert api.post("/mcp", b" " * (64 * 2**20 + 1), headers=HEADERS, expect=413)["code"] == "too_large"
+    assert "Did you mean 'tasks'" in call(api, "create_plan", task=tasks)
+    api.post("/mcp", message("list_plans", {}) | {"id": "x" * 2_000_000}, headers=HEADERS, expect=413)
+    api.post("/mcp", b"[" * 2_000_000, headers=HEADERS, expect=422)
 
 
 def test_a_waiting_worker_gets_work_as_it_appears(api):

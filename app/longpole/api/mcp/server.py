@@ -81,7 +81,8 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
             del _waits[wait]
 
     # Through the same parser as a REST body, for the same limits and refusals.
-    asked = await parse_body(tool.arguments, pydantic_core.to_json(call.arguments or {}))
+    arguments = request.scope.pop("tool_arguments", None) or pydantic_core.to_json(call.arguments or {})
+    asked = await parse_body(tool.arguments, arguments)
     access.confine(actor, asked)
     run = partial(tool.run, Caller(request.scope["replica"], actor, left), asked)
     return await (large_requests.read(run) if tool.role == "viewer" else run())
