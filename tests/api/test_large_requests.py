@@ -90,3 +90,5 @@ def test_long_lists_in_defaults_cannot_be_multiplied_by_many_tasks(api):
         assert "allows 67 tasks, not 68" in api.post(path, {"defaults": defaults, "tasks": many}, expect=413)["detail"]
     api.plan("A", defaults=defaults)
     api.post("/plans/p/changes", {"add_tasks": many}, expect=413)
+    api.plan(many, id="many")
+    api.call("PATCH", "/plans/many", {"defaults": defaults}, expect=413)

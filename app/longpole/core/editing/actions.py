@@ -211,6 +211,7 @@ def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, An
         setattr(plan, name, fields.get(name, getattr(plan, name)))
     if fields.get("defaults", defaults) != defaults:
         new = fields["defaults"]
+        steps.check_defaults(new, plan.ledger.size)
         permissions.guard_terms(board.actor, "new tasks", steps.terms_of({}, defaults), steps.terms_of({}, new))
         board.pools_named.update(new.get("uses", ()))
         tasks = yield from board.everything(specs=True)
