@@ -29,7 +29,7 @@ def test_the_first_step_is_about_the_best_and_saves_what_it_says(slots, monkeypa
 
 
 def test_the_busiest_limit_comes_first_and_a_shared_file_cannot_be_narrowed():
-    paths = ["Makefile", ".gitignore", "src/a.py", "lib", "v1.2", "v1.2/a"]
+    paths = ["Makefile", ".gitignore", "src/a.py", "lib", "v1.2", "v1.2/a.py"]
     tasks = [{"id": str(n), "uses": {"db": 1}, "writes": [paths[n % 6]]} for n in range(12)]
     steps = candidates.for_limits(model_on(board_of(tasks), {"db": 1}, 2), [1] * 12, {"db": 1})
     assert [step.name or step.kind for step in steps] == ["db", "add_agent", "lib", "v1.2"]
