@@ -1,11 +1,11 @@
-"""One running copy of the service. It holds nothing that the database does not."""
+"""One running copy of the service. It holds nothing that it could not read again from the database."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 
 from longpole.core.board import Board, Want
 from longpole.core.model import Actor
@@ -32,7 +32,7 @@ class Replica:
         self.long_polls = LongPolls()
         self.notifications = Notifications(self.db, listen_url or url, self._hear)
         self.deadlines = Deadlines(self.db, self.queue)
-        self.plan_ids = LRUCache[int, str](10_000)  # by key; a key is never given out twice
+        self.plan_ids = FIFOCache[int, str](10_000)  # by key; a key is never given out twice
 
     def _hear(self, change: Change) -> None:
         if change.tokens or change.unknown:

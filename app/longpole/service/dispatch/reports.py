@@ -76,15 +76,15 @@ def can_share(said: Report) -> bool:
 
 
 async def plan_of(replica: Replica, lease: str) -> str:
-    at = leases.address(lease)
-    if at and at.plan not in replica.plan_ids:
+    if (at := leases.address(lease)) is None:
+        raise attempts.unknown_lease()
+    if (found := replica.plan_ids.get(at.plan)) is None:
         async with replica.db.connection() as conn:
             found = await plans.id_of(conn, at.plan)
-        if found is not None:
-            replica.plan_ids[at.plan] = found
-    if at is None or at.plan not in replica.plan_ids:
-        raise attempts.unknown_lease()
-    return replica.plan_ids[at.plan]
+        if found is None:
+            raise attempts.unknown_lease()
+        replica.plan_ids[at.plan] = found
+    return found
 
 
 async def apply(replica: Replica, actor: Actor, plan_id: str, said: Report) -> Reported:
