@@ -6,7 +6,7 @@ import select
 import sys
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any
 
 import msgspec
@@ -77,7 +77,7 @@ class Database:
         self._prepare, self._failed_at = prepare, -math.inf
         self.pool = AsyncConnectionPool[Connection](
             kwargs=options(url),
-            min_size=1,
+            min_size=2,
             max_size=_CONNECTIONS,
             max_waiting=1_000,
             timeout=_WAIT_SECONDS,
@@ -127,6 +127,10 @@ class Database:
         except OUTAGES as error:
             log.warning("The database is away: %s", type(error).__name__)
             raise _away() from None
+
+    def beside(self, conn: Connection) -> AbstractAsyncContextManager[Connection]:
+        """A second connection if one is free, or else `conn`. Waiting while holding one could starve the pool."""
+        return self.connection() if self.pool.get_stats()["pool_available"] else nullcontext(conn)
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Connection]:

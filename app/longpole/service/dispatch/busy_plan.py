@@ -9,8 +9,9 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 
-from longpole.core.board import Board
+from longpole.core.board import Board, Want
 from longpole.core.problems import Problem
 from longpole.service.dispatch import wants
 from longpole.service.dispatch.calls import Call
@@ -18,7 +19,7 @@ from longpole.service.dispatch.transaction import NeedsLocks, TooLarge, Transact
 from longpole.service.dispatch.waiting_line import Entry, Line
 from longpole.store.board import writes
 from longpole.store.connection import Connection
-from longpole.store.database import OUTAGES, Conflict
+from longpole.store.database import OUTAGES, Conflict, Database
 from longpole.store.queries import stored_replies
 
 log = logging.getLogger(__name__)
@@ -27,9 +28,26 @@ _MOST_WEIGHT = 900  # of a transaction; more tasks could not be sure to fit in a
 _EXPECTED = (Conflict, NeedsLocks, TooLarge, writes.TextIncomplete, Problem)
 
 
+class _Overlapping(Transaction):
+    """Reads on a second connection, so that it need not wait for the write before it."""
+
+    def __init__(self, db: Database, conn: Connection, board: Board) -> None:
+        super().__init__(conn, board, carried=True)
+        self._db = db
+
+    async def fill(self, want: Want) -> None:
+        own = self.conn
+        # A list by status is cut to a length, so it must not hold the rows that the last write moves.
+        async with nullcontext(own) if want.statuses else self._db.beside(own) as self.conn:
+            await super().fill(want)
+        self.conn = own
+
+
 class BusyPlan:
-    def __init__(self, conn: Connection, board: Board, line: Line, committed: Callable[[Board], None]) -> None:
-        self._conn, self._board, self._line, self._committed = conn, board, line, committed
+    def __init__(
+        self, db: Database, conn: Connection, board: Board, line: Line, committed: Callable[[Board], None]
+    ) -> None:
+        self._db, self._conn, self._board, self._line, self._committed = db, conn, board, line, committed
         self._now = board.now  # of the last write
         self._unanswered: deque[Entry] = deque()
         self._next: Transaction | None = None  # decided, and not being written yet
@@ -37,12 +55,12 @@ class BusyPlan:
         self._writer: asyncio.Task[None] | None = None
         self._error: Exception | None = None
 
-    async def serve(self, may_go_on: Callable[[], bool]) -> bool:
+    async def serve(self, may_carry: Callable[[], bool]) -> bool:
         """Serve calls for as long as they keep coming. False if the board must be dropped."""
         try:
             while not self._error:
                 room = _MOST_WEIGHT - sum(call.weight for call in self._next.calls) if self._next else _MOST_WEIGHT
-                entries, batch = self._line.take_calls(room if may_go_on() else 0)
+                entries, batch = self._line.take_calls(room if may_carry() and not self._db.crowded() else 0)
                 if batch:
                     self._unanswered += entries
                     await self._decide(batch)
@@ -54,7 +72,7 @@ class BusyPlan:
                 else:
                     break
         except Exception as error:
-            self._error, self._next = error, None
+            self._error = self._error or error
         if self._writer:
             await self._writer
         self._board.now = self._now
@@ -69,7 +87,7 @@ class BusyPlan:
         board, self._deciding = self._board, True
         if self._next is None:
             board.now = max(board.now, self._now)
-            self._next = Transaction(self._conn, board, carried=True)
+            self._next = _Overlapping(self._db, self._conn, board)
         if board.plan.due_at and board.plan.due_at <= board.now + writes.CLOCK_LAG:
             raise Conflict  # only a read can tell whether a lease has ended
         transaction, want = self._next, wants.on_carried(board, batch)
@@ -90,6 +108,7 @@ class BusyPlan:
         try:
             while self._next and not self._deciding and not self._error:
                 transaction, self._next = self._next, None
+                self._line.stirred.set()  # calls that did not fit can be decided now
                 changes = await transaction.write(assumed=True)
                 self._now = changes.now
                 for answer in transaction.answers:

@@ -113,8 +113,8 @@ class PlanQueue:
     ) -> Board | None:
         """Serve the head of the line. Returns the board, if it can be carried."""
         if (carried := board) and time.monotonic() >= max(hints.shares, hints.text_first):
-            busy = BusyPlan(conn, carried, line, self._committed)
-            if not await busy.serve(lambda: self._may_carry(carried) and not self._db.crowded()):
+            busy = BusyPlan(self._db, conn, carried, line, self._committed)
+            if not await busy.serve(lambda: self._may_carry(carried)):
                 board = None
             elif not line.entries or not self._may_carry(carried):
                 return board

@@ -29,7 +29,7 @@ def fail(entries: Iterable[Entry], error: Exception) -> None:
 class Line:
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque()
-        self.stirred = asyncio.Event()  # set at each arrival
+        self.stirred = asyncio.Event()  # set when there may be something to do
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)

@@ -114,7 +114,9 @@ async def open_board(conn: Connection, plan_id: str, want: Want) -> Board:
 
 async def _more(conn: Connection, board: Board, parts: list[str], params: dict[str, Any]) -> Rows:
     found = await _fetch(conn, board.plan.id, parts, params)
-    if found is None or found.version != (board.plan.key, board.plan.version):
+    # The version before shows only while the board's last changes are being written, and it has all of those rows.
+    key, version = board.plan.key, board.plan.version
+    if found is None or found.version not in ((key, version), (key, version - 1)):
         raise Conflict
     return found
 
