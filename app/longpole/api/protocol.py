@@ -1,4 +1,4 @@
-"""The limits on a connection that uvicorn has no settings for, and one write for each small reply.
+"""The limits on a connection that uvicorn has no settings for.
 
 This stands between the socket and uvicorn's own protocol, and uses only what asyncio defines of either.
 To know where a request's head and body end, it parses the same bytes.
@@ -54,38 +54,20 @@ class _Progress:
 
 
 class _Replies:
-    """The transport that uvicorn writes to. It counts the replies, and holds each one's head back for its body.
-
-    That lasts at most until the loop runs again. Two writes would wake the client twice.
-    """
+    """The transport that uvicorn writes to. It counts the replies that begin."""
 
     def __init__(self, transport: asyncio.Transport, progress: _Progress) -> None:
-        self._transport, self._progress, self._head = transport, progress, b""
-        self._loop = asyncio.get_running_loop()
+        self._transport, self._progress = transport, progress
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if self.is_closing():
-            return
         if self._progress.unanswered and data.startswith(b"HTTP/1.1 ") and not data.startswith(b"HTTP/1.1 100"):
-            self._flush()
             self._progress.unanswered -= 1
-            self._head = data
-            self._loop.call_soon(self._flush)
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-
-    def _flush(self) -> None:
-        if self._head:
-            self.write(b"")
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
+        if not self.is_closing():
+            self._transport.write(data)
 
 
 class Protocol(asyncio.Protocol):

@@ -51,6 +51,7 @@ class BusyPlan:
         self._now = board.now  # of the last write
         self._unanswered: deque[Entry] = deque()
         self._next: Transaction | None = None  # decided, and not being written yet
+        self._callers = 0  # the most that have waited for an answer at once
         self._deciding = False
         self._writer: asyncio.Task[None] | None = None
         self._error: Exception | None = None
@@ -59,14 +60,11 @@ class BusyPlan:
         """Serve calls for as long as they keep coming. False if the board must be dropped."""
         try:
             while not self._error:
-                room = _MOST_WEIGHT - sum(call.weight for call in self._next.calls) if self._next else _MOST_WEIGHT
-                entries, batch = self._line.take_calls(room if may_carry() and not self._db.crowded() else 0)
-                if batch:
-                    self._unanswered += entries
-                    await self._decide(batch)
-                elif self._next and not self._writer:
+                if self._next and not self._writer:
                     self._writer = asyncio.create_task(self._write())
                     await asyncio.sleep(0)
+                elif may_carry() and not self._db.crowded() and (batch := self._take()):
+                    await self._decide(batch)
                 elif self._writer:
                     await self._line.wait()
                 else:
@@ -82,6 +80,15 @@ class BusyPlan:
         if self._error and not (isinstance(self._error, _EXPECTED) or stored_replies.is_taken(self._error)):
             log.error("A transaction on a carried board failed, and starts again", exc_info=self._error)
         return self._error is None
+
+    def _take(self) -> list[Call]:
+        """Up to half of the callers share a transaction, so that the other half can be decided while it is written."""
+        self._callers = max(self._callers, len(self._unanswered) + len(self._line.entries))
+        decided = self._next.calls if self._next else []
+        room, most = _MOST_WEIGHT - sum(call.weight for call in decided), (self._callers + 1) // 2 - len(decided)
+        entries, batch = self._line.take_calls(room, most)
+        self._unanswered += entries
+        return batch
 
     async def _decide(self, batch: list[Call]) -> None:
         board, self._deciding = self._board, True

@@ -119,9 +119,16 @@ class PlanQueue:
             elif not line.entries or not self._may_carry(carried):
                 return board
         entries, batch = line.take_calls(_MOST_IN_A_TRANSACTION)
+
+        def top_up() -> bool:
+            more_entries, more = line.take_calls(_MOST_IN_A_TRANSACTION - sum(call.weight for call in batch))
+            entries.extend(more_entries)
+            batch.extend(more)
+            return bool(more)
+
         try:
             if batch:
-                return await self._share(conn, plan_id, entries, batch, hints, board)
+                return await self._share(conn, plan_id, entries, batch, hints, board, top_up)
             if line.entries and not isinstance(edit := line.entries[0].work, Call):
                 entries = [line.entries.popleft()]
                 if not entries[0].result.done():
@@ -134,10 +141,17 @@ class PlanQueue:
         return None
 
     async def _share(
-        self, conn: Connection, plan_id: str, entries: list[Entry], batch: list[Call], hints: Hints, board: Board | None
+        self,
+        conn: Connection,
+        plan_id: str,
+        entries: list[Entry],
+        batch: list[Call],
+        hints: Hints,
+        board: Board | None,
+        top_up: Callable[[], bool] | None = None,
     ) -> Board | None:
         try:
-            answers, changes, board = await transaction.commit(conn, plan_id, batch, hints, board)
+            answers, changes, board = await transaction.commit(conn, plan_id, batch, hints, board, top_up)
         except OUTAGES:
             raise
         except Exception as error:

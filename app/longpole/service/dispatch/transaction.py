@@ -7,6 +7,7 @@ text read before the write, or a lower limit. Either way the replies need no rea
 """
 
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -158,10 +159,16 @@ async def _decide(conn: Connection, plan_id: str, batch: list[Call], board: Boar
 
 
 async def commit(
-    conn: Connection, plan_id: str, batch: list[Call], hints: Hints, board: Board | None
+    conn: Connection,
+    plan_id: str,
+    batch: list[Call],
+    hints: Hints,
+    board: Board | None,
+    top_up: Callable[[], bool] | None,
 ) -> tuple[list[Answer], Board, Board | None]:
     """Serve the calls. Returns their answers, what was written, and the board if it may be carried.
 
+    After a wait for another replica, `top_up` adds to `batch` the calls that came meanwhile, and says if it did.
     Raises TooLarge only for a batch of several, which must then go one at a time.
     """
     now = time.monotonic()
@@ -169,7 +176,8 @@ async def commit(
     while True:
         try:
             async with locks.holding(conn, _locks(plan_id, batch)) if locked else nullcontext():
-                transaction = await _decide(conn, plan_id, batch, board, locked)
+                late = top_up and hints.shares <= now < hints.contended and top_up()  # their agents are not locked
+                transaction = await _decide(conn, plan_id, batch, board, locked and not late)
                 if transaction.shares:
                     hints.shares = _soon()
                 if not transaction.has_changes:
@@ -189,7 +197,7 @@ async def commit(
             if len(batch) > 1:
                 raise
             batch = [replace(batch[0], limit=error.fitting, lowered=True)]
-        board = None
+        board = top_up = None
 
 
 def _locks(plan_id: str, batch: list[Call]) -> Statement:
