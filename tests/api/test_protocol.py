@@ -1,4 +1,4 @@
-"""Connections: heads that arrive alone, and clients that send too much or too slowly, or do not read."""
+"""Connections: replies that have no body, and clients that send too much or too slowly, or do not read."""
 
 import asyncio
 import socket
