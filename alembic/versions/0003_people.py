@@ -25,6 +25,9 @@ def upgrade() -> None:
     ):
         op.add_column("attempts", column, schema="longpole")
 
+    # The stored reply to a plan's creation is its view, which now has a cost.
+    op.execute("""
+        UPDATE longpole.replies SET reply = '{"cost": 0, ' || substr(reply, 2) WHERE starts_with(reply, '{"id"')""")
     _add_to_tally("'left_file', true", "status = 'skipped' AND tally->>'note' = 'it left the file'")
     _add_to_tally("'need', 'failed'", f"status = 'failed' AND {_NOT_DRAFT}")
     _add_to_tally("'need', 'awaiting_approval'", f"{_GATED} AND {_NOT_DRAFT}")

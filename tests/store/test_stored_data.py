@@ -1,6 +1,7 @@
 """What each released version stored must open whole in this one."""
 
 import json
+from hashlib import sha256
 
 import pytest
 from alembic.script import ScriptDirectory
@@ -63,3 +64,16 @@ def test_a_task_that_left_its_file_under_the_first_schema_comes_back_with_it(dat
         for plan in ("file", "copy"):
             api.post("/plans/import", b"- [x] One (id: 1)\n- [ ] Two (id: 2, deps: 1)\n", id=plan, update=True)
             assert api.statuses(plan)["2"] == "ready"
+
+
+def test_a_creation_under_the_first_schema_is_repeated_by_its_key(database):
+    kept = json.loads((HERE / "0001.json").read_text())
+    sql(database, (HERE / "0001.sql").read_text())
+    key = sha256(b'["kept",null,"made"]').hexdigest()
+    reply = """{"id":"p","title":"","state":"active","policy":"remaining_chain","max_running":null,"priority":0,
+        "workspace":"default","token_budget":null,"tokens":0,"counts":{"ready":1},"tasks_total":1,"edges_total":0,
+        "revision":1,"last_seq":2,"created_at":"2030-01-01T00:00:00Z","description":"","defaults":{},"cycle":null}"""
+    sql(database, f"INSERT INTO longpole.replies VALUES ('{key}', 0, '2030-01-01', '{key}', true, '{reply}')")
+    with Server(database) as server, Api(server.url, kept["token"]) as api:
+        again = api.post("/plans", {"id": "p", "tasks": [{"id": "A"}]}, headers={"Idempotency-Key": "made"})
+        assert again == json.loads(reply) | {"cost": 0}

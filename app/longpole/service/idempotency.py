@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import Any, TypeVar, cast
 
 import msgspec
+from pydantic import BaseModel
 
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
@@ -18,6 +19,7 @@ from longpole.store.queries import stored_replies
 from longpole.store.queries.stored_replies import Reply
 
 T = TypeVar("T")
+_MARK = "2:"  # a digest without it was made another way, by 0.1.0, and cannot be compared
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +36,19 @@ def key_of(header: str | None, actor: Actor, agent: str | None, *request: Any) -
     if not header:
         return None
     name = sha256(msgspec.json.encode([actor.name, agent, header])).hexdigest()
-    return Key(name, sha256(msgspec.json.encode(request, enc_hook=vars, order="sorted")).hexdigest())
+    return Key(name, _MARK + sha256(msgspec.json.encode(request, enc_hook=_stated, order="sorted")).hexdigest())
+
+
+def _stated(body: BaseModel) -> dict[str, Any]:
+    """Without defaults, so that a repeat still matches after an upgrade has added a field."""
+    fields, values = type(body).model_fields, vars(body)
+    return {name: values[name] for name in body.model_fields_set if values[name] != fields[name].default}
 
 
 async def earlier(db: Database, key: Key) -> list[Reply]:
     async with db.connection() as conn:
         found = await stored_replies.find(conn, key.name)
-    if found and found[0].request != key.request:
+    if found and found[0].request != key.request and found[0].request.startswith(_MARK):
         detail = "This Idempotency-Key was used for a different request. Give each new request a new key."
         raise Problem("idempotency_mismatch", detail)
     return found
