@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 POOL = 2
 AGENTS = {"ada": {"go"}, "bob": set()}  # each runs one task at a time
+PATIENCE, KEPT_SECONDS, RENEWAL_SECONDS = 4, 10, 3
 
 
 @dataclass
@@ -23,10 +24,16 @@ class Task:
     notes: list[str] = field(default_factory=list)  # their kinds
     in_flight: int = 0  # the tokens of its last attempt's heartbeats
     unmet: set[str] = field(default_factory=set)
+    patience: int = PATIENCE
+    started: float = 0
 
     @property
     def gated(self):
         return self.fields.get("needs_approval") and not self.approved
+
+    @property
+    def units(self):
+        return self.fields.get("uses", {}).get("gpu", 0)
 
     @property
     def milestone(self):
@@ -37,6 +44,7 @@ class Task:
 class Model:
     policy: str
     max_running: int | None
+    timed: bool = False  # every task has an estimate
     budget: int = 6
     tasks: dict[str, Task] = field(default_factory=dict)
     edges: set[tuple[str, str]] = field(default_factory=set)  # a task and its prerequisite
@@ -44,6 +52,8 @@ class Model:
     tokens: int = 0
     cost: float = 0
     now: float = 0
+    kept: dict[str, tuple[float, str | None]] = field(default_factory=dict)  # until when, and who asked
+    reserved: int = 0  # how often only a kept place held a task back
 
     def above(self, name):
         return [above for task, above in self.edges if task == name]
@@ -103,31 +113,80 @@ class Model:
             return not self.on_longest_chain(name), int(name)
         return -sum(not self.tasks[each].milestone for each in self.descendants(name)), int(name)
 
-    def picks(self, limit, agent, ties):
-        """`ties` puts tasks of equal rank in order."""
-        running, found = [self.tasks[name] for name in self.having("running")], []
-        if self.control != "active" or self.tokens >= self.budget:
-            return found
-        if agent and any(task.job["agent"] == agent for task in running):
-            return found
+    def dispatch(self, limit, agent, ties):
+        """The tasks that start. `ties` puts tasks of equal rank in order."""
+        running, found = self.having("running"), []
         ready = sorted(self.having("ready"), key=lambda n: (-self.priority(n), self.measure(n), [*ties, n].index(n)))
+        ready = [name for name in ready if self._may_start(self.tasks[name])]
+        able = {name for name in ready if set(self.tasks[name].fields.get("requires", ())) <= AGENTS.get(agent, set())}
+        if agent:
+            limit = 0 if any(self.tasks[name].job["agent"] == agent for name in running) else 1
+        if self.control != "active" or self.tokens >= self.budget:
+            limit = 0
+        limit = min(limit, (self.max_running or 99) - len(running))
+
+        places, in_line, awaited = [], [], set()
         for name in ready:
-            task = self.tasks[name]
-            if (
-                len(found) < (min(limit, 1) if agent else limit)
-                and len(running) < (self.max_running or 99)
-                and not task.gated
-                and not task.question
-                and task.not_before <= self.now
-                and set(task.fields.get("requires", ())) <= AGENTS.get(agent, set())
-                and sum(each.fields.get("uses", {}).get("gpu", 0) for each in [*running, task]) <= POOL
-                and not any(
-                    _collide(task.fields, each.fields) or _collide(each.fields, task.fields) for each in running
-                )
-            ):
+            if len(found) >= limit:
+                break
+            if name not in able:
+                places += [name] * (self.kept.get(name, (0,))[0] > self.now)
+                continue
+            task, lacks = self.tasks[name], self._lacks(name, running)
+            delayed = [first for first in places if self._delays(name, first, running, lacks)]
+            if any(self.priority(first) > self.priority(name) or not self.tasks[first].patience for first in delayed):
+                self.reserved += not lacks
+            elif not lacks:
+                for first in delayed:
+                    self.tasks[first].patience -= 1
+                task.started = self.now
                 found.append(name)
-                running.append(task)
+                running.append(name)
+            elif not lacks & awaited:
+                awaited |= lacks
+                places.append(name)
+                in_line.append(name)
+
+        for name, (until, asker) in list(self.kept.items()):
+            if name not in ready or name in found:
+                del self.kept[name]
+            elif name in able and asker == agent and (len(found) >= limit or name not in in_line):
+                self.kept[name] = min(until, self.now), asker
+        for name in in_line if len(found) < limit else ():
+            if self.kept.get(name, (0,))[0] <= self.now + KEPT_SECONDS - RENEWAL_SECONDS:
+                self.kept[name] = self.now + KEPT_SECONDS, agent
         return found
+
+    def _may_start(self, task):
+        return not task.gated and not task.question and task.not_before <= self.now
+
+    def _lacks(self, name, running):
+        """What running tasks hold that this one needs."""
+        task, others = self.tasks[name], [self.tasks[each] for each in running]
+        pool = {"gpu"} if sum(each.units for each in [*others, task]) > POOL else set()
+        return pool.union(*(_clashes(task, other) for other in others))
+
+    def _delays(self, name, first, running, lacks):
+        """Whether starting a task now might make `first` start later."""
+        task, waiting = self.tasks[name], self.tasks[first]
+
+        def end(each):
+            return self.tasks[each].started + self.tasks[each].fields["estimate_seconds"] if self.timed else 0
+
+        awaited = [each for each in running if _clashes(waiting, self.tasks[each])]
+        spare = POOL - waiting.units - sum(self.tasks[each].units for each in running)
+        short = -spare
+        for each in sorted(running, key=lambda each: (end(each), -self.tasks[each].units, each)):
+            if short > 0 and self.tasks[each].units:
+                short -= self.tasks[each].units
+                awaited.append(each)
+        start = max(map(end, awaited), default=0)
+        if self.timed and self.now + task.fields["estimate_seconds"] <= start:
+            return False
+        back = [each for each in running if each in awaited or (start > self.now and end(each) <= start)]
+        spare += sum(self.tasks[each].units for each in back)
+        takes_units = waiting.units and task.units > spare and task.units and "gpu" not in lacks
+        return bool(takes_units or _clashes(task, waiting) - lacks)
 
     def come_back(self, task, result):
         """An attempt ends. `result` is None if the task may run again."""
@@ -154,6 +213,13 @@ class Model:
             task.question = None if task.result else task.question
 
 
-def _collide(writer, other):
-    paths = other.get("writes", []) + other.get("reads", [])
-    return any(a.startswith(b) or b.startswith(a) for a in writer.get("writes", ()) for b in paths)
+def _clashes(task, other):
+    """The paths of `other` that are in the way of `task`. All that lie below a path of `task` count as one."""
+    return {
+        (mode, theirs if ours.startswith(theirs) else f"below {ours}")
+        for own_mode in ("reads", "writes")
+        for mode in ("reads", "writes")
+        for ours in task.fields.get(own_mode, ())
+        for theirs in other.fields.get(mode, ())
+        if "writes" in (own_mode, mode) and (ours.startswith(theirs) or theirs.startswith(ours))
+    }

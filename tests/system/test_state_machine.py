@@ -31,13 +31,27 @@ NEEDS = st.sampled_from(
         {"writes": ["src/"]},
         {"writes": ["src/a/"], "priority": 1},
         {"reads": ["src/a/"]},
+        {"writes": ["src/b/"], "uses": {"gpu": 1}},
         {"requires": ["go"]},
+        {"requires": ["go"], "uses": {"gpu": 2}, "priority": 1},
         {"priority": 2, "retries": 1},
     ]
 )
 OF_PEOPLE = ("failed", "awaiting_approval", "awaiting_answer")
 CROWD = 36  # enough tasks with one need for a lane
-CROWDS = [{"uses": {"gpu": 2}, "priority": 1}, {"requires": ["go"], "priority": 1}, {"needs_approval": True}]
+CROWDS = [
+    {"uses": {"gpu": 2}, "priority": 1},
+    {"uses": {"gpu": 1}},
+    {"requires": ["go"], "priority": 1},
+    {"needs_approval": True},
+]
+RIVALS = [
+    ({"uses": {"gpu": 2}}, {"uses": {"gpu": 1}}),
+    ({"uses": {"gpu": 2}, "requires": ["go"]}, {"uses": {"gpu": 1}}),
+    ({"writes": ["src/"]}, {"reads": ["src/a/"]}),
+]
+ASKERS = st.sampled_from([None, None, *AGENTS])
+ESTIMATES = 8, 2, 16, 4  # powers of two, which the service never rounds
 LANES = """
     SELECT l.key, (l.value->>0)::int, (SELECT count(*) FROM longpole.tasks WHERE status = 'ready' AND lane = l.key)
     FROM longpole.plans, json_each(lanes) l"""
@@ -52,9 +66,9 @@ WRONG_COUNTS = """
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, api, database, laned):
+    def __init__(self, api, database, seen):
         super().__init__()
-        self.laned = laned  # gathers the needs of the crowds that got a lane
+        self.seen = seen  # gathers the needs of the crowds that got a lane, and "reserved" if a place was kept
         wipe(database)
         self.api, self.database, self.clock = api, database, Clock(database)
         self.model = Model("", None)
@@ -66,6 +80,8 @@ class Machine(RuleBasedStateMachine):
     def new_task(self, needs, above):
         name, model = str(len(self.model.tasks)), self.model
         prerequisites = sorted({self.some(at) for at in above} - {None})
+        if model.timed:
+            needs = needs | {"estimate_seconds": ESTIMATES[len(model.tasks) % len(ESTIMATES)]}
         model.tasks[name] = Task(needs)
         model.edges |= {(name, each) for each in prerequisites}
         return {"id": name, "depends_on": prerequisites, **needs}
@@ -75,9 +91,11 @@ class Machine(RuleBasedStateMachine):
         cap=st.sampled_from([None, 2, 3]),
         tasks=st.lists(st.tuples(NEEDS, st.lists(index, max_size=2)), min_size=5, max_size=9),
         crowd=st.sampled_from([None, None, None, *CROWDS]),
+        timed=st.booleans(),
     )
-    def create(self, policy, cap, tasks, crowd):
-        self.model, self.crowd = Model(policy, cap), crowd
+    def create(self, policy, cap, tasks, crowd, timed):
+        # The model has no search, which estimates would bring on under remaining_chain.
+        self.model, self.crowd = Model(policy, cap, timed and policy != "remaining_chain"), crowd
         self.api.put("/pools/gpu", {"capacity": POOL})
         for name, capabilities in AGENTS.items():
             self.api.put(f"/agents/{name}", {"capabilities": list(capabilities)})
@@ -120,13 +138,14 @@ class Machine(RuleBasedStateMachine):
         task.fields = task.fields | {"priority": priority}
         self.api.patch(f"/plans/p/tasks/{self.some(at)}", {"priority": priority})
 
-    @rule(limit=st.integers(1, 4), agent=st.sampled_from([None, None, *AGENTS]), finish=st.booleans())
+    @rule(limit=st.integers(1, 4), agent=ASKERS, finish=st.booleans())
     def dispatch(self, limit, agent, finish):
         if finish:
             self.report(0, "succeeded", 0)
         foretold = self.api.explain(slots=limit, **({"agent": agent} if agent else {}))["next"]
+        ties = ids(self.api.explain(slots=0, status="ready", page_size=1000)["tasks"])
         jobs = self.api.take(limit, agent=agent)
-        assert ids(jobs) == foretold == self.model.picks(limit, agent, foretold)
+        assert ids(jobs) == foretold == self.model.dispatch(limit, agent, ties)
         for job in jobs:
             task = self.model.tasks[job["id"]]
             task.result, task.job, task.until = "running", job, self.model.now + LEASE
@@ -136,6 +155,18 @@ class Machine(RuleBasedStateMachine):
     @rule(limit=st.integers(1, 4))
     def dispatch_more(self, limit):
         self.dispatch(limit, None, finish=True)
+
+    @is_open
+    @rule(rivals=st.sampled_from(RIVALS), priority=st.sampled_from([2, 3]), agents=st.lists(ASKERS, max_size=3))
+    def contend(self, rivals, priority, agents):
+        """A large task arrives while a small one runs, and more small ones follow it."""
+        large, small = rivals
+        self.add_task(small | {"priority": 4}, [])
+        self.dispatch(1, None, finish=False)
+        tasks = [self.new_task(needs, []) for needs in (large | {"priority": 3}, *[small | {"priority": priority}] * 2)]
+        self.api.post("/plans/p/changes", {"add_tasks": tasks})
+        for agent in agents:
+            self.dispatch(2, agent, finish=False)
 
     @rule(at=index, status=st.sampled_from(["succeeded", "failed", "released"]), tokens=st.integers(0, 3))
     def report(self, at, status, tokens):
@@ -238,6 +269,7 @@ class Machine(RuleBasedStateMachine):
         task = self.model.tasks[name]
         notes = task.notes + [kind] * (task.notes[-1:] == ["accepted"])
         self.model.tasks[name] = Task(task.fields, approved=task.approved, job=task.job, notes=notes)
+        self.model.tasks[name].patience = task.patience
 
     @is_open
     @rule(at=index)
@@ -317,7 +349,8 @@ class Machine(RuleBasedStateMachine):
         assert sql(self.database, WRONG_COUNTS) == []
         for lane, size, members in sql(self.database, LANES):
             assert size == members
-            self.laned.update(self.crowd if lane and size >= CROWD // 2 else ())
+            self.seen.update(self.crowd if lane and size >= CROWD // 2 else ())
+        self.seen.update(["reserved"] * self.model.reserved)
         plan = api.get("/plans/p")
         assert (plan["tokens"], plan["cost"]) == (self.model.tokens, self.model.cost)
         events = api.events()
@@ -338,6 +371,7 @@ def test_the_service_agrees_with_a_model_that_recomputes_everything(api, server)
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    laned = set()
-    run_state_machine_as_test(lambda: Machine(api, server.database, laned), settings=chosen)
-    assert laned & {"uses", "requires"}
+    seen = set()
+    run_state_machine_as_test(lambda: Machine(api, server.database, seen), settings=chosen)
+    assert seen & {"uses", "requires"}
+    assert "reserved" in seen

@@ -23,6 +23,9 @@ FINISHED = frozenset({"succeeded", "skipped"})
 WAITING = frozenset({"blocked", "ready", "stranded"})
 # These strand their dependents.
 DEAD = frozenset({"failed", "skipped", "stranded"})
+# How often a task that waits for a pool or a path may be overtaken by others of its plan and priority. A pool that
+# stands idle costs time, and most waits end by themselves: with 0, the plans of bench/order.py take up to 6% longer.
+PATIENCE = 4
 
 
 class Actor(Struct, frozen=True):
@@ -98,7 +101,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     need: str | None = None  # the code of the reason for which it waits for a person
     cost: float = 0  # dollars, over all its attempts
     ready_in: int = 0  # the plan's version when it last became ready
-    overtaken: int = 0  # since it last started: how often a task that ranks behind it took what it was waiting for
+    patience: int = PATIENCE  # how many more times it may be overtaken before its place is kept
     flips: tuple[datetime, ...] = ()  # the times at which it finished, was reopened, finished again...
 
 

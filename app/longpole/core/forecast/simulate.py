@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from heapq import heappop, heappush, merge
 
 from longpole.core import graph, limits
-from longpole.core.model import FINISHED, Ledger, Plan, Sizing, Task, Terms
+from longpole.core.model import FINISHED, PATIENCE, Ledger, Plan, Sizing, Task, Terms
 from longpole.core.scheduling.decide import decide
 from longpole.core.scheduling.holdings import POOL, Held
 from longpole.core.scheduling.rules import holdbacks, rounded_up
@@ -44,6 +44,7 @@ class Model:
     crowds: list[int]  # for each task, the number of its group of tasks with the same needs, or 0
     slots: int | None
     sizing: Sizing
+    patience: dict[int, int]  # for the tasks that have less than the usual
 
     def mirrored(self) -> "Model":
         return replace(self, down=self.up, up=self.down, order=self.order[::-1], running=[])
@@ -82,8 +83,9 @@ def model_of(
     common = [each for each, count in Counter(claims).items() if count >= _CROWD and each[0].takes]
     crowd = {each: number for number, each in enumerate(common, 1)}
     running = [at for at, task in enumerate(sources) if task.status == "running"]
+    patience = {at: task.tally.patience for at, task in enumerate(sources) if task.tally.patience != PATIENCE}
     crowds = [crowd.get(each, 0) for each in claims]
-    return Model(sources, copies, below, above, graph.order(below), running, held, crowds, slots or None, sizing)
+    return Model(sources, copies, below, above, graph.order(below), running, held, crowds, slots or None, sizing, patience)
 
 
 def simulate(
@@ -97,6 +99,7 @@ def simulate(
     meter = meter or Meter()
     plan = Plan(0, "", _NO_TIME, "", max_running=model.slots, ledger=Ledger(sizing=model.sizing))
     scene = Scene(plan, model.held, Ask(limits.TASKS), _NO_TIME)
+    scene.patience = model.patience.copy()
     unmet, ends = [len(above) for above in model.up], [0.0] * size
     keys = [0] * size  # sort keys; `key % size` is the task
     queues: dict[int, list[int]] = {0: []}

@@ -51,7 +51,7 @@ def _has_room(scene: Scene) -> bool:
 
 def _overtake(task: Task, scene: Scene) -> None:
     delayed = [each.kept_for.task for each in delays(task, scene, binding=False) if each.kept_for]
-    scene.overtaken |= {first.n: scene.times_overtaken(first) + 1 for first in delayed}
+    scene.patience |= {first.n: scene.patience_of(first) - 1 for first in delayed}
 
 
 def _keep_place(task: Task, scene: Scene) -> Holdback:

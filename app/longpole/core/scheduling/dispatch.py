@@ -94,8 +94,8 @@ def _start(board: Board, decision: Decision, lease_seconds: float | None) -> lis
     board.plan.ledger.last_agent = scene.last_agent
     if scene.picks:
         board.plan.ledger.lacks = ()
-    for n, times in scene.overtaken.items():
-        board.record(board.tasks[n], overtaken=times)
+    for n, left in scene.patience.items():
+        board.record(board.tasks[n], patience=left)
     for pick in scene.picks:
         task, agent = pick.task, pick.agent.name
         seconds = lease_seconds or task.terms.lease_seconds
@@ -103,8 +103,6 @@ def _start(board: Board, decision: Decision, lease_seconds: float | None) -> lis
         attempt = attempts.begin_own(board, task, agent, seconds, why, board.held.claims(task).takes)
         move(board, task, "running", {"agent": agent, "attempt": attempt.number})
         board.set_due(task, attempt.expires_at)
-        if task.tally.overtaken:
-            board.record(task, overtaken=0)
         if pick.agent.capabilities or (agent and board.plan.ledger.has_requirements):
             board.record(task, runner=Agent(agent, pick.agent.capabilities))
         for name, _ in scene.takes(pick):

@@ -8,10 +8,6 @@ from msgspec import Struct
 from longpole.core.model import Rank, Task
 from longpole.core.scheduling.holdings import Claims, Holder
 
-# How often a task may be overtaken by those of its own plan and priority. A pool that stands idle costs time, and
-# most waits end by themselves: with less patience, plans in bench/order.py take up to 5% longer.
-PATIENCE = 4
-
 
 class Reservation(Struct, frozen=True, eq=False, gc=False):
     plan: str

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from longpole.core.model import Agent, Assignment, Plan, Task
 from longpole.core.scheduling.holdings import AGENT, Held, Holder, expected_end
-from longpole.core.scheduling.reservations import PATIENCE, Leeway, Reservation, leeway
+from longpole.core.scheduling.reservations import Leeway, Reservation, leeway
 
 ANYONE = (Agent(None),)
 
@@ -39,7 +39,7 @@ class Scene:
         self.last_agent = plan.ledger.last_agent
         self.capped = any(agent.max_running is not None for agent in ask.agents)
         self.takers: dict[str, dict[int, Holder]] = {}  # the picks that take each name, by `n`
-        self.overtaken: dict[int, int] = {}  # new values of `Tally.overtaken`, by `n`
+        self.patience: dict[int, int] = {}  # new values of `Tally.patience`, by `n`
         self.start_round()
         for reservation in kept:
             self.reserve(reservation)
@@ -87,15 +87,13 @@ class Scene:
         for name, _ in reservation.claims.takes:
             self.reservations.setdefault(name, []).append(reservation)
 
-    def times_overtaken(self, task: Task) -> int:
-        return self.overtaken.get(task.n, task.tally.overtaken)
+    def patience_of(self, task: Task) -> int:
+        return self.patience.get(task.n, task.tally.patience)
 
     def binds(self, reservation: Reservation, task: Task) -> bool:
         """False if this task may still overtake the reservation's."""
         first = reservation.task
-        return (
-            reservation.plan != self.plan.id or first.rank[0] < task.rank[0] or self.times_overtaken(first) >= PATIENCE
-        )
+        return reservation.plan != self.plan.id or first.rank[0] < task.rank[0] or not self.patience_of(first)
 
     def leeway(self, reservation: Reservation) -> Leeway:
         if (found := self._leeways.get(reservation)) is None:
