@@ -92,7 +92,7 @@ def cases(graphs):
 def main(folder, sigmas=(0, 0.5, 1, None), rules=RULES, columns=("Contended", "STG", "PSPLIB")):
     graphs = [json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))]
     found, timings = [case for case in cases(graphs) if case[0] in columns], []
-    blind = {}  # results that estimates cannot change. Under pools they always can, as they decide what is backfilled
+    blind = {}  # results that estimates cannot change; under pools they decide what may go ahead of a kept place
     for sigma in sigmas:
         ratios = defaultdict(list)
         for number, (column, graph, slots, bound) in enumerate(found):

@@ -69,6 +69,18 @@ def test_the_search_beats_longest_first_and_explain_says_by_how_much(api, clock)
     assert max(run_live(api, clock, {task["id"]: task["estimate_seconds"] for task in UNEVEN}).values()) == 360
 
 
+def test_the_search_leaves_a_pool_idle_where_that_ends_sooner(api, clock):
+    """If `filler` took the free unit, `wide` and the long task behind it would start late."""
+    api.put("/pools/gpu", {"capacity": 2})
+    seconds = {"first": 20, "gate": 10, "wide": 10, "tail": 100, "filler": 60, "after": 110}
+    fields = {name: {"estimate_seconds": length} for name, length in seconds.items()}
+    for name, units in {"first": 1, "wide": 2, "filler": 1}.items():
+        fields[name]["uses"] = {"gpu": units}
+    api.plan(graph("first gate wide:gate tail:wide filler:gate after:first", **fields))
+    assert api.explain()["search"]["saving_seconds"] == 50
+    assert max(run_live(api, clock, seconds).values()) == 130
+
+
 def test_without_a_limit_or_without_estimates_the_order_is_the_chains(api):
     api.plan(UNEVEN)
     api.plan("A B", id="q", max_running=1)

@@ -24,7 +24,7 @@ WAITING = frozenset({"blocked", "ready", "stranded"})
 # These strand their dependents.
 DEAD = frozenset({"failed", "skipped", "stranded"})
 # How often a task that waits for a pool or a path may be overtaken by others of its plan and priority. A pool that
-# stands idle costs time, and most waits end by themselves: with 0, the plans of bench/order.py take up to 6% longer.
+# stands idle costs time, and most waits end by themselves: with 0, the plans of bench/order.py take up to 5% longer.
 PATIENCE = 4
 
 

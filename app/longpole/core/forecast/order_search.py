@@ -2,6 +2,9 @@
 
 It simulates a few priority lists, improves the best by forward-backward passes, and then tries
 randomly perturbed copies of the best. The work is bounded by a count, so the result is the same everywhere.
+
+With pools or paths it searches twice: for an order that keeps them busy, and for one that no task may overtake,
+which can leave them idle on purpose.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from longpole.core import wording
+from longpole.core import limits, wording
 from longpole.core.board import Board
 from longpole.core.forecast.simulate import (
     Meter,
@@ -23,11 +26,11 @@ from longpole.core.forecast.simulate import (
     places_by,
     simulate,
 )
-from longpole.core.model import Plan, Search
+from longpole.core.model import PATIENCE, Plan, Search
 from longpole.core.scheduling import ranking
 from longpole.core.scheduling.sizing import size_of
 
-LOOKS = 300_000  # the budget of the `Meter`; about a third of a second
+LOOKS = 300_000  # the budget of the `Meter`; about half a second
 MOST_SIMULATIONS = 1_024
 MOST_TASKS = 5_000  # beyond this, LOOKS would not cover two simulations
 
@@ -35,6 +38,7 @@ MOST_TASKS = 5_000  # beyond this, LOOKS would not cover two simulations
 class Found(NamedTuple):
     search: Search
     shifts: dict[int, float]  # by `n`: added to a task's chain, they sort the tasks into the order found
+    patience: int = PATIENCE  # that the order needs its tasks to have
 
 
 def obstacle(plan: Plan) -> str | None:
@@ -58,23 +62,33 @@ def search(board: Board, pools: Mapping[str, int], noise: Callable[[], float]) -
     tasks = [board.tasks[n] for n in range(plan.ledger.size)]
     model = model_of(tasks, board.graph(), pools, plan.max_running, plan.ledger.sizing)
     seconds = [size_of(task.terms, plan.ledger.sizing) for task in model.sources]
-    trials = _Trials(model, seconds)
-    with suppress(OverBudget):
-        trials.run(noise)
-    found = Search(trials.plain, trials.best, trials.count, plan.revision)
+    trials = busy = _Trials(model, seconds, limits.TASKS, LOOKS)  # a patience that never runs out
+    busy.run(noise)
+    found = Search(busy.plain, busy.best, busy.count, plan.revision)
+    if busy.count and (plan.pools or plan.has_paths):
+        usual, idling = _Trials(model, seconds, PATIENCE, LOOKS), _Trials(model, seconds, 0, LOOKS // 2)
+        with suppress(OverBudget):  # time the plain order and the one found again, as dispatch would run them
+            usual.start()
+            usual.forward(busy.keys)
+        idling.run(noise)
+        trials = idling if idling.count and idling.best < usual.best else usual
+        found = Search(usual.plain, trials.best, busy.count + usual.count + idling.count, plan.revision)
     if found.saving <= found.plain_seconds * 1e-6:
         return Found(replace(found, best_seconds=found.plain_seconds), {})
     # The task in place k gets the k-th longest chain as its score. Tasks added later then fall in between.
     weights = sorted((task.place.weight for task in model.sources), reverse=True)
     apart = max(weights[0], 1) * 1e-10
     places = zip(model.sources, places_by(trials.keys), strict=True)
-    return Found(found, {task.n: weights[at] - at * apart - task.place.weight for task, at in places})
+    shifts = {task.n: weights[at] - at * apart - task.place.weight for task, at in places}
+    return Found(found, shifts, min(trials.patience, PATIENCE))
 
 
 def adopt(board: Board, found: Found) -> None:
     board.plan.ledger.search = found.search
     for task in board.tasks.values():
         ranking.put(board, task, replace(task.place, score=found.shifts.get(task.n, 0)))
+        if task.tally.patience != found.patience and board.held.claims(task).takes:
+            board.record(task, patience=found.patience)
 
 
 def describe(plan: Plan) -> str | None:
@@ -91,10 +105,11 @@ def describe(plan: Plan) -> str | None:
 class _Trials:
     """Keeps the best list tried so far, as one sort key a task."""
 
-    def __init__(self, model: Model, seconds: list[float]) -> None:
-        self.model, self.mirror, self.seconds = model, model.mirrored(), seconds
+    def __init__(self, model: Model, seconds: list[float], patience: int, looks: int) -> None:
+        self.model, self.seconds, self.patience = model.with_patience(patience), seconds, patience
+        self.mirror = self.model.mirrored()
         self.priorities = [-task.place.priority for task in model.sources]
-        self.meter = Meter(LOOKS)
+        self.meter = Meter(looks)
         self.chains = chains(model, seconds)
         self.bound = max([0, *self.chains, *loads(model, seconds).values(), sum(seconds) / (model.slots or 1e18)])
         if all(float(length).is_integer() for length in seconds):
@@ -124,11 +139,18 @@ class _Trials:
         ends[:] = self.forward(keys)
         return max(ends), keys
 
-    def run(self, noise: Callable[[], float]) -> None:
-        plain = places_by([(-task.place.weight, -task.place.follows) for task in self.model.sources])
-        tried = [self.forward(plain)]
+    def start(self) -> list[float]:
+        """Try the plain order, longest chain first."""
+        ends = self.forward(places_by([(-task.place.weight, -task.place.follows) for task in self.model.sources]))
         self.plain = self.best
-        tried += [self.forward(keys) for keys in self._lists()]
+        return ends
+
+    def run(self, noise: Callable[[], float]) -> None:
+        with suppress(OverBudget):
+            self._try_lists(noise)
+
+    def _try_lists(self, noise: Callable[[], float]) -> None:
+        tried = [self.start(), *map(self.forward, self._lists())]
         kept: list[tuple[float, Sequence[float]]] = []
         for ends in sorted(tried, key=max)[:3]:
             kept += [self.improve(ends), self.improve(ends)]

@@ -13,7 +13,7 @@ from longpole.core.scheduling.decide import decide
 from longpole.core.scheduling.holdings import POOL, Held
 from longpole.core.scheduling.rules import holdbacks, rounded_up
 from longpole.core.scheduling.scene import ANYONE, Ask, Pick, Scene
-from longpole.core.scheduling.sizing import size_of, sizing_of
+from longpole.core.scheduling.sizing import size_of
 
 _CROWD = 16  # this many tasks with the same needs are passed over together, like a lane
 _NO_TIME = datetime.fromtimestamp(1, UTC)  # no simulated task backs off
@@ -44,17 +44,19 @@ class Model:
     crowds: list[int]  # for each task, the number of its group of tasks with the same needs, or 0
     slots: int | None
     sizing: Sizing
-    patience: dict[int, int]  # for the tasks that have less than the usual
+    patience: dict[int, int]  # `Tally.patience`, where it is not the usual
 
     def mirrored(self) -> "Model":
         return replace(self, down=self.up, up=self.down, order=self.order[::-1], running=[])
 
+    def with_patience(self, patience: int) -> "Model":
+        return replace(self, patience=dict.fromkeys(range(len(self.tasks)), patience))
+
 
 def model_of(
-    tasks: Sequence[Task], down: graph.Graph, pools: Mapping[str, int], slots: int | None, sizing: Sizing | None = None
+    tasks: Sequence[Task], down: graph.Graph, pools: Mapping[str, int], slots: int | None, sizing: Sizing
 ) -> Model:
     """`sizing` is the plan's. It gives the durations that dispatch expects, which a simulation need not bear out."""
-    sizing = sizing or sizing_of(tasks, {})
     sources = [task for task in tasks if task.status not in FINISHED]
     index = {task.n: at for at, task in enumerate(sources)}
     below = [[index[n] for n in down[task.n] if n in index and tasks[n].status != "running"] for task in sources]
@@ -85,7 +87,9 @@ def model_of(
     running = [at for at, task in enumerate(sources) if task.status == "running"]
     patience = {at: task.tally.patience for at, task in enumerate(sources) if task.tally.patience != PATIENCE}
     crowds = [crowd.get(each, 0) for each in claims]
-    return Model(sources, copies, below, above, graph.order(below), running, held, crowds, slots or None, sizing, patience)
+    return Model(
+        sources, copies, below, above, graph.order(below), running, held, crowds, slots or None, sizing, patience
+    )
 
 
 def simulate(

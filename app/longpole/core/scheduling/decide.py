@@ -7,7 +7,7 @@ from msgspec import Struct
 from longpole.core.model import Task
 from longpole.core.scheduling import lanes
 from longpole.core.scheduling.assignment import assign
-from longpole.core.scheduling.reservations import Reservation
+from longpole.core.scheduling.reservations import MOST_PLACES, Reservation
 from longpole.core.scheduling.rules import Holdback, delays, holdbacks, stops
 from longpole.core.scheduling.scene import Scene
 
@@ -50,6 +50,7 @@ def _has_room(scene: Scene) -> bool:
 
 
 def _overtake(task: Task, scene: Scene) -> None:
+    """Count a pick against the patience of the waiting tasks that it may delay."""
     delayed = [each.kept_for.task for each in delays(task, scene, binding=False) if each.kept_for]
     scene.patience |= {first.n: scene.patience_of(first) - 1 for first in delayed}
 
@@ -63,8 +64,9 @@ def _keep_place(task: Task, scene: Scene) -> Holdback:
         found.append(holdback)
     scene.near_misses += any(holdback.near_miss for holdback in found)
     if all(holdback.first_in_line for holdback in found):
-        scene.in_line.append(task)
         scene.awaited.update(holdback.name for holdback in found)
-        if found[0].code != "reserved":  # or it lacks nothing yet, and only waits for its plan's turn
-            scene.reserve(Reservation(scene.plan.id, task, scene.held.claims(task), task.rank))
+        if len(scene.in_line) < MOST_PLACES:
+            scene.in_line.append(task)
+            if found[0].code != "reserved":  # or it lacks nothing yet, and only waits for its plan's turn
+                scene.reserve(Reservation(scene.plan.id, task, scene.held.claims(task), task.rank))
     return found[0]

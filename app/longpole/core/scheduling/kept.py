@@ -17,12 +17,11 @@ from longpole.core.board import Board, Loading, Want
 from longpole.core.model import Kept, Rank, Task
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.holdings import claims_of
-from longpole.core.scheduling.reservations import Reservation
+from longpole.core.scheduling.reservations import MOST_PLACES, Reservation
 from longpole.core.scheduling.scene import Ask, Scene
 
 SECONDS = 10  # how long a place outlasts the dispatch that asked for its task
 _RENEWAL_SECONDS = 3  # so that idle polls seldom write
-_MOST = 8  # in one plan
 _FIRST: Rank = (-inf, 0, 0, 0)
 
 
@@ -81,12 +80,12 @@ def note(board: Board, scene: Scene, *, full: bool) -> None:
     newest = max([now, *(place.since + 1e-3 for rival in board.held.rivals for place in rival.kept)])
     for task in () if full else scene.in_line:
         able = [agent for agent in scene.ask.agents if rules.eligible(task.terms, agent) and scene.has_room(agent)]
-        if able and len(places) < _MOST:
+        if able:
             place = before.get(task.n) or Kept(task.n, newest, 0, None)
             fresh = place.until > now + SECONDS - _RENEWAL_SECONDS
             places[task.n] = place if fresh else Kept(task.n, place.since, now + SECONDS, able[0].name)
     for n, place in before.items():
-        if n not in places and len(places) < _MOST:
+        if n not in places and len(places) < MOST_PLACES:
             terms = board.tasks[n].terms
             gone = any(agent.name == place.agent and rules.eligible(terms, agent) for agent in scene.ask.agents)
             places[n] = replace(place, until=min(place.until, now)) if gone else place

@@ -8,6 +8,8 @@ from msgspec import Struct
 from longpole.core.model import Rank, Task
 from longpole.core.scheduling.holdings import Claims, Holder
 
+MOST_PLACES = 8  # in one plan, since each later task is checked against them all
+
 
 class Reservation(Struct, frozen=True, eq=False, gc=False):
     plan: str

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import islice
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from longpole.core.scheduling.holdings import AGENT, Held, Holder, expected_end
 from longpole.core.scheduling.reservations import Leeway, Reservation, leeway
 
 ANYONE = (Agent(None),)
+_MOST_TAKERS = 100  # that count towards a leeway; a simulation can have thousands
 
 
 class Ask(Struct, frozen=True):
@@ -102,4 +104,4 @@ class Scene:
         return found
 
     def _holders(self, name: str) -> list[Holder]:
-        return [*self.held.holders.get(name, ()), *self.takers.get(name, {}).values()]
+        return [*self.held.holders.get(name, ()), *islice(self.takers.get(name, {}).values(), _MOST_TAKERS)]
