@@ -59,6 +59,20 @@ def test_two_plans_share_a_pool_of_one_each_with_its_own_worker_and_replica(api,
     assert "".join(order) == ("qppppppqqqqq" if priorities[0] else "qp" * 6)
 
 
+def test_an_older_place_for_something_else_gives_a_plan_no_head_start(api):
+    api.put("/pools/gpu", {"capacity": 1})
+    tasks = [{"id": f"t{n}", **GPU} for n in range(6)]
+    api.plan([{"id": "long", "writes": ["docs"], "priority": 1}, *tasks, {"id": "later", "writes": ["docs"]}])
+    api.plan(tasks, id="q")
+    _, job = api.take(3)
+    order = ""
+    for _ in range(6):
+        assert api.take(1, "q") == api.take(1, "p") == []
+        [job] = api.take(2, job["plan"], outcomes=done(job)) + api.take(2, "q") + api.take(2, "p")
+        order += job["plan"]
+    assert order in ("pqpqpq", "qpqpqp")
+
+
 @pytest.fixture
 def held(api, clock):
     """The job with which plan q holds the whole pool, while the better plan p has asked for it."""

@@ -4,7 +4,8 @@ A round that leaves its asker with room notes in the ledger which tasks it waits
 seconds, and asking again renews it. Whoever reads one judges its task afresh, so no edit has to know of it.
 
 Places cannot deadlock, because all are in one order: the plan's priority, then how long the place has been
-kept, then rank. A task counts as having waited as long as any task of its plan that ranks behind it.
+kept, then rank. A task counts as having waited as long as any task of its plan that it could hold back,
+directly or through others.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from longpole.core.board import Board, Loading, Want
 from longpole.core.model import Kept, Rank, Task
 from longpole.core.scheduling import rules
-from longpole.core.scheduling.holdings import claims_of
+from longpole.core.scheduling.holdings import Claims, claims_of
 from longpole.core.scheduling.reservations import MOST_PLACES, Reservation
 from longpole.core.scheduling.scene import Ask, Scene
 
@@ -42,21 +43,35 @@ def _behind(task: Task) -> Rank:
     return *task.rank[:3], task.rank[3] + 1
 
 
+def _linked(places: list[tuple[Kept, Task, Claims]], claims: Claims) -> list[tuple[Kept, Task]]:
+    """The places that compete with these claims, and those that compete with them in turn."""
+    wanted, found = set(claims.names), []
+    while near := [entry for entry in places if any(name in wanted for name, _ in entry[2].takes)]:
+        places = [entry for entry in places if entry not in near]
+        for place, task, theirs in near:
+            found.append((place, task))
+            wanted.update(theirs.names)
+    return found
+
+
 def _in_force(board: Board, ask: Ask) -> Iterator[Reservation]:
     plan, now = board.plan, board.now.timestamp()
-    own = _waiting(plan.ledger.kept, board.tasks, board.now)
-    for place, task in own:
+    own = [(place, task, board.held.claims(task)) for place, task in _waiting(plan.ledger.kept, board.tasks, board.now)]
+    for place, task, claims in own:
         # The scan itself keeps a place for a task that this asker may take.
         if place.until > now and not any(rules.eligible(task.terms, agent) for agent in ask.agents):
-            yield Reservation(plan.id, task, board.held.claims(task), task.rank)
+            yield Reservation(plan.id, task, claims, task.rank)
     for rival in board.held.rivals:
-        theirs = _waiting(rival.kept, {task.n: task for task in rival.tasks}, board.now)
-        for place, task in theirs:
+        waiting = _waiting(rival.kept, {task.n: task for task in rival.tasks}, board.now)
+        theirs = [(place, task, claims_of(task.terms, rival.workspace)) for place, task in waiting]
+        for place, task, claims in theirs:
             if place.until > now:
-                since = min(each.since for each, other in theirs if other.rank >= task.rank)
+                since = min(
+                    [place.since, *(at.since for at, other in _linked(theirs, claims) if other.rank > task.rank)]
+                )
                 standing = -rival.priority, since, rival.key
-                ahead = [_behind(ours) for each, ours in own if (-plan.priority, each.since, plan.key) < standing]
-                yield Reservation(rival.plan, task, claims_of(task.terms, rival.workspace), max(ahead, default=_FIRST))
+                older = [ours for at, ours in _linked(own, claims) if (-plan.priority, at.since, plan.key) < standing]
+                yield Reservation(rival.plan, task, claims, max(map(_behind, older), default=_FIRST))
 
 
 def reservations(board: Board, ask: Ask) -> Loading[list[Reservation]]:
