@@ -86,10 +86,12 @@ def main(folder, most_tasks=100):
     for name, graph in list(graphs.read(folder).items())[-4:]:
         board, left, pools = start(graph, cases(graph)[0][1])
         started = time.process_time()
-        first, stated = next(iter(savings.best(board, left, pools, Random(0).random).items()))
-        took = time.process_time() - started
-        saved = savings.Trials(board, left, pools, left.futures(100, Random(1).random)).saving(first, 100)
-        print(f"| {name} | {len(graph['tasks']):,} | {took:.2f} | {stated / saved:.0%} |")
+        advised = savings.best(board, left, pools, Random(0).random)
+        took, ratio = time.process_time() - started, "no step was clear"
+        for first in list(advised)[:1]:
+            saved = savings.Trials(board, left, pools, left.futures(100, Random(1).random)).saving(first, 100)
+            ratio = f"{advised[first] / saved:.0%}"
+        print(f"| {name} | {len(graph['tasks']):,} | {took:.2f} | {ratio} |")
 
 
 if __name__ == "__main__":

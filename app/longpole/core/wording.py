@@ -18,6 +18,8 @@ def count(number: int, noun: str) -> str:
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.3g} s"
+    if seconds < 600 and round(seconds) % 60:
+        return "{} min {:02}".format(*divmod(round(seconds), 60))
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours} h {minutes:02}" if hours else f"{minutes} min"
 

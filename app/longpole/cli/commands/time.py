@@ -30,8 +30,9 @@ def report(plan: PlanId, url: Url = DEFAULT_URL, json: Json = False) -> None:
         return
     output.say()
     causes = [(seconds, found["messages"][cause]) for cause, seconds in found["causes"].items()]
-    if rest := causes[_CAUSES:]:
-        causes[_CAUSES - 1 :] = [(causes[_CAUSES - 1][0] + sum(seconds for seconds, _ in rest), "other causes")]
+    named = min(sum(seconds >= found["seconds"] / 200 for seconds, _ in causes), _CAUSES - 1)
+    if len(causes) > named + 1:
+        causes[named:] = [(sum(seconds for seconds, _ in causes[named:]), "other causes")]
     shares = ([duration(seconds), f"{seconds / found['seconds']:.0%}", clip(words, 60)] for seconds, words in causes)
     output.table(["TIME", "SHARE", "CAUSE"], shares)
 
@@ -43,13 +44,13 @@ def report(plan: PlanId, url: Url = DEFAULT_URL, json: Json = False) -> None:
     largest = sorted(found["durations"], key=lambda row: -row["tasks"])[:_KINDS]
     if largest:
         output.say()
-        heads = ["KIND", "COMPLEXITY", "TASKS", "TOOK", "ESTIMATED"]
+        heads = ["KIND", "COMPLEXITY", "TASKS", "EACH TOOK", "ESTIMATED"]
         output.table(heads, map(_durations, filter(largest.__contains__, found["durations"])))
 
 
 def _link(link: Mapping[str, Any]) -> list[str]:
     by = f", by {link['agent']}" if "agent" in link else ""
-    return [duration(link["seconds"]), clip(link["task"] or "-", 20), clip(link["message"] + by, 50)]
+    return [duration(link["seconds"]), clip(link["task"] or "-", 20), link["message"] + by]
 
 
 def _durations(row: Mapping[str, Any]) -> list[object]:

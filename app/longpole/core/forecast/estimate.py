@@ -145,7 +145,8 @@ def _limit(model: Model, seconds: Sequence[float]) -> Limit:
         while model.down[chain[-1]]:
             chain.append(max(model.down[chain[-1]], key=lengths.__getitem__))
         ids = [model.tasks[n].id for n in chain if not model.tasks[n].terms.milestone]
-        return Limit("chain", None, ids, f"The chain {wording.path(ids)} alone takes {takes}.")
+        what = "chain" if len(ids) > 1 else "task"
+        return Limit("chain", None, ids, f"The {what} {wording.path(ids)} alone takes {takes}.")
     if filled > load:
         return Limit("slots", None, [], f"The work fills {wording.count(model.slots or 0, 'slot')} for {takes}.")
     ids = [task.id for task in model.tasks if name in dict(exclusive(model, task))]

@@ -26,7 +26,7 @@ class Failures(NamedTuple):
     failed_seconds: float = 0
     succeeded_seconds: float = 0
 
-    def rate(self, deviation: float = 0) -> float:
+    def rate(self, deviation: float) -> float:
         """The chance that an attempt fails, this many standard errors above what was seen."""
         if not self.failed:
             return 0
@@ -48,13 +48,8 @@ class Remaining:
         return [int(rank[0]) for rank in ranks] if self.fifo else places_by(ranks)
 
     def typical(self) -> list[float]:
-        """Each task's usual seconds, with the failed attempts that are to be expected."""
-        rate = self.failures.rate()
-        lost = self._failed_share() * rate / (1 - rate)
-        return [
-            max(belief.median - self.elapsed.get(n, 0), belief.median / 10) + belief.median * lost
-            for n, belief in enumerate(self.beliefs)
-        ]
+        """The usual seconds left of each task, if nothing fails."""
+        return [max(b.median - self.elapsed.get(n, 0), b.median / 10) for n, b in enumerate(self.beliefs)]
 
     def cost(self) -> float:
         """What one future costs to draw and to simulate, in the looks of a `Meter`."""

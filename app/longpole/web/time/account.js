@@ -63,7 +63,7 @@ function estimates({ durations }) {
       [kind, complexity, number(tasks), duration(actual_seconds)].map((cell) => h("td", cell ?? "–")),
       h("td", estimated_seconds ? `${duration(estimated_seconds)} (took ${ratio.toFixed(1)}×)` : "–"),
     );
-  const heads = ["Kind", "Complexity", "Tasks", "Took", "Estimated"];
+  const heads = ["Kind", "Complexity", "Tasks", "Each took", "Estimated"];
   return folded("estimates", "Actual against estimated time", heads, durations.map(row));
 }
 

@@ -53,7 +53,7 @@ function slots({ curve, slots: present, saturated }) {
   const limit = saturated && ` More than ${count(curve.at(-1).slots, "slot")} does not help.`;
   return h(
     "figure.curve",
-    h("ol", curve.map(column)),
-    h("figcaption.muted", "Time to finish, by number of slots.", limit),
+    curve.length > 1 && h("ol", curve.map(column)),
+    h("figcaption.muted", curve.length > 1 && "Time to finish, by number of slots.", limit),
   );
 }
