@@ -142,3 +142,11 @@ def test_a_slow_but_steady_client_is_served_and_one_that_stops_reading_is_droppe
                 await asyncio.sleep(0.01)
 
     asyncio.run(run())
+
+
+def test_a_request_that_asks_for_an_upgrade_is_not_run_without_its_body(api, client):
+    api.plan("A")
+    head = b"POST /dispatch" + HOST + b"Connection: Upgrade\r\nUpgrade: h2c\r\nContent-Length: 11\r\n\r\n"
+    client.sendall(head + b'{"limit":0}')
+    assert client.recv(12) == b"HTTP/1.1 400"
+    assert api.statuses() == {"A": "ready"}

@@ -104,8 +104,15 @@ class Protocol(asyncio.Protocol):
             room = _HEAD_BYTES - progress.head_bytes
             piece, data = data[:room], data[room:]
             progress.head_bytes += len(piece)
-            with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):  # uvicorn answers these
-                self._parser.feed_data(piece)
+            try:
+                with suppress(httptools.HttpParserError):  # uvicorn answers it
+                    self._parser.feed_data(piece)
+            except httptools.HttpParserUpgrade:
+                if self._parser.get_method() not in (b"GET", b"HEAD"):  # uvicorn would run it without its body
+                    progress.awaited = "body"
+                    detail = "This service speaks only HTTP/1.1. Send the request without an `Upgrade` header."
+                    self._refuse(Problem("invalid", detail, status=400))
+                    return
             if progress.head_bytes == _HEAD_BYTES or progress.fields > _HEAD_FIELDS:
                 detail = f"A request's URL and headers hold at most 64 KiB and {_HEAD_FIELDS} fields."
                 self._refuse(Problem("too_large", detail, status=431))
@@ -132,6 +139,8 @@ class Protocol(asyncio.Protocol):
             self._transport.abort()
         elif progress.awaited == "body" and progress.body_bytes >= _BODY_STEP_BYTES and progress.unanswered:
             progress.body_bytes = progress.slow_checks = 0
+        elif progress.awaited == "head" and progress.unanswered:
+            pass  # the client may rightly wait for that reply first
         elif progress.awaited and self._transport.is_reading():
             progress.slow_checks += 1
             if progress.slow_checks > (_HEAD_CHECKS if progress.awaited == "head" else _BODY_CHECKS):
