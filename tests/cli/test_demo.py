@@ -35,7 +35,7 @@ def watch(api, plan):
     assert api.get(f"/plans/{plan}")["tasks_total"] == 25
     assert {agent["name"].split("-")[0] for agent in api.get("/agents")["agents"]} == {"simulated"}
     assert api.get(f"/plans/{plan}/forecast")["p50_seconds"] > 0
-    unseen = {"pool_full", "path_conflict", "awaiting_approval", "retry"}
+    unseen = {"pool_full", "path_conflict", "awaiting_approval", "awaiting_answer", "retry", "progress"}
 
     def all_seen():
         unseen.difference_update(
@@ -43,6 +43,9 @@ def watch(api, plan):
         )
         if any(each["attempt"] == 2 for each in api.get(f"/plans/{plan}/timeline")["attempts"]):
             unseen.discard("retry")
+        if any(each["progress"] and each["tokens"] for each in api.get("/running")["attempts"]):
+            unseen.discard("progress")
         return not unseen
 
     eventually(all_seen, 60)
+    assert api.get(f"/plans/{plan}")["cost"] > 0

@@ -28,7 +28,7 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a fre
     def begin(address: str, link: str | None) -> None:
         agents.start(address)
         typer.echo(f"The demo is at {link or f'{address}/'}#/plans/{plan.ID}")
-        typer.echo("Its agents are simulated, and one task will wait for your approval. Ctrl-C stops and deletes it.")
+        typer.echo("Its agents are simulated. They will need an approval and an answer. Ctrl-C stops and deletes it.")
         typer.echo(f"The link signs one browser in. `longpole open --url {address}` makes another.")
 
     def announce(address: str, link: str | None) -> None:

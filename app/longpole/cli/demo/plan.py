@@ -9,6 +9,7 @@ FAILURES = {
     "tokens": "test_expired_token_is_refused: expected 401, got 200",
     "load-test": "p99 latency was 2.4 s, over the limit of 1 s",
 }
+QUESTIONS = {"quotas": "How much storage does a free account get: 5 GB, or 50?"}
 
 _MODEL, _DATABASE = {"large-model": 1}, {"test-database": 1}
 _ROUTES = ["api/uploads.py"]
