@@ -88,6 +88,8 @@ def test_hundreds_of_tasks_fold_into_their_groups_which_open_and_stay_open(page,
     page.goto("/#/plans/p")
     expect(page.locator(".node b")).to_have_text([f"Phase {n}" for n in range(5)])
     expect(page.locator(".node").first).to_contain_text(re.compile("1 of 70.*1 running"))
+    api.patch("/plans/p/tasks/t0.69", {"needs_approval": True})
+    expect(page.locator(".node .needy")).to_have_text(["Needs you"])
     page.locator(".node").first.click()
     expect(page.locator(".node")).to_have_count(75)
     expect(page.locator(".group-heading")).to_be_in_viewport()

@@ -67,12 +67,14 @@ class DrawnTask(Label):
     """`x` and `y` are its top left corner. `more_above` and `more_below` say that some of its edges are not drawn.
 
     Where it stands for a folded group, `folded` counts the group's tasks, and `status` is their most pressing one.
+    `needs` counts the ready tasks in the box that wait for an approval or an answer.
     """
 
     x: float
     y: float
     milestone: bool
     folded: dict[Status, int] | None
+    needs: int
     on_longest_chain: bool
     more_above: bool
     more_below: bool

@@ -166,6 +166,7 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
             y=round(y - height / 2 - top, 1),
             milestone=box.task.terms.milestone,
             folded=folding.counts(box.members) if box.members else None,
+            needs=box.needs,
             on_longest_chain=any(each.n in picture.chain_tasks for each in box.tasks),
             more_above=at in more_above,
             more_below=at in more_below,

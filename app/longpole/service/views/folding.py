@@ -27,6 +27,10 @@ class Box:
     def status(self) -> Status:
         return min((task.status for task in self.tasks), key=_PRESSING.index)
 
+    @property
+    def needs(self) -> int:
+        return sum(task.status == "ready" and (task.gated or task.tally.question is not None) for task in self.tasks)
+
 
 def counts(members: Collection[Task]) -> dict[Status, int]:
     """Milestones are left out, since they are no work."""

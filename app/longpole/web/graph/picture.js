@@ -20,13 +20,15 @@ export function picture({ drawing, explanation, needs, selected }, query, { togg
   const next = new Map(explanation?.next.map((id, at) => [id, at + 1]));
   const needy = new Map(needs?.items.map((need) => [need.task, need.reason.action.verb]));
 
-  function tag({ id, status, folded }) {
+  const call = (verb) => h("span.tag.needy", may(verb) ? "Needs you" : "Needs a person");
+
+  function tag({ id, status, folded, needs: waiting }) {
+    if (folded && waiting > 0 && status !== "failed") return call("approve");
     if (folded) return h("span.tag", folded[status] && status !== "succeeded" ? `${folded[status]} ${status}` : status);
     if (status === "ready" && next.has(id)) {
       return h("span.tag", { class: next.get(id) <= NEXT_MARKED && "next" }, `Next ${next.get(id)}`);
     }
-    if (status === "ready" && needy.has(id))
-      return h("span.tag.needy", may(needy.get(id)) ? "Needs you" : "Needs a person");
+    if (status === "ready" && needy.has(id)) return call(needy.get(id));
     return h("span.tag", status);
   }
 
