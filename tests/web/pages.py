@@ -62,7 +62,9 @@ def fill(page, **fields):
 
 def confirm(page, name, /, **fields):
     fill(page, **fields)
-    press(page.get_by_role("dialog"), name)
+    target = button(page.get_by_role("dialog"), name)
+    target.evaluate("(button) => (button.ariaDisabled = null)")  # spares the half second that a new button is held
+    target.click()
 
 
 def toast(page):

@@ -94,6 +94,15 @@ def test_a_task_is_added_and_its_text_changed_without_undoing_another_edit(page,
     expect(toast(page)).to_have_text("Saved docs.")
     assert [api.task("docs")[name] for name in ("title", "description")] == ["Write the guide", "For new\nusers"]
 
+    expect(region(page, "Description")).to_contain_text("For new")
+    press(region(page, "Task"), "Edit")
+    api.patch("/plans/p/tasks/docs", {"description": "Theirs"})
+    confirm(page, "Save", description="Mine")
+    expect(page.locator("dialog .error")).to_contain_text("yours was not saved")
+    assert api.task("docs")["description"] == "Theirs"
+    page.go_back()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
 
 def test_a_prerequisite_is_added_and_a_refused_cycle_shows_its_path(page, api):
     api.plan(graph("A B:A C:B D", B={"title": "Build"}, D={"title": "Design"}))
@@ -103,5 +112,5 @@ def test_a_prerequisite_is_added_and_a_refused_cycle_shows_its_path(page, api):
     expect(page.locator(".cycle b")).to_have_text([{"B": "Build"}.get(name, name) for name in cycle])
     fill(page, depends_on="desi")
     expect(page.locator("dialog option")).to_have_text(["D · Design"])
-    confirm(page, "Add", depends_on="D")
+    confirm(page, "Add", depends_on="design")
     expect(region(page, "Waits for").get_by_role("link")).to_have_text(["DesignDready"])

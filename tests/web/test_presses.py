@@ -51,6 +51,11 @@ def test_neither_a_double_tap_nor_a_held_enter_passes_a_confirmation(page, api):
     skip.evaluate(
         "(skip) => { skip.focus(); skip.click(); setTimeout(() => document.querySelector('dialog .guarded').click()); }"
     )
+    page.mouse.move(*middle(page.get_by_role("checkbox")))
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    expect(page.get_by_label("Reason")).to_be_focused()
+    expect(page.get_by_role("checkbox")).not_to_be_checked()
     press(page, "Cancel")
     expect(skip).to_be_focused()
     expect(skip).to_be_enabled()

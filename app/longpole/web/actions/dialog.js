@@ -4,7 +4,7 @@ import { Refused, get, path } from "../shared/api.js";
 import { h, patch } from "../shared/dom.js";
 import { taskLink } from "../shared/links.js";
 import { button } from "../shared/parts.js";
-import { guarded, holdAll, pending } from "./press.js";
+import { guarded, holdAll, ignoreOpeningClick, pending } from "./press.js";
 
 let hiding;
 
@@ -52,11 +52,17 @@ export function openDialog({ title, label, kind = "primary", body, submit }) {
   form.onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) confirm.click();
   };
+  ignoreOpeningClick(dialog);
+  // A link in the dialog, or Back, leads to a page that the dialog is not about.
+  const address = location.hash;
+  const leave = () => location.hash !== address && dialog.close();
+  addEventListener("hashchange", leave);
   const opener = document.activeElement;
   const nearOpener = opener.parentElement?.closest("[tabindex]");
   const closed = new Promise((resolve) => {
     dialog.onclose = () => {
       dialog.remove();
+      removeEventListener("hashchange", leave);
       holdAll();
       if (!opener.checkVisibility()) (nearOpener?.isConnected ? nearOpener : document.querySelector(".page")).focus();
       resolve();
@@ -80,7 +86,16 @@ export const checkbox = (label, name) => h("label.check", h("input", { type: "ch
 
 let lists = 0;
 
-/** Takes a task's id, and suggests tasks by id or title as one types. */
+/** The id of the task that was typed into a `taskField`. A whole title counts if only one task has it. */
+export async function typedTask(plan, text) {
+  const q = text.trim();
+  if (!q || (await get(path("plans", plan, "labels"), { task: q })).tasks.length) return q;
+  const { tasks, more } = await get(path("plans", plan, "search"), { q });
+  const titled = tasks.filter((task) => task.title.toLowerCase() === q.toLowerCase());
+  return titled.length === 1 && !more ? titled[0].id : q;
+}
+
+/** Suggests tasks by id or title as one types. */
 export function taskField(label, name, plan, attributes) {
   const options = h("datalist", { id: `tasks-${lists++}` });
   async function suggest({ target }) {

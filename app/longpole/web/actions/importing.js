@@ -18,11 +18,16 @@ function notes(found) {
   return found.length > 0 && h("ul.notes", found.map(note));
 }
 
+/** A merge skips the tasks that the file lacks. With the wrong file, that is all the work that is left. */
+const dropped = (found) => found.find((note) => note.kind === "left_the_file")?.total;
+
 function report({ id, created, changed, format, tasks_total, edges_total, summary, notes: found }) {
   const merge = changed ? "A merge keeps its progress, and would report:" : "The file has nothing new for it.";
+  const lacked = dropped(found) && count(dropped(found), "unstarted task");
   const size = `${count(tasks_total, "task")} and ${count(edges_total, "edge")}`;
   return [
     h("p", created ? `Read as ${format}: ${size}.` : `The plan ${id} exists. ${merge}`),
+    lacked && h("p.error", `The file lacks ${lacked} of ${id}. If it is another plan, give it another id.`),
     created &&
       summary?.total_tasks > 0 &&
       h(
@@ -65,7 +70,8 @@ function importFile(file, id) {
       if (asked !== fields) return;
       shown = { ...fields, update: !found.created };
       patch(preview, report(found));
-      patch(dialog.confirm, found.created ? "Import" : "Merge");
+      const skips = dropped(found.notes);
+      patch(dialog.confirm, found.created ? "Import" : skips ? `Merge and skip ${count(skips, "task")}` : "Merge");
       holdAll();
     } catch (error) {
       if (asked !== fields) return;

@@ -4,7 +4,7 @@ import { href } from "../shared/address.js";
 import { call, get, path, unlessRefused } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { count, number } from "../shared/words.js";
-import { field, numberField, taskField, textField } from "./dialog.js";
+import { field, numberField, taskField, textField, typedTask } from "./dialog.js";
 
 const REQUIRED = { required: "" };
 
@@ -82,8 +82,9 @@ export const PLAN_ACTIONS = {
       field("Id (optional)", "id", { maxlength: 200 }),
     ],
     async send({ plan }, { depends_on, needed_by, id, ...texts }) {
-      const ids = (text) => [text.trim()].filter(Boolean);
-      const body = filled({ ...texts, id: id.trim(), depends_on: ids(depends_on), needed_by: ids(needed_by) });
+      const ids = async (text) => [await typedTask(plan, text)].filter(Boolean);
+      const edges = { depends_on: await ids(depends_on), needed_by: await ids(needed_by) };
+      const body = filled({ ...texts, id: id.trim(), ...edges });
       const added = await call("POST", path("plans", plan, "tasks"), { body });
       location.hash = href({ plan, task: added.id });
       return `Added ${added.id}.`;

@@ -58,6 +58,18 @@ export function guarded(label, { onclick, ...attributes }) {
   return h("button.guarded", { type: "button", ...attributes, onclick: press }, label);
 }
 
+/** The second half of a double click that opened the dialog must not take the focus, tick a box or close it. */
+export function ignoreOpeningClick(dialog) {
+  let opening = true;
+  function ignore(event) {
+    opening &&= event.detail !== 1;
+    if (!opening || event.detail < 2) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  for (const type of ["mousedown", "click"]) dialog.addEventListener(type, ignore, true);
+}
+
 /** Shows the button as busy, and takes no press of it, until the work is done. */
 export async function pending(button, work) {
   button.ariaBusy = "true";

@@ -3,7 +3,7 @@
 import { Refused, call, get, path } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { prose, taskName } from "../shared/parts.js";
-import { checkbox, field, taskField, textField } from "./dialog.js";
+import { checkbox, field, taskField, textField, typedTask } from "./dialog.js";
 
 const NOTE = { maxlength: 2000 };
 
@@ -19,12 +19,15 @@ const post = (task, verb, body) =>
     body: { attempt: task.attempts_total, question: task.question ?? undefined, ...body },
   });
 
-/** What is approved must be the text that was on the screen. */
-async function approve(task, fields) {
+/** Refuses if any of these fields is no longer what was on the screen. */
+async function requireUnchanged(task, names, consequence) {
   const now = await get(url(task));
-  if (now.title !== task.title || now.description !== task.description) {
-    throw new Refused({ detail: `The text of ${task.id} has just changed, so it was not approved. Read it again.` });
-  }
+  if (names.every((name) => now[name] === task[name])) return;
+  throw new Refused({ detail: `The text of ${task.id} has just changed, so ${consequence}` });
+}
+
+async function approve(task, fields) {
+  await requireUnchanged(task, ["title", "description"], "it was not approved. Read it again.");
   await post(task, "approve", because(fields));
   return `Approved ${task.id}.`;
 }
@@ -171,8 +174,11 @@ export const TASK_ACTIONS = {
     async send(task, fields) {
       // Only what was changed here, so that someone else's edit of the other field survives.
       const changed = Object.entries(fields).filter(([name, text]) => text !== task[name].replace(/\r\n?/g, "\n"));
-      if (changed.length) await call("PATCH", url(task), { body: Object.fromEntries(changed) });
-      return changed.length ? `Saved ${task.id}.` : "Nothing was changed.";
+      if (!changed.length) return "Nothing was changed.";
+      const body = Object.fromEntries(changed);
+      await requireUnchanged(task, Object.keys(body), "yours was not saved. Copy it, and open Edit again.");
+      await call("PATCH", url(task), { body });
+      return `Saved ${task.id}.`;
     },
   },
   add_edge: {
@@ -181,7 +187,7 @@ export const TASK_ACTIONS = {
     title: (task) => `What must ${task.id} wait for?`,
     form: (task) => [about(task), taskField("Prerequisite", "depends_on", task.plan, { required: "" }), why()],
     async send(task, fields) {
-      const body = { task: task.id, depends_on: fields.depends_on.trim(), ...because(fields) };
+      const body = { task: task.id, depends_on: await typedTask(task.plan, fields.depends_on), ...because(fields) };
       return `${(await call("POST", path("plans", task.plan, "edges"), { body })).message}.`;
     },
   },

@@ -1,6 +1,6 @@
 // Why a task had not started at some time, from the last round before that time.
 
-import { explainError, field, taskField } from "../actions/dialog.js";
+import { explainError, field, taskField, typedTask } from "../actions/dialog.js";
 import { pending } from "../actions/press.js";
 import { href } from "../shared/address.js";
 import { get, path } from "../shared/api.js";
@@ -12,7 +12,8 @@ import { moment } from "../shared/words.js";
 /** The present moment, as an input for a local time takes it. */
 const now = () => new Date(Date.now() - new Date().getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 
-async function explain(plan, task, at) {
+async function explain(plan, typed, at) {
+  const task = await typedTask(plan, typed);
   // The input has whole seconds, and a round shown at 14:05:00 may have come at 14:05:00.4.
   const until = new Date(+new Date(at) + 999).toISOString();
   const [round] = (await get(path("plans", plan, "rounds"), { at: until, page_size: 1 })).rounds;
@@ -42,17 +43,22 @@ export function createPast(plan) {
   const form = h(
     "form.fields",
     taskField("Task", "task", plan, { required: "" }),
-    field("At", "at", { type: "datetime-local", step: 1, required: "", value: now() }),
+    field("At", "at", { type: "datetime-local", step: 1, required: "" }),
     h("button", "Explain"),
   );
   form.onsubmit = async (event) => {
     event.preventDefault();
     const { task, at } = Object.fromEntries(new FormData(form));
-    const found = explain(plan, task.trim(), at).catch((error) => h("p.error", explainError(error)));
+    const found = explain(plan, task, at).catch((error) => h("p.error", explainError(error)));
     patch(answer, await pending(form.querySelector("button"), found));
+    answer.scrollIntoView({ block: "nearest" });
   };
+  let picked = false;
+  form.elements.at.oninput = () => (picked = true);
 
   function draw() {
+    // The page may have been open for hours.
+    if (!picked && !form.contains(document.activeElement)) form.elements.at.value = now();
     if (!asked) return;
     [form.elements.task.value, asked] = [asked, null];
     setTimeout(() => form.elements.at.focus()); // once the new address has placed the focus
