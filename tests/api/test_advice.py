@@ -76,6 +76,13 @@ def test_an_edge_from_file_order_is_marked_and_needs_no_estimates(api):
     assert api.get("/plans/copy/advice")["advice"][0]["inferred"]
 
 
+@pytest.mark.parametrize("stop", [{"token_budget": 0}, {"max_running": 0}, {"state": "draft"}])
+def test_advice_says_first_that_a_plan_dispatches_nothing(api, stop):
+    api.plan("a b:a", **stop)
+    found = api.get("/plans/p/advice")
+    assert all(found[part].startswith("The plan dispatches nothing") for part in ("summary", "basis"))
+
+
 def test_a_finished_plan_has_no_advice(api):
     api.plan("a")
     api.drain()

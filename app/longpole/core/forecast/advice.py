@@ -82,7 +82,7 @@ def _act(step: Step, setting: Setting, advised: Advised) -> tuple[str, str]:
     else:
         advised["action"] = Action(verb="answer", plan=plan, task=task.id, fields={"text": "YOUR ANSWER"})
     verb = "Review" if task.tally.review else step.kind.capitalize()
-    return f"{verb} {_short(task)} now", "That is against doing so after all other work has run out."
+    return f"{verb} {_short(task)} now", "That is compared with leaving it until no other work is left."
 
 
 def _add_agent(_: Step, setting: Setting, advised: Advised) -> tuple[str, str]:

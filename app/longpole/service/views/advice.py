@@ -11,6 +11,7 @@ from longpole.core.explain.reasons import Remedy
 from longpole.core.forecast import advice, estimate, savings
 from longpole.core.forecast.advice import Setting
 from longpole.core.model import Actor
+from longpole.core.scheduling import rules
 from longpole.schemas.advice import Advice
 from longpole.service.replica import Replica
 from longpole.service.views import remaining
@@ -20,6 +21,7 @@ from longpole.store.queries import plans
 _NOTE = (
     "Nothing has been changed. Each saving is for that step alone, and only a person knows whether an edge is needed."
 )
+_STOPPED = "The plan dispatches nothing at present, so settle that first; its explanation says why."
 _CHANGES_BYTES = limits.REPLY_CHARACTERS // (savings.MOST_STEPS + 1)
 
 
@@ -57,4 +59,7 @@ def _advise(known: Known, source: str) -> Advice:
     reply["advice"] = [advice.describe(step, seconds, setting) for step, seconds in found.items()]
     reply["basis"] = f"With {known.slots_in_words()}: {estimate.basis(left, known.lessons)}"
     reply["summary"] = reply["advice"][0]["message"] if found else "No single step would finish it clearly sooner."
+    if rules.stops(board.plan, 0):
+        reply["summary"] = f"{_STOPPED} After that: {reply['summary']}"
+        reply["basis"] = f"{_STOPPED} {reply['basis']}"
     return reply
