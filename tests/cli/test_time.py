@@ -35,6 +35,13 @@ def test_the_commands_of_the_advice_work(cli, api):
     assert len(api.statuses()) == 5
 
 
+def test_both_halves_of_a_gated_task_need_approval(cli, api):
+    api.plan([{"id": "a", "estimate_seconds": 600, "needs_approval": True}])
+    [add] = [line for line in cli("advise", "p").out.splitlines() if "longpole add" in line]
+    cli(*shlex.split(add)[1:])
+    assert [api.task(name)["needs_approval"] for name in api.statuses()] == [True, True]
+
+
 def test_a_forecast_takes_changes_and_pool_sizes_and_marks_the_workers(cli, api, clock, tmp_path):
     api.put("/pools/gpu", {"capacity": 1})
     api.plan(graph("a b:a c:b"), defaults={"estimate_seconds": 600, "uses": {"gpu": 1}})

@@ -134,5 +134,6 @@ def _commands(url: str, plan: str, step: Mapping[str, Any]) -> list[str]:
             "--writes": half.get("writes", ()),
         }
         options = [f"{option}={value}" for option, values in lists.items() for value in values]
+        options += ["--needs-approval"] * half.get("needs_approval", False)
         found.append(commands.on(url, "add", [plan, half["title"]], options))
     return found
