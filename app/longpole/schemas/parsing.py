@@ -76,11 +76,12 @@ def _adapter(body_type: Any) -> TypeAdapter[Any]:
     return TypeAdapter(body_type)
 
 
-def validate(body_type: type[T], value: Any) -> T:
+def validate(body_type: type[T], value: Any, name: str = "The body") -> T:
+    """`name` is what a refusal calls the value as a whole."""
     try:
         result: T = _adapter(body_type).validate_python(value)  # type: ignore[arg-type]
     except ValidationError as error:
-        raise refusal(error.errors(include_url=False, include_input=False), body_type) from None
+        raise refusal(error.errors(include_url=False, include_input=False), body_type, name) from None
     return result
 
 
@@ -95,7 +96,7 @@ def unknown_name(name: str, known: Iterable[str], where: str) -> Problem:
     return Problem("unknown_field", f"{name[:200]!r} is not a known {where}.{hint or listed}")
 
 
-def refusal(errors: Iterable[Any], body_type: Any = None) -> Problem:
+def refusal(errors: Iterable[Any], body_type: Any = None, name: str = "The body") -> Problem:
     # An unknown field is often the cause of a missing one.
     error = min(errors, key=lambda each: each["type"] != "extra_forbidden")
     path = error["loc"]
@@ -108,7 +109,7 @@ def refusal(errors: Iterable[Any], body_type: Any = None) -> Problem:
         message = "It holds a NUL or another control character that cannot go here. Remove it"
     elif error["type"] in ("model_type", "dict_type"):
         message = "It should be a JSON object"
-    detail = f"{_place(path) or 'The body'}: {message}."
+    detail = f"{_place(path) or name}: {message}."
     return Problem("too_large" if too_many or error["type"] == "too_large" else "invalid", detail)
 
 

@@ -76,13 +76,20 @@ def test_a_conflict_is_handed_to_the_agent_with_the_rest_of_its_work(api, repo):
     [("", "echo more >> line"), (r"\0", "touch other"), ("", "true")],
     ids=["text", "binary", "idle"],
 )
-def test_a_conflict_that_the_agent_leaves_is_never_merged_and_spends_a_try(api, repo, content, later):
-    api.plan("A B", defaults=RETRY | {"retries": 1})
+def test_a_conflict_that_the_agent_leaves_is_never_merged(api, repo, content, later):
+    api.plan("A B")
     agent = f'if [ $LONGPOLE_ATTEMPT = 1 ]; then printf "$LONGPOLE_TASK_ID{content}" > line; else {later}; fi'
-    side_by_side(repo, 2, "--", *sh(TOGETHER + agent)).end(1)
-    assert endings(api) == ["failed", "failed", "released", "succeeded"]
+    side_by_side(repo, 2, "--conflict-retries", "1", "--", *sh(TOGETHER + agent)).end(1)
+    assert endings(api) == ["failed", "released", "succeeded"]
     assert any("unfinished" in branch for branch in repo.kept()) == ("other" in later)
     assert api.statuses()[repo.git("show", "longpole/p:line").strip("\0")] == "succeeded"
+
+
+def test_a_script_that_cannot_resolve_a_conflict_does_its_work_again(api, repo):
+    api.plan("A B")
+    side_by_side(repo, 2, "--", *sh(TOGETHER + "echo $LONGPOLE_TASK_ID >> added")).end()
+    assert sorted(repo.git("show", "longpole/p:added").split()) == ["A", "B"]
+    assert endings(api) == ["released", "released", "succeeded", "succeeded"]
 
 
 @pytest.mark.parametrize("where", [["-j", "2"], ["--in-place"]])

@@ -50,8 +50,7 @@ def _read(outline: Outline, root: dict[str, Any]) -> dict[str, Path]:
         plan = parsing.validate(PlanIn, json.loads(json.dumps(root)))  # with plain numbers, not `Spelled`
     except Problem as problem:
         code = problem.code if problem.code == "too_large" else "invalid_file"
-        place = "At $." * problem.detail.startswith("tasks")
-        raise Problem(code, f"{place}{problem.detail} (The file was read as Longpole's own format.)") from None
+        raise Problem(code, f"{problem.detail} (The file was read as Longpole's own format.)") from None
     outline.title, outline.description = plan.title, plan.description
     outline.settings = plan.model_dump(include=plan.model_fields_set - {"title", "description", "tasks"})
     for n, task in enumerate(plan.tasks):

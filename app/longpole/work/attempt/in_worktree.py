@@ -94,10 +94,16 @@ class Work:
                 cause = f"It conflicts in {error}." if isinstance(error, Conflict) else error
                 setback = f"Your work was accepted, but could not be merged with what came since. {cause}"
                 attempt.remarks.append("The accepted work could no longer be merged, so the agent ran again.")
+        if kept and self._cannot_resolve():
+            setback = f"Your earlier work conflicted, so start afresh. It is on the branch {kept.branch}."
+            kept = None
         record = self._continued(kept)
         report, saved = self._run_agent(tip, kept, record, setback)
         if report.verdict != "done":
             return agent.ended(attempt, report)
+        if saved.unresolved:
+            add_evidence(attempt, unresolved=True)
+            raise Conflict(saved.unresolved)
         if saved.faults:
             raise Failed("\n".join(saved.faults))
         did_work = saved.commit and (saved.touched or delivery.was_finished(job, record))
@@ -131,6 +137,11 @@ class Work:
         error = f"Merge conflict in {files}: other work reached {self.repository.branch.name} first."
         again = conflicts < self.context.service.options.conflict_retries
         return Ended(self.attempt, "released" if again else "failed", error)
+
+    def _cannot_resolve(self) -> bool:
+        """Whether a conflict is next, and the command has left one before. A plain script can only start again."""
+        facts = [history.evidence(each) for each in self.earlier]
+        return "conflict" in facts[0] and any("unresolved" in each for each in facts)
 
     def _deliver(self, commit: str | None) -> Ended:
         deliver = Delivery(self.context, self.subject)

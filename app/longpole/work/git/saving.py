@@ -42,6 +42,7 @@ class Saved:
     commit: str | None = None  # None if the files are still those of the base
     touched: bool = False  # this attempt did something, beyond what it inherited
     faults: list[str] = field(default_factory=list)  # why the work cannot be merged, each with the way out
+    unresolved: list[str] = field(default_factory=list)  # the conflicts that it was given, and left
     remarks: list[str] = field(default_factory=list)
     branches: list[str] = field(default_factory=list)  # all that were made
     work_branch: str | None = None  # the one of them that a retry goes on from
@@ -106,6 +107,7 @@ def _commit(clone: Clone, git: Git, start: Start, saved: Saved) -> list[str]:
         tips["before"] = git.commit("ORIG_HEAD") or head
     if left := sorted({*marked, *untouched, *(name for name in unmerged if name not in start.conflicts)}):
         saved.faults.append(f"The agent left conflicts in {listing(left)}. Resolve them, and remove their markers.")
+    saved.unresolved = [name for name in left if name in start.conflicts]
     if untouched:  # a conflict without markers would look resolved in a commit, so the next attempt must meet it again
         if rewritten or not start.inherited.keys() >= {*git.changed(start.base, work)}:
             tips["unfinished"] = work
