@@ -30,16 +30,8 @@ def _stored(name: str, value: Any) -> str | None:
         raise Problem("too_large" if too_large else "invalid", f"`{name}`: {error}.") from None
 
 
-def _checked(name: str, kind: Any, text: str) -> str:
-    # Checked here and not with the body, so that it spoils no other outcome of a dispatch.
-    try:
-        checked: str = parsing.validate(kind, text)
-    except Problem as problem:
-        raise Problem(problem.code, problem.detail.replace("The body", f"`{name}`")) from None
-    return checked
-
-
 def report_of(body: Outcome, task_id: str | None = None) -> Report:
+    """Sizes are checked here and not with the body, so that one outcome spoils no other of its dispatch."""
     if body.status != "done_elsewhere" and not body.lease:
         raise Problem("invalid", f"A `{body.status}` outcome needs the `lease` of its dispatch.")
     if body.status == "done_elsewhere" and not (task_id and body.evidence):
@@ -57,14 +49,14 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
         task_id,
         output,
         evidence,
-        body.error and _checked("error", Text, body.error),
+        body.error and parsing.validate(Text, body.error, "`error`"),
         body.retryable,
         body.retry_after_seconds,
         tuple(body.wait_for or ()),
         body.tokens,
         msgspec.json.encode([body.output, body.evidence], order="sorted"),
         body.cost,
-        None if body.question is None else _checked("question", NoteText, body.question),
+        None if body.question is None else parsing.validate(NoteText, body.question, "`question`"),
         body.review,
         body.attempt,
     )
