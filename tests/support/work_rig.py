@@ -63,8 +63,6 @@ class Rig:
         self.env = {name: value for name, value in environment().items() if not name.startswith(("GIT_", "EMAIL"))}
         self.env |= {"LONGPOLE_URL": url, "OUT": str(self.out)}
         self.env |= {"HOME": str(self.state), "XDG_STATE_HOME": str(self.state)}
-        # Each test starts Python afresh, so share the bytecode.
-        self.env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder.parent / "bytecode")}
         self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
     def start(self, *args, plan="p", cwd=None, output=None):

@@ -5,6 +5,7 @@ The text is read before the board is saved, so outputs and errors that are only 
 """
 
 import asyncio
+import json
 from collections.abc import Sequence
 from itertools import islice
 
@@ -86,9 +87,9 @@ def fill(board: Board, job: Job, text: TaskText, unread: int = 0) -> None:
     sections = (text.plan, *reversed(text.groups))
     job["context"] = "\n\n".join(part for title, body in sections for part in (title and f"# {title}", body) if part)
     if text.meta:
-        job["metadata"] = msgspec.json.decode(text.meta)
+        job["metadata"] = json.loads(text.meta)  # msgspec refuses the largest integers that we accept
     inputs, omitted = _choose_inputs(board, text.prerequisites)
-    job["inputs"] = {each.id: msgspec.json.decode(each.output) for each in inputs if each.output}
+    job["inputs"] = {each.id: json.loads(each.output) for each in inputs if each.output}
     if omitted:
         job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), len(omitted) + unread
 
