@@ -29,6 +29,8 @@ atexit.register(shutil.rmtree, _STATE, ignore_errors=True)
 def environment(**extra):
     """This process's environment, with the tests' token in place of the Longpole settings of whoever runs them."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")}
+    # Hundreds of tests start Python afresh, and must not compile the package each time.
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)
     return inherited | {"LONGPOLE_TOKEN": TOKEN, "XDG_STATE_HOME": _STATE} | extra
 
 

@@ -51,7 +51,6 @@ class BusyPlan:
         self._now = board.now  # of the last write
         self._unanswered: deque[Entry] = deque()
         self._next: Transaction | None = None  # decided, and not being written yet
-        self._callers = 0  # the most that have waited for an answer at once
         self._deciding = False
         self._writer: asyncio.Task[None] | None = None
         self._error: Exception | None = None
@@ -82,11 +81,8 @@ class BusyPlan:
         return self._error is None
 
     def _take(self) -> list[Call]:
-        """Up to half of the callers share a transaction, so that the other half can be decided while it is written."""
-        self._callers = max(self._callers, len(self._unanswered) + len(self._line.entries))
         decided = self._next.calls if self._next else []
-        room, most = _MOST_WEIGHT - sum(call.weight for call in decided), (self._callers + 1) // 2 - len(decided)
-        entries, batch = self._line.take_calls(room, most)
+        entries, batch = self._line.take_calls(_MOST_WEIGHT - sum(call.weight for call in decided))
         self._unanswered += entries
         return batch
 

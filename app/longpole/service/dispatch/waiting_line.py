@@ -1,7 +1,6 @@
 """The writes that wait for one plan, in order of arrival."""
 
 import asyncio
-import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
@@ -39,10 +38,10 @@ class Line:
     def put_back(self, entries: Iterable[Entry]) -> None:
         self.entries.extendleft(reversed(list(entries)))
 
-    def take_calls(self, room: int, most: float = math.inf) -> tuple[list[Entry], list[Call]]:
+    def take_calls(self, room: int) -> tuple[list[Entry], list[Call]]:
         """The next calls, up to an edit, while their weight fits in `room`."""
         taken, found = list[Entry](), list[Call]()
-        while self.entries and len(taken) < most and isinstance(call := self.entries[0].work, Call):
+        while self.entries and isinstance(call := self.entries[0].work, Call):
             if (room := room - call.weight) < 0:
                 break
             if not (entry := self.entries.popleft()).result.done():  # or its request has been cancelled
