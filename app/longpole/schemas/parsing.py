@@ -76,12 +76,12 @@ def _adapter(body_type: Any) -> TypeAdapter[Any]:
     return TypeAdapter(body_type)
 
 
-def validate(body_type: type[T], value: Any, name: str = "The body") -> T:
-    """`name` is what a refusal calls the value as a whole."""
+def validate(body_type: type[T], value: Any, name: str = "The body", prefix: str = "") -> T:
+    """`name` is what a refusal calls the value as a whole, and `prefix` goes before the path of a part of it."""
     try:
         result: T = _adapter(body_type).validate_python(value)  # type: ignore[arg-type]
     except ValidationError as error:
-        raise refusal(error.errors(include_url=False, include_input=False), body_type, name) from None
+        raise refusal(error.errors(include_url=False, include_input=False), body_type, name, prefix) from None
     return result
 
 
@@ -96,7 +96,7 @@ def unknown_name(name: str, known: Iterable[str], where: str) -> Problem:
     return Problem("unknown_field", f"{name[:200]!r} is not a known {where}.{hint or listed}")
 
 
-def refusal(errors: Iterable[Any], body_type: Any = None, name: str = "The body") -> Problem:
+def refusal(errors: Iterable[Any], body_type: Any = None, name: str = "The body", prefix: str = "") -> Problem:
     # An unknown field is often the cause of a missing one.
     error = min(errors, key=lambda each: each["type"] != "extra_forbidden")
     path = error["loc"]
@@ -109,7 +109,7 @@ def refusal(errors: Iterable[Any], body_type: Any = None, name: str = "The body"
         message = "It holds a NUL or another control character that cannot go here. Remove it"
     elif error["type"] in ("model_type", "dict_type"):
         message = "It should be a JSON object"
-    detail = f"{_place(path) or name}: {message}."
+    detail = f"{prefix + _place(path) if path else name}: {message}."
     return Problem("too_large" if too_many or error["type"] == "too_large" else "invalid", detail)
 
 

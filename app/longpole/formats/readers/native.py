@@ -47,7 +47,8 @@ def _read(outline: Outline, root: dict[str, Any]) -> dict[str, Path]:
         if isinstance(row, dict):
             row |= {name: _spelled(row[name]) for name in row.keys() & {"id", "group", "depends_on"}}
     try:
-        plan = parsing.validate(PlanIn, json.loads(json.dumps(root)))  # with plain numbers, not `Spelled`
+        plain = json.loads(json.dumps(root))  # with plain numbers, not `Spelled`
+        plan = parsing.validate(PlanIn, plain, prefix="At $.")
     except Problem as problem:
         code = problem.code if problem.code == "too_large" else "invalid_file"
         raise Problem(code, f"{problem.detail} (The file was read as Longpole's own format.)") from None
