@@ -98,7 +98,10 @@ async def memory(postgres):
         tasks = layered(199_999, extra=lambda n: {"depends_on": [f"t{n - 101 + m}" for m in range(5) if n > 100]})
         watcher = asyncio.create_task(watch())
         await http.post("/plans", {"id": "p", "tasks": tasks})
-        readers = {path: await Http.open(server.port) for path in ("explain", "batches", "export?force=true", "days/2100-01-01")}
+        readers = {
+            path: await Http.open(server.port)
+            for path in ("explain", "batches", "export?force=true", "days/2100-01-01")
+        }
         await asyncio.gather(*(reader.send("GET", f"/plans/p/{path}") for path, reader in readers.items()))
         await http.post("/plans/p/tasks", {"depends_on": ["t199998"], "priority": 1})
         watcher.cancel()
