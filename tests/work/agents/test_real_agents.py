@@ -35,7 +35,7 @@ def real(rig):
     """Call it with a script. The rig's agents then talk to that model."""
     assert {name for name, stats in psutil.net_if_stats().items() if stats.isup} == {"lo"}, socket.if_nameindex()
     path = os.pathsep.join([PROGRAMS, str(Path(shutil.which("node")).parent), os.defpath])
-    kept = ("LONGPOLE_URL", "LONGPOLE_TOKEN", "HOME", "XDG_STATE_HOME", "PYTHONPYCACHEPREFIX")
+    kept = ("LONGPOLE_URL", "LONGPOLE_TOKEN", "HOME", "XDG_STATE_HOME")
     rig.env = {name: rig.env[name] for name in kept} | {"PATH": path, "LANG": "C.UTF-8"}
     rig.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
     (rig.state / ".codex").mkdir(parents=True)
