@@ -25,15 +25,19 @@ def busy(api, p, **fields):
     return api.take(1, p)[0]
 
 
-def test_a_busy_plan_reads_far_less_often_than_it_writes(api, p, server):
-    api.plan([{"id": n, "depends_on": [n - 20] * (n >= 20)} for n in range(200)], p)
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_busy_plan_reads_far_less_often_than_it_writes(api, p, server, loaded):
+    api.put("/pools/gpu", {"capacity": 1})
+    api.put("/agents/ada", {"max_running": 1})
+    needs = [{"uses": {"gpu": 1}, "writes": [f"src/{n}.py"]} if loaded else {} for n in range(200)]
+    api.plan([{"id": n, "depends_on": [n - 20] * (n >= 20), **needs[n]} for n in range(200)], p)
     url = server.database
     sql(url, "CREATE SEQUENCE reads")
     view = "CREATE OR REPLACE VIEW longpole.now AS SELECT coalesce((SELECT at FROM longpole.clock), {}) AS at"
     # Every read and every write looks at the clock once.
     sql(url, view.format("clock_timestamp() + nextval('reads') * interval '0'"))
     try:
-        assert api.drain(p) == [str(n) for n in range(200)]
+        assert api.drain(p, agent="ada" if loaded else None) == [str(n) for n in range(200)]
         assert 200 < sql(url, "SELECT last_value FROM reads")[0][0] < 350
     finally:
         sql(url, f"{view.format('clock_timestamp()')}; DROP SEQUENCE reads")
@@ -62,7 +66,69 @@ def test_an_agent_that_has_just_been_registered_is_held_to_its_cap(api, p):
     assert api.take(1, p, agent="ada") == []
 
 
-def test_pools_are_read_afresh(api, p):
+SHARED = {
+    "a pool": ({"uses": {"gpu": 1}}, None),
+    "a path": ({"writes": ["src"]}, None),
+    "an agent": ({}, "ada"),
+}
+
+
+@pytest.mark.parametrize("shared", SHARED)
+@pytest.mark.parametrize("replica", ["api", "other"])
+def test_what_another_plan_takes_and_gives_back_is_seen(api, p, shared, replica, request):
+    (needs, agent), there = SHARED[shared], request.getfixturevalue(replica)
+    api.put("/pools/gpu", {"capacity": 1})
+    api.put("/agents/ada", {"max_running": 1})
+    api.plan("X", id=f"{p}q", defaults=needs)
+    api.plan("A B", p, defaults=needs)
+    api.report(api.take(1, p, agent=agent)[0])
+    [x] = there.take(1, f"{p}q", agent=agent)
+    assert api.take(1, p, agent=agent) == []
+    there.report(x)
+    assert ids(api.take(1, p, agent=agent)) == ["B"]
+
+
+@pytest.mark.parametrize("change", ["pool", "cap", "capabilities", "deletion"])
+def test_a_change_to_a_pool_or_an_agent_is_seen(api, p, change):
+    api.put("/pools/gpu", {"capacity": 9})
+    api.put("/agents/ada", {"max_running": 9, "capabilities": ["go"]})
+    api.plan("A B", p, defaults={"uses": {"gpu": 1}, "requires": ["go"]})
+    api.take(1, p, agent="ada")
+    {
+        "pool": lambda: api.put("/pools/gpu", {"capacity": 1}),
+        "cap": lambda: api.put("/agents/ada", {"max_running": 1, "capabilities": ["go"]}),
+        "capabilities": lambda: api.put("/agents/ada", {"max_running": 9}),
+        "deletion": lambda: api.delete("/agents/ada"),
+    }[change]()
+    assert api.take(1, p, agent="ada") == []
+
+
+def test_a_pool_with_more_holders_than_are_named_is_counted_exactly(api, p):
+    api.put("/pools/gpu", {"capacity": 30})
+    api.plan([{"id": n} for n in range(120)], p, defaults={"uses": {"gpu": 1}})
+    running = api.take(30, p)
+    api.patch(f"/plans/{p}", {"title": "An edit drops the board"})
+    for count in (1, 7, 30, 2):
+        started = api.take(count, p, outcomes=[done(running.pop()) for _ in range(count)])
+        running = started + running
+        assert len(started) == count
+    assert api.take(1, p) == []
+
+
+def test_a_plan_that_takes_the_last_unit_first_wins_against_a_write_under_way(api, p, server):
+    api.put("/pools/gpu", {"capacity": 1})
+    for name in (p, f"{p}q"):
+        api.plan("A", name, defaults={"uses": {"gpu": 1}})
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute("SELECT FROM longpole.plans WHERE id = %s FOR UPDATE", [p])
+        late = pool.submit(api.take, 1, p)
+        eventually(lambda: lock_waiters(server.database))
+        assert len(api.take(1, f"{p}q")) == 1
+        holder.rollback()
+        assert late.result() == []
+
+
+def test_pools_are_counted_across_plans(api, p):
     api.put("/pools/gpu", {"capacity": 3})
     api.plan("X", id="q", defaults={"uses": {"gpu": 1}})
     first = busy(api, p, defaults={"uses": {"gpu": 1}})

@@ -32,7 +32,8 @@ class MemoryPlan:
         board.held.capacity = {POOL + name: capacity for name, capacity in self.pools.items()}
         for holding in board.taken:
             if board.attempts[holding.task][holding.serial].ending is None:
-                board.held.add(holding.name, Holder("p", board.tasks[holding.task].id, holding.units, holding.until))
+                holder = Holder("p", board.tasks[holding.task].id, holding.units, holding.until)
+                board.held.add(holding.name, holder, (holding.task, holding.serial))
         try:
             while True:
                 board.held.known.update(next(steps).held)

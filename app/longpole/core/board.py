@@ -54,7 +54,6 @@ class Want(Struct):
     agents: Collection[str] = ()
     roster: bool = False  # all registered agents
     held: Collection[str] = ()
-    ending: Collection[tuple[int, int]] = ()  # attempts that are about to end, and do not count as holders
     whole: bool = False  # every task and edge
 
 
@@ -97,6 +96,10 @@ class Board:
         self.next_due: datetime | None = None
         self.queue: list[Task] | None = None  # see `ready`
 
+        # What has been read from outside the plan. `held.versions` covers it, where the plan's version cannot.
+        self.agents: dict[str, Agent] = {}
+        self.held = Held(plan.workspace)
+
         # What `lifecycle.settle` has still to work out.
         # A task, and what each of its dependents must add to `unmet` and to `dead`.
         self.status_changes: deque[tuple[int, int, int]] = deque()
@@ -110,11 +113,7 @@ class Board:
     def _start_transaction(self) -> None:
         plan = self.plan
         self.was_offering = plan.offering
-
-        # What has been read from outside the plan. The plan's version does not cover it, so it is never carried.
-        self.agents: dict[str, Agent] = {}
         self.has_roster = False  # `agents` holds every registered one
-        self.held = Held(plan.workspace)
 
         # What is to be written.
         self.stored = plan.ledger.size  # tasks from this `n` on are new
@@ -139,6 +138,7 @@ class Board:
         """
         changes = copy(self)
         self.plan = replace(self.plan, version=self.plan.version + 1)
+        self.held.carry(waiting=bool(self.plan.ledger.kept))
         self._start_transaction()
         return changes
 
@@ -327,6 +327,7 @@ class Board:
         """End a live attempt, which gives back what it holds."""
         self.update(attempt, ending=ending, ended_at=self.now)
         self.ended.append(attempt)
+        self.held.give_back((attempt.task, attempt.serial), self.plan.id, self.tasks[attempt.task].id)
 
     # Changes to the plan that no event or task would cause to be written.
 

@@ -107,7 +107,7 @@ async def agents(replica: Replica, paging: Paging) -> Agents:
 
 
 async def delete_agent(replica: Replica, name: str) -> None:
-    async with replica.db.connection() as conn:
+    async with replica.db.connection() as conn, conn.transaction():
         if not await pools_agents.remove(conn, tables.Agents, name):
             raise _no_agent(name)
     replica.notifications.send(Change(shared=True))

@@ -228,6 +228,17 @@ class Agents(Table, table=True):
     max_running: int
 
 
+class Resources(Table, table=True):
+    """What plans share: a pool, a registered agent, or the paths of a workspace.
+
+    Whoever may take some of one, or changes it, raises its version. A missing row counts as version 0, so no row is
+    ever deleted: its version would come round again.
+    """
+
+    name: str = Field(primary_key=True, sa_type=Text(collation="C"))
+    version: int = _big()
+
+
 class Tokens(Table, table=True):
     __table_args__ = (_one_of("role", model.Role),)
     name: str = Field(primary_key=True)

@@ -106,7 +106,7 @@ def _start(board: Board, decision: Decision, lease_seconds: float | None) -> lis
         if pick.agent.capabilities or (agent and board.plan.ledger.has_requirements):
             board.record(task, runner=Agent(agent, pick.agent.capabilities))
         for name, _ in scene.takes(pick):
-            board.held.add(name, scene.takers[name][task.n])
+            board.held.add(name, scene.takers[name][task.n], (task.n, attempt.serial))
         started.append((task, attempt))
     return started
 

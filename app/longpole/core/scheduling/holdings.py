@@ -41,12 +41,18 @@ class Rival(Struct, frozen=True, array_like=True):
 
 
 NOTHING = Claims()
-POOL, AGENT = "pool\t", "agent\t"  # ids, workspaces and paths cannot contain a tab
+POOL, AGENT, WORKSPACE = "pool\t", "agent\t", "workspace\t"  # ids, workspaces and paths cannot contain a tab
+AttemptKey = tuple[int, int]  # a task's `n`, and a serial
 
 
 def subject(name: str) -> str:
     """The pool, agent or path that a held name is about."""
     return name.rpartition("\t")[2]
+
+
+def resource(name: str) -> str:
+    """The resource whose version covers a held name. All the paths of a workspace are one."""
+    return name if name.startswith((POOL, AGENT)) else WORKSPACE + name.split("\t")[1]
 
 
 def expected_seconds(terms: Terms, plan: Plan) -> float | None:
@@ -81,6 +87,9 @@ class Held:
         self.holders: dict[str, list[Holder]] = {}  # the first few to end
         self.unnamed: dict[str, int] = {}  # how many more there are
         self.rivals: list[Rival] = []
+        self.versions: dict[str, int] = {}  # of each resource, from when it was first read
+        self.foreign: set[str] = set()  # the names that another plan holds too
+        self._own: dict[AttemptKey, dict[str, int]] = {}  # the units of each name that this plan's attempts hold
         self._claims: dict[int, Claims] = {}
         self._claims_by_terms: dict[Hashable, Claims] = {}  # tasks often have the same paths, from the plan's defaults
         self._known_for: set[int] = set()  # the tasks whose names are all known
@@ -110,6 +119,57 @@ class Held:
                     missing.update(filterfalse(self.known.__contains__, names))
         return missing
 
-    def add(self, name: str, holder: Holder) -> None:
+    def learn(self, name: str, units: int, total: int, first: list[Holder], own: list[tuple[int, int, int]]) -> None:
+        """Add what is stored to what has been taken since. `own` has a task, serial and units for this plan's part."""
+        if name in self.known:
+            return
+        self.units[name] = self.units.get(name, 0) + units
+        self.holders[name] = first + self.holders.get(name, [])
+        self.unnamed[name] = total - len(first)
+        if len(own) < total:
+            self.foreign.add(name)
+        for task, serial, taken in own:
+            self._own.setdefault((task, serial), {})[name] = taken
+
+    def add(self, name: str, holder: Holder, attempt: AttemptKey) -> None:
         self.units[name] = self.units.get(name, 0) + holder.units
         self.holders.setdefault(name, []).append(holder)
+        self._own.setdefault(attempt, {})[name] = holder.units
+
+    def give_back(self, attempt: AttemptKey, plan: str, task: str) -> None:
+        """A name that has not been read needs nothing, since its read will leave out the attempts that have ended."""
+        for name, units in self._own.pop(attempt, {}).items():
+            if name not in self.known:
+                continue
+            self.units[name] -= units
+            holders = self.holders[name]
+            if not self.units[name]:
+                self._drop(name)
+            elif named := next((h for h in holders if h.task == task and h.plan == plan and h.units == units), None):
+                holders.remove(named)
+            else:
+                self.unnamed[name] -= 1
+
+    def use(self, agents: Iterable[str]) -> dict[str, int]:
+        """The versions that a write which may start tasks for these agents must find. It raises each by one."""
+        found = {name: self.versions[name] for name in agents}
+        found |= {name: version for name, version in self.versions.items() if not name.startswith(AGENT)}
+        self.versions |= {name: version + 1 for name, version in found.items()}
+        return found
+
+    def carry(self, *, waiting: bool) -> None:
+        """Once its changes are being saved, keep only what stays true for as long as the `versions` do.
+
+        Another plan gives back without raising one. And a task that is `waiting` for its place needs the holders
+        that end first, which only a read can name.
+        """
+        if stale := set(self.known) if waiting or self.rivals else self.foreign:
+            self.known -= stale
+            self._known_for.clear()
+        for name in self.units.keys() - self.known:
+            self._drop(name)
+        self.foreign, self.rivals = set(), []
+
+    def _drop(self, name: str) -> None:
+        del self.units[name], self.holders[name]
+        self.unnamed.pop(name, None)

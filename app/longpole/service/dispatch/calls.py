@@ -1,6 +1,6 @@
 """What callers bring to a plan's shared transaction, and the order in which it serves them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,6 @@ from longpole.core.model import Actor, Agent, Attempt, Task
 from longpole.core.problems import Problem
 from longpole.core.scheduling import dispatch
 from longpole.core.scheduling.dispatch import Served
-from longpole.core.scheduling.holdings import Held
 from longpole.core.scheduling.scene import Ask
 from longpole.schemas.work import Dispatch, Job, Refused, Renewed, Reported, Weights
 from longpole.service.idempotency import Key
@@ -123,11 +122,8 @@ def report(board: Board, said: Report) -> Loading[Reported]:
     )
 
 
-def serve(board: Board, calls: Sequence[Call], ending: Collection[tuple[int, int]]) -> Loading[list[Answer]]:
-    """Everyone's outcomes and heartbeats, then everyone's dispatch. One refusal spoils nothing else.
-
-    Any holdings on the board were read as if the attempts in `ending` had ended.
-    """
+def serve(board: Board, calls: Sequence[Call]) -> Loading[list[Answer]]:
+    """Everyone's outcomes and heartbeats, then everyone's dispatch. One refusal spoils nothing else."""
     answers, asks = [], []
     for call in calls:
         board.actor, answer = call.actor, Answer()
@@ -146,8 +142,6 @@ def serve(board: Board, calls: Sequence[Call], ending: Collection[tuple[int, int
                 answer.outcomes.append((yield from report(board, said)))
             except Problem as problem:
                 answer.outcomes.append(problem)
-    if board.held.known and {*ending} != {(attempt.task, attempt.serial) for attempt in board.ended}:
-        board.held = Held(board.plan.workspace)
     for call, answer, ask in asks:
         if ask and call.dispatch:
             board.actor = call.actor

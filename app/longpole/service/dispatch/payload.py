@@ -71,13 +71,14 @@ def limit_by_paths(board: Board, limit: int, room: int) -> int:
     return limit
 
 
-def room_for_text(outlines: Sequence[Job], room: int) -> int:
-    """How much stored text these tasks can take and be sure to fit in `room`. Negative if they may not fit at all."""
+def most_bytes(outlines: Sequence[Job], room: int) -> int:
+    """The most that these tasks can take in a reply, without their stored text. It stops counting past `room`."""
+    total = 0
     for job in outlines:
-        room -= size(job) + limits.INPUT_BYTES  # its inputs may all be outputs that are not stored yet
-        if room < 0:
+        total += size(job) + limits.INPUT_BYTES  # its inputs may all be outputs that are not stored yet
+        if total > room:
             break
-    return room
+    return total
 
 
 def fill(board: Board, job: Job, text: TaskText, unread: int = 0) -> None:

@@ -1,31 +1,26 @@
 """The transaction that the dispatches, outcomes and heartbeats of one plan share.
 
-The usual one is two statements and no lock: a read, and a write that also reads the text of the tasks
-that go out. The write changes nothing unless the plan's version is the same, and that text is complete
-and small. Otherwise the transaction starts again with what it lacked: the locks of `store.locks`, the
-text read before the write, or a lower limit. Either way the replies need no read after the commit.
+The usual one takes no lock ahead. Its write is one statement, which also reads the text of the tasks that go out,
+and changes nothing unless all that was read is still the same, and that text is complete and small. Otherwise the
+calls start again with what they lacked: the locks, the text read before the write, or a lower limit. Either way
+the replies need no read after the commit.
 """
 
-import time
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 from longpole.core.board import Board, Want
 from longpole.core.execution import attempts
+from longpole.core.scheduling.holdings import AGENT
 from longpole.schemas.work import Job
 from longpole.service.dispatch import calls, payload, wants
 from longpole.service.dispatch.calls import Answer, Call
 from longpole.service.session import Session
-from longpole.store import locks
 from longpole.store.board import reads, task_context, writes
-from longpole.store.board.writes import Extras, TextIncomplete
-from longpole.store.connection import Connection, Statement
-from longpole.store.database import Conflict
+from longpole.store.board.writes import Extras
+from longpole.store.connection import Connection
 from longpole.store.queries.stored_replies import Reply
-
-_HINT_SECONDS = 2  # how long a plan is expected to need again what it needed once
 
 
 class TooLarge(Exception):
@@ -34,43 +29,43 @@ class TooLarge(Exception):
     def __init__(self, fitting: int) -> None:
         self.fitting = fitting
 
-
-class NeedsLocks(Exception):
-    """A dispatch may take something that other plans share: a pool, a path or a registered agent."""
-
-
-@dataclass(slots=True)
-class Hints:
-    """Until when a plan is expected to be as its last transactions found it. A wrong hint only costs a read."""
-
-    contended: float = 0  # another replica writes to it
-    shares: float = 0  # it raised NeedsLocks
-    text_first: float = 0  # it raised TextIncomplete
-
-
-def _soon() -> float:
-    return time.monotonic() + _HINT_SECONDS
+    def lower(self, call: Call) -> Call:
+        return replace(call, limit=self.fitting, lowered=True)
 
 
 class Transaction(Session):
-    """Decides calls on a board, in one batch or several, and then writes them all."""
+    """Decides calls on a board, in one batch or several, and then writes them all.
 
-    def __init__(self, conn: Connection, board: Board, *, locked: bool = False, carried: bool = False) -> None:
+    A `carried` board was not read for this transaction, so its write checks what a read would have.
+    """
+
+    def __init__(self, conn: Connection, board: Board, *, carried: bool = False, text_first: bool = False) -> None:
         super().__init__(conn, board, carried=carried)
+        self.carried = carried
         self.calls: list[Call] = []
         self.answers: list[Answer] = []
-        self.shares = False
-        self._locked, self._carried = locked, carried
+        self.weight = 0
+        self._text_first = text_first
         self._jobs: list[Job] = []
-        self._wanted = 0
+        self._wanted = self._outline_bytes = 0
+
+    @classmethod
+    async def begin(
+        cls, conn: Connection, plan_id: str, batch: Sequence[Call], *, text_first: bool = False
+    ) -> "Transaction":
+        """Read a new board, and decide these calls on it."""
+        transaction = cls(conn, await reads.open_board(conn, plan_id, wants.first(batch)), text_first=text_first)
+        await transaction.run(attempts.expire(transaction.board))
+        await transaction.decide(batch)
+        return transaction
 
     @property
     def _room(self) -> int:
         """All the calls together get the room of one reply, which bounds the memory of a transaction."""
-        return min((call.room for call in self.calls), default=0)
+        return min([call.room for call in self.calls])
 
     async def fill(self, want: Want) -> None:
-        await super().fill(wants.with_more(self.board, want) if self._carried else want)
+        await super().fill(wants.with_more(self.board, want) if self.carried else want)
         if want.page:
             self._check_paths()
 
@@ -78,18 +73,29 @@ class Transaction(Session):
         if (fitting := payload.limit_by_paths(self.board, self._wanted, self._room)) < self._wanted:
             raise TooLarge(fitting)
 
-    async def decide(self, batch: list[Call], read: Want) -> None:
-        """`read` is what has just been read for these calls."""
+    async def decide(self, batch: Sequence[Call]) -> None:
         board = self.board
         self.calls += batch
-        self._wanted += sum(call.limit for call in batch)
-        self.shares = bool(self._wanted and (board.plan.pools or board.plan.has_paths or board.agents))
-        if self.shares and not self._locked:
-            raise NeedsLocks
+        for call in batch:
+            self._wanted += call.limit
+            self.weight += call.weight
+        if self.carried and (want := wants.on_carried(board, batch)):
+            await self.fill(want)
         self._check_paths()
-        answers = await self.run(calls.serve(board, batch, read.ending))
+        answers = await self.run(calls.serve(board, batch))
         self.answers += answers
-        self._jobs += [payload.outline(board, *started) for answer in answers for started in answer.started]
+        jobs = [payload.outline(board, *started) for answer in answers for started in answer.started]
+        self._jobs += jobs
+        self._outline_bytes += payload.most_bytes(jobs, self._room)
+
+    @property
+    def _reads_text_first(self) -> bool:
+        return bool(self._jobs) and (self._text_first or self._outline_bytes >= self._room)
+
+    @property
+    def keeps_board(self) -> bool:
+        """Whether its write goes on using the board after it has begun, so that nothing else may change that."""
+        return self._reads_text_first or self.board.whole or writes.is_large(self.board)
 
     async def read_text(self) -> None:
         """Finish the tasks that go out, however many reads that takes."""
@@ -98,27 +104,26 @@ class Transaction(Session):
         if len(self._jobs) < len(started):
             raise TooLarge(len(self._jobs))
 
-    async def write(self, *, text_first: bool = False, assumed: bool = False) -> Board:
-        """Save the changes, and return them with the time of the write. The board can go on at once.
-
-        `assumed` says that nothing was read for this transaction, so the write checks what a read would have.
-        """
+    async def write(self, *, locked: bool = False) -> Board:
+        """Save the changes, and return them with the time of the write. `locked` says that its resources are."""
+        board, agents = self.board, calls.asking_agents(self.calls)
         pairs = zip(self.calls, self.answers, strict=True)
         extras = Extras(
             replies=[self._stored_reply(call, answer) for call, answer in pairs if call.key and answer.started],
             keys=[call.key.name for call in self.calls if call.key and not call.part],
-            assumed=calls.asking_agents(self.calls) if assumed else None,
+            assumed=agents - board.agents.keys() if self.carried else None,
         )
-        if self._jobs and not text_first and (room := payload.room_for_text(self._jobs, self._room)) > 0:
-            extras.text = task_context.query([task for answer in self.answers for task, _ in answer.started], room)
-        elif self._jobs and assumed:
-            raise TextIncomplete
-        elif self._jobs:
+        if self._wanted and not locked:
+            extras.resources = board.held.use(AGENT + name for name in agents if name in board.agents)
+        if self._reads_text_first:
             await self.read_text()
+        elif self._jobs:
+            tasks = [task for answer in self.answers for task, _ in answer.started]
+            extras.text = task_context.query(tasks, self._room - self._outline_bytes)
         await self.summarize()
-        changes = self.board.hand_over()
+        changes = board.hand_over()
         saved = await writes.save(self.conn, changes, extras)
-        self.board.bytes_seen += saved.bytes_sent
+        board.bytes_seen += saved.bytes_sent
         changes.now = saved.now
         for job, text in zip(self._jobs, saved.texts, strict=False):
             payload.fill(changes, job, text)
@@ -143,76 +148,14 @@ class Transaction(Session):
         return call.key.reply(part, part=call.part, last=len(answer.started) >= call.last_part_at)
 
 
-async def _decide(conn: Connection, plan_id: str, batch: list[Call], board: Board | None, locked: bool) -> Transaction:
-    """Read, and decide. `board` is the one that the plan's last transaction left, if it is carried."""
-    carried = board is not None
-    if board:
-        want = wants.with_more(board, wants.on_carried(board, batch, outside=True))
-        await reads.refresh(conn, board, want)
-    else:
-        board = await reads.open_board(conn, plan_id, want := wants.first(batch))
-    transaction = Transaction(conn, board, locked=locked, carried=carried)
-    board.actor = None
-    await transaction.run(attempts.expire(board))
-    await transaction.decide(batch, want)
-    return transaction
-
-
-async def commit(
-    conn: Connection,
-    plan_id: str,
-    batch: list[Call],
-    hints: Hints,
-    board: Board | None,
-    top_up: Callable[[], bool] | None,
-) -> tuple[list[Answer], Board, Board | None]:
-    """Serve the calls. Returns their answers, what was written, and the board if it may be carried.
-
-    After a wait for another replica, `top_up` adds to `batch` the calls that came meanwhile, and says if it did.
-    Raises TooLarge only for a batch of several, which must then go one at a time.
-    """
-    now = time.monotonic()
-    locked, text_first = now < max(hints.contended, hints.shares), now < hints.text_first
-    while True:
-        try:
-            async with locks.holding(conn, _locks(plan_id, batch)) if locked else nullcontext():
-                late = top_up and hints.shares <= now < hints.contended and top_up()  # their agents are not locked
-                transaction = await _decide(conn, plan_id, batch, board, locked and not late)
-                if transaction.shares:
-                    hints.shares = _soon()
-                if not transaction.has_changes:
-                    return transaction.answers, transaction.board, None
-                changes = await transaction.write(text_first=text_first)
-            transaction.board.now = changes.now
-            return transaction.answers, changes, transaction.board if now >= hints.contended else None
-        except Conflict:
-            if locked and board is None:
-                raise
-            locked, hints.contended = True, _soon()
-        except NeedsLocks:
-            locked = True
-        except TextIncomplete:
-            text_first, hints.text_first = True, _soon()
-        except TooLarge as error:
-            if len(batch) > 1:
-                raise
-            batch = [replace(batch[0], limit=error.fitting, lowered=True)]
-        board = top_up = None
-
-
-def _locks(plan_id: str, batch: list[Call]) -> Statement:
-    wanting = any(call.limit for call in batch)
-    return locks.everything(plan_id, calls.asking_agents(batch)) if wanting else locks.plan(plan_id)
-
-
 async def dry_run(conn: Connection, plan_id: str, call: Call) -> Answer:
-    """The answer that a call would get. `conn` must see one moment, which stands in for the locks."""
+    """The answer that a call would get. `conn` must see one moment."""
     while True:
         try:
-            transaction = await _decide(conn, plan_id, [call], None, locked=True)
+            transaction = await Transaction.begin(conn, plan_id, [call])
             await transaction.read_text()
         except TooLarge as error:
-            call = replace(call, limit=error.fitting, lowered=True)
+            call = error.lower(call)
         else:
             transaction.share_out(transaction.board)
             return transaction.answers[0]

@@ -31,23 +31,15 @@ def first(batch: Sequence[Call]) -> Want:
     return Want(attempts=leased, down=below, page=page and page + 1, agents=calls.asking_agents(batch))
 
 
-def on_carried(board: Board, batch: Sequence[Call], *, outside: bool = False) -> Want:
-    """What a carried board lacks of that. With `outside`, also the agents, and what the next tasks would take."""
+def on_carried(board: Board, batch: Sequence[Call]) -> Want | None:
+    """What a carried board lacks of that."""
     usual = first(batch)
     want = Want(
         attempts=[(n, serial) for n, serial in usual.attempts if serial not in board.attempts.get(n, ())],
         down=[n for n in usual.down if n not in board.down],
+        agents=[name for name in usual.agents if AGENT + name not in board.held.versions],
     )
-    if outside and usual.page:
-        want.agents = usual.agents
-        names = {AGENT + name for name in usual.agents}
-        for task in board.ready()[: min(usual.page, _LEAST_AHEAD)]:
-            if len(task.terms.reads) + len(task.terms.writes) <= _FEW_PATHS:
-                names.update(board.held.claims(task).names)
-        want.held = names
-        addresses = (leases.address(report.lease) for call in batch for report in call.reports)
-        want.ending = {(at.task, at.serial) for at in addresses if at}
-    return want
+    return want if want.attempts or want.down or want.agents else None
 
 
 def with_more(board: Board, want: Want) -> Want:
@@ -58,4 +50,8 @@ def with_more(board: Board, want: Want) -> Want:
     if want.down:
         next_to_end = chain(islice(reversed(board.by_status["running"].values()), 2 * most), board.ready()[:most])
         want = replace(want, down_ahead={task.n for task in next_to_end if task.n not in board.down} - {*want.down})
+    if want.held and board.plan.has_paths and not board.plan.ledger.kept:
+        next_to_start = chain(board.ready()[:most], islice(reversed(board.by_status["blocked"].values()), most))
+        small = (task for task in next_to_start if len(task.terms.reads) + len(task.terms.writes) <= _FEW_PATHS)
+        want = replace(want, held=board.held.unknown(small).union(want.held))
     return want

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from longpole.core.board import Board, Ends, Want
 from longpole.core.model import Agent, Attempt, Plan, Rank, Spec, Task
 from longpole.core.problems import Problem
-from longpole.core.scheduling.holdings import AGENT, POOL, Holder, Rival, subject
+from longpole.core.scheduling.holdings import AGENT, POOL, Holder, Rival, resource, subject
 from longpole.store import prepared
 from longpole.store.connection import Connection
 from longpole.store.database import Conflict, as_json
@@ -23,7 +23,7 @@ _SLICE = 2_000  # tasks a statement when reading a whole plan, so that no decodi
 _LONG_REPLY = 500_000
 _FEW = 16  # only a task with fewer dependents has them read ahead
 
-_Holders = list[tuple[str, int, int, list[Holder]]]  # a name, its units in use, how many hold it, and the first
+_Holders = list[tuple[str, int, int, list[Holder], list[tuple[int, int, int]]]]  # the arguments of `Held.learn`
 
 
 class Rows(Struct):
@@ -44,6 +44,7 @@ class Rows(Struct):
     agents: list[Agent] = []
     roster: list[Agent] = []
     capacity: dict[str, int] = {}
+    versions: dict[str, int] = {}
     held: _Holders = []
     rivals: list[Rival] | None = None
     busy: _Holders = []
@@ -63,6 +64,8 @@ def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]
         lists["held"] = [name for name in want.held if not name.startswith(AGENT)]
         lists["busy"] = [subject(name) for name in want.held if name.startswith(AGENT)]
         lists["capacity"] = [subject(name) for name in want.held if name.startswith(POOL)]
+    if want.held or want.agents:
+        lists["versions"] = {*map(resource, want.held), *(AGENT + name for name in want.agents)}
     params: dict[str, Any] = {part: as_json(list(items)) for part, items in lists.items() if items}
     tried = [n for n, _ in want.attempts]
     numbers = {"down": want.down, "up": want.up, "specs": want.specs, "attempts": tried, "tasks": [*want.tasks, *tried]}
@@ -84,9 +87,13 @@ def _request(want: Want, board: Board | None) -> tuple[list[str], dict[str, Any]
         parts.append("due")
         params["now"] = board.now
     if board and want.held:
-        ended = [*want.ending, *((each.task, each.serial) for each in board.ended)]
-        params["ended"] = array([task << 32 | serial for task, serial in ended])
+        params["ended"] = array([each.task << 32 | each.serial for each in board.ended])
     return parts, params
+
+
+def must_follow_writes(want: Want) -> bool:
+    """Whether it counts rows, or takes the first of some. Such a read cannot run beside the board's last write."""
+    return bool(want.statuses or want.held)
 
 
 async def _fetch(conn: Connection, plan_id: str, parts: list[str], params: dict[str, Any]) -> Rows | None:
@@ -114,7 +121,7 @@ async def open_board(conn: Connection, plan_id: str, want: Want) -> Board:
 
 async def _more(conn: Connection, board: Board, parts: list[str], params: dict[str, Any]) -> Rows:
     found = await _fetch(conn, board.plan.id, parts, params)
-    # The version before shows only while the board's last changes are being written, and it has all of those rows.
+    # The version before shows only while the board's last changes are being written, and it has all of those tasks.
     key, version = board.plan.key, board.plan.version
     if found is None or found.version not in ((key, version), (key, version - 1)):
         raise Conflict
@@ -136,16 +143,11 @@ async def fill(conn: Connection, board: Board, want: Want) -> None:
         _place(board, want, await _more(conn, board, *request))
 
 
-async def refresh(conn: Connection, board: Board, want: Want) -> None:
-    """The first read of a transaction on a carried board, which also sets its time."""
-    found = await _more(conn, board, *_request(want, board))
-    board.now = found.now
-    _place(board, want, found)
-
-
 async def _fill_many_held(conn: Connection, board: Board, names: Collection[str]) -> None:
     """Tasks with many paths ask about far more names than are held. Then only those that are held are looked up."""
-    found = await _more(conn, board, ["taken", "rivals"], {"most": len(names)})
+    resources = as_json(await asyncio.to_thread(lambda: {*map(resource, names)}))
+    found = await _more(conn, board, ["versions", "taken", "rivals"], {"most": len(names), "versions": resources})
+    board.held.versions = found.versions | board.held.versions
     wanted = await asyncio.to_thread(_worth_reading, names, found.taken)
     for first in range(0, len(wanted), _SLICE):
         await fill(conn, board, Want(held=wanted[first : first + _SLICE]))
@@ -208,8 +210,12 @@ def _place(board: Board, want: Want, found: Rows) -> None:
         board.attempts.setdefault(attempt.task, {}).setdefault(attempt.serial, attempt)
     for lane, head, more in found.lanes:
         _place_lane(board, want, lane, head, more)
-    for agent in found.agents or found.roster:
+    for name in list(board.agents) if want.roster else want.agents:
+        board.agents.pop(name, None)
+    for agent in found.roster or found.agents:
         board.agents[agent.name or ""] = agent
+    for name, version in found.versions.items():
+        board.held.versions.setdefault(name, version)
     board.has_roster |= want.roster
     if want.due:
         board.next_due = found.next_due
@@ -242,9 +248,6 @@ def _place_held(board: Board, want: Want, found: Rows) -> None:
     if found.rivals is not None:
         held.rivals = found.rivals
     for prefix, entries in (("", found.held), (AGENT, found.busy)):
-        for name, units, total, holders in entries:
-            if (name := prefix + name) not in held.known:
-                held.units[name] = held.units.get(name, 0) + units
-                held.holders[name] = holders + held.holders.get(name, [])
-                held.unnamed[name] = total - len(holders)
+        for name, units, total, first, own in entries:
+            held.learn(prefix + name, units, total, first, own)
     held.known.update(want.held)

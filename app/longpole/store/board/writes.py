@@ -1,7 +1,7 @@
 """Writes what a board has changed, with sql/write.sql. An ordinary transaction is one statement, and so one commit."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
 from operator import attrgetter
@@ -37,6 +37,7 @@ class Extras(Struct):
     replies: Sequence[Reply] = ()  # to store
     keys: Sequence[str] = ()  # no reply may be stored under these Idempotency-Keys yet
     text: Query | None = None  # to read
+    resources: Mapping[str, int] = {}  # the versions that they must still have
     # For a board that was not read for this transaction: the agents that it takes to be unregistered.
     assumed: Collection[str] | None = None
 
@@ -118,7 +119,7 @@ def is_large(board: Board) -> bool:
 
 
 async def save(conn: Connection, board: Board, extras: Extras | None = None) -> Saved:
-    """Raises Conflict if the plan has changed since it was read, KeyUsed or TextIncomplete, having written nothing."""
+    """Raises Conflict if what was read has changed since, KeyUsed or TextIncomplete, having written nothing."""
     plan, extras = board.plan, extras or Extras()
     rows = {part: items for part, items in _rows(board, extras.replies).items() if items}
     parts = ["first"]
@@ -128,6 +129,9 @@ async def save(conn: Connection, board: Board, extras: Extras | None = None) -> 
     if extras.keys:
         parts.append("keys")
         params["keys"] = prepared.array(extras.keys)
+    if extras.resources:
+        parts.append("resources")
+        params |= {"resources": as_json(extras.resources), "resource_count": len(extras.resources)}
     if extras.assumed is not None:
         parts.append("assumed")
         params |= {"agents": as_json(extras.assumed), "latest": board.now + CLOCK_LAG}

@@ -7,7 +7,8 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import any_, col, delete, func, literal, literal_column, or_, select
 
 from longpole.core.model import FINISHED
-from longpole.core.scheduling.holdings import POOL
+from longpole.core.scheduling.holdings import AGENT, POOL
+from longpole.store import locks
 from longpole.store.connection import Connection
 from longpole.store.database import rows
 from longpole.store.queries.plans import UNFINISHED
@@ -42,7 +43,13 @@ async def total(conn: Connection, table: Registry) -> int:
     return int(row["total"])
 
 
+async def _lock(conn: Connection, table: Registry, name: str) -> None:
+    await locks.resource(conn, (POOL if table is Pools else AGENT) + name)
+
+
 async def put(conn: Connection, table: Registry, name: str, fields: Row, *, replace: bool = True) -> None:
+    """This and `remove` must run in a transaction."""
+    await _lock(conn, table, name)
     query = insert(table).values(name=name, **fields)
     if replace:
         await rows(conn, query.on_conflict_do_update(index_elements=["name"], set_=fields))
@@ -51,6 +58,7 @@ async def put(conn: Connection, table: Registry, name: str, fields: Row, *, repl
 
 
 async def remove(conn: Connection, table: Registry, name: str) -> bool:
+    await _lock(conn, table, name)
     return bool(await rows(conn, delete(table).where(col(table.name) == name).returning(col(table.name))))
 
 

@@ -100,12 +100,18 @@ SELECT concat('{"version":', json_build_array(p.key, p.version), ',"now":', (SEL
     SELECT json_object_agg(name, capacity) FROM json_array_elements_text(%(capacity)s::json) AS v,
     LATERAL (SELECT * FROM longpole.pools WHERE name = v LIMIT 1) c), '{}'),
 
+-- [versions]
+',"versions":', (
+    SELECT json_object_agg(v, coalesce((SELECT version FROM longpole.resources WHERE name = v), 0))
+    FROM json_array_elements_text(%(versions)s::json) AS v),
+
 -- [held] `ended` are the attempts that this transaction ends, which the database does not know yet.
 ',"held":[', array_to_string(ARRAY(
-    SELECT json_build_array(v, h.units, h.total, {holders})
+    SELECT json_build_array(v, h.units, h.total, {holders}, coalesce(h.own, '[]'))
     FROM json_array_elements_text(%(held)s::json) AS v, LATERAL (
         SELECT sum(units) AS units, count(*) AS total, array_agg(plan) AS plans, array_agg(task) AS tasks,
-            array_agg(units) AS sizes, array_agg(until) AS ends
+            array_agg(units) AS sizes, array_agg(until) AS ends,
+            json_agg(ARRAY[task, serial, units]) FILTER (WHERE plan = p.key) AS own
         FROM (SELECT * FROM longpole.holdings WHERE name || '' = v
                 AND (plan <> p.key OR task::bigint << 32 | serial <> ALL (%(ended)s::bigint[]))
             ORDER BY until) soonest) h
@@ -125,10 +131,11 @@ SELECT concat('{"version":', json_build_array(p.key, p.version), ',"now":', (SEL
 
 -- [busy] The same for agents.
 ',"busy":[', array_to_string(ARRAY(
-    SELECT json_build_array(v, h.total, h.total, {holders})
+    SELECT json_build_array(v, h.total, h.total, {holders}, coalesce(h.own, '[]'))
     FROM json_array_elements_text(%(busy)s::json) AS v, LATERAL (
         SELECT count(*) AS total, array_agg(plan) AS plans, array_agg(task) AS tasks,
-            NULL::int[] AS sizes, NULL::float8[] AS ends
+            NULL::int[] AS sizes, NULL::float8[] AS ends,
+            json_agg(ARRAY[task, serial, 1]) FILTER (WHERE plan = p.key) AS own
         FROM longpole.attempts WHERE agent = v AND ending IS NULL AND parent IS NULL
             AND (plan <> p.key OR task::bigint << 32 | serial <> ALL (%(ended)s::bigint[]))) h
     WHERE h.total > 0), ','), ']',

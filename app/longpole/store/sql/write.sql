@@ -19,6 +19,17 @@ checks AS MATERIALIZED (SELECT at, CASE
     WHEN NOT (SELECT complete FROM text) THEN 'text_incomplete'
 -- [first]
     WHEN true THEN 'written' END AS result FROM longpole.now),
+-- [resources] Lock the plan and then these, and raise each version that is still the one that was read. If only some
+-- are, nothing else is written, and raising them has cost other boards a read at most.
+resources AS (
+    INSERT INTO longpole.resources AS old
+    SELECT key COLLATE "C", value::bigint + 1 FROM json_each_text(%(resources)s::json)
+    WHERE (SELECT result FROM checks) = 'written' AND EXISTS (
+        SELECT FROM longpole.plans WHERE key = %(key)s::bigint AND version = %(version)s::bigint FOR NO KEY UPDATE)
+    ORDER BY 1
+    ON CONFLICT (name) DO UPDATE SET version = excluded.version WHERE old.version + 1 = excluded.version
+    RETURNING 1),
+-- [first]
 p AS (
     UPDATE longpole.plans SET (
         control, state, policy, max_running, priority, workspace, token_budget, revision, version, running, offering,
@@ -28,6 +39,9 @@ p AS (
         due_at, pools, has_paths, lanes, ledger, kept_until
     FROM json_populate_record(NULL::longpole.plans, %(plan)s::json))
     WHERE key = %(key)s::bigint AND version = %(version)s::bigint AND (SELECT result FROM checks) = 'written'
+-- [resources]
+        AND (SELECT count(*) FROM resources) = %(resource_count)s::int
+-- [first]
     RETURNING key)
 -- [further] A large write takes several statements, and the first has updated the plan.
 p AS (SELECT %(key)s::bigint AS key)
