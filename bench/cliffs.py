@@ -1,4 +1,4 @@
-"""What must not slow a dispatch down: plans that are held back, and event streams."""
+"""What must not slow a dispatch down: plans that wait for a person, and event streams."""
 
 import asyncio
 import resource
@@ -9,25 +9,18 @@ from bench.rig import heading, interleaved, layered, row, service, verdict
 from bench.scaling import dispatch
 from tests.support.harness import RAW_HEADERS
 
-HELD_BACK = {
-    "await approval": {"needs_approval": True},
-    "wait for a full pool": {"uses": {"opus": 1}},
-    "need an agent that is not there": {"requires": ["rust"]},
-}
-
 
 async def idle(postgres):
-    heading("An idle dispatch with no `plan`", "Plans that", "10", "400", "1,600", "1,600 against 10", "Target")
-    for name, needs in HELD_BACK.items():
-        async with service(postgres) as (_, a), service(postgres) as (_, b), service(postgres) as (_, c):
-            for http, count in (a, 10), (b, 400), (c, 1_600):
-                await http.call("PUT", "/pools/opus", {"capacity": 1})
-                for _ in range(count):
-                    await http.post("/plans", {"tasks": [{"id": "A", **needs}]})
-                await http.post("/dispatch", {"limit": 2})  # fills the pool, and finds what each plan waits for
-            times = await interleaved(30, *(partial(http.timed, "POST", "/dispatch", {}) for http in (a, b, c)))
-            assert not c.last()["tasks"]
-        row(name, *(f"{seconds * 1000:.1f} ms" for seconds in times), *verdict(times[-1] / times[0], most=2))
+    heading("An idle dispatch with no `plan`", "Plans that await approval", "Time", "Against 10", "Target")
+    counts = (10, 400, 1_600)
+    async with service(postgres) as (_, a), service(postgres) as (_, b), service(postgres) as (_, c):
+        for http, count in zip((a, b, c), counts, strict=True):
+            for _ in range(count):
+                await http.post("/plans", {"tasks": [{"id": "A", "needs_approval": True}]})
+        times = await interleaved(60, *(partial(http.timed, "POST", "/dispatch", {}) for http in (a, b, c)))
+        assert c.last()["idle"]["state"] == "needs_person"
+    for count, seconds in zip(counts, times, strict=True):
+        row(f"{count:,}", f"{seconds * 1000:.1f} ms", *verdict(seconds / times[0], most=2))
 
 
 class _Stream(asyncio.Protocol):

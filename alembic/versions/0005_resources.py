@@ -1,4 +1,4 @@
-"""A version for each thing that plans share, and what each idle plan waits for."""
+"""A version for each thing that plans share, so that a dispatch can check it in place of locking it."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,4 +14,3 @@ def upgrade() -> None:
         sa.Column("version", sa.BigInteger(), nullable=False),
         schema="longpole",
     )
-    op.add_column("plans", sa.Column("awaits", sa.ARRAY(sa.Text())), schema="longpole")

@@ -4,7 +4,7 @@ import pytest
 
 from longpole.core.model import Ledger, Plan
 from longpole.core.scheduling import across_plans
-from longpole.core.scheduling.across_plans import Obstacles, Offer
+from longpole.core.scheduling.across_plans import Offer
 
 
 def offer(name, priority=0, running=0, ready=9):
@@ -54,7 +54,7 @@ IDLE = {
 
 @pytest.mark.parametrize(("unasked", "state"), IDLE.values(), ids=IDLE)
 def test_the_idle_state_of_a_plan_that_was_not_on_offer(unasked, state):
-    assert across_plans.idle_of(unasked, Obstacles())["state"] == state
+    assert across_plans.idle_of(unasked)["state"] == state
 
 
 @pytest.mark.parametrize(

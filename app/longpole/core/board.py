@@ -128,7 +128,6 @@ class Board:
         self.ended: list[Attempt] = []  # these gave back what they held
         self.events: list[Event] = []
         self.rounds: list[Any] = []
-        self.awaits: tuple[int, tuple[str, ...]] | None = None  # for `Plan.awaits`, with how many events came before
         self.pools_named: set[str] = set()
         self.plan_changed = self.milestones_changed = False
 
@@ -334,11 +333,6 @@ class Board:
 
     def note_asked(self) -> None:
         self.plan.ledger.asked_at, self.plan_changed = self.now, True
-
-    def note_awaits(self, needs: tuple[str, ...]) -> None:
-        """It is saved unless an event follows. Known needs are replaced only in passing, or polls would take turns."""
-        self.awaits = len(self.events), needs
-        self.plan_changed |= self.plan.awaits is None
 
     def advance_due(self) -> None:
         """Once the due tasks have been read, the plan is next due with the first of the others."""

@@ -264,7 +264,6 @@ class Plan(Struct):
     offering: bool = False  # has ready tasks that wait for no person, and no rule stops the whole plan
     due_at: datetime | None = None  # no task is due before this
     kept_until: datetime | None = None  # when the last of `Ledger.kept` lapses, for other plans to find them by
-    awaits: tuple[str, ...] | None = None  # each ready task has one of these needs, if its last round found so
     pools: tuple[str, ...] = ()  # every pool that a task has named
     has_paths: bool = False
     lanes: dict[str, Lane] = {}

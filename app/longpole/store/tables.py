@@ -69,7 +69,6 @@ class Plans(Table, table=True):
     lanes: dict[str, Any] = _json()
     ledger: dict[str, Any] = _json()
     kept_until: datetime | None  # when the places that it keeps lapse
-    awaits: list[str] | None = Field(sa_type=ARRAY(Text))
 
 
 class PlanSpecs(Table, table=True):

@@ -120,6 +120,5 @@ def summarize(board: Board) -> None:
     plan.running = plan.count("running")
     awaiting = lanes.awaiting_people(plan).total() if plan.ledger.needs else 0
     plan.offering = plan.count("ready") > awaiting and not rules.stops(plan, plan.running)
-    plan.awaits = board.awaits[1] if board.awaits and board.awaits[0] == len(board.events) else None
     plan.ledger.events += len(board.events)
     lanes.update_floors(board)

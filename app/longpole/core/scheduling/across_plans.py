@@ -3,7 +3,6 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,15 +11,13 @@ from longpole.core import wording
 from longpole.core.board import Board
 from longpole.core.model import Plan
 from longpole.core.scheduling import dispatch, lanes, rules
-from longpole.core.scheduling.dispatch import Idle, Served
+from longpole.core.scheduling.dispatch import Idle
 from longpole.core.scheduling.scene import Ask
 
 HIGHEST_FIRST, LOWEST_FIRST = -1, 1
 # The order among plans: higher priority, then fewest running, then oldest. The store's query is built from this.
 ORDER = {"priority": HIGHEST_FIRST, "running": LOWEST_FIRST, "key": LOWEST_FIRST}
 _RUNNING = "Nothing can start until running work ends."
-# Each plan that is asked may keep a place, which is how plans take turns. So this many are, however alike.
-_ALWAYS_ASKED = 16
 
 
 class Offer(Struct, frozen=True):
@@ -31,24 +28,6 @@ class Offer(Struct, frozen=True):
     priority: int
     running: int
     ready: int
-
-
-class Obstacles(NamedTuple):
-    """What a request has found to hold plans back. A plan that awaits nothing else need not be asked."""
-
-    needs: frozenset[str] = frozenset()
-    spared: frozenset[str] = frozenset()  # these plans are asked all the same: a place is kept for them
-    no_room: bool = False  # no plan need be asked
-
-    def stop(self, plan: Plan) -> bool:
-        return plan.offering and (self.no_room or (plan.awaits is not None and self.needs.issuperset(plan.awaits)))
-
-
-def obstacles(rounds: Iterable[Served]) -> Obstacles:
-    if len(idle := [each for each in rounds if each.idle]) < _ALWAYS_ASKED:
-        return Obstacles()
-    needs = frozenset(need for each in idle for need in each.awaits or ())
-    return Obstacles(needs, frozenset(plan for each in idle for plan in each.kept_by), idle[-1].no_room)
 
 
 def _place(offer: Offer) -> list[int]:
@@ -73,11 +52,8 @@ def shares(offers: Iterable[Offer], wanted: int) -> Counter[str]:
     return found
 
 
-def idle_of(plan: Plan, found: Obstacles) -> Idle:
-    """Why a plan that was not asked gives nothing: what a dispatch that named it would be told."""
-    if found.stop(plan):  # the plans that were asked give the reasons, and `waiting` if those pass by themselves
-        state: Literal["waiting", "needs_person"] = "waiting" if plan.running else "needs_person"
-        return Idle(state=state, message=_RUNNING, reason_counts=dict(dispatch.not_ready(plan)))
+def idle_of(plan: Plan) -> Idle:
+    """Why a plan that was not on offer gives nothing: what a dispatch that named it would be told."""
     if plan.offering:
         return Idle(state="waiting", message="Work has just become ready.", reason_counts={})
     if (ready := plan.count("ready")) and not rules.stops(plan, plan.running):  # so they all wait for a person

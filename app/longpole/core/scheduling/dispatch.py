@@ -58,10 +58,6 @@ class Served(NamedTuple):
     started: list[tuple[Task, Attempt]]
     idle: Idle | None
     personal: bool  # another agent might have got another answer
-    # If it started nothing, what that says of other plans.
-    awaits: tuple[str, ...] | None = None
-    kept_by: tuple[str, ...] = ()  # the plans whose kept places it met
-    no_room: bool = False  # its agents can take no more
 
 
 def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str, Any]) -> Loading[Served]:
@@ -81,9 +77,6 @@ def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str
         yield from _note_passed(board, decision, record)
     idle = None if scene.picks else (yield from _idle(board, decision, record))
     record.seq = ledger.events + len(board.events)  # an idle round may have announced a need
-    awaits = lanes.awaited(scene, decision.passed) if idle else None
-    if awaits:
-        board.note_awaits(awaits)
     started = _start(board, decision, lease_seconds)
     record.picks = [(task.id, attempt.serial, attempt.agent) for task, attempt in started]
     if scene.in_line or ledger.kept:
@@ -92,12 +85,8 @@ def serve(board: Board, ask: Ask, lease_seconds: float | None, request: dict[str
         lanes.move_passed(board, decision.passed, scene.closed)
     if started or ledger.asked_at is None or board.now - ledger.asked_at > _ASKED_PRECISION:
         board.note_asked()
-    number = _keep(board, record, idle)
-    if not idle:
-        return Served(number, started, None, personal=False)
-    codes, no_room = idle["reason_counts"].keys(), not any(map(scene.has_room, ask.agents))
-    kept_by = tuple(rival.plan for rival in board.held.rivals) if "reserved" in codes else ()
-    return Served(number, [], idle, bool(codes & rules.PERSONAL), awaits, kept_by, no_room)
+    personal = bool(idle and idle["reason_counts"].keys() & rules.PERSONAL)
+    return Served(_keep(board, record, idle), started, idle, personal)
 
 
 def _start(board: Board, decision: Decision, lease_seconds: float | None) -> list[tuple[Task, Attempt]]:

@@ -14,8 +14,7 @@ from hashlib import blake2b
 
 from longpole.core.board import Board
 from longpole.core.model import Lane, Plan, Task
-from longpole.core.scheduling.rules import OF_PEOPLE, Holdback, first_awaited, holdbacks
-from longpole.core.scheduling.scene import Scene
+from longpole.core.scheduling.rules import OF_PEOPLE, Holdback, first_awaited
 
 _CROWD = 32  # fewer than this are cheaper to read again than to keep a lane for
 _MOST_NEEDS = 16
@@ -26,26 +25,12 @@ def _token(need: str) -> str:
     return blake2b(need.encode(), digest_size=8).hexdigest()
 
 
-def shared(plan: Plan, lane: str, found: Iterable[Holdback]) -> Holdback | None:
+def shared(plan: Plan, lane: str, holdbacks: Iterable[Holdback]) -> Holdback | None:
     """The first of a member's holdbacks that the whole lane has, if the lane is large enough to pass over unread."""
     if plan.lanes[lane].size < _CROWD:
         return None
     tokens = lane.split()
-    return next((holdback for holdback in found if holdback.firm and _token(holdback.need) in tokens), None)
-
-
-def awaited(scene: Scene, passed: list[tuple[Task, Holdback]]) -> tuple[str, ...] | None:
-    """For a round that started nothing: a few needs that hold back every ready task, and would in any plan.
-
-    Call before tasks move to other lanes.
-    """
-    found = set()
-    for task, holdback in passed:
-        of_lane = shared(scene.plan, task.lane, holdbacks(task, scene)) if task.lane in scene.closed else None
-        found.add(_token((of_lane or holdback).need))
-        if holdback.near_miss or len(found) > _MOST_NEEDS:
-            return None
-    return tuple(sorted(found)) or None
+    return next((holdback for holdback in holdbacks if holdback.firm and _token(holdback.need) in tokens), None)
 
 
 def awaiting_people(plan: Plan) -> Counter[str]:

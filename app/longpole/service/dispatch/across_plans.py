@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from longpole.core.problems import Problem
 from longpole.core.scheduling import across_plans
-from longpole.core.scheduling.across_plans import Obstacles, Offer
+from longpole.core.scheduling.across_plans import Offer
 from longpole.core.scheduling.dispatch import Idle
 from longpole.service.dispatch import payload
 from longpole.service.dispatch.request import DispatchRequest
@@ -56,28 +56,22 @@ async def take(request: DispatchRequest, wanted: int, part: int) -> None:
 
 
 async def _shares(request: DispatchRequest, wanted: int, exhausted: set[str]) -> Counter[str]:
-    if not wanted or (found := _obstacles(request)).no_room:
+    if not wanted:
         return Counter()
-    offers = await _offers(request.replica.db, request.body.workspace, frozenset(exhausted), found, wanted)
+    offers = await _offers(request.replica.db, request.body.workspace, frozenset(exhausted), wanted + len(exhausted))
     if not offers and request.body.dry_run:  # its outcomes are not saved, so the work that they free is not on offer
         return Counter(dict.fromkeys(sorted(request.pending.keys() - exhausted)[:1], wanted))
     return across_plans.shares(offers, wanted)
 
 
-def _obstacles(request: DispatchRequest) -> Obstacles:
-    return across_plans.obstacles(each.served for each in request.answers.values() if each.served)
-
-
-async def _offers(
-    db: Database, workspace: str | None, exhausted: frozenset[str], found: Obstacles, most: int
-) -> list[Offer]:
+async def _offers(db: Database, workspace: str | None, exhausted: frozenset[str], most: int) -> list[Offer]:
     """Requests that arrive together share one read. None joins a read that is under way, which may be stale."""
-    question = db, workspace, exhausted, found, most
+    question = db, workspace, exhausted, most
 
     async def read() -> list[Offer]:
         del _reads_not_begun[question]
         async with db.connection() as conn:
-            return await plans.offers(conn, workspace, exhausted, found, most)
+            return await plans.offers(conn, workspace, exhausted, most)
 
     if question not in _reads_not_begun:
         _reads_not_begun[question] = asyncio.create_task(read())
@@ -89,6 +83,5 @@ async def idle(request: DispatchRequest) -> Idle:
     async with request.replica.db.connection() as conn:
         unfinished = await plans.open_plans(conn, request.body.workspace, _PLANS_SUMMED_UP)
     asked = {name: each.served.idle for name, each in request.answers.items() if each.served and each.served.idle}
-    found = _obstacles(request)
-    others = {plan.id: across_plans.idle_of(plan, found) for plan in unfinished if plan.id not in asked}
+    others = {plan.id: across_plans.idle_of(plan) for plan in unfinished if plan.id not in asked}
     return across_plans.idle_of_all(asked | others)

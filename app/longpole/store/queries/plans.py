@@ -12,7 +12,7 @@ from sqlalchemy.dialects import postgresql
 from sqlmodel import col, func, literal_column, not_, select, update
 
 from longpole.core.model import Plan
-from longpole.core.scheduling.across_plans import HIGHEST_FIRST, ORDER, Obstacles, Offer
+from longpole.core.scheduling.across_plans import HIGHEST_FIRST, ORDER, Offer
 from longpole.store import prepared, tables
 from longpole.store.connection import Connection
 from longpole.store.database import as_json, rows, value
@@ -116,15 +116,11 @@ async def delete(conn: Connection, key: int) -> None:
 # Every dispatch that names no plan runs the next two, so they are prepared.
 _IN_WORKSPACE = "workspace = coalesce(%(workspace)s, workspace)"
 _WANTED = f"{_IN_WORKSPACE} AND id NOT IN (SELECT json_array_elements_text(%(excluded)s::json))"
-_STOPPED = """
-    awaits <@ %(needs)s::text[] AND (due_at <= (SELECT at FROM longpole.now)) IS NOT TRUE
-    AND id NOT IN (SELECT json_array_elements_text(%(spared)s::json))"""
 _BEST_FIRST = ", ".join(f"{name} {'DESC' if way == HIGHEST_FIRST else 'ASC'}" for name, way in ORDER.items())
 OFFERS = f"""
     SELECT json_agg(o)::text FROM (
         SELECT key, id, priority, running, coalesce((ledger->'counts'->>'ready')::int, 0) AS ready FROM (
-            (SELECT * FROM longpole.plans WHERE offering AND {_WANTED} AND ({_STOPPED}) IS NOT TRUE
-                ORDER BY {_BEST_FIRST} LIMIT %(most)s::int)
+            (SELECT * FROM longpole.plans WHERE offering AND {_WANTED} ORDER BY {_BEST_FIRST} LIMIT %(most)s::int)
             UNION ALL
             (SELECT * FROM longpole.plans WHERE due_at <= (SELECT at FROM longpole.now)
                 AND NOT offering AND state = 'active' AND {_WANTED} LIMIT %(most)s::int)) p) o"""
@@ -134,12 +130,9 @@ _OPEN = f"""
         ORDER BY running = 0, key LIMIT %(most)s::int) p"""
 
 
-async def offers(
-    conn: Connection, workspace: str | None, excluded: Collection[str], obstacles: Obstacles, most: int
-) -> list[Offer]:
+async def offers(conn: Connection, workspace: str | None, excluded: Collection[str], most: int) -> list[Offer]:
     """The best `most` plans that offer work, and those with an overdue lease, in no order and without a lock."""
     params = {"workspace": workspace, "excluded": as_json(list(excluded)), "most": most}
-    params |= {"needs": prepared.array(list(obstacles.needs)), "spared": as_json(obstacles.spared)}
     return msgspec.json.decode(await prepared.text(conn, OFFERS, params) or "[]", type=list[Offer])
 
 

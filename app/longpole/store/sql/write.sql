@@ -33,10 +33,10 @@ resources AS (
 p AS (
     UPDATE longpole.plans SET (
         control, state, policy, max_running, priority, workspace, token_budget, revision, version, running, offering,
-        due_at, pools, has_paths, lanes, ledger, kept_until, awaits
+        due_at, pools, has_paths, lanes, ledger, kept_until
     ) = (SELECT
         control, state, policy, max_running, priority, workspace, token_budget, revision, version, running, offering,
-        due_at, pools, has_paths, lanes, ledger, kept_until, awaits
+        due_at, pools, has_paths, lanes, ledger, kept_until
     FROM json_populate_record(NULL::longpole.plans, %(plan)s::json))
     WHERE key = %(key)s::bigint AND version = %(version)s::bigint AND (SELECT result FROM checks) = 'written'
 -- [resources]
