@@ -66,6 +66,53 @@ def test_an_agent_that_has_just_been_registered_is_held_to_its_cap(api, p):
     assert api.take(1, p, agent="ada") == []
 
 
+def test_a_registration_waits_for_a_write_that_took_the_agent_to_be_unregistered(api, p, server):
+    api.plan("A", p)
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute("SELECT FROM longpole.plans WHERE id = %s FOR UPDATE", [p])
+        taking = pool.submit(api.take, 1, p, agent="ada")
+        eventually(lambda: lock_waiters(server.database))
+        registering = pool.submit(api.put, "/agents/ada", {"max_running": 1})
+        eventually(lambda: len(lock_waiters(server.database)) == 2)
+        holder.rollback()
+        assert (ids(taking.result()), registering.result()["running"]) == (["A"], 1)
+
+
+def test_a_write_that_waits_for_a_registration_sees_it(api, p, server):
+    api.plan("A B", p)
+    api.take(1, p, agent="ada")
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute("LOCK TABLE longpole.agents IN EXCLUSIVE MODE")
+        taking = pool.submit(api.take, 1, p, agent="ada")
+        eventually(lambda: lock_waiters(server.database))
+        holder.execute(
+            "INSERT INTO longpole.agents (name, capabilities, description, max_running) VALUES ('ada', '{}', '', 1)"
+        )
+        holder.commit()
+        assert taking.result() == []
+
+
+@pytest.mark.parametrize("needs", [{}, {"uses": {"gpu": 1}}])
+def test_an_agent_that_is_registered_during_the_wait_for_the_locks_is_held_to_its_cap(api, p, server, needs):
+    api.put("/pools/gpu", {"capacity": 9})
+    api.plan("A B", p, defaults=needs)
+    api.plan([{"id": n} for n in range(20)], q := f"{p}q")
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute("UPDATE longpole.plans SET version = version + 1 WHERE id = %s", [p])
+        conflicting = pool.submit(api.take, 1, p)  # after which the plan is served under the locks
+        eventually(lambda: lock_waiters(server.database))
+        holder.commit()
+        conflicting.result()
+        holder.execute("SELECT FROM longpole.plans WHERE id = %s FOR UPDATE", [p])
+        taking = pool.submit(api.take, 1, p, agent="ada")
+        eventually(lambda: lock_waiters(server.database))
+        api.put("/agents/ada", {"max_running": 1})
+        api.report(api.take(1, q, agent="ada")[0])  # its carried board now knows that she has room
+        holder.rollback()
+        assert ids(taking.result()) == ["B"]
+    assert api.take(1, q, agent="ada") == []
+
+
 SHARED = {
     "a pool": ({"uses": {"gpu": 1}}, None),
     "a path": ({"writes": ["src"]}, None),

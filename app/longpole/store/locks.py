@@ -7,6 +7,8 @@ Only starting an attempt needs more than the plan: giving something back cannot 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
+import msgspec
+
 from longpole.core.scheduling.holdings import AGENT, POOL, WORKSPACE
 from longpole.store import prepared
 from longpole.store.connection import Connection, Statement
@@ -15,8 +17,10 @@ from longpole.store.database import as_json
 _PLAN = "SELECT {} FROM longpole.plans WHERE id = %(id)s FOR NO KEY UPDATE"
 # Locking a resource raises its version, which tells every board that has read it that it may have changed.
 _RESOURCES = """
-    INSERT INTO longpole.resources AS old SELECT name COLLATE "C", 1 FROM {} ORDER BY 1
-    ON CONFLICT (name) DO UPDATE SET version = old.version + 1 RETURNING name"""
+    WITH locked AS (
+        INSERT INTO longpole.resources AS old SELECT name COLLATE "C", 1 FROM {} ORDER BY 1
+        ON CONFLICT (name) DO UPDATE SET version = old.version + 1 RETURNING name)
+    SELECT json_agg(name) FROM locked"""
 _OF_PLAN = f"""
     ({_PLAN.format("workspace, pools, has_paths")}) p, LATERAL (
         SELECT '{POOL}' || unnest(pools || ARRAY(SELECT json_array_elements_text(%(pools)s::json))) AS name
@@ -26,14 +30,14 @@ _OF_PLAN = f"""
 
 
 @asynccontextmanager
-async def holding(conn: Connection, lock: Statement) -> AsyncIterator[bool]:
-    """A transaction that begins with taking this lock. Says whether that locked any resource."""
+async def holding(conn: Connection, lock: Statement) -> AsyncIterator[set[str]]:
+    """A transaction that begins with taking this lock. Gives the resources that are locked."""
     async with conn.transaction():
-        yield await prepared.text(conn, *lock) is not None
+        yield msgspec.json.decode(await prepared.text(conn, *lock) or b"[]", type=set[str])
 
 
 def plan(plan_id: str) -> Statement:
-    return _PLAN.format(""), {"id": plan_id}
+    return _PLAN.format("NULL"), {"id": plan_id}
 
 
 def everything(plan_id: str, agents: Collection[str], pools: Collection[str] = (), *, paths: bool = False) -> Statement:
@@ -45,3 +49,11 @@ def everything(plan_id: str, agents: Collection[str], pools: Collection[str] = (
 async def resource(conn: Connection, name: str) -> None:
     """Call in the transaction that changes a pool or an agent, before the change."""
     await prepared.text(conn, _RESOURCES.format("(SELECT %(name)s::text AS name) r"), {"name": name})
+
+
+async def new_agent(conn: Connection) -> None:
+    """Call before an agent's first registration. Waits for the writes that took it to be unregistered.
+
+    They raise no version for it, so a board that counted its tasks before they commit would stay wrong.
+    """
+    await conn.execute("LOCK TABLE longpole.agents IN EXCLUSIVE MODE")

@@ -150,8 +150,8 @@ class Held:
             else:
                 self.unnamed[name] -= 1
 
-    def use(self, agents: Iterable[str]) -> dict[str, int]:
-        """The versions that a write which may start tasks for these agents must find. It raises each by one."""
+    def raise_versions(self, agents: Iterable[str]) -> dict[str, int]:
+        """For a write that may start tasks for these agents. Returns the versions that it must find."""
         found = {name: self.versions[name] for name in agents}
         found |= {name: version for name, version in self.versions.items() if not name.startswith(AGENT)}
         self.versions |= {name: version + 1 for name, version in found.items()}

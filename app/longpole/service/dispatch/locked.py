@@ -7,7 +7,7 @@ from longpole.service.dispatch.waiting_line import Entry, Line
 from longpole.store import locks
 from longpole.store.board.writes import TextIncomplete
 from longpole.store.connection import Connection
-from longpole.store.database import OUTAGES
+from longpole.store.database import OUTAGES, Conflict
 
 
 async def serve(conn: Connection, line: Line) -> None:
@@ -31,6 +31,8 @@ async def _alone(conn: Connection, line: Line, entry: Entry, call: Call) -> None
                 await _commit(conn, line, [entry], [call])
             except TooLarge as error:
                 call = error.lower(call)
+            except Conflict:
+                continue  # its agent was registered just now, and so was not locked
 
 
 async def _commit(
@@ -40,14 +42,14 @@ async def _commit(
     wanting = any(call.limit for call in batch)
     lock = locks.everything(line.plan_id, calls.asking_agents(batch)) if wanting else locks.plan(line.plan_id)
     try:
-        async with locks.holding(conn, lock) as locked:
+        async with locks.holding(conn, lock) as resources:
             # The write locks the resources of those calls. That is out of order if some are locked already.
-            if may_grow and not locked:
+            if may_grow and not resources:
                 more_entries, more = line.take_calls(sum(call.weight for call in batch))
                 entries += more_entries
                 batch += more
             transaction = await Transaction.begin(conn, line.plan_id, batch, text_first=bool(line.text_first))
-            changes = await transaction.write(locked=locked) if transaction.has_changes else None
+            changes = await transaction.write(locked=resources) if transaction.has_changes else None
     except TextIncomplete:
         line.text_first.give()
         return await _commit(conn, line, entries, batch)

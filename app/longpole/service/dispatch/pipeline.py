@@ -28,6 +28,10 @@ class _Outdated(Exception):
     """A carried board is, or may be, out of date. A new one will do."""
 
 
+def _cause(error: Exception, transaction: Transaction | None) -> Exception:
+    return _Outdated() if isinstance(error, Conflict) and transaction and transaction.carried else error
+
+
 class _Carried(Transaction):
     """Reads on a second connection, so that it need not wait for the write before it."""
 
@@ -37,17 +41,21 @@ class _Carried(Transaction):
 
     async def fill(self, want: Want) -> None:
         own = self.conn
-        async with nullcontext(own) if reads.must_follow_writes(want) else self._db.beside(own) as self.conn:
-            await super().fill(want)
-        self.conn = own
+        async with nullcontext(own) if reads.must_follow_writes(want) else self._db.beside(own) as reader:
+            self.conn = reader
+            try:
+                await super().fill(want)
+            finally:
+                self.conn = own
 
 
 class Pipeline:
     def __init__(self, db: Database, conn: Connection, line: Line, may_carry: Callable[[Board], bool]) -> None:
         self._db, self._conn, self._line, self._may_carry = db, conn, line, may_carry
-        self._unanswered: deque[Entry] = deque()
-        self._next: Transaction | None = None  # decided, and not being written yet
-        self._deciding = self._served = False
+        self._unanswered: deque[Entry] = deque()  # of the transaction that is being written, then of the next
+        self._next: Transaction | None = None  # not being written yet, so more calls can join it
+        self._deciding = False  # calls are joining it now, so it must not be written
+        self._served = False  # any call, on this connection
         self._writer: asyncio.Task[None] | None = None
         self._error: Exception | None = None
 
@@ -66,7 +74,7 @@ class Pipeline:
                 else:
                     break
         except Exception as error:
-            self._fail(error, self._next)
+            self._error = self._error or _cause(error, self._next)
         if self._writer:
             await self._writer
         line.put_back(self._unanswered)
@@ -134,15 +142,10 @@ class Pipeline:
                 self._answer(transaction)
                 self._line.committed(changes)
             except Exception as error:
-                self._error = None  # a later transaction may have failed because of this one
-                self._fail(error, transaction)
+                self._error = _cause(error, transaction)  # it may be why a later transaction has failed
         self._writer = None
         self._line.stirred.set()
 
     def _answer(self, transaction: Transaction) -> None:
         for answer in transaction.answers:
             self._unanswered.popleft().succeed(answer)
-
-    def _fail(self, error: Exception, transaction: Transaction | None) -> None:
-        outdated = isinstance(error, Conflict) and transaction and transaction.carried
-        self._error = self._error or (_Outdated() if outdated else error)

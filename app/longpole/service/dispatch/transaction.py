@@ -6,7 +6,7 @@ calls start again with what they lacked: the locks, the text read before the wri
 the replies need no read after the commit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -104,17 +104,19 @@ class Transaction(Session):
         if len(self._jobs) < len(started):
             raise TooLarge(len(self._jobs))
 
-    async def write(self, *, locked: bool = False) -> Board:
-        """Save the changes, and return them with the time of the write. `locked` says that its resources are."""
+    async def write(self, *, locked: Collection[str] = ()) -> Board:
+        """Save the changes, and return them with the time of the write. `locked` resources need no check."""
         board, agents = self.board, calls.asking_agents(self.calls)
         pairs = zip(self.calls, self.answers, strict=True)
         extras = Extras(
             replies=[self._stored_reply(call, answer) for call, answer in pairs if call.key and answer.started],
             keys=[call.key.name for call in self.calls if call.key and not call.part],
-            assumed=agents - board.agents.keys() if self.carried else None,
+            unregistered=agents - board.agents.keys(),
+            carried=self.carried,
         )
-        if self._wanted and not locked:
-            extras.resources = board.held.use(AGENT + name for name in agents if name in board.agents)
+        if self._wanted:
+            read = board.held.raise_versions(AGENT + name for name in agents if name in board.agents)
+            extras.resources = {name: version for name, version in read.items() if name not in locked}
         if self._reads_text_first:
             await self.read_text()
         elif self._jobs:

@@ -38,8 +38,8 @@ class Extras(Struct):
     keys: Sequence[str] = ()  # no reply may be stored under these Idempotency-Keys yet
     text: Query | None = None  # to read
     resources: Mapping[str, int] = {}  # the versions that they must still have
-    # For a board that was not read for this transaction: the agents that it takes to be unregistered.
-    assumed: Collection[str] | None = None
+    unregistered: Collection[str] = ()  # the agents that must still be so
+    carried: bool = False  # the board's time was not read for this transaction, and must still be near
 
 
 class Saved(Struct, array_like=True):
@@ -132,9 +132,12 @@ async def save(conn: Connection, board: Board, extras: Extras | None = None) -> 
     if extras.resources:
         parts.append("resources")
         params |= {"resources": as_json(extras.resources), "resource_count": len(extras.resources)}
-    if extras.assumed is not None:
-        parts.append("assumed")
-        params |= {"agents": as_json(extras.assumed), "latest": board.now + CLOCK_LAG}
+    if extras.unregistered:
+        parts.append("unregistered")
+        params["agents"] = as_json(extras.unregistered)
+    if extras.carried:
+        parts.append("carried")
+        params["latest"] = board.now + CLOCK_LAG
     if extras.text:
         parts += extras.text.parts
         params |= extras.text.params

@@ -50,6 +50,8 @@ async def _lock(conn: Connection, table: Registry, name: str) -> None:
 async def put(conn: Connection, table: Registry, name: str, fields: Row, *, replace: bool = True) -> None:
     """This and `remove` must run in a transaction."""
     await _lock(conn, table, name)
+    if table is Agents and not await registered(conn, [name]):
+        await locks.new_agent(conn)
     query = insert(table).values(name=name, **fields)
     if replace:
         await rows(conn, query.on_conflict_do_update(index_elements=["name"], set_=fields))

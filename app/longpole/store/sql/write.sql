@@ -10,10 +10,12 @@ text AS MATERIALIZED ({task_text}),
 checks AS MATERIALIZED (SELECT at, CASE
 -- [keys] A request with one of these Idempotency-Keys has been answered.
     WHEN EXISTS (SELECT FROM longpole.replies WHERE key = ANY (%(keys)s::text[])) THEN 'key_used'
--- [assumed] The board was not read for this transaction, which assumed the time, and that its agents are not registered.
+-- [carried] The board was not read for this transaction, which assumed the time.
     WHEN at NOT BETWEEN %(now)s::timestamptz AND %(latest)s::timestamptz THEN 'conflict'
+-- [unregistered] These agents were taken to be so. The lock on the table keeps them so: see `locks.new_agent`.
     WHEN EXISTS (
         SELECT FROM longpole.agents WHERE name = ANY (ARRAY(SELECT json_array_elements_text(%(agents)s::json)))
+        FOR KEY SHARE
     ) THEN 'conflict'
 -- [text]
     WHEN NOT (SELECT complete FROM text) THEN 'text_incomplete'
