@@ -117,19 +117,20 @@ async def worker_token(url, plan=None):
         return await tokens.create(db, f"bench-{secrets.token_hex(4)}", "worker", plan)
 
 
-async def drain(servers, plan, *, limit=1, carry=True, seconds=1e9, agents=False, on_jobs=None, own_token=False):
-    """Tasks per second of WORKERS workers, until the plan is finished or the time is up.
+async def drain(servers, *plans, limit=1, carry=True, seconds=1e9, agents=False, on_jobs=None, own_token=False):
+    """Tasks per second of WORKERS workers, shared out among the plans, until those are finished or the time is up.
 
     Like real workers, they send a stored token, and a new Idempotency-Key with each dispatch.
     `own_token` limits the token to the plan.
     """
-    token = await worker_token(servers[0].database, plan if own_token else None)
+    token = await worker_token(servers[0].database, plans[0] if own_token else None)
     clients = [await Http.open(servers[n % len(servers)].port, token) for n in range(WORKERS)]
     done, started = 0, time.perf_counter()
 
-    async def work(http, name):
+    async def work(n, http):
         nonlocal done
-        request = {"plan": plan, "limit": limit, "agent": name, "outcomes": []}
+        name = f"{'agent' if agents else 'worker'}-{n}"
+        request = {"plan": plans[n % len(plans)], "limit": limit, "agent": name, "outcomes": []}
         while request["limit"]:
             request["limit"] = limit * (time.perf_counter() - started < seconds)
             key = f"Idempotency-Key: {secrets.token_hex(16)}\r\n"
@@ -146,7 +147,7 @@ async def drain(servers, plan, *, limit=1, carry=True, seconds=1e9, agents=False
             if not reply["tasks"] and reply["idle"]["state"] != "waiting":
                 return
 
-    await asyncio.gather(*(work(http, f"{'agent' if agents else 'worker'}-{n}") for n, http in enumerate(clients)))
+    await asyncio.gather(*(work(n, http) for n, http in enumerate(clients)))
     elapsed = time.perf_counter() - started
     for http in clients:
         http.close()

@@ -38,13 +38,15 @@ async def _ready(postgres, *, replicas=1, database=None):
         yield servers, http
 
 
-async def _timed(servers, http, tasks, *, named=True, **options):
-    """The rate on a new plan of these tasks, which is then paused."""
-    plan = secrets.token_hex(4)
-    await http.post("/plans", {"id": plan, "tasks": tasks})
-    found = await drain(servers, plan if named else None, **options)
-    if (await http.call("GET", f"/plans/{plan}"))["state"] == "active":
-        await http.post(f"/plans/{plan}/pause")
+async def _timed(servers, http, tasks, *, named=True, copies=1, **options):
+    """The rate on new plans of these tasks, which are then paused."""
+    plans = [secrets.token_hex(4) for _ in range(copies)]
+    for plan in plans:
+        await http.post("/plans", {"id": plan, "tasks": tasks})
+    found = await drain(servers, *(plans if named else [None]), **options)
+    for plan in plans:
+        if (await http.call("GET", f"/plans/{plan}"))["state"] == "active":
+            await http.post(f"/plans/{plan}/pause")
     return found
 
 
@@ -140,6 +142,8 @@ async def setups(postgres, runs):
             "every task writes a file": run(lambda n: {"writes": loaded(n)["writes"]}),
             "registered agents, `requires`": run(lambda n: {"requires": ["code"]}, agents=True),
             "loaded: all three": run(loaded, agents=True),
+            "four plans": run(copies=4),
+            "four plans that share a pool": run(lambda n: {"uses": loaded(n)["uses"]}, copies=4),
             "no `plan` in the dispatch": run(named=False),
             "a database 1 ms away": run(ready=far),
             "two replicas on the one plan": run(ready=(both, http)),
