@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from bench.calibration import coverage, drawn
@@ -82,7 +84,8 @@ def test_with_no_slots_given_it_counts_the_workers_that_are_there(api, clock):
     api.plan(many(40))
     found = forecast_of(api)
     assert (found["slots"], found["slots_from"], found["curve"][0]["slots"]) == (None, "unlimited", 1)
-    assert "unlimited workers" in found["summary"]
+    assert found["curve"][0]["p50_seconds"] == pytest.approx(40 * 600, rel=0.1)
+    assert re.match(r"No worker has asked yet. About [67] h \d+ to go with one, and \d+ min", found["summary"])
     api.put("/agents/solo", {"max_running": 1})
     assert [forecast_of(api)[name] for name in ("slots", "slots_from")] == [1, "registered"]
     api.take(5, agent="solo")
@@ -95,6 +98,27 @@ def test_with_no_slots_given_it_counts_the_workers_that_are_there(api, clock):
     assert forecast_of(api)["slots"] == 7
     api.patch("/plans/p", {"max_running": 3})
     assert [forecast_of(api)[name] for name in ("slots", "workers", "slots_from")] == [3, 7, "max_running"]
+
+
+def test_a_new_plan_expects_the_workers_lately_seen_in_its_workspace(api, clock):
+    for plan, workspace, slots in ("old", "shop", 2), ("last", "shop", 3), ("other", "blog", 5):
+        api.plan(many(1), id=plan, workspace=workspace)
+        api.report(api.take(1, plan, agent="work@host", slots=slots)[0])
+        clock.advance(60)
+    api.plan(many(40), workspace="shop")
+    assert [forecast_of(api)[name] for name in ("slots", "slots_from")] == [3, "workspace"]
+    api.plan(many(40), id="limited", workspace="shop", max_running=8)
+    assert api.get("/plans/limited/forecast")["slots"] == 8
+    clock.advance(8 * 86_400)
+    assert forecast_of(api)["slots_from"] == "unlimited"
+
+
+def test_one_early_failure_after_hours_adds_little(api, clock):
+    api.plan(many(20), max_running=1, defaults={"retries": 5, "retry_delay_seconds": 0})
+    before, [job] = forecast_of(api)["p50_seconds"], api.take(lease_seconds=86_400)
+    clock.advance(3 * 3600)
+    api.report(job, "failed")
+    assert before < forecast_of(api)["p50_seconds"] < 1.3 * before
 
 
 def test_failures_count_at_the_rate_seen_so_far(api, clock):

@@ -70,7 +70,7 @@ def basis(left: Remaining, lessons: Lessons) -> str:
     }
     text = "; ".join(f"{wording.count(count, 'task')} by {words[name]}" for name, count in counts.most_common())
     failed, succeeded, *_ = left.failures
-    seen = f" More attempts fail at the rate so far, {failed:,} in {failed + succeeded:,}." if failed else ""
+    seen = f" More attempts are expected to fail, after {failed:,} in {failed + succeeded:,}." if failed else ""
     return f"{text}.{seen}"
 
 
@@ -87,7 +87,8 @@ def outlook(left: Remaining, noise: Callable[[], float]) -> Outlook:
     futures = left.futures(count, noise, backoffs=limit.kind == "chain")
     p50, p90 = _percentiles([max(length(model, seconds, Meter()), 1e-6) for seconds in futures])
 
-    curve: list[tuple[int, float]] = []
+    # One worker takes the sum, which needs no simulation, so even the largest plan gets that point.
+    curve = [(model.slots, p50) if model.slots else (1, _percentiles([max(sum(each), 1e-6) for each in futures])[0])]
     saturated = False
     with suppress(OverBudget):
         meter, few = Meter(_CURVE_LOOKS), int(min(max(_CURVE_LOOKS // cost // (_POINTS + 2), 1), 10))
@@ -99,11 +100,11 @@ def outlook(left: Remaining, noise: Callable[[], float]) -> Outlook:
         unlimited = [simulate(replace(model, slots=None), places, seconds, meter, fifo=fifo) for seconds in some]
         best = fmean(map(max, unlimited))
         scale = p50 / ((mean(model.slots) if model.slots else best) or 1)
-        for slots in _slot_counts(model.slots, max(map(_peak, unlimited, some))):
-            seconds = p50 if slots == model.slots else mean(slots) * scale
-            curve.append((slots, min(seconds, curve[-1][1]) if curve else seconds))
-            if saturated := seconds <= best * scale * _NO_HELP:
-                break
+        counts = _slot_counts(curve[0][0], max(map(_peak, unlimited, some)))
+        while counts and curve[-1][1] > best * scale * _NO_HELP:
+            slots = counts.pop(0)
+            curve.append((slots, min(mean(slots) * scale, curve[-1][1])))
+        saturated = curve[-1][1] <= best * scale * _NO_HELP
     return Outlook(p50, p90, count, limit, curve, saturated)
 
 
@@ -126,11 +127,10 @@ def _peak(ends: Sequence[float], seconds: Sequence[float]) -> int:
     return max(accumulate(step for _, step in steps), default=1)
 
 
-def _slot_counts(now: int | None, peak: int) -> list[int]:
-    """A few counts from the present one, or else from one, up to the most that the plan can use."""
-    first = now or 1
+def _slot_counts(first: int, peak: int) -> list[int]:
+    """A few counts above the first, up to the most that the plan can use."""
     steps = [slots for slots in _LADDER if first < slots < peak]
-    return sorted({first, *steps[:: -(-len(steps) // (_POINTS - 2)) or 1], max(peak, first)})
+    return steps[:: -(-len(steps) // (_POINTS - 2)) or 1] + [peak] * (peak > first)
 
 
 def _limit(model: Model, seconds: Sequence[float]) -> Limit:

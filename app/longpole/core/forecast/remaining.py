@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import exp, log, sqrt
+from math import exp, log, pow, sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from longpole.core.forecast.simulate import Meter, Model, places_by, simulate
 
 NORMAL = NormalDist()
 _MOST_FAILURES = 20  # of one task in one future
+_MISHAP = 8  # a first failure may be a mishap, so it is set against this many more successes; two, against half as many
 _TAIL = 0.7  # how far beyond the longest sample a duration may lie, in spreads
 _UNLIMITED = 1e15
 
@@ -30,7 +31,7 @@ class Failures(NamedTuple):
         """The chance that an attempt fails, this many standard errors above what was seen."""
         if not self.failed:
             return 0
-        succeeded = self.succeeded + 1  # so that a first failure does not mean that all will fail
+        succeeded = self.succeeded + max(_MISHAP / self.failed, 1)
         odds = self.failed / succeeded * exp(deviation * sqrt(1 / (self.failed + 1) + 1 / (succeeded + 1)))
         return odds / (1 + odds)
 
@@ -58,9 +59,13 @@ class Remaining:
         return _UNLIMITED - meter.left + 2 * len(self.beliefs)
 
     def _failed_share(self) -> float:
-        """The length of a failed attempt, as a part of a successful one's."""
+        """The length of a failed attempt, as a part of a successful one's.
+
+        One that hung for hours says little of the next, so a long one counts in full only once there are several.
+        """
         usual = self.failures.succeeded_seconds or fmean([b.median for b in self.beliefs if b.median] or [1])
-        return self.failures.failed_seconds / usual
+        share, weight = self.failures.failed_seconds / usual, self.failures.failed**2
+        return min(share, pow(share, weight / (weight + 3)))
 
     def futures(self, count: int, noise: Callable[[], float], *, backoffs: bool = False) -> list[list[float]]:
         """The seconds left of each task in `count` futures. Together they cover each task's range evenly.

@@ -1,26 +1,33 @@
 """How many tasks the workers of a plan can run at once, judged by its latest rounds."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from longpole.core.model import Agent
+from longpole.core.model import Agent, Plan
 from longpole.core.scheduling.dispatch import Record
 
 # A worker that runs nothing counts if it asked this shortly before the latest round: once, or more than once.
 # Some callers take a new name for every task, and those names must not add up.
 _SEEN_ONCE, _SEEN_AGAIN = timedelta(minutes=1), timedelta(hours=1)
+_LATELY = timedelta(days=7)
 
-SlotsFrom = Literal["request", "workers", "registered", "max_running", "unlimited"]
+SlotsFrom = Literal["request", "workers", "workspace", "registered", "max_running", "unlimited"]
 
 
 class Workers(NamedTuple):
     slots: int
-    source: Literal["workers", "registered"]
+    source: Literal["workers", "workspace", "registered"]
 
 
 def rounds_needed(running: int) -> int:
     return min(50 + 3 * running, 1_000)
+
+
+def last_worked(plans: Iterable[Plan], now: datetime) -> Plan | None:
+    """The plan whose workers stand in for those of one that nobody has asked yet."""
+    asked = {at: plan for plan in plans if (at := plan.ledger.asked_at) and plan.ledger.rounds and now - at < _LATELY}
+    return asked[max(asked)] if asked else None
 
 
 def count(

@@ -15,7 +15,9 @@ from longpole.core.forecast.workers import SlotsFrom, Workers
 from longpole.core.scheduling import ranking
 from longpole.service.plans import optimize
 from longpole.service.session import Session
-from longpole.store.queries import durations, pools_agents, records
+from longpole.store.queries import durations, plans, pools_agents, records
+
+_NEIGHBOURS = 200  # plans made just before this one, and as many after, among which workers are looked for
 
 
 class Known(NamedTuple):
@@ -42,9 +44,10 @@ class Known(NamedTuple):
         return {
             "request": wording.count(slots, "slot"),
             "workers": f"its {wording.count(slots, 'worker')}",
+            "workspace": f"the {wording.count(slots, 'worker')} last seen in its workspace",
             "registered": f"the registered agents' {wording.count(slots, 'slot')}",
             "max_running": f"the {wording.count(slots, 'slot')} of max_running",
-            "unlimited": "unlimited workers (none has asked yet)",
+            "unlimited": "as many workers as it can use, since none has asked yet",
         }[self.slots_from]
 
     def remaining(self, beliefs: list[Belief]) -> Remaining:
@@ -52,6 +55,16 @@ class Known(NamedTuple):
         started = {n: attempts.live(board, model.sources[n])[0].started_at for n in model.running}
         elapsed = {n: max((board.now - at).total_seconds(), 0) for n, at in started.items()}
         return Remaining(model, beliefs, elapsed, self.failures, board.plan.policy == "fifo")
+
+
+async def _workers(session: Session, runners: list[str | None]) -> Workers | None:
+    board, plan = session.board, session.board.plan
+    if not (plan.ledger.rounds or plan.max_running):  # a plan's own limit says more than another plan's workers
+        near, _ = await plans.page(session.conn, plan.key - _NEIGHBOURS, 2 * _NEIGHBOURS, None, plan.workspace)
+        plan = workers.last_worked((each for each, _ in near), board.now) or plan
+    latest = await records.rounds(session.conn, plan.key, plan.ledger.rounds, workers.rounds_needed(plan.count("running")))
+    found = workers.count([(each.at, each.record) for each in latest], runners, board.agents)
+    return found._replace(source="workspace") if found and plan is not board.plan else found
 
 
 async def read(session: Session, slots: int | None, pool_sizes: Mapping[str, int] | None = None) -> Known:
@@ -63,9 +76,7 @@ async def read(session: Session, slots: int | None, pool_sizes: Mapping[str, int
     running = list(board.by_status["running"].values())
     await session.run(attempts.load(board, running))
     await session.fill(Want(roster=True))
-    latest = await records.rounds(conn, plan.key, plan.ledger.rounds, workers.rounds_needed(len(running)))
-    runners = [attempts.live(board, task)[0].agent for task in running]
-    present = workers.count([(each.at, each.record) for each in latest], runners, board.agents)
+    present = await _workers(session, [attempts.live(board, task)[0].agent for task in running])
     given, slots = bool(slots), slots or min(filter(None, [plan.max_running, present and present.slots]), default=None)
     pools = (await pools_agents.capacities(conn, plan.pools) if plan.pools else {}) | dict(pool_sizes or {})
     model = await asyncio.to_thread(model_of, tasks, board.graph(), pools, slots, plan.ledger.sizing)
