@@ -62,7 +62,9 @@ async def _workers(session: Session, runners: list[str | None]) -> Workers | Non
     if not (plan.ledger.rounds or plan.max_running):  # a plan's own limit says more than another plan's workers
         near, _ = await plans.page(session.conn, plan.key - _NEIGHBOURS, 2 * _NEIGHBOURS, None, plan.workspace)
         plan = workers.last_worked((each for each, _ in near), board.now) or plan
-    latest = await records.rounds(session.conn, plan.key, plan.ledger.rounds, workers.rounds_needed(plan.count("running")))
+    latest = await records.rounds(
+        session.conn, plan.key, plan.ledger.rounds, workers.rounds_needed(plan.count("running"))
+    )
     found = workers.count([(each.at, each.record) for each in latest], runners, board.agents)
     return found._replace(source="workspace") if found and plan is not board.plan else found
 
