@@ -13,7 +13,7 @@ from tests.core.test_account import random_graph
 def test_the_guess_knows_exactly_what_each_edge_adds_to_the_longest_chain(seed):
     _, left, _ = advice.start(random_graph(seed), None)
     model, seconds = left.model, left.typical()
-    gains = candidates.chain_gains(model, seconds)
+    gains = candidates.chain_gains(model, [seconds], 0)
     for above, below in enumerate(model.down):
         for n in below:
             down = [*model.down[:above], [other for other in below if other != n], *model.down[above + 1 :]]
@@ -24,7 +24,8 @@ def test_the_guess_knows_exactly_what_each_edge_adds_to_the_longest_chain(seed):
 @pytest.mark.parametrize("slots", [None, 3])
 def test_the_first_step_is_about_the_best_and_saves_what_it_says(slots, monkeypatch):
     monkeypatch.setattr(advice, "FUTURES", 300)
-    share, stated, _ = advice.one_case(random_graph(1, 20), slots)
+    monkeypatch.setattr(advice, "STAGES", ((8, 10), (60, 2)))
+    share, stated, *_ = advice.one_case(random_graph(1, 20), slots)
     assert share >= 0.9 and stated == pytest.approx(1, abs=0.15)
 
 

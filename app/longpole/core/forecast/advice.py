@@ -13,16 +13,19 @@ from longpole.core.board import Board
 from longpole.core.explain.details import Action
 from longpole.core.forecast import candidates
 from longpole.core.forecast.candidates import Kind, Step
+from longpole.core.forecast.savings import Saving
 from longpole.core.forecast.simulate import Model
 from longpole.core.model import Task
 from longpole.core.scheduling import paths
 
+_CLOSE = 0.15  # of a saving; a wider margin is put in its sentence
 _STARTED = ("running", "succeeded")  # such a task can get no new prerequisite
 
 
 class Advised(TypedDict):
     """One step, and the mean of the seconds that it saves alone. Savings do not add up.
 
+    `margin_seconds` is how far that mean may be off because few futures were simulated: two standard errors.
     `changes` is a body for `POST /plans/{id}/changes`, and for a forecast of the result. Other steps have a `command`,
     and most of those an `action` as in a reason. `name` is the pool or path, and `slots` the count after the step.
     `inferred` marks an edge that an import took from the order of the file alone.
@@ -30,6 +33,7 @@ class Advised(TypedDict):
 
     kind: Kind
     saves_seconds: float
+    margin_seconds: float
     message: str
     task: NotRequired[str]
     depends_on: NotRequired[str]
@@ -49,8 +53,9 @@ class Setting(NamedTuple):
     implied: Mapping[str, Collection[str]]  # by task, the prerequisites that an import took from file order
 
 
-def describe(step: Step, seconds: float, setting: Setting) -> Advised:
-    advised = Advised(kind=step.kind, saves_seconds=round(seconds, 3), message="")
+def describe(step: Step, saving: Saving, setting: Setting) -> Advised:
+    seconds, margin = saving.seconds, 2 * saving.error
+    advised = Advised(kind=step.kind, saves_seconds=round(seconds, 3), margin_seconds=round(margin, 3), message="")
     if step.task >= 0:
         advised["task"] = setting.model.sources[step.task].id
     if step.name:
@@ -63,7 +68,8 @@ def describe(step: Step, seconds: float, setting: Setting) -> Advised:
         "split_task": _split_task,
     }.get(step.kind, _act)
     what, note = say(step, setting, advised)
-    advised["message"] = f"{what} to save about {wording.duration(seconds)}. {note}".strip()
+    roughly = f", give or take {wording.duration(margin)}" * (margin > _CLOSE * seconds)
+    advised["message"] = f"{what} to save about {wording.duration(seconds)}{roughly}. {note}".strip()
     if "changes" in advised:
         advised["changes"]["if_revision"] = setting.board.plan.revision
     return advised

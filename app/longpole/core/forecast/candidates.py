@@ -63,23 +63,26 @@ def for_limits(model: Model, seconds: Sequence[float], pools: Mapping[str, int])
     return [step for step in steps if step.kind != "narrow_path" or (lockers[step.name] > 1 and is_folder(step.name))]
 
 
-def chain_gains(model: Model, seconds: Sequence[float]) -> dict[Step, float]:
-    """By how much revoking one edge, or splitting one task, would shorten the longest chain.
+def chain_gains(model: Model, futures: Sequence[Sequence[float]], at: int) -> dict[Step, float]:
+    """By how much revoking one edge, or splitting one task, would shorten the longest chain of one of the futures.
 
     Every chain crosses each point of a topological order exactly once, if it is given an edge from the order's start
     and one to its end. So the longest chain without an edge is the longest through another edge over the same point.
     """
+    seconds = futures[at]
     tails, heads = chains(model, seconds), chains(model.mirrored(), seconds)
     longest, end = max(tails), len(tails)
-    place = {n: at for at, n in enumerate(model.order)}
+    place = {n: point for point, n in enumerate(model.order)}
     crossing = sorted((-tails[n], place[n]) for n in model.order)  # a heap of chains: length, and where the edge ends
     gains: dict[Step, float] = {}
-    for at, n in enumerate(model.order):
-        while crossing and crossing[0][1] <= at:
+    for point, n in enumerate(model.order):
+        while crossing and crossing[0][1] <= point:
             heappop(crossing)
         around = -crossing[0][0] if crossing else 0
+        split = heads[n] + tails[n] - 2 * seconds[n] + max(_halves(futures, at, n))
+        if abs(gain := longest - max(around, split)) > longest * 1e-9:
+            gains[Step("split_task", n)] = gain
         if around < longest * (1 - 1e-9):  # every longest chain runs through this task
-            gains[Step("split_task", n)] = min(seconds[n] / 2, longest - around)
             below = sorted(model.down[n], key=lambda dependent: -tails[dependent])[:2]
             if below:
                 other = heads[n] + (tails[below[1]] if below[1:] else 0)
@@ -158,9 +161,14 @@ def after(step: Step, board: Board, left: Remaining, pools: Mapping[str, int]) -
 
 
 def seconds_after(step: Step, futures: Sequence[Sequence[float]], at: int) -> Sequence[float]:
-    """One of the futures, for the tasks that `after` gives. Halves are never even, so each has its own luck."""
+    """One of the futures, for the tasks that `after` gives."""
     if step.kind != "split_task":
         return futures[at]
-    split = [*futures[at], futures[at - 1][step.task] / 2]
-    split[step.task] /= 2
+    split = [*futures[at], 0]
+    split[step.task], split[-1] = _halves(futures, at, step.task)
     return split
+
+
+def _halves(futures: Sequence[Sequence[float]], at: int, n: int) -> tuple[float, float]:
+    """Halves are never even, so the second has the luck of another future."""
+    return futures[at][n] / 2, futures[at - 1][n] / 2

@@ -16,7 +16,7 @@ from longpole.core.forecast.simulate import Meter, Model, OverBudget, chains, ex
 from longpole.core.scheduling.holdings import POOL, subject
 from longpole.core.scheduling.ranking import USUAL_COMPLEXITY
 
-_LOOKS, _CURVE_LOOKS = 330_000, 120_000  # budgets for a `Meter`; together about two thirds of a second
+_LOOKS, _CURVE_LOOKS = 500_000, 500_000  # budgets for a `Meter`; together about half a second
 _FEWEST, _MOST = 2, 300  # simulated runs
 _LADDER = sorted({1, *(2**power * factor for power in range(18) for factor in (2, 3))})
 _POINTS = 5
@@ -76,16 +76,11 @@ def basis(left: Remaining, lessons: Lessons) -> str:
 
 def outlook(left: Remaining, noise: Callable[[], float]) -> Outlook:
     model, places, fifo = left.model, left.places(), left.fifo
-
-    def length(model: Model, seconds: Sequence[float], meter: Meter) -> float:
-        meter.left -= 2 * len(seconds)
-        return max(simulate(model, places, seconds, meter, fifo=fifo))
-
-    cost = left.cost()
+    cost = left.lengths([left.typical()])[1] + 2 * len(places)  # of drawing one future and simulating it
     count = int(min(max(_LOOKS // cost, _FEWEST), _MOST))
     limit = _limit(model, left.typical())
     futures = left.futures(count, noise, backoffs=limit.kind == "chain")
-    p50, p90 = _percentiles([max(length(model, seconds, Meter()), 1e-6) for seconds in futures])
+    p50, p90 = _percentiles([max(each, 1e-6) for each in left.lengths(futures)[0]])
 
     # One worker takes the sum, which needs no simulation, so even the largest plan gets that point.
     curve = [(model.slots, p50) if model.slots else (1, _percentiles([max(sum(each), 1e-6) for each in futures])[0])]
@@ -95,7 +90,7 @@ def outlook(left: Remaining, noise: Callable[[], float]) -> Outlook:
         some = futures[count // (2 * few) :: max(count // few, 1)][:few]
 
         def mean(slots: int | None) -> float:
-            return fmean(length(replace(model, slots=slots), seconds, meter) for seconds in some)
+            return fmean(max(simulate(replace(model, slots=slots), places, each, meter, fifo=fifo)) for each in some)
 
         unlimited = [simulate(replace(model, slots=None), places, seconds, meter, fifo=fifo) for seconds in some]
         best = fmean(map(max, unlimited))

@@ -30,7 +30,8 @@ from longpole.core.model import PATIENCE, Plan, Search
 from longpole.core.scheduling import ranking
 from longpole.core.scheduling.sizing import size_of
 
-LOOKS = 300_000  # the budget of the `Meter`; about half a second
+LOOKS = 300_000  # the budget of the `Meter`
+LOOKS_WITH_LOCKS = 1_200_000  # with pools or paths, where a simulation costs more and the order matters more
 MOST_SIMULATIONS = 1_024
 MOST_TASKS = 5_000  # beyond this, LOOKS would not cover two simulations
 
@@ -62,11 +63,13 @@ def search(board: Board, pools: Mapping[str, int], noise: Callable[[], float]) -
     tasks = [board.tasks[n] for n in range(plan.ledger.size)]
     model = model_of(tasks, board.graph(), pools, plan.max_running, plan.ledger.sizing)
     seconds = [size_of(task.terms, plan.ledger.sizing) for task in model.sources]
-    trials = busy = _Trials(model, seconds, limits.TASKS, LOOKS)  # a patience that never runs out
+    locks = plan.pools or plan.has_paths
+    looks = LOOKS_WITH_LOCKS if locks else LOOKS
+    trials = busy = _Trials(model, seconds, limits.TASKS, looks)  # a patience that never runs out
     busy.run(noise)
     found = Search(busy.plain, busy.best, busy.count, plan.revision)
-    if busy.count and (plan.pools or plan.has_paths):
-        usual, idling = _Trials(model, seconds, PATIENCE, LOOKS), _Trials(model, seconds, 0, LOOKS // 2)
+    if busy.count and locks:
+        usual, idling = _Trials(model, seconds, PATIENCE, looks), _Trials(model, seconds, 0, looks // 2)
         with suppress(OverBudget):  # time the plain order and the one found again, as dispatch would run them
             usual.start()
             usual.forward(busy.keys)

@@ -16,7 +16,7 @@ NORMAL = NormalDist()
 _MOST_FAILURES = 20  # of one task in one future
 _MISHAP = 8  # a first failure may be a mishap, so it is set against this many more successes; two, against half as many
 _TAIL = 0.7  # how far beyond the longest sample a duration may lie, in spreads
-_UNLIMITED = 1e15
+_UNLIMITED = 1e12
 
 
 class Failures(NamedTuple):
@@ -52,11 +52,11 @@ class Remaining:
         """The usual seconds left of each task, if nothing fails."""
         return [max(b.median - self.elapsed.get(n, 0), b.median / 10) for n, b in enumerate(self.beliefs)]
 
-    def cost(self) -> float:
-        """What one future costs to draw and to simulate, in the looks of a `Meter`."""
-        meter = Meter(_UNLIMITED)
-        simulate(self.model, self.places(), self.typical(), meter, fifo=self.fifo)
-        return _UNLIMITED - meter.left + 2 * len(self.beliefs)
+    def lengths(self, futures: Sequence[Sequence[float]]) -> tuple[list[float], float]:
+        """How long each future takes, and what it cost to simulate them, in the looks of a `Meter`."""
+        meter, places = Meter(_UNLIMITED), self.places()
+        found = [max(simulate(self.model, places, seconds, meter, fifo=self.fifo)) for seconds in futures]
+        return found, _UNLIMITED - meter.left
 
     def _failed_share(self) -> float:
         """The length of a failed attempt, as a part of a successful one's.

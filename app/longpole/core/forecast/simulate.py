@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from heapq import heappop, heappush, merge
@@ -11,11 +11,12 @@ from longpole.core import graph, limits
 from longpole.core.model import FINISHED, PATIENCE, Ledger, Plan, Sizing, Task, Terms
 from longpole.core.scheduling.decide import decide
 from longpole.core.scheduling.holdings import POOL, Held
+from longpole.core.scheduling.reservations import MOST_PLACES
 from longpole.core.scheduling.rules import holdbacks, rounded_up
 from longpole.core.scheduling.scene import ANYONE, Ask, Pick, Scene
 from longpole.core.scheduling.sizing import size_of
 
-_CROWD = 16  # this many tasks with the same needs are passed over together, like a lane
+_CROWD = 64  # this many tasks with the same needs are passed over together, like a lane
 _NO_TIME = datetime.fromtimestamp(1, UTC)  # no simulated task backs off
 
 
@@ -25,7 +26,10 @@ class OverBudget(Exception):
 
 @dataclass(slots=True)
 class Meter:
-    """A budget of work, counted in looks at a task and not in time, so that results are the same on every machine."""
+    """A budget of work. It is counted, not timed, so that results are the same on every machine.
+
+    A look is about half a microsecond. The prices in `simulate` were fitted to plans with and without pools and paths.
+    """
 
     left: float = float("inf")
 
@@ -45,6 +49,7 @@ class Model:
     slots: int | None
     sizing: Sizing
     patience: dict[int, int]  # `Tally.patience`, where it is not the usual
+    takes: float  # how many pools and locks a task takes on average
 
     def mirrored(self) -> "Model":
         return replace(self, down=self.up, up=self.down, order=self.order[::-1], running=[])
@@ -87,9 +92,8 @@ def model_of(
     running = [at for at, task in enumerate(sources) if task.status == "running"]
     patience = {at: task.tally.patience for at, task in enumerate(sources) if task.tally.patience != PATIENCE}
     crowds = [crowd.get(each, 0) for each in claims]
-    return Model(
-        sources, copies, below, above, graph.order(below), running, held, crowds, slots or None, sizing, patience
-    )
+    takes, order = sum(len(each.takes) for each, _ in claims) / (len(claims) or 1), graph.order(below)
+    return Model(sources, copies, below, above, order, running, held, crowds, slots or None, sizing, patience, takes)
 
 
 def simulate(
@@ -100,7 +104,7 @@ def simulate(
     Raises OverBudget when the meter runs out.
     """
     tasks, down, crowds, size = model.tasks, model.down, model.crowds, len(model.tasks)
-    meter = meter or Meter()
+    meter, a_pick = meter or Meter(), 4 + 2.7 * model.takes
     plan = Plan(0, "", _NO_TIME, "", max_running=model.slots, ledger=Ledger(sizing=model.sizing))
     scene = Scene(plan, model.held, Ask(limits.TASKS), _NO_TIME)
     scene.patience = model.patience.copy()
@@ -108,12 +112,13 @@ def simulate(
     keys = [0] * size  # sort keys; `key % size` is the task
     queues: dict[int, list[int]] = {0: []}
     loose = queues[0]
+    lacks: dict[int, tuple[str, int]] = {}  # by key: a name that held the task back, and the units then in use
     finishing: list[tuple[float, int, Pick]] = []
     for n in model.running:
         scene.take(pick := Pick(tasks[n], ANYONE[0], ""))
         heappush(finishing, (seconds[n], n, pick))
         unmet[n] = -1
-    woken, now, step = [n for n in range(size) if not unmet[n]], 0.0, 0
+    woken, now, step, skipped = [n for n in range(size) if not unmet[n]], 0.0, 0, 0
 
     def until_passed_over(queue: list[int]) -> Iterator[int]:
         for key in queue:
@@ -122,6 +127,17 @@ def simulate(
                 each.firm for each in holdbacks(tasks[key % size], scene)
             ):
                 return
+
+    def worth_a_look(ready: Iterable[int]) -> Iterator[Task]:
+        """Leaves out a task if what it lacked is no freer, and no place can be kept for it. Most that wait are such."""
+        nonlocal skipped
+        in_use, awaited, in_line = scene.units, scene.awaited, scene.in_line
+        for key in ready:
+            lack = lacks.get(key)
+            if not (lack and (len(in_line) == MOST_PLACES or lack[0] in awaited) and in_use[lack[0]] >= lack[1]):
+                yield tasks[key % size]
+            else:
+                skipped += 1
 
     def finish(n: int) -> None:
         ends[n] = now
@@ -144,8 +160,14 @@ def simulate(
             [until_passed_over(queue) for crowd, queue in queues.items() if crowd and queue] if len(queues) > 1 else ()
         )
         if loose or lanes:
-            passed = decide(scene, (tasks[key % size] for key in (merge(loose, *lanes) if lanes else loose))).passed
-            meter.left -= len(passed) + 4 * len(scene.picks) + 4 * len(lanes) + 3
+            passed = decide(scene, worth_a_look(merge(loose, *lanes) if lanes else loose)).passed
+            looks = 3 + a_pick * len(scene.picks) + 4 * len(lanes)
+            for task, holdback in passed:
+                looks += 16 if holdback.code == "reserved" else 9
+                if holdback.code in ("pool_full", "path_conflict"):
+                    lacks[keys[task.n]] = holdback.name, scene.units[holdback.name]
+            meter.left -= looks + len(scene.reservations) + skipped / 5
+            skipped = 0
             if meter.left < 0:
                 raise OverBudget
         for pick in scene.picks:

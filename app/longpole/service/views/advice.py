@@ -56,7 +56,7 @@ def _advise(known: Known, source: str) -> Advice:
     implied = msgspec.json.decode(source, type=_Source).implied
     setting = Setting(board, model, known.pools, known.workers and known.workers.slots, implied)
     found = savings.best(board, left, known.pools, Random(0).random)
-    reply["advice"] = [advice.describe(step, seconds, setting) for step, seconds in found.items()]
+    reply["advice"] = [advice.describe(step, saving, setting) for step, saving in found.items()]
     reply["basis"] = f"With {known.slots_in_words()}: {estimate.basis(left, known.lessons)}"
     reply["summary"] = reply["advice"][0]["message"] if found else "No single step would finish it clearly sooner."
     if rules.stops(board.plan, 0):
