@@ -85,7 +85,7 @@ def test_with_no_slots_given_it_counts_the_workers_that_are_there(api, clock):
     found = forecast_of(api)
     assert (found["slots"], found["slots_from"], found["curve"][0]["slots"]) == (None, "unlimited", 1)
     assert found["curve"][0]["p50_seconds"] == pytest.approx(40 * 600, rel=0.1)
-    assert re.match(r"No worker has asked yet. About [67] h \d+ to go with one, and \d+ min", found["summary"])
+    assert re.match(r"No worker has asked yet. About [67] h \d+ to go with one. .* under \d+ min", found["summary"])
     api.put("/agents/solo", {"max_running": 1})
     assert [forecast_of(api)[name] for name in ("slots", "slots_from")] == [1, "registered"]
     api.take(5, agent="solo")

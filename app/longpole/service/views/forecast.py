@@ -102,8 +102,11 @@ def _caveats(board: Board, waiting: list[str]) -> list[str]:
 def _summary(found: Outlook, known: Known) -> str:
     p50, p90 = wording.duration(found.p50), wording.duration(found.p90)
     text = f"About {p50} to go with {known.slots_in_words()}, and 9 times in 10 under {p90}."
-    if known.slots_from == "unlimited":  # the best case must not be taken for the forecast
-        alone = wording.duration(found.curve[0][1])
-        text = f"No worker has asked yet. About {alone} to go with one, and {p50} with as many as it can use."
+    alone = wording.duration(found.curve[0][1])
+    if known.slots_from == "unlimited" and alone != p50:  # the best case must not be taken for the forecast
+        text = (
+            f"No worker has asked yet. About {alone} to go with one. "
+            f"With as many as it can use, about {p50}, and 9 times in 10 under {p90}."
+        )
     points = [f"{wording.count(slots, 'slot')} {wording.duration(seconds)}" for slots, seconds in found.curve]
-    return f"{text} {', '.join(points + ['more does not help'] * found.saturated)}." if points else text
+    return f"{text} {', '.join(points + ['more does not help'] * found.saturated)}."

@@ -35,7 +35,7 @@ const assumption = ({ slots, slots_from, curve }) =>
     workspace: `No worker has asked yet, so with the ${count(slots ?? 0, "worker")} last seen in its workspace.`,
     registered: `No worker has asked yet, so with the registered agents' ${count(slots ?? 0, "slot")}.`,
     max_running: `With the ${count(slots ?? 0, "slot")} that the plan allows.`,
-    unlimited: `That is with as many workers as it can use, since none has asked yet. One would take ${duration(curve[0].p50_seconds)}.`,
+    unlimited: `No worker has asked yet, so with as many as it can use. One would take ${duration(curve[0].p50_seconds)}.`,
   })[slots_from];
 
 function slots({ curve, slots: present, saturated }) {
