@@ -16,6 +16,7 @@ from longpole.core.forecast import candidates, estimate, savings
 from longpole.core.forecast.candidates import Step
 from longpole.core.forecast.learning import Lessons
 from longpole.core.forecast.remaining import Remaining
+from longpole.core.forecast.trials import Trials
 
 FUTURES = 1_000
 STAGES = (20, 40), (80, 12), (300, 3)  # futures, and how many steps go on
@@ -44,7 +45,7 @@ def trials_for(board, left, pools):
     """The futures on which brute force searches, and those that are the truth."""
     rng = Random(1)
     counts = STAGES[-1][0], FUTURES
-    return [savings.Trials(board, left, pools, rng.sample(left.futures(count, rng.random), count)) for count in counts]
+    return [Trials(board, left, pools, rng.sample(left.futures(count, rng.random), count)) for count in counts]
 
 
 def one_case(graph, slots):
@@ -102,7 +103,7 @@ def time_largest(folder):
             took, ratio = time.process_time() - started, "no step was clear"
             for first, stated in list(advised.items())[:1]:
                 count = 40 if pools else 300
-                saved = savings.Trials(board, left, pools, left.futures(count, Random(1).random)).saving(first, count)
+                saved = Trials(board, left, pools, left.futures(count, Random(1).random)).saving(first, count)
                 ratio = f"{stated.seconds / saved:.0%}"
             print(f"| {len(graph['tasks']):,} | {column} | {took:.2f} | {ratio} |", flush=True)
 

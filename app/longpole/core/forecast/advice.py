@@ -13,7 +13,7 @@ from longpole.core.board import Board
 from longpole.core.explain.details import Action
 from longpole.core.forecast import candidates
 from longpole.core.forecast.candidates import Kind, Step
-from longpole.core.forecast.savings import Saving
+from longpole.core.forecast.race import Saving
 from longpole.core.forecast.simulate import Model
 from longpole.core.model import Task
 from longpole.core.scheduling import paths
