@@ -20,7 +20,7 @@ from longpole.core.forecast.trials import Trials
 
 FUTURES = 1_000
 STAGES = (20, 40), (80, 12), (300, 3)  # futures, and how many steps go on
-MOST_LOCKED = 130  # tasks; with paths, brute force on more takes minutes a graph
+MOST_LOCKED = 60  # tasks; with paths, brute force on more is slow
 
 
 def start(graph, slots):
@@ -62,7 +62,7 @@ def one_case(graph, slots):
         return 0, 0, 0, best / fmean(truth.lengths)
     first, stated = next(iter(advised.items()))
     saved = truth.saving(first, FUTURES)
-    return saved / best, stated.seconds / saved, 2 * stated.error / saved, best / fmean(truth.lengths)
+    return saved / best, stated.seconds / saved, stated.margin / saved, best / fmean(truth.lengths)
 
 
 def cases(graph):

@@ -23,10 +23,18 @@ def test_in_a_chain_the_best_edge_to_revoke_is_the_middle_one(api):
     first = steps[0]
     assert first["changes"]["revoke_edges"] == [{"task": "c", "depends_on": "b"}]
     assert first["saves_seconds"] == pytest.approx(1200, rel=0.15)
+    assert 0 < first["margin_seconds"] < 120 and "give or take" not in first["message"]
     assert not first["inferred"] and "Only a person knows" in first["message"]
     savings = [step["saves_seconds"] for step in steps]
     assert len(steps) == 5 and savings == sorted(savings, reverse=True)
     assert steps == advice_of(api) and api.get("/plans/p/events") == before
+
+
+def test_an_unsure_saving_says_its_margin_and_none_is_within_it(api):
+    api.plan([{"id": n} for n in range(40)], defaults=TEN_MINUTES)  # a split helps only if that task runs longest
+    steps = advice_of(api)
+    assert "give or take" in steps[0]["message"]
+    assert all(step["saves_seconds"] > step["margin_seconds"] for step in steps)
 
 
 @pytest.mark.parametrize(

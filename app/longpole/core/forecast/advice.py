@@ -54,7 +54,7 @@ class Setting(NamedTuple):
 
 
 def describe(step: Step, saving: Saving, setting: Setting) -> Advised:
-    seconds, margin = saving.seconds, 2 * saving.error
+    seconds, margin = saving.seconds, saving.margin
     advised = Advised(kind=step.kind, saves_seconds=round(seconds, 3), margin_seconds=round(margin, 3), message="")
     if step.task >= 0:
         advised["task"] = setting.model.sources[step.task].id

@@ -18,7 +18,7 @@ from longpole.core.forecast.trials import Trials
 LEAST = 0.002  # of the time that is left; a smaller saving is not worth a step
 _EXACT = 0.02  # of the best saving; a step with a smaller error needs no more futures
 _GUESS_OFF, _NO_GUESS_OFF = 0.4, 2  # how far a saving may be from its guess, as a multiple of the best saving
-_FIELD = 0.7  # the race starts with the number of candidates to this power
+_FIELD = 0.45  # the race starts with the number of candidates to this power
 
 
 class Saving(NamedTuple):
@@ -31,6 +31,10 @@ class Saving(NamedTuple):
     @property
     def error(self) -> float:
         return sqrt(self.of_simulations + self.of_guesses)
+
+    @property
+    def margin(self) -> float:
+        return 2 * self.error
 
 
 class _Sums(NamedTuple):

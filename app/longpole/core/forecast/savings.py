@@ -18,7 +18,7 @@ MOST_STEPS = 5
 MOST_TASKS = 20_000  # beyond this, even the fewest simulations take many seconds
 _LOOKS = 1_400_000  # the budget, in the looks of a `Meter`; about three quarters of a second
 _FIRST_GUESSES = 0.08  # of the budget, before the candidates are chosen
-_MOST_FUTURES, _MOST_CANDIDATES = 1_000, 60
+_MOST_FUTURES, _MOST_CANDIDATES = 1_000, 30
 _OF_A_KIND = 3  # so that the steps are not all about one chain's edges, which may all be needed
 
 
@@ -46,7 +46,7 @@ def best(board: Board, left: Remaining, pools: Mapping[str, int], noise: Callabl
             race.simulate(step, max(futures // 30, 2) if futures > 3 else 1)
     race.run(_LOOKS, cost, draw)
     found, least = race.savings(), LEAST * trials.length(1)
-    clear = [step for step, saving in found.items() if saving.seconds > max(least, saving.error)]
+    clear = [step for step, saving in found.items() if saving.seconds > max(least, saving.margin)]
     return {step: found[step] for step in _varied(sorted(clear, key=lambda step: -found[step].seconds))}
 
 
