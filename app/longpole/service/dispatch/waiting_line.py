@@ -15,7 +15,7 @@ from longpole.store.connection import Connection
 from longpole.store.database import OUTAGES
 
 Edit = Callable[[Connection], Awaitable[Any]]
-_MOST_WEIGHT = 900  # of a transaction, in the units of `Call.weight`
+_MOST_WEIGHT = 500  # of a transaction, by `Call.weight`; the write of a much larger one overlaps with nothing
 _HINT_SECONDS = 2
 
 
