@@ -1,6 +1,6 @@
-"""The lock order: the plan, then resources by name.
+"""The lock order: the plan, then its pools and paths by name, then agents by name.
 
-Each is taken in one statement, here or in sql/write.sql, so none is ever taken out of order.
+A statement here takes the first of them, and sql/write.sql any that are left.
 Only starting an attempt needs more than the plan: giving something back cannot break a rule.
 """
 
@@ -18,7 +18,7 @@ _PLAN = "SELECT {} FROM longpole.plans WHERE id = %(id)s FOR NO KEY UPDATE"
 # Locking a resource raises its version, which tells every board that has read it that it may have changed.
 _RESOURCES = """
     WITH locked AS (
-        INSERT INTO longpole.resources AS old SELECT name COLLATE "C", 1 FROM {} ORDER BY 1
+        INSERT INTO longpole.resources AS old SELECT name COLLATE "C", 1 FROM {} ORDER BY starts_with(name, 'agent'), 1
         ON CONFLICT (name) DO UPDATE SET version = old.version + 1 RETURNING name)
     SELECT json_agg(name) FROM locked"""
 _OF_PLAN = f"""

@@ -31,27 +31,28 @@ async def _alone(conn: Connection, line: Line, entry: Entry, call: Call) -> None
                 await _commit(conn, line, [entry], [call])
             except TooLarge as error:
                 call = error.lower(call)
-            except Conflict:
-                continue  # its agent was registered just now, and so was not locked
 
 
 async def _commit(
     conn: Connection, line: Line, entries: list[Entry], batch: list[Call], *, may_grow: bool = False
 ) -> None:
-    """With `may_grow`, the calls that come during the wait for the lock are added to both lists."""
-    wanting = any(call.limit for call in batch)
-    lock = locks.everything(line.plan_id, calls.asking_agents(batch)) if wanting else locks.plan(line.plan_id)
+    """With `may_grow`, the calls that come during the wait for the lock are added to both lists.
+
+    They bring agents of their own, so then no agent is locked ahead, and the write checks them all by version.
+    """
+    agents = () if may_grow else calls.asking_agents(batch)
+    lock = locks.everything(line.plan_id, agents) if any(call.limit for call in batch) else locks.plan(line.plan_id)
     try:
         async with locks.holding(conn, lock) as resources:
-            # The write locks the resources of those calls. That is out of order if some are locked already.
-            if may_grow and not resources:
+            if may_grow:
                 more_entries, more = line.take_calls(sum(call.weight for call in batch))
                 entries += more_entries
                 batch += more
             transaction = await Transaction.begin(conn, line.plan_id, batch, text_first=bool(line.text_first))
             changes = await transaction.write(locked=resources) if transaction.has_changes else None
-    except TextIncomplete:
-        line.text_first.give()
+    except (Conflict, TextIncomplete) as error:
+        if isinstance(error, TextIncomplete):
+            line.text_first.give()
         return await _commit(conn, line, entries, batch)
     for entry, answer in zip(entries, transaction.answers, strict=True):
         entry.succeed(answer)
