@@ -89,6 +89,18 @@ def test_a_key_covers_a_dispatch_across_plans_with_its_outcomes(api, other):
     assert api.take(5, None, key="k", outcomes=outcomes) == replies[0]["tasks"]
 
 
+@pytest.mark.parametrize("plan", ["p", None])
+def test_a_used_key_refuses_another_request_whatever_its_outcomes(api, plan):
+    api.plan("A B")
+    api.plan("X", id="q")
+    old, new = ({"lease": api.take(plan=name)[0]["lease"], "status": "succeeded"} for name in "pq")
+    first = api.dispatch(plan, key="k", outcomes=[old])
+    for outcomes in [old], [new], [old, new]:
+        assert api.dispatch(plan, key="k", limit=2, outcomes=outcomes, expect=422)["code"] == "idempotency_mismatch"
+    assert api.statuses("q") == {"X": "running"}
+    assert api.dispatch(plan, key="k", outcomes=[old]) == first
+
+
 def test_an_empty_dispatch_does_not_use_up_its_key(api):
     api.plan([])
     assert api.dispatch(key="k")["idle"]["state"] == "waiting"

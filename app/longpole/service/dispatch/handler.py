@@ -108,7 +108,7 @@ async def _poll_with_key(request: DispatchRequest) -> Poll:
     """
     assert request.key
     db, key = request.replica.db, request.key
-    looked = request.reports_apart
+    looked = bool(request.alone)  # the writes of those outcomes do not check the key
     parts = await idempotency.earlier(db, key) if looked else []
     while True:
         found, refusal = None, None

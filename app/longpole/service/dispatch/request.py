@@ -69,16 +69,11 @@ class DispatchRequest:
             else:
                 self.alone.append((at, plan_id, said))
 
-    @property
-    def reports_apart(self) -> bool:
-        """Whether an outcome may be applied in another transaction than the one that looks for work."""
-        return bool(self.alone or self.pending.keys() - {self.body.plan})
-
     async def begin(self) -> None:
         """Check the request's names, and apply the outcomes that need a transaction of their own."""
         if self.has_begun:
             return
-        if self.reports_apart or self.body.plan is None:
+        if self.alone or self.pending.keys() - {self.body.plan} or self.body.plan is None:
             await self._check_names()
         self.has_begun = True
         for at, plan_id, said in self.alone:
@@ -115,7 +110,9 @@ class DispatchRequest:
         for (at, _), result in zip(pending, answer.outcomes, strict=True):
             self.results[at] = calls.shown(result)
         if not dry:  # a dry run saves no outcome, so its outcomes stay pending for the next question to that plan
-            self.has_reported |= bool(self.pending.pop(plan_id, None))
+            self.pending.pop(plan_id, None)
+            # A repeat may have needed no write, and then nothing has checked that the request's key is new.
+            self.has_reported |= any(not (isinstance(each, Problem) or each["repeat"]) for each in answer.outcomes)
             self.round = answer.served.round if answer.served and not self.jobs else self.round
         self.jobs += answer.jobs
         self.answers[plan_id] = answer
