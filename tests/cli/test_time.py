@@ -32,7 +32,7 @@ def test_the_commands_of_the_advice_work(cli, api):
     cli(*shlex.split(lines[1])[1:])
     assert api.statuses()["c"] == "ready"
     cli(*shlex.split(next(line for line in lines if line.startswith("longpole add")))[1:])
-    assert len(api.statuses()) == 5
+    assert [api.task(name)["estimate_seconds"] for name in api.statuses()] == [600] * 4 + [300]
 
 
 def test_both_halves_of_a_gated_task_need_approval(cli, api):

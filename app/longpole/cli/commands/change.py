@@ -42,6 +42,7 @@ def add(
     needed_by: Annotated[list[str] | None, typer.Option(help="A task that waits for it. Repeatable.")] = None,
     writes: Annotated[list[str] | None, typer.Option(help="A path that it changes. Repeatable.")] = None,
     priority: Annotated[int | None, typer.Option(help="Higher goes first.")] = None,
+    estimate_seconds: Annotated[float | None, typer.Option(help="How long it should take.")] = None,
     needs_approval: Annotated[bool, typer.Option("--needs-approval", help="Hold it until approved.")] = False,
     url: Url = DEFAULT_URL,
     json: Json = False,
@@ -56,6 +57,7 @@ def add(
         needed_by=needed_by,
         writes=writes or None,
         priority=priority,
+        estimate_seconds=estimate_seconds,
         needs_approval=needs_approval or None,
     )
     output.result(reply, json, f"Added. {status_of(reply)}")

@@ -134,6 +134,8 @@ def _commands(url: str, plan: str, step: Mapping[str, Any]) -> list[str]:
             "--writes": half.get("writes", ()),
         }
         options = [f"{option}={value}" for option, values in lists.items() for value in values]
+        if "estimate_seconds" in half:
+            options.append(f"--estimate-seconds={half['estimate_seconds']:g}")
         options += ["--needs-approval"] * half.get("needs_approval", False)
         found.append(commands.on(url, "add", [plan, half["title"]], options))
     return found
