@@ -41,6 +41,12 @@ def test_options_change_only_their_fields(cli, api):
     assert "Leave TASK out" in cli("edit", "p", "B", "--max-running", "1", code=2).err
 
 
+@pytest.mark.parametrize("command", ["add", "edit"])
+@pytest.mark.parametrize("seconds", ["nan", "inf"])
+def test_an_estimate_is_a_finite_number(run, command, seconds):
+    assert "--estimate-seconds" in run(command, "p", "A", f"--estimate-seconds={seconds}", code=2).err
+
+
 def test_the_editor_changes_what_was_edited_and_keeps_every_prerequisite(cli, api, editor, tmp_path):
     many = [f"T{number}" for number in range(25)]
     fields = {"description": "Do it.\n+++\n", "priority": 2}

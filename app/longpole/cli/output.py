@@ -22,6 +22,7 @@ Url = Annotated[str, typer.Option(envvar="LONGPOLE_URL", help="The service's add
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="The plan's id.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+Estimate = Annotated[float | None, typer.Option(ge=0, le=limits.YEAR_SECONDS, help="How long the task should take.")]
 Attempt = Annotated[
     int | None, typer.Option(metavar="N", help="The last attempt that you saw. Refused if there has been another.")
 ]

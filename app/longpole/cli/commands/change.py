@@ -7,7 +7,7 @@ import typer
 
 from longpole.cli import output
 from longpole.cli.commands import attempts
-from longpole.cli.output import Attempt, Json, PlanId, TaskId, Url
+from longpole.cli.output import Attempt, Estimate, Json, PlanId, TaskId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.client.calls import Control
 from longpole.core.wording import listing
@@ -42,7 +42,7 @@ def add(
     needed_by: Annotated[list[str] | None, typer.Option(help="A task that waits for it. Repeatable.")] = None,
     writes: Annotated[list[str] | None, typer.Option(help="A path that it changes. Repeatable.")] = None,
     priority: Annotated[int | None, typer.Option(help="Higher goes first.")] = None,
-    estimate_seconds: Annotated[float | None, typer.Option(help="How long it should take.")] = None,
+    estimate_seconds: Estimate = None,
     needs_approval: Annotated[bool, typer.Option("--needs-approval", help="Hold it until approved.")] = False,
     url: Url = DEFAULT_URL,
     json: Json = False,

@@ -13,7 +13,7 @@ import typer
 
 from longpole.cli import output
 from longpole.cli.commands.change import status_of
-from longpole.cli.output import Json, PlanId, Url
+from longpole.cli.output import Estimate, Json, PlanId, Url
 from longpole.client import DEFAULT_URL, Client, Refused, Unreachable
 from longpole.console import refusals
 
@@ -37,7 +37,7 @@ def edit(
     assignee: Annotated[str | None, typer.Option(help="The one agent that may take it.")] = None,
     priority: Annotated[int | None, typer.Option(help="Higher goes first.")] = None,
     retries: Annotated[int | None, typer.Option(help="Further tries after a failure.")] = None,
-    estimate_seconds: float | None = None,
+    estimate_seconds: Estimate = None,
     needs_approval: bool | None = None,
     metadata: Annotated[str | None, typer.Option(metavar="JSON", help="An object; replaces the old one.")] = None,
     token_budget: Annotated[int | None, typer.Option(help="Of the plan.")] = None,
