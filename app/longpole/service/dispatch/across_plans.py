@@ -58,7 +58,7 @@ async def take(request: DispatchRequest, wanted: int, part: int) -> None:
 async def _shares(request: DispatchRequest, wanted: int, exhausted: set[str]) -> Counter[str]:
     if not wanted:
         return Counter()
-    offers = await _offers(request.replica.db, request.body.workspace, frozenset(exhausted), wanted + len(exhausted))
+    offers = await _offers(request.replica.db, request.body.workspace, frozenset(exhausted), wanted)
     if not offers and request.body.dry_run:  # its outcomes are not saved, so the work that they free is not on offer
         return Counter(dict.fromkeys(sorted(request.pending.keys() - exhausted)[:1], wanted))
     return across_plans.shares(offers, wanted)
