@@ -91,6 +91,30 @@ def test_advice_says_first_that_a_plan_dispatches_nothing(api, stop):
     assert all(found[part].startswith("The plan dispatches nothing") for part in ("summary", "basis"))
 
 
+def test_on_a_stuck_plan_the_retry_comes_first(api):
+    api.plan("a b:a c:b d:c", defaults=TEN_MINUTES)
+    api.report(api.take(slots=4)[0], "failed")
+    found = api.get("/plans/p/advice")
+    assert found["advice"][0]["kind"] == "retry" and found["summary"].startswith("The plan is stuck")
+    assert api.get("/plans/p/forecast")["caveats"][0].startswith("The plan is stuck")
+
+
+def test_workers_that_have_gone_are_pointed_out(api, clock):
+    api.plan("a b:a", defaults=TEN_MINUTES)
+    api.report(api.take()[0])
+    assert api.get("/plans/p/forecast")["caveats"] == []
+    clock.advance(600)
+    [caveat] = api.get("/plans/p/forecast")["caveats"]
+    assert caveat == "No worker has asked for 10 min, so start one."
+    assert api.get("/plans/p/advice")["summary"].startswith(caveat)
+
+
+def test_a_task_that_writes_a_path_is_not_split(api):
+    tasks = graph("a b c", a={"estimate_seconds": 900, "writes": ["a.py"]})
+    api.plan(tasks, max_running=2, defaults=TEN_MINUTES)
+    assert {step["task"] for step in advice_of(api) if step["kind"] == "split_task"} <= {"b", "c"}
+
+
 def test_a_finished_plan_has_no_advice(api):
     api.plan("a")
     api.drain()

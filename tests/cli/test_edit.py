@@ -47,6 +47,12 @@ def test_an_estimate_is_a_finite_number(run, command, seconds):
     assert "--estimate-seconds" in run(command, "p", "A", f"--estimate-seconds={seconds}", code=2).err
 
 
+def test_with_no_terminal_no_editor_is_guessed(run, monkeypatch):
+    for name in ("VISUAL", "EDITOR"):
+        monkeypatch.delenv(name, raising=False)
+    assert "as options" in run("edit", "p", "A", code=2).err
+
+
 def test_the_editor_changes_what_was_edited_and_keeps_every_prerequisite(cli, api, editor, tmp_path):
     many = [f"T{number}" for number in range(25)]
     fields = {"description": "Do it.\n+++\n", "priority": 2}

@@ -1,6 +1,8 @@
 import json
 import shlex
 
+import pytest
+
 from tests.support.harness import graph
 
 
@@ -33,6 +35,18 @@ def test_the_commands_of_the_advice_work(cli, api):
     assert api.statuses()["c"] == "ready"
     cli(*shlex.split(next(line for line in lines if line.startswith("longpole add")))[1:])
     assert [api.task(name)["estimate_seconds"] for name in api.statuses()] == [600] * 4 + [300]
+
+
+@pytest.mark.parametrize(
+    "tasks", [[{"id": "a", "estimate_seconds": 6000}], [{"id": name, "writes": ["src"]} for name in "abc"]]
+)
+def test_the_commands_of_a_step_do_all_that_its_changes_would(cli, api, tasks):
+    api.plan(tasks, defaults={"estimate_seconds": 600})
+    supposed = api.post("/plans/p/forecast", api.get("/plans/p/advice")["advice"][0]["changes"])
+    for line in cli("advise", "p").out.partition("\n2. ")[0].splitlines():
+        if line.startswith("     longpole"):
+            cli(*shlex.split(line)[1:])
+    assert api.get("/plans/p/forecast")["p50_seconds"] == supposed["p50_seconds"]
 
 
 def test_both_halves_of_a_gated_task_need_approval(cli, api):

@@ -86,6 +86,8 @@ def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], di
     """The fields that were changed, and the task afterwards. A file that could not be applied is kept."""
     from longpole.cli import task_file
 
+    if not (sys.stdin.isatty() or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
+        raise typer.BadParameter("Give the new values as options, since there is no terminal for an editor.")
     seen = whole_task(client, plan, task)
     descriptor, name = tempfile.mkstemp(prefix="longpole-", suffix=".md")
     os.close(descriptor)

@@ -126,16 +126,15 @@ def _commands(url: str, plan: str, step: Mapping[str, Any]) -> list[str]:
         return [commands.command(url, "work", plan, "-j", str(step["slots"]), "--", "YOUR-AGENT")]
     if step["kind"] == "revoke_edge":
         return [commands.on(url, "edge revoke", [plan, step["task"], step["depends_on"]])]
-    found = [commands.on(url, "edit", [plan, step["task"]])]
-    for half in step.get("changes", {}).get("add_tasks", ()):
-        lists = {
-            "--depends-on": half["depends_on"],
-            "--needed-by": half["needed_by"],
-            "--writes": half.get("writes", ()),
-        }
-        options = [f"{option}={value}" for option, values in lists.items() for value in values]
-        if "estimate_seconds" in half:
-            options.append(f"--estimate-seconds={half['estimate_seconds']:g}")
-        options += ["--needs-approval"] * half.get("needs_approval", False)
-        found.append(commands.on(url, "add", [plan, half["title"]], options))
-    return found
+    changes = step.get("changes") or {"update_tasks": [{"id": step["task"]}]}
+    found = [commands.on(url, "edit", [plan, each["id"]], _options(each)) for each in changes["update_tasks"]]
+    added = changes.get("add_tasks", ())
+    return found + [commands.on(url, "add", [plan, half["title"]], _options(half)) for half in added]
+
+
+def _options(task: Mapping[str, Any]) -> list[str]:
+    lists = "depends_on", "needed_by", "writes", "reads"
+    found = [f"--{name.replace('_', '-')}={value}" for name in lists for value in task.get(name, ())]
+    if "estimate_seconds" in task:
+        found.append(f"--estimate-seconds={task['estimate_seconds']:g}")
+    return found + ["--needs-approval"] * task.get("needs_approval", False)

@@ -143,5 +143,5 @@ def _split_task(step: Step, setting: Setting, advised: Advised) -> tuple[str, st
     }
     size = "estimate_seconds" if "estimate_seconds" in half else "complexity"
     advised["changes"] = {"update_tasks": [{"id": task.id, size: half[size]}], "add_tasks": [second | half]}
-    note = "Say in their descriptions what each does, and give both its pools, paths and capabilities."
+    note = "Say in their descriptions what each does, and give both its pools and capabilities."
     return f"Split {_short(task)} into two halves that run side by side", note

@@ -94,7 +94,8 @@ def chain_gains(model: Model, futures: Sequence[Sequence[float]], at: int) -> di
 
 
 def can_split(task: Task) -> bool:
-    return not (task.terms.milestone or task.status == "running")
+    """Halves that write the same paths could not run side by side."""
+    return not (task.terms.milestone or task.terms.writes or task.status == "running")
 
 
 def narrowed(model: Model, path: str) -> dict[int, Terms]:

@@ -10,6 +10,7 @@ from longpole.core import limits
 from longpole.core.explain.reasons import Remedy
 from longpole.core.forecast import advice, estimate, savings
 from longpole.core.forecast.advice import Setting
+from longpole.core.forecast.candidates import BY_PERSON
 from longpole.core.model import Actor
 from longpole.core.scheduling import rules
 from longpole.schemas.advice import Advice
@@ -56,10 +57,12 @@ def _advise(known: Known, source: str) -> Advice:
     implied = msgspec.json.decode(source, type=_Source).implied
     setting = Setting(board, model, known.pools, known.workers and known.workers.slots, implied)
     found = savings.best(board, left, known.pools, Random(0).random)
-    reply["advice"] = [advice.describe(step, saving, setting) for step, saving in found.items()]
+    # Where nothing can run without a person, every other step's saving assumes that one has acted.
+    idle = not (board.plan.running or board.plan.offering)
+    steps = sorted(found, key=lambda step: idle and step.kind not in BY_PERSON)
+    reply["advice"] = [advice.describe(step, found[step], setting) for step in steps]
     reply["basis"] = f"With {known.slots_in_words()}: {estimate.basis(left, known.lessons)}"
     reply["summary"] = reply["advice"][0]["message"] if found else "No single step would finish it clearly sooner."
-    if rules.stops(board.plan, 0):
-        reply["summary"] = f"{_STOPPED} After that: {reply['summary']}"
-        reply["basis"] = f"{_STOPPED} {reply['basis']}"
+    if first := (f"{_STOPPED} After that:" if rules.stops(board.plan, 0) else known.standstill):
+        reply["summary"], reply["basis"] = f"{first} {reply['summary']}", f"{first} {reply['basis']}"
     return reply

@@ -63,7 +63,7 @@ def _forecast(known: Known) -> Forecast:
         bottleneck=None,
         curve=[],
         saturated=False,
-        caveats=_caveats(board, waiting),
+        caveats=[*filter(None, [known.standstill]), *_caveats(board, waiting)],
         waiting_for_person=wording.shown(waiting),
         waiting_for_person_total=len(waiting),
     )

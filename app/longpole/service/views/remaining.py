@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import NamedTuple
 
 from longpole.core import wording
 from longpole.core.board import Board, Want
 from longpole.core.execution import attempts
+from longpole.core.explain import reasons
 from longpole.core.forecast import workers
 from longpole.core.forecast.learning import Belief, Lessons
 from longpole.core.forecast.remaining import Failures, Remaining
@@ -18,6 +20,7 @@ from longpole.service.session import Session
 from longpole.store.queries import durations, plans, pools_agents, records
 
 _NEIGHBOURS = 200  # plans made just before this one, and as many after, among which workers are looked for
+_GONE = timedelta(minutes=1)  # a worker that leaves ready work untaken for so long
 
 
 class Known(NamedTuple):
@@ -38,6 +41,16 @@ class Known(NamedTuple):
         if self.slots_given or self.model.slots is None:
             return "request" if self.slots_given else "unlimited"
         return self.workers.source if self.workers and self.workers.slots == self.model.slots else "max_running"
+
+    @property
+    def standstill(self) -> str:
+        """Why nothing happens although work is left and no rule stops the plan, or nothing. Simulations ignore it."""
+        plan, now = self.board.plan, self.board.now
+        if plan.state == "stuck":
+            return f"The plan is stuck: {reasons.trouble(plan)}."
+        if plan.offering and not plan.running and (asked := plan.ledger.asked_at) and now - asked > _GONE:
+            return f"No worker has asked for {wording.duration((now - asked).total_seconds())}, so start one."
+        return ""
 
     def slots_in_words(self) -> str:
         slots = self.model.slots or 0

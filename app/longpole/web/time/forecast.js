@@ -31,7 +31,7 @@ export function forecast(found) {
 
 const assumption = ({ slots, slots_from, curve }) =>
   ({
-    workers: `With the ${count(slots ?? 0, "worker")} at work on it.`,
+    workers: `With the ${count(slots ?? 0, "worker")} last seen on it.`,
     workspace: `No worker has asked yet, so with the ${count(slots ?? 0, "worker")} last seen in its workspace.`,
     registered: `No worker has asked yet, so with the registered agents' ${count(slots ?? 0, "slot")}.`,
     max_running: `With the ${count(slots ?? 0, "slot")} that the plan allows.`,
