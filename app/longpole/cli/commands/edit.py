@@ -86,12 +86,13 @@ def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], di
     """The fields that were changed, and the task afterwards. A file that could not be applied is kept."""
     from longpole.cli import task_file
 
-    if not (sys.stdin.isatty() or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
+    chosen = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    if not (chosen or sys.stdin.isatty()):
         raise typer.BadParameter("Give the new values as options, since there is no terminal for an editor.")
     seen = whole_task(client, plan, task)
     descriptor, name = tempfile.mkstemp(prefix="longpole-", suffix=".md")
     os.close(descriptor)
-    file, editor = Path(name), os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    file, editor = Path(name), chosen or "vi"
     file.write_bytes((text := task_file.write(task_file.fields_of(seen))).encode())
     before = task_file.read(text)
     while True:

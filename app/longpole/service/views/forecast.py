@@ -63,7 +63,7 @@ def _forecast(known: Known) -> Forecast:
         bottleneck=None,
         curve=[],
         saturated=False,
-        caveats=[*filter(None, [known.standstill]), *_caveats(board, waiting)],
+        caveats=_caveats(known, waiting),
         waiting_for_person=wording.shown(waiting),
         waiting_for_person_total=len(waiting),
     )
@@ -87,9 +87,11 @@ def _forecast(known: Known) -> Forecast:
     return reply
 
 
-def _caveats(board: Board, waiting: list[str]) -> list[str]:
-    plan = board.plan
-    found = [f"Not counted: the wait for a person to act on {wording.listing(waiting)}."] if waiting else []
+def _caveats(known: Known, waiting: list[str]) -> list[str]:
+    board, plan = known.board, known.board.plan
+    found = [standstill] if (standstill := known.standstill) else []
+    if waiting:
+        found.append(f"Not counted: the wait for a person to act on {wording.listing(waiting)}.")
     if delays := {task.id: task.due_at - board.now for task in board.with_status("ready") if task.due_at}:
         longest = wording.duration(max(delays.values()).total_seconds())
         found.append(f"Not counted: up to {longest} before the next attempt of {wording.listing(list(delays))}.")

@@ -28,7 +28,7 @@ resources AS (
     SELECT key COLLATE "C", value::bigint + 1 FROM json_each_text(%(resources)s::json)
     WHERE (SELECT result FROM checks) = 'written' AND EXISTS (
         SELECT FROM longpole.plans WHERE key = %(key)s::bigint AND version = %(version)s::bigint FOR NO KEY UPDATE)
-    ORDER BY starts_with(key, 'agent'), 1
+    ORDER BY starts_with(key, 'agent'), 1 -- the order of locks.py
     ON CONFLICT (name) DO UPDATE SET version = excluded.version WHERE old.version + 1 = excluded.version
     RETURNING 1),
 -- [first]
