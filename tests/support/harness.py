@@ -16,6 +16,8 @@ import psutil
 import psycopg
 from psycopg.conninfo import make_conninfo
 
+from tests.support.forking import Forked
+
 LONGPOLE = [sys.executable, "-m", "longpole"]
 TOKEN = "the-admin-token-of-the-tests"
 AUTHORIZATION = {"Authorization": f"Bearer {TOKEN}"}
@@ -67,19 +69,21 @@ def eventually(check, seconds=10):
 
 
 class Server:
-    """`longpole serve` on a free port. With `wait=False`, call `wait` before use."""
+    """`longpole serve` on a free port. With `wait=False`, call `wait` before use.
 
-    def __init__(self, database=None, *args, port=0, wait=True, **env):
+    It is forked, unless it runs its own Postgres or is `fresh`: for a figure of memory or of the time to start.
+    """
+
+    def __init__(self, database=None, *args, port=0, wait=True, fresh=False, **env):
         self.database = database
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed by stop()
-        self.process = subprocess.Popen(
-            [*LONGPOLE, "serve", "--port", str(port), *args],
-            env=environment(**env, **({"LONGPOLE_DATABASE_URL": database} if database else {})),
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            text=True,
-            start_new_session=True,
-        )
+        args = ["serve", "--port", str(port), *map(str, args)]
+        env = environment(**env, **({"LONGPOLE_DATABASE_URL": database} if database else {}))
+        if fresh or not database:
+            pipes = {"stdout": subprocess.PIPE, "stderr": self._log, "text": True}
+            self.process = subprocess.Popen([*LONGPOLE, *args], env=env, start_new_session=True, **pipes)
+        else:
+            self.process = Forked(args, {name: str(value) for name, value in env.items()}, self._log)
         if wait:
             self.wait()
 
@@ -103,6 +107,7 @@ class Server:
             self.process.wait(15)
         finally:
             self.process.kill()
+            self.process.wait()
             self.process.stdout.close()
             self._log.close()
 
