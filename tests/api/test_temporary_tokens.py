@@ -54,9 +54,30 @@ def test_a_run_token_works_on_its_plan_makes_no_other_and_ends_when_deleted(api,
         agent.post("/plans/p/tasks", {"id": "B"})
         agent.post("/plans/p/run-tokens", expect=403)
         agent.post("/sign-in-links", expect=403)
-        agent.post(f"/plans/p/run-tokens/{made['name']}/heartbeat", expect=404)
+        agent.post(f"/plans/p/run-tokens/{made['name']}/heartbeat", expect=403)
         api.delete(f"/plans/p/run-tokens/{made['name']}")
         agent.get("/plans/p", expect=401)
+
+
+def test_a_run_token_reads_its_plan_and_adds_tasks_that_need_approval_and_does_nothing_else(api):
+    api.plan("A B")
+    with Api(api.url, api.post("/plans/p/run-tokens")["token"]) as agent:
+
+        def refused(tool, **arguments):
+            call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+            reply = agent.http.post("/mcp", json=call, headers={"Accept": "application/json, text/event-stream"})
+            return "A run token may only" in reply.text
+
+        agent.post("/plans/p/tasks", {"id": "one", "needs_approval": False})
+        agent.post("/plans/p/changes", {"add_tasks": [{"id": "two", "depends_on": ["A"]}]})
+        assert not refused("edit_plan", plan="p", add_tasks=[{"id": "three"}]) and refused("take_work", plan="p")
+        assert all(agent.task(name)["needs_approval"] for name in ("one", "two", "three"))
+        edge = {"task": "B", "depends_on": "A"}
+        agent.post("/dispatch", {"plan": "p"}, expect=403)
+        agent.post("/plans/p/edges", edge, expect=403)
+        agent.post("/plans/p/changes", {"add_edges": [edge]}, expect=403)
+        agent.post("/plans/p/changes", {"skip_tasks": ["A"]}, expect=403)
+        agent.post("/plans/p/tasks", {"id": "four", "status": "skipped"}, expect=403)
 
 
 def test_a_heartbeat_revives_a_run_token_and_hanging_up_expires_it(api, server):

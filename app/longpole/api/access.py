@@ -1,19 +1,25 @@
 """Who is calling, and which plan they may touch. Agents execute task text, so whoever can add a task can run code."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from pydantic import BaseModel
 from starlette.requests import cookie_parser
 from starlette.types import Scope
 
+from longpole.core import permissions
 from longpole.core.execution import leases
+from longpole.core.model import Role
 from longpole.core.problems import Problem
+from longpole.schemas.plans import Changes
 from longpole.service.tokens import Holder, TokenCache
 
 PROBES = ("/health", "/ready")  # these answer anyone
 SIGN_IN = "/sign-in"  # this, and what lies under it, needs no token
 _COOKIE = "longpole_token"
 _READING = ("GET", "HEAD", "OPTIONS")
+_ADDING_TASKS = ("add_task", "change_plan", "edit_plan")  # two routes and an MCP tool
+_RUN_TOKEN = "A run token may only read its plan and add tasks to it. LONGPOLE_AGENT_TOKEN can give an agent more."
 _HOW_TO_SEND = (
     'Send "Authorization: Bearer $LONGPOLE_TOKEN". On the service\'s machine, its owner sets that with '
     "`export LONGPOLE_TOKEN=$(longpole token show)`, and makes tokens for others with `longpole token create`."
@@ -61,6 +67,26 @@ async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> H
         cause = "This token is unknown, revoked or expired." if given else "This service needs a token."
         raise Problem("unauthorized", cause, advice=_HOW_TO_SEND)
     return holder
+
+
+def require(caller: Holder | None, role: Role, name: str, action: str) -> None:
+    """Refuse a caller who may not use the route or MCP tool of this name, which needs `role`."""
+    permissions.require(caller, role, action)
+    if caller and caller.of_run and role != "viewer" and name not in _ADDING_TASKS:
+        raise Problem("forbidden", _RUN_TOKEN)
+
+
+def hold_for_approval(caller: Holder | None, name: str, body: Any) -> None:
+    """Make the tasks that a run token adds need approval, and refuse its other edits."""
+    if not (caller and caller.of_run and name in _ADDING_TASKS):
+        return
+    several = isinstance(body, Changes)
+    for task in body.add_tasks if several else [body]:
+        task["needs_approval"] = True
+        if task.get("status"):
+            raise Problem("forbidden", _RUN_TOKEN)
+    if several and body.add_edges:  # the other edits need a planner
+        raise Problem("forbidden", _RUN_TOKEN)
 
 
 def outside_plan(caller: Holder) -> Problem:

@@ -14,7 +14,6 @@ from starlette.types import Scope
 
 from longpole.api import access
 from longpole.api.bodies import read_body
-from longpole.core import permissions
 from longpole.core.model import Role
 from longpole.core.problems import Problem
 from longpole.schemas import parsing
@@ -92,7 +91,7 @@ class Route(APIRoute):
 
     def admit(self, scope: Scope) -> None:
         caller = scope.get("actor")
-        permissions.require(caller, self.role, f"{scope['method']} {self.path}")
+        access.require(caller, self.role, self.name, f"{scope['method']} {self.path}")
         if caller and caller.plan is not None:
             self._confine(scope, caller)
         for name, value in scope["path_params"].items():
@@ -123,6 +122,7 @@ class Route(APIRoute):
             body.wait_seconds = 0
         if self._plan_named_in == "body":
             access.confine(request.scope["actor"], body)
+        access.hold_for_approval(request.scope.get("actor"), self.name, body)
         return body
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

@@ -33,6 +33,7 @@ class Holder(Actor, frozen=True):
     plan: str | None = None  # the one plan that the token is limited to
     plan_key: int | None = None
     issuer: str | None = None  # for a temporary token, the digest of the token that made it
+    of_run: bool = False  # a run token, which only reads its plan and proposes tasks
 
 
 def new(prefix: str) -> str:
@@ -83,7 +84,7 @@ class TokenCache:
     async def _read(self, hashed: str, temporary: bool) -> Holder | None:
         async with self._db.connection() as conn:
             for row in await tokens.find(conn, hashed, temporary=temporary):
-                limit = {"plan": row["plan_id"], "plan_key": row["plan"]}
+                limit = {"plan": row["plan_id"], "plan_key": row["plan"], "of_run": row["of_run"]}
                 return Holder(row["name"], row["role"], digest=hashed, issuer=row["issuer"], **limit)
         return None
 

@@ -21,7 +21,7 @@ from longpole.api.mcp import brevity
 from longpole.api.mcp.tools import TOOLS, Caller
 from longpole.api.middleware import request_id
 from longpole.api.routing import hang_up, parse_body
-from longpole.core import limits, permissions
+from longpole.core import limits
 from longpole.core.problems import Code, Problem, suggestion
 from longpole.service.runtime import large_requests
 
@@ -69,7 +69,7 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
     if (tool := TOOLS.get(call.name)) is None:
         hint = suggestion(call.name, TOOLS) or f" The tools are: {', '.join(TOOLS)}."
         raise Problem("not_found", f"There is no tool {call.name[:200]!r}.{hint}")
-    permissions.require(actor, tool.role, f"The tool {call.name}")
+    access.require(actor, tool.role, call.name, f"The tool {call.name}")
 
     async def left() -> None:
         wait = asyncio.ensure_future(hang_up(request)())
@@ -84,6 +84,7 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
     arguments = request.scope.pop("tool_arguments", None) or pydantic_core.to_json(call.arguments or {})
     asked = await parse_body(tool.arguments, arguments)
     access.confine(actor, asked)
+    access.hold_for_approval(actor, call.name, asked)
     run = partial(tool.run, Caller(request.scope["replica"], actor, left), asked)
     return await (large_requests.read(run) if tool.role == "viewer" else run())
 

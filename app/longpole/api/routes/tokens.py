@@ -20,7 +20,7 @@ async def create_sign_in_link(replica: ThisReplica, caller: Caller) -> SignInLin
 
 @routes.post(RUN_TOKENS, status_code=201, openapi_extra=WORKER)
 async def create_run_token(replica: ThisReplica, caller: Caller, plan: PlanId) -> RunToken:
-    """A worker token for this plan alone. It expires a minute after its last heartbeat."""
+    """It reads this plan and adds tasks, which need approval. It expires a minute after its last heartbeat."""
     return await temporary_tokens.create_run(replica, caller, plan)
 
 

@@ -13,11 +13,11 @@ from longpole.store.tables import Plans, TemporaryTokens, Tokens
 Row = dict[str, Any]
 # Plain SQL, since a token that is limited to a plan is looked up on every request, and compiling would double its cost.
 _FIND = """
-    SELECT t.name, t.role, t.plan, p.id AS plan_id, NULL AS issuer
+    SELECT t.name, t.role, t.plan, p.id AS plan_id, NULL AS issuer, false AS of_run
     FROM longpole.tokens t LEFT JOIN longpole.plans p ON p.key = t.plan
     WHERE t.digest = %(digest)s AND t.revoked_at IS NULL"""
 _FIND_TEMPORARY = """
-    SELECT t.name, t.role, t.plan, p.id AS plan_id, t.issuer
+    SELECT t.name, t.role, t.plan, p.id AS plan_id, t.issuer, t.kind = 'run' AS of_run
     FROM longpole.temporary_tokens t LEFT JOIN longpole.plans p ON p.key = t.plan
     WHERE t.digest = %(digest)s AND t.kind <> 'link' AND t.expires_at > now()"""
 
