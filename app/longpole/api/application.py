@@ -26,6 +26,7 @@ from longpole.api.routes import (
     sign_in,
     tasks,
     tokens,
+    uploads,
     views,
     work,
 )
@@ -34,7 +35,7 @@ from longpole.service.replica import Replica
 
 _ROUTES = (
     work, plans, tasks, edges, explain, forecast, views, pools_agents, probes, dashboard, sign_in, tokens, reference,
-    mcp,
+    uploads, mcp,
 )  # fmt: skip
 _ABOUT = """A plan is a graph of tasks. `POST /dispatch` gives the work that can start, longest chain first,
 never twice and never colliding. `GET /plans/{id}/explain` says why each task was or was not chosen."""

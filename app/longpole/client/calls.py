@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from uuid import uuid4
 
-from longpole.client import replies
+from longpole.client import diffs, replies
 from longpole.client.connection import path
 from longpole.client.errors import Refused
 from longpole.client.requests import Requests
+from longpole.core import limits
 
 if TYPE_CHECKING:
     from longpole.core.account.report import Report
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     )
     from longpole.schemas.pools_agents import AgentView, PoolView
     from longpole.schemas.tasks import Acted, TaskItem, TaskView
+    from longpole.schemas.uploads import CheckResult, Diff, Log
     from longpole.schemas.work import Delegated, Dispatched, Job, Renewed, Reported
 
 Control = Literal["freeze", "pause", "resume", "cancel"]
@@ -236,6 +238,31 @@ class Client(Requests):
             if now["created_at"] != first["created_at"]:
                 detail = f"{plan} was deleted, and another plan has its id."
                 raise Refused(404, {"code": "plan_not_found", "detail": detail})
+
+    # Diffs and logs
+
+    def store_diff(
+        self, job: Job, patch: str, *, check: CheckResult | None = None, since: tuple[int, str] | None = None
+    ) -> None:
+        """`patch` is what `git diff` prints. `since` is an earlier attempt's number, and the patch from its work."""
+        earlier = since and {"attempt": since[0], "files": diffs.files(since[1])}
+        body = _given(lease=job["lease"], files=diffs.files(patch), check=check, since=earlier)
+        self._typed("PUT", path("plans", job["plan"], "tasks", job["id"], "diff"), body, timeout=_ANSWER_SECONDS)
+
+    def append_log(self, job: Job, text: str, start: int) -> int:
+        """`start` counts the characters before `text`. Returns the next piece's `start`."""
+        end, kept = start + len(text), diffs.storable(text[-limits.LOG_CHARACTERS :])
+        self._with_lease(job, "log", {"start": end - len(kept), "text": kept}, repeatable=True)
+        return end
+
+    def diff(self, plan: str, task: str, *, attempt: int | None = None, text: bool = True) -> Diff:
+        """By default, of the latest attempt that has one. Without `text`, only the files and their counts."""
+        return self._typed("GET", path("plans", plan, "tasks", task, "diff"), params={"attempt": attempt, "text": text})
+
+    def log(self, plan: str, task: str, *, attempt: int | None = None, after: int = 0) -> Log:
+        """To follow it, ask again with its `attempt`, and its `end` as `after`, while it is `running`."""
+        params = {"attempt": attempt, "after": after}
+        return self._typed("GET", path("plans", plan, "tasks", task, "log"), params=params)
 
     # Pools and agents
 

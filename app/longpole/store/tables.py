@@ -264,6 +264,26 @@ class TemporaryTokens(Table, table=True):
     expires_at: datetime = Field(index=True)
 
 
+class Diffs(Table, table=True):
+    """This and `logs` refer to `plan_specs`, so that checking the reference locks no row that a dispatch writes."""
+
+    plan: int = _big(primary_key=True, foreign_key="plan_specs.plan", ondelete="CASCADE")
+    task: int = Field(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    outline: str  # JSON text, without the changed lines
+    whole: str  # JSON text
+
+
+class Logs(Table, table=True):
+    """A piece of an attempt's log. `ends` counts the log's characters up to the end of this piece."""
+
+    plan: int = _big(primary_key=True, foreign_key="plan_specs.plan", ondelete="CASCADE")
+    task: int = Field(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    ends: int = _big(primary_key=True)
+    text: str
+
+
 class Clock(Table, table=True):
     """Empty, except in tests: a row here stops the view `now` at its time."""
 
