@@ -16,14 +16,15 @@ def seconds_left(api, body=None):
     return api.post("/plans/p/forecast", body or {})["p50_seconds"]
 
 
-def test_in_a_chain_the_best_edge_to_revoke_is_the_middle_one(api):
+def test_advice_to_revoke_an_edge_keeps_every_other_wait(api):
     api.plan("a b:a c:b d:c", max_running=4, defaults=TEN_MINUTES)
     before = api.get("/plans/p/events")
     steps = advice_of(api)
-    first = steps[0]
-    assert first["changes"]["revoke_edges"] == [{"task": "c", "depends_on": "b"}]
-    assert first["saves_seconds"] == pytest.approx(1200, rel=0.15)
-    assert 0 < first["margin_seconds"] < 120 and "give or take" not in first["message"]
+    first, names = steps[0], ("revoke_edges", "add_edges")
+    edges = {name: {edge["task"] + edge["depends_on"] for edge in first["changes"][name]} for name in names}
+    assert list(edges.values()) in ([{"ba"}, {"ca"}], [{"cb"}, {"ca", "db"}], [{"dc"}, {"db"}])
+    assert 300 < first["saves_seconds"] < 600
+    assert 0 < first["margin_seconds"] < 120
     assert not first["inferred"] and "Only a person knows" in first["message"]
     savings = [step["saves_seconds"] for step in steps]
     assert len(steps) == 5 and savings == sorted(savings, reverse=True)
@@ -129,5 +130,5 @@ def test_mcp_explains_the_time_and_a_step_of_its_advice_fits_edit_plan(api):
 
     api.plan("a b:a c:b d:c", defaults=TEN_MINUTES)
     tool("edit_plan", **tool("explain", about="advice", slots=4)["advice"][0]["changes"])
-    assert tool("explain", about="forecast")["p50_seconds"] == seconds_left(api) < 1800
+    assert tool("explain", about="forecast")["p50_seconds"] == seconds_left(api) < 2200
     assert tool("explain", about="report")["causes"].keys() == {"no_worker"}

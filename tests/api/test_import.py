@@ -283,3 +283,26 @@ def test_a_snapshot_keeps_outputs_and_the_merge_base_and_gives_running_tasks_bac
     assert [(job["id"], job["inputs"]) for job in api.take(plan="copy")] == [("T2", {"T1": {"pr": 1}})]
     assert noted(merge(api, PLAN, id="copy"), "left_the_file") == ["T4"]
     assert "snapshot" in merge(api, snapshot, expect=422)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("file", "name"), [(PLAN, "plan.md"), (PLAN, ""), ("id: own\ntasks: [{id: a}]\n", "shop.plan.yaml")]
+)
+def test_a_second_import_is_offered_as_a_merge(api, file, name):
+    def send_again(expect, **params):
+        return api.post("/plans/import", file.encode(), name=name, expect=expect, **params)
+
+    first = send_again(201)["id"]
+    assert send_again(409)["plan"] == send_again(200, update=True)["id"] == first
+    assert send_again(201, id="second")["created"]
+
+
+def test_a_renumbering_is_refused_while_a_task_runs_but_not_before(api):
+    def numbered(*titles):
+        return "".join(f"## Task {n}: {title}\n" for n, title in enumerate(titles, 1))
+
+    send(api, numbered("Sow", "Reap"))
+    merge(api, numbered("Dig", "Sow", "Reap"))
+    api.take()
+    assert merge(api, numbered("Plan", "Dig", "Sow", "Reap"), expect=409)["tasks"] == ["task-1"]
+    merge(api, numbered("Dig deep", "Sow", "Reap"))

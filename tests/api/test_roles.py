@@ -50,7 +50,7 @@ ROUTES = {
     ("POST", f"{PLAN}/forecast"): ("viewer", {}),
     **{
         ("POST", f"{PLAN}/{verb}"): ("planner", {})
-        for verb in ("freeze", "pause", "resume", "cancel", "retry", "optimize")
+        for verb in ("freeze", "pause", "resume", "cancel", "retry", "optimize", "refine")
     },
     **{("POST", f"{TASK}/{verb}"): ("planner", {}) for verb in ("retry", "skip", "reopen", "accept")},
     ("POST", f"{TASK}/answer"): ("planner", {"text": "Yes"}),

@@ -51,8 +51,15 @@ def test_import_sets_the_retries_and_keeps_the_other_defaults(cli, api):
 def test_import_names_the_plan_after_the_repository_or_the_file_while_those_are_free(cli):
     write("my plan.md", PLAN)
     assert "shop would be active" in cli("import", "my plan.md", "--dry-run").out
-    names = [json.loads(cli("import", "my plan.md", "--json").out)["id"] for _ in range(3)]
+    for folder in "ab":
+        Path(folder).mkdir()
+    files = ["my plan.md", str(write("a/my plan.md", "- [ ] Dig\n")), str(write("b/my plan.md", "- [ ] Sow\n"))]
+    names = [json.loads(cli("import", file, "--json").out)["id"] for file in files]
     assert names[:2] == ["shop", "my-plan"] and len(set(names)) == 3
+    write("b/my plan.md", "- [ ] Sow\n- [ ] Reap\n")
+    assert f"{names[2]!r} exists. To merge" in cli("import", files[2], code=1).err
+    assert json.loads(cli("import", files[2], "--update", "--json").out)["id"] == names[2]
+    cli("import", files[2], "--id", "again")
 
 
 def test_sync_takes_a_plans_id(cli, api):

@@ -27,12 +27,18 @@ def test_a_report_opens_with_one_sentence_and_fits_a_screen(cli, api, clock):
     assert json.loads(cli("report", "p", "--json").out) == api.get("/plans/p/report")
 
 
+def test_a_revocation_by_hand_names_what_else_it_frees(cli, api):
+    api.plan("backup signoff:backup lint:signoff drop:lint")
+    assert "drop no longer waits for lint, nor for backup and signoff" in cli("edge", "revoke", "p", "drop", "lint").out
+
+
 def test_the_commands_of_the_advice_work(cli, api):
     api.plan("a b:a c:b d:c", max_running=4, defaults={"estimate_seconds": 600})
     lines = [line.strip() for line in cli("advise", "p").out.splitlines()]
-    assert lines[0].startswith("1. Let c stop waiting for b") and lines[1] == "longpole edge revoke p c b"
-    cli(*shlex.split(lines[1])[1:])
-    assert api.statuses()["c"] == "ready"
+    first = next(n for n, line in enumerate(lines) if "Let c stop waiting for b" in line)
+    for line in lines[first + 1 : first + 4]:
+        cli(*shlex.split(line)[1:])
+    assert [sorted(api.task(name)["depends_on"]) for name in "bcd"] == [["a"], ["a"], ["b", "c"]]
     cli(*shlex.split(next(line for line in lines if line.startswith("longpole add")))[1:])
     assert [api.task(name)["estimate_seconds"] for name in api.statuses()] == [600] * 4 + [300]
 

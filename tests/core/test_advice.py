@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from bench import advice
@@ -11,14 +9,14 @@ from tests.core.test_account import random_graph
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_guess_knows_exactly_what_each_edge_adds_to_the_longest_chain(seed):
-    _, left, _ = advice.start(random_graph(seed), None)
+    board, left, pools = advice.start(random_graph(seed), None)
     model, seconds = left.model, left.typical()
     gains = candidates.chain_gains(model, [seconds], 0)
     for above, below in enumerate(model.down):
         for n in below:
-            down = [*model.down[:above], [other for other in below if other != n], *model.down[above + 1 :]]
-            gain = max(chains(model, seconds)) - max(chains(replace(model, down=down), seconds))
-            assert gains.get(candidates.Step("revoke_edge", n, above), 0) == pytest.approx(gain)
+            step = candidates.Step("revoke_edge", n, above)
+            gain = max(chains(model, seconds)) - max(chains(candidates.after(step, board, left, pools).model, seconds))
+            assert gains.get(step, 0) == pytest.approx(gain)
 
 
 @pytest.mark.parametrize("slots", [None, 3])

@@ -70,6 +70,14 @@ def block(text: str, indent: str = "", *, err: bool = False) -> None:
     _echo(textwrap.indent(printable(text.replace("\r\n", "\n").rstrip()), indent, lambda _: True), err=err)
 
 
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def confirm(question: str, *, default: bool = False) -> bool:
+    return typer.confirm(_plain(question), default=default)
+
+
 def colour_of(status: str) -> str | None:
     return _COLOURS.get(status)
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from longpole.schemas.explain import Explanation, TaskExplanation
     from longpole.schemas.forecast import Forecast
     from longpole.schemas.history import EventView
-    from longpole.schemas.imports import Imported
+    from longpole.schemas.imports import Imported, Refined, RefinedTask
     from longpole.schemas.inbox import Inbox
     from longpole.schemas.plans import (
         Changed,
@@ -79,6 +79,10 @@ class Client(Requests):
         """Make a plan of a file's content. `options` are `id`, `format`, `update` and so on."""
         data = content.encode() if isinstance(content, str) else content
         return self._typed("POST", "/plans/import", content=data, params=options)
+
+    def refine(self, plan: str, tasks: Sequence[RefinedTask], **options: Any) -> Refined:
+        """Replace the edges that came from the file's order, or with no `tasks` restore them."""
+        return self._typed("POST", path("plans", plan, "refine"), {"tasks": list(tasks), **options})
 
     def export_plan(self, plan: str, format: str = "snapshot") -> str:
         return self.send("GET", path("plans", plan, "export"), params={"format": format}).decode()

@@ -22,6 +22,11 @@ class Reading:
     settings: dict[str, Any]  # the plan's other fields, which only Longpole's own format has
     implied: dict[str, list[str]]  # by task, the prerequisites that only the order of the file gives
 
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether a person must look at the order before any work starts."""
+        return any(note["kind"] == "order_contradicted" for note in self.notes)
+
 
 def read(data: bytes, format: Format | None = None, *, only: str | None = None, **hints: Any) -> Reading:
     """`hints` are the fields of `Hints`. A cycle of open tasks is left in.

@@ -1,10 +1,13 @@
-"""POST /plans/import: its reply."""
+"""Importing a plan file, and refining its order."""
 
-from typing import NotRequired
+from typing import Annotated, Any, NotRequired
 
+from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
+from longpole.core.editing.refinement import MOST_TASKS
 from longpole.core.explain.batches import Summary
+from longpole.schemas.fields import STRICT, Body, Id, Ids, Paths, Tokens, example
 from longpole.schemas.plans import PlanView
 
 
@@ -29,3 +32,29 @@ class Imported(PlanView):
     changed: bool
     tag: NotRequired[str]
     summary: NotRequired[Summary]
+
+
+@with_config(STRICT)
+class RefinedTask(TypedDict):
+    """`depends_on` replaces the prerequisites that came from the file's order. The others add to the file's fields."""
+
+    id: Id
+    depends_on: Ids
+    writes: Paths
+    needs_approval: NotRequired[bool]
+    complexity: NotRequired[Annotated[float, Field(ge=1, le=10)]]
+
+
+class Refine(Body):
+    """Replaces any earlier refinement. With no `tasks`, the file's order is restored."""
+
+    model_config = example({"tasks": [{"id": "C", "depends_on": ["A"], "writes": ["src/c.py"]}], "dry_run": True})
+    tasks: list[RefinedTask] = Field(max_length=MOST_TASKS)
+    dry_run: bool = False
+    if_revision: Tokens | None = Field(None, description="Refuse if the plan's revision is another.")
+
+
+class Refined(Imported):
+    """`changes` is what it does to the plan, as the body of a forecast."""
+
+    changes: dict[str, Any]

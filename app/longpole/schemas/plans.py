@@ -250,6 +250,13 @@ class EdgeChanged(Readied):
     revision: int
 
 
+class EdgeRevoked(EdgeChanged):
+    """`also_freed_from` has the unfinished tasks that `task` waited for only through this edge, gates first."""
+
+    also_freed_from: list[str]
+    also_freed_from_total: int
+
+
 class EdgeView(TypedDict):
     task: str
     depends_on: str

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from longpole.core import limits
 from longpole.core.model import Ending, NoteKind, State, Status
 from longpole.schemas.fields import NO_NUL, STRICT, Body, Count, Dollars, Id, Name, Seconds, Text, Title, Tokens, Value
+from longpole.schemas.imports import RefinedTask
 from longpole.schemas.plans import PlanPatch, TaskFields, TaskIn
 
 FORMAT, VERSION = "longpole-snapshot", 2
@@ -111,6 +112,12 @@ class SavedPlan(PlanPatch):
     created_at: Time
 
 
+class SavedRefinement(Body):
+    answers: dict[Id, RefinedTask]
+    titles: dict[Id, Title]
+    gates: list[Id]
+
+
 class Source(Body):
     """What a plan's file said at its last import."""
 
@@ -122,6 +129,8 @@ class Source(Body):
     settings: dict[str, Any] | None = None  # the plan's own fields, where the file states them
     implied: dict[Id, list[Id]] = {}  # by task, the prerequisites that only the order of the file gives
     tasks: list[TaskIn] = Field(max_length=limits.TASKS, fail_fast=True)
+    refinement: SavedRefinement | None = None
+    unrefined: dict[Id, TaskFields] = {}  # the file's values of the fields that the refinement can change
 
 
 class Snapshot(Body):

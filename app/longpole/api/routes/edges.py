@@ -7,7 +7,7 @@ from fastapi import Body, Response
 from longpole.api.routing import Caller, Page, PlanId, TaskId, ThisReplica, needs, router
 from longpole.core.permissions import ROLE_FOR
 from longpole.schemas.fields import Id, Title
-from longpole.schemas.plans import EdgeChanged, EdgeIn, Edges
+from longpole.schemas.plans import EdgeChanged, EdgeIn, EdgeRevoked, Edges
 from longpole.service.plans import editing
 from longpole.service.views import history
 
@@ -49,7 +49,14 @@ async def add_edge(
 
 @routes.delete("/plans/{id}/edges/{task}/{depends_on}", openapi_extra=needs(ROLE_FOR["revoke_edge"]))
 async def revoke_edge(
-    replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, depends_on: str, reason: Title | None = None
-) -> EdgeChanged:
+    replica: ThisReplica,
+    caller: Caller,
+    plan: PlanId,
+    task: TaskId,
+    depends_on: str,
+    reason: Title | None = None,
+    dry_run: bool = False,
+) -> EdgeRevoked:
     """The edge is kept as history, and can be added again."""
-    return await editing.revoke_edge(replica, caller, plan, EdgeIn(task=task, depends_on=depends_on, reason=reason))
+    edge = EdgeIn(task=task, depends_on=depends_on, reason=reason)
+    return await editing.revoke_edge(replica, caller, plan, edge, dry_run=dry_run)

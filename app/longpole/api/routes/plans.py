@@ -10,7 +10,7 @@ from longpole.api.routing import ANY_PLAN, Caller, IdempotencyKey, Page, PlanId,
 from longpole.core.model import State
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.schemas.fields import Name
-from longpole.schemas.imports import Imported
+from longpole.schemas.imports import Imported, Refine, Refined
 from longpole.schemas.plans import Because, Changed, Changes, PlanIn, PlanPatch, Plans, PlanView, Retried
 from longpole.service import idempotency
 from longpole.service.plans import creation, editing, imports, manage
@@ -53,6 +53,12 @@ async def import_plan(
     result = await imports.run(replica, caller, await read_body(request), options)
     reply.status_code = 201 if result["created"] and not options.dry_run else 200
     return result
+
+
+@routes.post("/plans/{id}/refine", openapi_extra=needs(ROLE_FOR["import_plan"]))
+async def refine_plan(replica: ThisReplica, caller: Caller, plan: PlanId, body: Refine) -> Refined:
+    """Replace the edges that came from the order of the plan's file. Later merges of the file keep the result."""
+    return await imports.refine(replica, caller, plan, body)
 
 
 @routes.get("/plans", openapi_extra=ANY_PLAN)

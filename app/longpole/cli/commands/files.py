@@ -5,7 +5,7 @@ import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -16,8 +16,10 @@ from longpole.cli.output import Json, PlanId, Url
 from longpole.client import DEFAULT_URL, Client, Refused, path
 from longpole.console.commands import command
 from longpole.core.problems import Problem
+from longpole.core.wording import listing
 
 if TYPE_CHECKING:
+    from longpole.cli.plan_source import PlanSource
     from longpole.schemas.imports import Imported
 
 RETRIES = 2  # of a new plan, so that an agent gets to see why its check failed
@@ -42,13 +44,26 @@ def import_(
     json: Json = False,
 ) -> None:
     """Make a plan from the file that your planning tool keeps."""
-    from longpole.cli import plan_source
-
     if file is None:
         _list_plans(url, json)
         return
-    if update and id is None:
-        raise typer.BadParameter("--update needs the --id of the plan.")
+    client = Client(url)
+    options: dict[str, Any] = {"format": format, "tag": tag, "only": only, "workspace": workspace, "dry_run": dry_run}
+    options["retries"] = RETRIES if retries is None else retries
+    plan = send(client, file, id, update=update, **options)
+    if retries is not None and not dry_run and plan["defaults"].get("retries") != retries:
+        view = client.update_plan(plan["id"], defaults=plan["defaults"] | {"retries": retries})  # replaces them whole
+        plan = {**plan, **view, "changed": True}
+    if json:
+        output.as_json(plan)
+    else:
+        _show(plan, file, url, syncs=plan["format"] != "snapshot" and _is_kept(file), dry_run=dry_run)
+
+
+def send(client: Client, file: Path, id: str | None, *, update: bool, **options: Any) -> "Imported":
+    """Import a file, and remember which plan it became. Without `update`, a merge is only offered."""
+    from longpole.cli import plan_source
+
     root = disk.repository(file)
     with disk.about(file):
         source = plan_source.read(file, root)
@@ -57,37 +72,44 @@ def import_(
             raise Problem(
                 "wrong_state", f"Beads' database is newer, so this may show closed work as open. Run `{way}`."
             )
-    client = Client(url)
+    options |= {"repository": (root and root.name) or None, **source.hints()}
+    id = id or _earlier(client, source, options.get("tag"))
     try:
-        plan = client.import_plan(
-            source.body(),
-            id=id,
-            format=format,
-            tag=tag,
-            only=only,
-            workspace=workspace,
-            repository=(root and root.name) or None,
-            retries=RETRIES if retries is None else retries,
-            update=update,
-            dry_run=dry_run,
-            **source.hints(),
-        )
+        plan = client.import_plan(source.body(), id=id, update=update, **options)
     except Refused as refusal:
-        if refusal.code == "plan_exists":
-            disk.refuse(f"{refusal} To merge the file into it, add --update.")
         if "tags" in refusal.problem:
             disk.refuse(f"{refusal.problem['cause']} {disk.CHOOSE_TAG}")
-        raise
-    syncs = plan["format"] != "snapshot" and bool(source.name)
-    if syncs and not dry_run:
-        links.save(links.Link.to(plan, source.path, format, plan.get("tag")))
-    if retries is not None and not dry_run and plan["defaults"].get("retries") != retries:
-        view = client.update_plan(plan["id"], defaults=plan["defaults"] | {"retries": retries})  # replaces them whole
-        plan = {**plan, **view, "changed": True}
-    if json:
-        output.as_json(plan)
-    else:
-        _show(plan, source.path, url, syncs=syncs, dry_run=dry_run)
+        if refusal.code != "plan_exists":
+            raise
+        id = id or refusal.problem.get("plan")
+        if not (id and output.can_ask() and output.confirm(f"The plan {id} exists. Merge {file} into it?")):
+            known = f"The plan {id!r} exists." if id else str(refusal)
+            disk.refuse(f"{known} To merge the file into it, add --update. For a second plan, give a new --id.")
+        plan = client.import_plan(source.body(), id=id, update=True, **options)
+    if plan["format"] != "snapshot" and _is_kept(file) and not options.get("dry_run"):
+        links.save(links.Link.to(plan, source.path, options.get("format"), plan.get("tag")))
+    return plan
+
+
+def _is_kept(file: Path) -> bool:
+    """A pipe cannot be synced."""
+    return file.is_file() or file.is_dir()
+
+
+def _earlier(client: Client, source: "PlanSource", tag: str | None) -> str | None:
+    """The plan that this file was imported as here, unless it now holds other work."""
+    from longpole.core.editing.file_merge import are_alike
+    from longpole.formats import reading
+
+    place, plans = source.path.resolve(), []
+    for link in links.within(place, client):
+        if Path(link.file) == place and tag in (None, link.tag):
+            with disk.about(source.path):
+                filed = reading.read(source.body(), link.format, name=source.name, usual_tag=link.tag)
+            plans += [link.plan] if are_alike(client.tasks(link.plan), filed.tasks) else []
+    if len(plans) > 1:
+        disk.refuse(f"{source.path} was imported as {listing(plans)}. Choose one with --id.")
+    return plans[0] if plans else None
 
 
 def _show(plan: "Imported", file: Path, url: str, *, syncs: bool, dry_run: bool) -> None:
@@ -111,6 +133,16 @@ def _show(plan: "Imported", file: Path, url: str, *, syncs: bool, dry_run: bool)
     if "summary" in plan:
         output.say()
         output.say(batches.measure(plan["summary"]))
+    if is_one_chain(plan) and not dry_run:
+        way = command(url, "refine", plan["id"], "--", "claude")
+        output.prose(f"It is one chain, so only one agent works at a time. To find what can run side by side: {way}")
+
+
+def is_one_chain(plan: "Imported") -> bool:
+    """Whether the file's order, and not its author, leaves nothing to run side by side."""
+    summary = plan.get("summary")
+    is_implied = any(note["kind"] == "order_implied" for note in plan["notes"])
+    return bool(summary and is_implied and summary["total_tasks"] > 1 and summary["max_parallelism"] == 1)
 
 
 def show_steps(url: str, steps: dict[str, list[str]]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +10,6 @@ from longpole.cli import disk, links, output
 from longpole.cli.commands import batches, files
 from longpole.cli.output import Json, Url
 from longpole.client import DEFAULT_URL, Client, Refused
-from longpole.core.problems import Problem
 
 
 def plan(
@@ -25,9 +24,7 @@ def plan(
     json: Json = False,
 ) -> None:
     """Have your agent read the repository and write a plan for a goal."""
-    from longpole.formats import proposal
-    from longpole.work.agents.asking import ask
-    from longpole.work.options import Halt
+    from longpole.cli import proposal
 
     if not goal.strip():
         raise typer.BadParameter("The goal is empty.")
@@ -45,23 +42,11 @@ def plan(
     if file.exists() or not os.access(file.parent, os.W_OK):
         disk.refuse(f"{file} {'exists' if file.exists() else 'cannot be written'}. Choose another file with -o.")
 
-    prompt = proposal.prompt(goal)
-    for left in reversed(range(tries)):
-        try:
-            answer = ask(command, prompt, root, lambda step: output.say(f"  {step}", "bright_black", err=True))
-        except Halt as halt:
-            disk.refuse(str(halt))
-        try:
-            text, tasks = proposal.as_file(answer, id, goal, {"retries": files.RETRIES})
-            found = batches.of_tasks(tasks)
-            break
-        except Problem as problem:
-            if not left:
-                output.say(answer[-2000:], "bright_black", err=True)
-                disk.refuse(f"The agent gave no valid plan, so nothing was saved. {problem.detail}")
-            output.say(f"Asking again: {problem.detail}", "yellow", err=True)
-            prompt = proposal.prompt(goal, answer, problem.detail)
+    def check(answer: str) -> tuple[str, Any, dict[str, Any]]:
+        text, tasks = proposal.as_file(answer, id, goal, {"retries": files.RETRIES})
+        return text, tasks, batches.of_tasks(tasks)
 
+    text, tasks, found = proposal.obtain(command, proposal.plan_prompt(goal), root, tries, check)
     with disk.about(file), file.open("xb") as opened:
         opened.write(text.encode())
     output.say(f"Saved the plan as {file}.", "green", err=json)

@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,13 +13,11 @@ from longpole.cli.commands.batches import FileFormat, Tag
 from longpole.cli.links import Link
 from longpole.cli.output import Json, Url
 from longpole.client import DEFAULT_URL, Client, path
-from longpole.core.wording import clip, count, listing
+from longpole.core.wording import listing
 
 if TYPE_CHECKING:
     from longpole.schemas.imports import Imported
     from longpole.schemas.tasks import TaskItem
-
-Tasks = Iterable[Mapping[str, Any]]
 
 
 def sync(
@@ -100,8 +97,12 @@ def _sync(client: Client, link: Link, force: bool) -> dict[str, Any]:
     def merge(body: bytes) -> "Imported":
         return client.import_plan(body, id=link.plan, format=link.format, update=True, **hints)
 
-    if not force:
-        _require_likeness(file, filed.tasks, link.plan, client.tasks(link.plan))
+    # A path gets reused for the next piece of work, and another branch may hold another plan there.
+    if not force and not file_merge.are_alike(client.tasks(link.plan), filed.tasks):
+        disk.refuse(
+            f"{file} shares few titles with {link.plan}, so it looks like another plan. "
+            "Import it under a new --id, or merge it anyway with --force."
+        )
     plan = merge(data)
     tasks = list(client.tasks(link.plan))
     statuses, held = _finished(client, plan, tasks)
@@ -130,18 +131,6 @@ def _sync(client: Client, link: Link, force: bool) -> dict[str, Any]:
         "stale": source.is_stale_export(),
         "commands": [shlex.join(command) for command in written.commands],
     }
-
-
-def _require_likeness(file: Path, filed: Tasks, plan: str, tasks: Tasks) -> None:
-    """A path gets reused for the next piece of work, and another branch may hold another plan there."""
-    ours, theirs = (
-        {clip(task.get("title") or task["id"]) for task in each if not task.get("milestone")} for each in (tasks, filed)
-    )
-    if 4 * len(ours & theirs) < min(len(ours), len(theirs)):
-        disk.refuse(
-            f"{file} shares {count(len(ours & theirs), 'title')} with {plan}, so it looks like another plan. "
-            "Import it under a new --id, or merge it anyway with --force."
-        )
 
 
 def _finished(client: Client, plan: "Imported", tasks: list["TaskItem"]) -> tuple[dict[str, Any], list[str]]:

@@ -124,8 +124,13 @@ def _commands(url: str, plan: str, step: Mapping[str, Any]) -> list[str]:
         return [commands.of_action(url, step["action"])]
     if step["kind"] == "add_agent":
         return [commands.command(url, "work", plan, "-j", str(step["slots"]), "--", "YOUR-AGENT")]
-    if step["kind"] == "revoke_edge":
-        return [commands.on(url, "edge revoke", [plan, step["task"], step["depends_on"]])]
+    if step["kind"] == "revoke_edge" and "changes" in step:
+        # The new edges come first, so that no task is free in between.
+        return [
+            commands.on(url, f"edge {verb}", [plan, edge["task"], edge["depends_on"]])
+            for verb in ("add", "revoke")
+            for edge in step["changes"].get(f"{verb}_edges", ())
+        ]
     changes = step.get("changes") or {"update_tasks": [{"id": step["task"]}]}
     found = [commands.on(url, "edit", [plan, each["id"]], _options(each)) for each in changes["update_tasks"]]
     added = changes.get("add_tasks", ())

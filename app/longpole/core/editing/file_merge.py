@@ -5,7 +5,7 @@ survive, and the same file twice changes nothing.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from longpole.core import wording
@@ -22,6 +22,7 @@ _NOT_TEXT = ("id", "depends_on", "status")
 class Merged(NamedTuple):
     baseline: dict[str, Fields]  # what the next merge compares with
     noted: dict[str, list[str]]  # ids, by the kinds in NOTES
+    edit: Mapping[str, list[Any]]  # what was applied, by the fields of an Edit
 
 
 NOTES = {
@@ -46,6 +47,7 @@ def merge(
     yield from board.everything(specs=True)
     new = {fields["id"]: fields for fields in tasks}
     _refuse_renumbering(board, old, new)
+    _refuse_moved_titles(board, old, new)
     _refuse_collisions(board, old, new)
     noted: dict[str, list[str]] = {kind: [] for kind in NOTES}
     lists: dict[str, list[Any]] = {name: [] for name in Edit.__struct_fields__ if name != "recording"}
@@ -74,7 +76,16 @@ def merge(
         noted[kind] = list(dict.fromkeys(edge["task"] for edge in lists[edges]))
     if any(lists.values()):
         yield from changes.apply(board, Edit(**lists, recording=True), defaults)
-    return Merged(baseline, {kind: ids for kind, ids in noted.items() if ids})
+    return Merged(baseline, {kind: ids for kind, ids in noted.items() if ids}, lists)
+
+
+def are_alike(some: Iterable[Fields], others: Iterable[Fields]) -> bool:
+    """Whether two lists of tasks share enough titles to be versions of one plan."""
+    ours, theirs = (
+        {wording.clip(task.get("title") or task["id"]) for task in each if not task.get("milestone")}
+        for each in (some, others)
+    )
+    return 4 * len(ours & theirs) >= min(len(ours), len(theirs))
 
 
 def _as_filed(board: Board, task: Task) -> Fields:
@@ -108,6 +119,22 @@ def _refuse_renumbering(board: Board, old: Mapping[str, Fields], new: Mapping[st
             f"that id (as {wording.clip(before)!r}). If the file was renumbered, import it as a new plan. "
             "If the task was only reworded, mark it as done in the file.",
             tasks=wording.shown(reused),
+        )
+
+
+def _refuse_moved_titles(board: Board, old: Mapping[str, Fields], new: Mapping[str, Fields]) -> None:
+    """Attempts and approvals belong to an id, so after a renumbering they would count for another task."""
+    changed = [name for name in {**old, **new} if old.get(name, {}).get("title") != new.get(name, {}).get("title")]
+    gone, come = ({each[name].get("title") for name in changed if name in each} for each in (old, new))
+    if not (gone & come) - {None}:
+        return
+    known = (board.ids[name] for name in changed if name in old)
+    if begun := [task.id for task in known if task.tally.attempts or task.tally.approved]:
+        raise Problem(
+            "wrong_state",
+            f"The file seems renumbered: titles have moved to other ids, and {wording.listing(begun)} has been started "
+            "or approved under its old one. Keep the old ids and give new tasks new ones, or import it as a new plan.",
+            tasks=wording.shown(begun),
         )
 
 

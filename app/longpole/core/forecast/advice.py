@@ -112,10 +112,13 @@ def _revoke_edge(step: Step, setting: Setting, advised: Advised) -> tuple[str, s
     task, above = setting.model.sources[step.task], setting.model.sources[step.above]
     advised["depends_on"], advised["inferred"] = above.id, above.id in setting.implied.get(task.id, ())
     advised["changes"] = {"revoke_edges": [{"task": task.id, "depends_on": above.id}]}
+    names = [each.id for each in setting.model.sources]
+    if kept := candidates.kept_waits(setting.model, step):
+        advised["changes"]["add_edges"] = [{"task": names[n], "depends_on": names[up]} for n, up in kept]
     inferred = "The import only inferred this edge from the order of the file. " * advised["inferred"]
     return (
         f"Let {_short(task)} stop waiting for {_short(above)}",
-        f"{inferred}Only a person knows whether it is needed.",
+        f"{inferred}Only a person knows whether it is needed.{' Every other wait stays.' * bool(kept)}",
     )
 
 

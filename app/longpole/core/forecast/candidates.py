@@ -86,11 +86,18 @@ def chain_gains(model: Model, futures: Sequence[Sequence[float]], at: int) -> di
             below = sorted(model.down[n], key=lambda dependent: -tails[dependent])[:2]
             if below:
                 other = heads[n] + (tails[below[1]] if below[1:] else 0)
-                gains[Step("revoke_edge", below[0], n)] = longest - max(around, other)
+                beside = heads[n] + tails[below[0]] - min(seconds[n], seconds[below[0]])
+                gains[Step("revoke_edge", below[0], n)] = longest - max(around, other, beside)
         for dependent in model.down[n]:
             heappush(crossing, (-heads[n] - tails[dependent], place[dependent]))
         heappush(crossing, (-heads[n], end))
     return gains
+
+
+def kept_waits(model: Model, step: Step) -> list[tuple[int, int]]:
+    """The edges, as a task and its prerequisite, with which revoking an edge frees only its two ends of each other."""
+    behind = [(step.task, n) for n in model.up[step.above] if n not in model.up[step.task]]
+    return behind + [(n, step.above) for n in model.down[step.task] if n not in model.down[step.above]]
 
 
 def can_split(task: Task) -> bool:
@@ -136,6 +143,8 @@ def after(step: Step, board: Board, left: Remaining, pools: Mapping[str, int]) -
             pools = {**pools, step.name: pools.get(step.name, 0) + 1}
         case "revoke_edge":
             down[step.above] = [n for n in down[step.above] if n != step.task]
+            for n, above in kept_waits(model, step):
+                down[above] = [*down[above], n]
         case "narrow_path":
             for n, terms in narrowed(model, step.name).items():
                 tasks[n].terms = terms

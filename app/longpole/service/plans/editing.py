@@ -7,10 +7,20 @@ from longpole.core import permissions, wording
 from longpole.core.board import Board
 from longpole.core.editing import actions, changes, steps
 from longpole.core.editing.changes import Edit
-from longpole.core.model import Actor, Plan, Task
+from longpole.core.model import STATUSES, Actor, Plan, Task
 from longpole.core.permissions import Verb
 from longpole.core.problems import Problem
-from longpole.schemas.plans import Changed, Changes, EdgeChanged, EdgeIn, NewTask, Readied, Seen, TaskFields
+from longpole.schemas.plans import (
+    Changed,
+    Changes,
+    EdgeChanged,
+    EdgeIn,
+    EdgeRevoked,
+    NewTask,
+    Readied,
+    Seen,
+    TaskFields,
+)
 from longpole.schemas.tasks import Acted
 from longpole.service import idempotency
 from longpole.service.idempotency import Key
@@ -125,16 +135,25 @@ async def add_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn) -
     return await replica.queue.edit(plan_id, actor, act)
 
 
-async def revoke_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn) -> EdgeChanged:
-    async def act(session: Session) -> EdgeChanged:
-        for name in (edge["task"], edge["depends_on"]):
-            await session.run(session.board.find(name))
+async def revoke_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn, *, dry_run: bool) -> EdgeRevoked:
+    async def act(session: Session) -> EdgeRevoked:
+        board, unmet = session.board, frozenset(STATUSES) - {"succeeded"}
+        task, above = [await session.run(board.find(name)) for name in (edge["task"], edge["depends_on"])]
+        before = await session.run(board.reach([task.n], unmet, up=True))
         try:
             await apply(session, Edit(revoke_edges=[edge]))
         except Problem as problem:
             # Here the edge is named by the path, not by a body.
             problem.status = 404 if problem.code == "edge_not_found" else problem.status
             raise
-        return _edge_changed(session.board, edge, "no longer waits for")
+        lost = before - {above.n} - await session.run(board.reach([task.n], unmet, up=True))
+        unfinished = (n for n in lost if board.tasks[n].status in unmet)
+        freed = [board.tasks[n].id for n in sorted(unfinished, key=lambda n: (not board.tasks[n].gated, n))]
+        changed = _edge_changed(board, edge, "would no longer wait for" if dry_run else "no longer waits for")
+        changed["message"] += f", nor for {wording.listing(freed)}" if freed else ""
+        return EdgeRevoked(**changed, also_freed_from=wording.shown(freed), also_freed_from_total=len(freed))
 
+    if dry_run:
+        async with replica.view(plan_id, actor) as session:
+            return await act(session)
     return await replica.queue.edit(plan_id, actor, act)

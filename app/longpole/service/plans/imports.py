@@ -1,6 +1,7 @@
 """POST /plans/import: a plan file or a snapshot becomes a plan, or is merged into one."""
 
 import asyncio
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -12,7 +13,8 @@ from pydantic import BaseModel, Field
 
 from longpole.core import wording
 from longpole.core.board import Board, Loading
-from longpole.core.editing import actions, changes, file_merge
+from longpole.core.editing import actions, changes, file_merge, refinement
+from longpole.core.editing.refinement import Refinement
 from longpole.core.explain import batches
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
@@ -20,7 +22,7 @@ from longpole.formats import reading
 from longpole.schemas import parsing
 from longpole.schemas.fields import Id, Name, Title
 from longpole.schemas.file_formats import Format
-from longpole.schemas.imports import Imported, Note
+from longpole.schemas.imports import Imported, Note, Refine, Refined
 from longpole.schemas.plans import PlanIn, PlanPatch, PlanView
 from longpole.service.plans import creation, manage, snapshots
 from longpole.service.replica import Replica
@@ -40,7 +42,7 @@ class Options(BaseModel):
     workspace: Name | None = None
     repository: Name | None = Field(None, description="The id and workspace of a new plan that is given none.")
     retries: int | None = Field(None, ge=0, le=1000, description="The default of a new plan whose file has none.")
-    update: bool = Field(False, description="Merge into the plan `id`, or create it if there is none.")
+    update: bool = Field(False, description="Merge into the plan `id`, or else the file's own, or create it.")
     dry_run: bool = False
 
 
@@ -53,22 +55,36 @@ class _LastImport(msgspec.Struct):
     title: str | None = None
     description: str | None = None
     settings: dict[str, Any] | None = None
-    tasks: list[dict[str, object]] = []
+    tasks: list[dict[str, Any]] = []  # as refined
+    implied: dict[str, list[str]] = {}
+    refinement: Refinement | None = None
+    unrefined: dict[str, dict[str, Any]] = {}  # the file's values of the fields that the refinement can change
+
+    def as_reading(self) -> reading.Reading:
+        tasks: list[Any] = [
+            {name: value for name, value in task.items() if name not in refinement.FIELDS} | self.unrefined[task["id"]]
+            if task["id"] in self.unrefined
+            else task
+            for task in self.tasks
+        ]
+        format, settings = cast(Format, self.format), self.settings or {}
+        return reading.Reading(format, self.title, self.description, tasks, [], self.tag, settings, self.implied)
 
 
 def _stored(text: str) -> _LastImport:
     return msgspec.convert(json.loads(text), _LastImport)  # msgspec alone refuses the largest integers
 
 
-def _to_store(found: reading.Reading, only: str | None, tasks: object) -> str:
+def _to_store(found: reading.Reading, only: str | None, tasks: object, refined: Refinement | None = None) -> str:
     texts = {"title": found.title, "description": found.description, "settings": found.settings}
     graph = {"tasks": tasks, "implied": found.implied}
+    if refined:
+        own = {task["id"]: {name: task.get(name) for name in refinement.FIELDS if name in task} for task in found.tasks}
+        graph |= {"refinement": msgspec.to_builtins(refined), "unrefined": own}
     return as_json({"format": found.format, "tag": found.tag, "only": only, **texts, **graph})
 
 
 async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> Imported:
-    if options.update and options.id is None:
-        raise Problem("invalid", "`update=true` needs the `id` of the plan to merge into.")
     await asyncio.to_thread(parsing.check_size, data)
     if options.format in (None, "snapshot"):
         saved = await asyncio.to_thread(snapshots.parse, data, required=options.format == "snapshot")
@@ -90,7 +106,21 @@ async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> 
             options.only = options.only or last.only
             found = await _read(data, options, usual_format=last.format, usual_tag=last.tag)
             return await _update(replica, actor, options.id, found, options)
-    return await _create(replica, actor, await _read(data, options), options)
+    found = await _read(data, options)
+    if options.id is None:
+        options.id, exists = await _id_for(replica, found, options)
+        if exists and options.update:
+            return await run(replica, actor, data, options)
+        if exists:
+            detail = f"The plan {options.id!r} exists, and seems to come from this file."
+            advice = "Merge the file into it with `update=true`, or give a second plan an `id`."
+            raise Problem("plan_exists", detail, advice=advice, plan=options.id)
+    return await _create(replica, actor, found, options)
+
+
+async def refine(replica: Replica, actor: Actor, plan_id: str, body: Refine) -> Refined:
+    """Merges the file's last import again, under another refinement."""
+    return cast(Refined, await _update(replica, actor, plan_id, body, Options(dry_run=body.dry_run)))
 
 
 def _note(kind: str, message: str, ids: list[str]) -> Note:
@@ -113,19 +143,35 @@ def _reply(view: PlanView, format: str, notes: list[Note], *, created: bool, **o
     return cast(Imported, {**view, "format": format, "notes": notes, "created": created, "changed": True, **present})
 
 
-async def _free_id(replica: Replica, options: Options) -> str | None:
-    names = (options.repository or "", PurePosixPath(options.name).stem.removesuffix(".plan"))
-    async with replica.db.connection() as conn:
-        for name in filter(None, (re.sub(r"\W+", "-", name)[:100].strip("-") for name in names)):
-            if not await stored_plans.key_of(conn, name):
-                return name
-    return None
+async def _id_for(replica: Replica, found: reading.Reading, options: Options) -> tuple[str | None, bool]:
+    """The id for a file that was sent without one, and whether its plan exists already."""
+    if own := found.settings.get("id"):
+        async with replica.db.connection() as conn:
+            return own, bool(await stored_plans.key_of(conn, own))
+    # The last choice comes from the content, so that a second import finds the plan under it too.
+    content = as_json([options.repository, options.name, [(task["id"], task.get("title")) for task in found.tasks]])
+    made = f"plan-{hashlib.sha256(content.encode()).hexdigest()[:10]}"
+    names = (options.repository or "", PurePosixPath(options.name).stem.removesuffix(".plan"), made)
+    free = []
+    for name in filter(None, (re.sub(r"\W+", "-", name)[:100].strip("-") for name in names)):
+        async with replica.db.connection() as conn:
+            key = await stored_plans.key_of(conn, name)
+            source = key and await stored_plans.source(conn, key)
+        if not key:
+            free.append(name)
+        elif source:
+            last = await asyncio.to_thread(_stored, source)
+            if last.tag == found.tag and file_merge.are_alike(last.tasks, found.tasks):
+                return name, True
+    return next(iter(free), None), False
 
 
 async def _create(replica: Replica, actor: Actor, found: reading.Reading, options: Options) -> Imported:
     body = PlanIn(title=found.title, description=found.description, **found.settings)
     body.tasks = found.tasks
-    body.id = options.id or body.id or await _free_id(replica, options)
+    if found.is_doubtful:
+        body.state = "draft"
+    body.id = options.id
     body.workspace = options.workspace or found.settings.get("workspace") or options.repository or body.workspace
     if options.retries is not None:
         body.defaults = {"retries": options.retries, **(body.defaults or {})}
@@ -167,13 +213,27 @@ def _changed_fields(last: _LastImport, found: reading.Reading, present: Mapping[
     return {name: value for name, value in fields.items() if value != present[name]}
 
 
-async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.Reading, options: Options) -> Imported:
+async def _update(
+    replica: Replica, actor: Actor, plan_id: str, sent: reading.Reading | Refine, options: Options
+) -> Imported:
     async def act(session: Session) -> Imported:
         conn, board, key = session.conn, session.board, session.board.plan.key
         spec, stored = await stored_plans.spec(conn, key), await stored_plans.source(conn, key)
-        last = _LastImport(found.format, found.tag, options.only)
         if stored:
             last = await asyncio.to_thread(_stored, stored)
+        elif isinstance(sent, Refine):
+            raise Problem("wrong_state", f"Plan {plan_id!r} did not come from a file, so all its edges are stated.")
+        else:
+            last = _LastImport(sent.format, sent.tag, options.only)
+        if isinstance(sent, Refine):
+            if sent.if_revision not in (None, board.plan.revision):
+                raise Problem("revision_conflict", f"Plan {plan_id!r} has changed meanwhile. Look at it again.")
+            await session.run(board.everything())
+            found, options.only = last.as_reading(), last.only
+            refined = refinement.of(board, found.tasks, sent.tasks, last.refinement) if sent.tasks else None
+        else:
+            found, refined = sent, last.refinement
+        tasks = refinement.applied(refined, found.tasks, found.implied) if refined else found.tasks
         if last.format != found.format or last.tag not in (None, found.tag):
             origin = f"a {last.format} file" + (f" with the tag {last.tag!r}" if last.tag else "")
             way = "If this is that file, give the same `format` and `tag`. Otherwise import it under another id."
@@ -182,7 +242,7 @@ async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.R
         if fields := _changed_fields(last, found, await manage.view(session, spec)):
             await session.run(actions.configure(board, fields, spec.defaults))
             spec = PlanSpec(*(fields.get(name, getattr(spec, name)) for name in ("title", "description", "defaults")))
-        steps = file_merge.merge(board, old, found.tasks, spec.defaults, whole_file=options.only == last.only)
+        steps = file_merge.merge(board, old, tasks, spec.defaults, whole_file=options.only == last.only)
         merged = await session.run(steps, len(found.tasks))
         await session.check_pools()
         if not options.dry_run:
@@ -190,7 +250,7 @@ async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.R
                 await stored_plans.set_spec(conn, key, spec)
             # Parts taken one after another add up, so from then on the plan follows the whole file.
             only = options.only if options.only == last.only else None
-            if (source := _to_store(found, only, list(merged.baseline.values()))) != stored:
+            if (source := _to_store(found, only, list(merged.baseline.values()), refined)) != stored:
                 await stored_plans.set_source(conn, key, source)
         noted = merged.noted | {"plan_updated": list(fields)}
         notes = [_note(kind, file_merge.NOTES[kind], ids) for kind, ids in noted.items() if ids]
@@ -198,6 +258,9 @@ async def _update(replica: Replica, actor: Actor, plan_id: str, found: reading.R
         view = await manage.view(session, spec)
         reply = _reply(view, found.format, found.notes + notes, created=False, tag=found.tag, summary=summary)
         reply["changed"] = len(board.events) > before
+        if isinstance(sent, Refine):
+            edit = {name: merged.edit[name] for name in ("update_tasks", "add_edges", "revoke_edges")}
+            return Refined(**reply, changes=edit)
         return reply
 
     if options.dry_run:
