@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Changed,
         EdgeChanged,
         EdgeIn,
+        EdgeRevoked,
         EdgeView,
         NewTask,
         PlanItem,
@@ -146,7 +147,7 @@ class Client(Requests):
         body = _given(task=task, depends_on=depends_on, reason=reason)
         return self._typed("POST", path("plans", plan, "edges"), body, repeatable=True)
 
-    def revoke_edge(self, plan: str, task: str, depends_on: str, *, reason: str | None = None) -> EdgeChanged:
+    def revoke_edge(self, plan: str, task: str, depends_on: str, *, reason: str | None = None) -> EdgeRevoked:
         return self._typed("DELETE", path("plans", plan, "edges", task, depends_on), params={"reason": reason})
 
     # What people do to a task
