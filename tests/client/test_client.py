@@ -87,6 +87,9 @@ def test_every_call_works_and_its_reply_has_the_declared_type(client):
     assert ids(c.tasks(odd, status="ready")) == ["A", "G"]
 
     c.import_plan(c.export_plan(odd), id="copy")
+    c.import_plan("- [ ] Dig\n- [ ] Sow\n", id="file")
+    assert c.refine("file", [{"id": "sow", "depends_on": [], "writes": []}])["changed"]
+    c.delete_plan("file")
     c.control_plan(odd, "cancel")
     assert c.follow(odd, after=3) == c.events(odd)[3:]
     c.delete_plan(odd)
