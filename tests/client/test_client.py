@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 import longpole
 import longpole.schemas
-from longpole.client import replies
+from longpole.client.requests import is_time
 from longpole.core import limits
 from longpole.core.account.report import Report
 from tests.support.harness import environment, graph, ids
@@ -105,7 +105,7 @@ def test_every_time_in_a_reply_has_a_name_that_the_client_converts():
             for field, about in each.get("properties", {}).items():
                 times.setdefault(field, set()).add("date-time" in repr(about))
     assert times["created_at"] == {True}
-    assert [field for field, found in times.items() if found != {replies.is_time(field)}] == []
+    assert [field for field, found in times.items() if found != {is_time(field)}] == []
 
 
 def test_a_list_is_read_to_its_end(client):

@@ -78,7 +78,7 @@ def test_an_exception_is_a_failure_and_a_stuck_plan_ends_the_run(api, caplog):
 
     assert longpole.Worker("p").run(handler) == "stuck"
     assert api.statuses() == {"A": "failed", "B": "stranded", "C": "succeeded"}
-    assert seen[0] is None and "in handler" in seen[1] and "client/run.py" not in seen[1]
+    assert seen[0] is None and "in handler" in seen[1] and "client/worker.py" not in seen[1]
     assert "SystemExit" in attempts(api, "A")[1]["error"] and "KeyError" in caplog.text
 
 
@@ -98,9 +98,59 @@ def nested(depth):
     ids=["object", "nan", "surrogate", "large", "deep"],
 )
 def test_an_output_that_cannot_be_stored_fails_its_task_with_the_cause(api, output, said):
+    api.plan("A B", defaults={"retries": 2, "retry_delay_seconds": 0})
+    together = threading.Barrier(2, timeout=10)
+
+    def handler(task):
+        if task.attempt == 1:
+            together.wait()
+        return output if task.id == "A" else "fine"
+
+    assert longpole.Worker("p", concurrency=2).run(handler) == "stuck"
+    assert said in attempts(api, "A")[0]["error"] and endings(api, "B") == ["succeeded"]
+    assert endings(api, "A") == ["failed"] * (3 if "nested" in said else 1)  # the service's refusal may not recur
+
+
+@pytest.mark.parametrize("kind", [longpole.Failure, longpole.Release, longpole.Question, ValueError])
+def test_an_exception_whose_own_code_raises_is_still_reported(api, start, kind):
     api.plan("A")
-    assert longpole.Worker("p").run(lambda task: output) == "stuck"
-    assert said in attempts(api, "A")[0]["error"]
+
+    class Broken(kind):
+        def __init__(self):
+            pass
+
+        def __str__(self):
+            raise RuntimeError
+
+    def handler(task):
+        if task.attempt == 1:
+            raise Broken
+
+    start(handler)
+    eventually(lambda: endings(api, "A")[:1] in (["failed"], ["released"]))
+    assert "Broken" in (api.task("A")["question"] or attempts(api, "A")[0]["error"])
+
+
+def test_an_async_handler_has_all_its_inputs_before_it_starts(api):
+    parts = [f"part-{number}" for number in range(40)]
+    api.plan(f"{' '.join(parts)} last:{','.join(parts)}")
+
+    async def handler(task):
+        task.client = None  # a fetch from here on would fail
+        return len(task.inputs) if task.id == "last" else "x" * 4_000
+
+    assert longpole.Worker("p", concurrency=8).run(handler) == "succeeded"
+    assert api.task("last")["output"] == 40
+
+
+def test_a_handler_that_hangs_after_its_lease_is_lost_gives_up_its_slot(api, start):
+    api.plan("A")
+    hung = threading.Event()
+    _, ending = start(lambda task: task.attempt == 1 and hung.wait(60), lease_seconds=2, grace_seconds=0)
+    eventually(lambda: api.statuses() == {"A": "running"})
+    api.act("A", "reclaim")
+    assert ending.result(20) == "succeeded"
+    hung.set()
 
 
 def test_dataclasses_and_dates_become_json(api):
@@ -288,6 +338,53 @@ longpole.Worker("p", concurrency=2, grace_seconds={grace}).run(lambda task: os.w
         finally:
             worker.kill()
     assert endings(api, "A") == endings(api, "B") == ["released"]
+
+
+@pytest.mark.parametrize("run", ["worker.run(handler)", "asyncio.run(worker.run_async(handler))"])
+def test_sigterm_lets_handlers_finish_and_takes_no_more(api, run):
+    api.plan("plain async next:plain")
+    script = f"""
+import asyncio, longpole, os
+
+async def wait():
+    return await asyncio.to_thread(work)
+
+def work():
+    os.write(2, b".")
+    return os.read(0, 1).decode()
+
+def handler(task):
+    return wait() if task.id == "async" else work()
+
+worker = longpole.Worker("p", concurrency=2, grace_seconds=60)
+{run}
+"""
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], env=environment(LONGPOLE_URL=api.url), **pipes) as worker:
+        try:
+            assert worker.stderr.read(2) == ".."
+            worker.terminate()
+            assert "60 s to finish" in worker.stderr.readline()
+            assert worker.communicate("xx", 10)[1] == "" and worker.returncode == 143
+        finally:
+            worker.kill()
+    assert [api.task(name)["output"] for name in ("plain", "async")] == ["x", "x"]
+    assert endings(api, "next") == []
+
+
+def test_after_the_grace_handlers_are_told_to_stop_and_their_tasks_go_back(api, start):
+    api.plan("plain async")
+    started = []
+
+    def handler(task):
+        started.append(task.id)
+        return asyncio.sleep(60) if task.id == "async" else task.sleep(60)
+
+    worker, ending = start(handler, concurrency=2, grace_seconds=0.2)
+    eventually(lambda: len(started) == 2)
+    worker.drain()
+    assert ending.result(10) == "stopped"
+    assert endings(api, "plain") == endings(api, "async") == ["released"]
 
 
 def test_ctrl_c_that_kills_a_handlers_subprocess_makes_no_success(api):

@@ -9,10 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from uuid import uuid4
 
-from longpole.client import diffs, replies
-from longpole.client.connection import path
-from longpole.client.errors import Refused
-from longpole.client.requests import Requests
+from longpole.client import diffs
+from longpole.client.connection import Refused, path
+from longpole.client.requests import Requests, parse
 from longpole.core import limits
 
 if TYPE_CHECKING:
@@ -190,7 +189,7 @@ class Client(Requests):
 
     def inbox(self, plan: str | None = None) -> Inbox:
         """All that waits for a person, first what holds up the most. The pages are joined into one."""
-        pages = list(self._pages(replies.parse, "/inbox", {"plan": plan}))
+        pages = list(self._pages(parse, "/inbox", {"plan": plan}))
         return pages[-1] | {"items": [item for page in pages for item in page["items"]]}
 
     def explain(self, plan: str, **options: Any) -> Explanation:
@@ -231,7 +230,7 @@ class Client(Requests):
         seen = min(after, now["last_seq"])
         while now["state"] not in ends or seen < now["last_seq"]:
             for data in self._connection.stream(path("plans", plan, "events"), after=seen):
-                event = replies.parse(data)
+                event = parse(data)
                 seen = event["seq"]
                 yield event
                 may_be_last = now["state"] in ends or event["type"] in ("plan.finished", "plan.stuck")

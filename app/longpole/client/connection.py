@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from longpole.client import credentials
-from longpole.client.errors import Refused, Unreachable
 
 if TYPE_CHECKING:  # it loads slowly, and `longpole --help` does not need it
     import httpx2
@@ -16,6 +15,26 @@ if TYPE_CHECKING:  # it loads slowly, and `longpole --help` does not need it
 DEFAULT_URL = "http://127.0.0.1:8000"
 _CONNECT_SECONDS = 5
 _SILENCE_SECONDS = 30  # the service pings an idle event stream more often than this
+
+
+class Refused(Exception):
+    """The service answered with an error. `code` is stable, and `problem` is the whole reply."""
+
+    def __init__(self, status: int, problem: dict[str, Any]) -> None:
+        super().__init__(status, problem)
+        self.status, self.problem = status, problem
+        self.code: str = problem["code"]
+
+    def __str__(self) -> str:
+        return str(self.problem["detail"])
+
+
+class Unreachable(Exception):
+    """No answer came, or the service said to try later. If `sent`, the request may have been applied."""
+
+    def __init__(self, message: str, sent: bool = True) -> None:
+        super().__init__(message)
+        self.sent = sent
 
 
 def path(*parts: str) -> str:

@@ -1,5 +1,6 @@
 """A task in hand, and the heartbeats that keep it."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,13 +8,17 @@ from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any, Self
 
 from longpole.client.calls import Client
-from longpole.client.errors import Refused, Stopped, Unreachable
+from longpole.client.connection import Refused, Unreachable
 from longpole.core import limits
 
 if TYPE_CHECKING:
     from longpole.schemas.work import Job
 
 _BEAT_SECONDS = 5  # the longest that a stop request goes unnoticed
+
+
+class Stopped(Exception):
+    """The attempt was told to stop."""
 
 
 class Lease:
@@ -25,6 +30,7 @@ class Lease:
         self.tokens: int | None = None
         self.stopped = Event()
         self.why_stopped = ""
+        self.lost_at = math.inf  # when the service said that the lease is over, by `time.monotonic`
         self._client = client
         self._closed = Event()
         self._lock = Lock()
@@ -93,6 +99,7 @@ class Lease:
         try:
             reply = client.heartbeat(self.job, progress=line.strip() or None, tokens=self.tokens, **fields)
         except Refused:
+            self.lost_at = min(self.lost_at, time.monotonic())
             self.stop("its lease was lost")
         else:
             if reply["stop"]:

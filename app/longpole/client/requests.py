@@ -1,17 +1,20 @@
-"""Calls by method and path, which the typed calls are made of."""
+"""Calls by method and path, which the typed calls are made of: JSON, pages, and riding out a restart."""
 
 import copy
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from threading import Event
 from typing import Any, Self
 
-from longpole.client import replies
-from longpole.client.connection import Connection
-from longpole.client.errors import Refused
-from longpole.client.retrying import Outage, insist
+from longpole.client.connection import Connection, Refused, Unreachable
 from longpole.core import limits
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+# Their keys are the user's, so nothing inside them is a time of ours.
+_FREE_FORM = frozenset({"output", "evidence", "metadata", "inputs", "uses", "defaults", "data", "request", "fields"})
 
 
 class Requests:
@@ -19,7 +22,7 @@ class Requests:
         """`url` defaults to LONGPOLE_URL, then to the local service. `token` is found as the command line finds it."""
         self._connection = Connection(url, token, timeout)
         self._until: Event | None = None
-        self._outage = Outage()
+        self._outage = _Outage()
         self.url = self._connection.url
 
     def close(self) -> None:
@@ -38,7 +41,7 @@ class Requests:
         """
         patient = copy.copy(self)
         patient._until = until or Event()
-        patient._outage = Outage(say) if say else self._outage
+        patient._outage = _Outage(say) if say else self._outage
         return patient
 
     def send(self, method: str, path: str, *, repeatable: bool = False, **request: Any) -> bytes:
@@ -52,7 +55,7 @@ class Requests:
         once = partial(self._connection.send, method, path, **request)
         if self._until is None:
             return once()
-        return insist(once, self._until, self._outage, repeatable=repeatable or method in ("GET", "PUT", "PATCH"))
+        return _insist(once, self._until, self._outage, repeatable=repeatable or method in ("GET", "PUT", "PATCH"))
 
     def call(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
         """Any call of the HTTP API, with its reply as plain JSON."""
@@ -72,16 +75,85 @@ class Requests:
         return self.send(method, path, **request)
 
     def _typed(self, method: str, path: str, body: Any = None, **request: Any) -> Any:
-        return replies.parse(self._send_json(method, path, body, **request))
+        return parse(self._send_json(method, path, body, **request))
 
     def _items(self, field: str, path: str, **params: Any) -> Iterator[Any]:
-        for page in self._pages(replies.parse, path, params):
+        for page in self._pages(parse, path, params):
             yield from page[field]
 
-    def _pages(self, parse: Callable[[bytes], Any], path: str, params: dict[str, Any]) -> Iterator[Any]:
+    def _pages(self, read: Callable[[bytes], Any], path: str, params: dict[str, Any]) -> Iterator[Any]:
         params = {"page_size": limits.PAGE} | params
         while True:
-            yield (page := parse(self.send("GET", path, params=params)))
+            yield (page := read(self.send("GET", path, params=params)))
             if not page["next_cursor"]:
                 return
             params["cursor"] = page["next_cursor"]
+
+
+def is_time(field: str) -> bool:
+    return field in ("at", "until") or field.endswith("_at")
+
+
+def parse(reply: bytes | str) -> Any:
+    """A reply as `longpole.schemas` types it: JSON, with its times made datetimes."""
+    value = json.loads(reply or "null")
+    _convert_times(value)
+    return value
+
+
+def _convert_times(value: Any) -> None:
+    if isinstance(value, list):
+        for item in value:
+            _convert_times(item)
+    elif isinstance(value, dict):
+        for field, item in value.items():
+            if isinstance(item, str):
+                if is_time(field):
+                    value[field] = datetime.fromisoformat(item)
+            elif item and field not in _FREE_FORM:
+                _convert_times(item)
+
+
+@dataclass(slots=True)
+class _Outage:
+    """Says once that the service is away and once that it is back, however many threads notice."""
+
+    say: Callable[[str], None] = lambda _: None
+    away: bool = False
+
+    def begin(self, error: Exception) -> None:
+        if not self.away:
+            self.away = True
+            self.say(f"The service is not answering. Trying again until it does.\n  {error}")
+
+    def end(self) -> None:
+        if self.away:
+            self.away = False
+            self.say("The service is back.")
+
+
+def _insist(send: Callable[[], bytes], until: Event, outage: _Outage, *, repeatable: bool) -> bytes:
+    """Call `send` until there is an answer. Raises Unreachable if a try fails once `until` is set.
+
+    A request that is not `repeatable` could take effect twice, so it is tried again only if it was never sent.
+    """
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            reply = send()
+        except Refused as refusal:
+            if refusal.status < 500:
+                outage.end()
+                raise
+            error = Unreachable(str(refusal))
+        except Unreachable as unreachable:
+            error = unreachable
+        else:
+            outage.end()
+            return reply
+        if until.is_set() or (error.sent and not repeatable):
+            raise error
+        outage.begin(error)
+        if until.wait(pause):
+            raise error
+        pause = min(2 * pause, _LONGEST_PAUSE)

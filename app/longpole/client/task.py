@@ -1,14 +1,26 @@
-"""What a handler is given, and what it may raise."""
+"""What a handler is given, what it may raise, and the outcome that comes of it."""
 
-from collections.abc import Sequence
+import json
+import traceback
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from longpole.client.calls import Client
 from longpole.client.lease import Lease
+from longpole.client.loop import Outcome
+from longpole.core import limits
+
+_ERROR_CHARACTERS = limits.TEXT_BYTES // 4  # a character has at most 4 bytes
 
 
 class Failure(Exception):
     """Fail the task with this message and no traceback."""
+
+    # Also here, for a subclass with an `__init__` of its own.
+    retryable = True
+    retry_after_seconds: float | None = None
 
     def __init__(self, error: str, *, retryable: bool = True, retry_after_seconds: float | None = None) -> None:
         super().__init__(error)
@@ -18,6 +30,9 @@ class Failure(Exception):
 class Release(Exception):
     """Give the task back without spending a try. It runs again after the delay, once `wait_for` have succeeded."""
 
+    retry_after_seconds: float | None = None
+    wait_for: Sequence[str] = ()
+
     def __init__(self, why: str = "", *, retry_after_seconds: float | None = None, wait_for: Sequence[str] = ()):
         super().__init__(why)
         self.retry_after_seconds = retry_after_seconds
@@ -26,6 +41,8 @@ class Release(Exception):
 
 class Question(Exception):
     """Give the task back until a person answers. With `review`, they may accept the work instead."""
+
+    review = False
 
     def __init__(self, text: str, *, review: bool = False) -> None:
         super().__init__(text)
@@ -50,7 +67,8 @@ class Task:
         self.cost: float | None = None
         self.saw_stop = False  # if so, what the handler returns may be half done
         self._lease = lease
-        self._inputs: dict[str, Any] | None = None
+        self._inputs = job["inputs"]
+        self._fetched = "inputs_omitted" not in job
 
     def __repr__(self) -> str:
         return f"<Task {self.id!r} of {self.plan!r}, attempt {self.attempt}>"
@@ -58,12 +76,13 @@ class Task:
     @property
     def inputs(self) -> dict[str, Any]:
         """The outputs of its prerequisites, by id. Those too large for the dispatch are fetched on first use."""
-        if self._inputs is None:
-            self._inputs = self._all_inputs() if "inputs_omitted" in self.job else self.job["inputs"]
+        self.fetch_inputs()
         return self._inputs
 
-    def _all_inputs(self) -> dict[str, Any]:
+    def fetch_inputs(self) -> None:
         """By the edges, since `inputs_omitted` names only the first few. A milestone stands for what it waits for."""
+        if self._fetched:
+            return
         inputs, waiting, seen = dict(self.job["inputs"]), [self.id], set(self.job["inputs"])
         while waiting:
             for edge in self.client.edges(self.plan, task=waiting.pop()):
@@ -74,7 +93,7 @@ class Task:
                         waiting.append(name)
                     elif prerequisite["output"] is not None:
                         inputs[name] = prerequisite["output"]
-        return inputs
+        self._inputs, self._fetched = inputs, True
 
     @property
     def answer(self) -> str | None:
@@ -115,3 +134,49 @@ class Task:
             self._lease.tokens = (self._lease.tokens or 0) + round(tokens)
         if cost is not None:
             self.cost = (self.cost or 0) + float(cost)
+
+
+def outcome_of_value(value: Any) -> Outcome:
+    """An output that cannot be stored fails the task for good: another try would pay for the same result."""
+    try:
+        stored = _json(value)
+        size = len(stored.encode())
+    except Exception as error:  # it may come from the value's own code
+        cause = f"is not JSON: {_text(error, most=1_000)}"
+    else:
+        if size <= limits.TEXT_BYTES:
+            return {"status": "succeeded", "output": json.loads(stored)}
+        cause = f"has {size:,} bytes, over the limit of {limits.TEXT_BYTES:,}. Store it elsewhere and return a link."
+    return {"status": "failed", "error": f"The handler's output {cause}", "retryable": False}
+
+
+def outcome_of_error(error: BaseException) -> Outcome:
+    if isinstance(error, Question):
+        return {"status": "released", "question": _text(error, most=limits.NOTE_CHARACTERS), "review": error.review}
+    if isinstance(error, Release):
+        when = {"retry_after_seconds": error.retry_after_seconds, "wait_for": error.wait_for or None}
+        return {"status": "released", "error": _text(error) or None} | when
+    if isinstance(error, Failure):
+        retry = {"retryable": error.retryable, "retry_after_seconds": error.retry_after_seconds}
+        return {"status": "failed", "error": _text(error)} | retry
+    return {"status": "failed", "error": _text(error, _traceback)}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=to_jsonable_python, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def _traceback(error: BaseException) -> str:
+    frames = error.__traceback__ and error.__traceback__.tb_next  # the first frame is the worker's own
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _text(error: BaseException, show: Callable[[BaseException], str] = str, most: int = _ERROR_CHARACTERS) -> str:
+    """The start and the end of its message, with no NUL and no lone surrogate."""
+    try:
+        text = show(error)
+    except BaseException:  # from the exception's own code
+        text = f"{type(error).__name__}, whose message could not be read."
+    text = text.replace("\x00", "\\0").encode(errors="backslashreplace").decode()
+    half = (most - 1) // 2
+    return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"

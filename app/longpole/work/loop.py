@@ -13,7 +13,7 @@ from threading import Event, Thread, Timer
 from typing import Any
 
 from longpole.client import Lease
-from longpole.client.run import LAST_REPORT_SECONDS, POLL_SECONDS
+from longpole.client.loop import LAST_REPORT_SECONDS, POLL_SECONDS
 from longpole.console import refusals
 from longpole.console.commands import command
 from longpole.console.notifier import Notifier
