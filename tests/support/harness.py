@@ -71,7 +71,7 @@ def eventually(check, seconds=10):
 class Server:
     """`longpole serve` on a free port. With `wait=False`, call `wait` before use.
 
-    It is forked, unless it runs its own Postgres or is `fresh`: for a figure of memory or of the time to start.
+    It is forked, unless it runs its own Postgres or is `fresh`: to time a start, or to set how Python starts.
     """
 
     def __init__(self, database=None, *args, port=0, wait=True, fresh=False, **env):

@@ -32,7 +32,7 @@ def test_the_wheel_runs_a_plan_beside_a_users_own_package_named_app(database, tm
 
     monkeypatch.chdir(project)
     monkeypatch.setenv("PYTHONPATH", f".:{installed}")
-    with Server(database) as server, Api(server.url) as api:
+    with Server(database, fresh=True) as server, Api(server.url) as api:
         api.plan("A B:A")
         subprocess.run([sys.executable, "-c", WORKER], env=environment(LONGPOLE_URL=server.url), check=True)
         assert api.task("B")["output"] == str(installed / "longpole/__init__.py")
