@@ -1,13 +1,18 @@
 # Not Alpine: the bundled Postgres programs have no musl build.
-FROM python:3.13-slim
+FROM python:3.13-slim-trixie
 
 ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+
+# The Graphviz in pygraphviz's wheel links to these. Without them, every graph is drawn as plain rows.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libexpat1 libglib2.0-0t64 libx11-6 libxext6 libxrender1 \
+    && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY alembic/ alembic/
 COPY app/ app/
-RUN pip install .
+RUN pip install . && python -c "import pygraphviz"
 
 # Without LONGPOLE_DATABASE_URL, the embedded Postgres keeps its data in /data/longpole: mount /data.
 RUN useradd --uid 10001 --create-home --home-dir /data longpole

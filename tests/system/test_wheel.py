@@ -53,3 +53,11 @@ def test_every_library_that_the_source_imports_is_declared():
     providers = packages_distributions()
     libraries = imported - sys.stdlib_module_names - {"longpole"}
     assert [name for name in libraries if not declared & set(map(plain, providers[name]))] == []
+
+
+def test_a_graphviz_that_cannot_load_is_logged_with_its_cause(database, tmp_path):
+    (tmp_path / "pygraphviz.py").write_text("raise ImportError('libX11.so.6: cannot open shared object file')")
+    with Server(database, PYTHONPATH=tmp_path) as server, Api(server.url) as api:
+        api.plan("A B:A")
+        assert api.get("/plans/p/drawing")["rough"]
+        assert "ImportError: libX11.so.6" in server.log()

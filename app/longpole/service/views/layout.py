@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import os
+import signal
 import sys
-from asyncio.subprocess import DEVNULL, PIPE
+from asyncio.subprocess import PIPE
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -54,18 +55,23 @@ async def _lay_out(graph: Graph, levels: Sequence[int]) -> Layout:
     try:
         async with _processes:
             return msgspec.json.decode(await _graphviz(graph), type=Layout)
-    except (OSError, msgspec.DecodeError):
-        log.warning("Graphviz did not lay out %d tasks and %d edges in %d s", len(levels), len(graph.edges), _SECONDS)
+    except (OSError, msgspec.DecodeError) as error:
+        log.warning("Graphviz did not lay out %d tasks and %d edges: %s", len(levels), len(graph.edges), error)
         return _in_rows(graph, levels)
 
 
 async def _graphviz(graph: Graph) -> bytes:
     command = [sys.executable, "-P", layout_process.__file__, str(_SECONDS), str(os.getpid())]
-    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
-    assert process.stdin and process.stdout
+    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    assert process.stdin and process.stdout and process.stderr
     try:
         process.stdin.write(msgspec.json.encode(graph) + b"\n")
-        return await process.stdout.read()
+        layout, said, code = await asyncio.gather(process.stdout.read(), process.stderr.read(), process.wait())
+        if code == -signal.SIGALRM:
+            raise TimeoutError(f"it took over {_SECONDS} s")
+        if code:
+            raise ChildProcessError(f"it ended with code {code}. {said.decode(errors='replace')[-2_000:]}".strip())
+        return layout
     finally:
         with suppress(ProcessLookupError):
             process.kill()
