@@ -64,6 +64,9 @@ def test_every_call_works_and_its_reply_has_the_declared_type(client):
     assert [edge["revoked"] for edge in c.edges(odd, task="B", include_revoked=True)] == [False, True]
 
     [job] = c.dispatch(odd)["tasks"]
+    c.store_diff(job, "diff --git a/x b/x\n--- a/x\n+++ b/x\n@@ -1 +1 @@\n-a\n+b\n")
+    assert [file["path"] for file in c.diff(odd, "A")["files"]] == ["x"]
+    assert c.append_log(job, "Reading", 0) == len(c.log(odd, "A")["text"]) == 7
     c.report(c.delegate(job, agent="critic", title="Review"), "succeeded")
     assert c.heartbeat(job)["lease_expires_at"] > c.task(odd, "A")["created_at"]
     assert c.explain(odd)["counts"]["running"] == 1

@@ -1,10 +1,13 @@
 """The manual says what the product does."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from typing import get_args
+
+import pytest
 
 from longpole.core.explain.reasons import ReasonCode
 from longpole.core.problems import Code
@@ -57,9 +60,24 @@ def test_the_readmes_import_work_and_sync_run_with_a_stand_in_agent(api, tmp_pat
     assert '"status": "done"' in file.read_text()
 
 
-def test_ci_runs_the_readmes_test_command():
+@pytest.mark.parametrize("failing", ["", "pip", "ruff", "mypy", "lint-imports", "pytest"])
+def test_ci_runs_what_the_readmes_test_command_runs_and_fails_with_any_check(tmp_path, failing):
+    """Each tool is a stand-in that notes its call. Nothing else is on the PATH, so nothing gets installed."""
+    shutil.copytree(ROOT / ".ci", tmp_path / ".ci")
+    (tools := tmp_path / ".venv/bin").mkdir(parents=True)
+    (tools / "dirname").symlink_to(shutil.which("dirname"))
+    for name in ("python3", "pip", "playwright", "ruff", "mypy", "lint-imports", "pytest"):
+        (tools / name).write_text(f'#!/bin/sh\necho {name} "$@"\nexit {int(name == failing)}\n')
+        (tools / name).chmod(0o755)
+
+    def run(*args):
+        options = {"cwd": tmp_path, "env": {"PATH": str(tools)}, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.run([shutil.which("bash"), *args], **options)
+
     [command] = re.findall(r"^python3 .*pytest.*$", README, re.MULTILINE)
-    assert command in (ROOT / ".ci/run").read_text().splitlines()
+    ci = run(".ci/run")
+    assert ci.returncode == bool(failing)
+    assert failing or ci.stdout.endswith(run("-c", command).stdout)
 
 
 def test_the_worker_reports_to_a_plan_of_any_shape_and_the_orchestrator_finishes_its_own(api):
