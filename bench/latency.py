@@ -1,113 +1,91 @@
-"""Waiting, sharing a process with a large plan, and memory."""
+"""What many plans, or one large one, cost everyone else: time and memory."""
 
 import asyncio
-import re
-import resource
 import time
 from statistics import median, quantiles
 
 import psutil
 
-from bench.rig import Http, encode, heading, layered, row, service, successes
+from bench.rig import connections, create, encode, heading, layered, on_pool, rate, replica, row, successes
+from bench.work import overhead
 
 
-async def _transactions(http):
-    return float(re.search(rb"^longpole_transactions_total (\S+)", await http.send("GET", "/metrics"), re.M)[1])
+async def _median_ms(http, method, path, body=None):
+    """Of 200 calls, or of as many as fit in 3 seconds."""
+    times = []
+    while len(times) < 200 and sum(times) < 3:
+        times.append(await http.timed(method, path, body))
+    return median(times) * 1000
 
 
-async def waiting(postgres):
-    heading("Waiting", "Measure", "Figure", "Target")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    async with service(postgres) as (server, here), service(postgres, server.database) as (_, there):
-        await here.post(
-            "/plans", {"id": "p", "tasks": [{"id": n, "depends_on": [n - 1] * bool(n)} for n in range(102)]}
-        )
-        jobs, wakes, plain = (await here.post("/dispatch", {"plan": "p"}))["tasks"], [], []
-        for _ in range(100):
-            waiter = asyncio.create_task(there.post("/dispatch", {"plan": "p", "wait_seconds": 30}))
-            await asyncio.sleep(0.03)
-            started = time.perf_counter()
-            plain.append(await here.timed("POST", f"/plans/p/tasks/{jobs[0]['id']}/outcome", successes(jobs)[0]))
-            jobs = (await waiter)["tasks"]
-            wakes.append(time.perf_counter() - started)
-        figure = f"p50 {median(wakes) * 1000:.1f} ms, {median(wakes) / median(plain):.1f}x the outcome call alone"
-        row("from sending an outcome to a waiter's reply on another replica", figure, "10 ms")
-
-        clients = [await Http.open(server.port) for _ in range(1_000)]
-        asks = [{"plan": "p", "agent": f"a{n}", "wait_seconds": 60} for n in range(1_000)]
-        waiters = [asyncio.create_task(http.post("/dispatch", ask)) for http, ask in zip(clients, asks, strict=True)]
-        await asyncio.sleep(3)
-        process = psutil.Process(server.process.pid)
-        process.cpu_percent()
-        await asyncio.sleep(10)
-        row("CPU with 1,000 idle waiters", f"{process.cpu_percent():.1f}% of a core", "2%")
-        before = await _transactions(here)
-        await here.post("/plans/p/tasks", {})
-        await asyncio.wait(waiters, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.sleep(0.2)
-        row("rounds that one new task then costs", f"{await _transactions(here) - before - 1:.0f}", "about 1")
-        for waiter, http in zip(waiters, clients, strict=True):
-            waiter.cancel()
-            http.close()
+async def _idle(rig, plans, needs):
+    async with rig.service(pool=1) as (server, http):
+        await http.call("PUT", "/agents/coder", {"capabilities": ["code"]})  # or each plan would need a person
+        await create(server, plans, layered(3, 1, needs))
+        await http.post("/dispatch", {"lease_seconds": 3_600})  # fills the pool, if the tasks use it
+        await http.post("/plans", {"tasks": [{"id": n, "needs_approval": True} for n in range(5)]})
+        empty = await _median_ms(http, "POST", "/dispatch", {"agent": "writer"})
+        assert not http.last()["tasks"]
+        return empty, await _median_ms(http, "GET", "/inbox"), len(http.last()["items"])
 
 
-async def neighbours(postgres):
-    heading("A small plan's dispatch beside a plan of 100,000", "Meanwhile", "p50", "p99", "Longest", "Target for p99")
-    async with service(postgres) as (server, http):
-        await http.post("/plans", {"id": "small", "tasks": [{"id": n} for n in range(2_000)]})
-        tasks = layered(100_000)
-        last = [task["id"] for task in tasks[-100:]]
-        small = await Http.open(server.port)
+async def idle(rig):
+    few, many = rig.size(20), rig.size(2_000)
+    heading("Plans that are held back", "By", "Call", f"{few:,} plans", f"{many:,} plans", "Ratio")
+    for name, needs in ("a full pool", on_pool), ("a missing capability", lambda _: {"requires": ["code"]}):
+        small, large = [await _idle(rig, plans, needs) for plans in (few, many)]
+        calls = "an empty dispatch", f"`/inbox`, with {small[2]} and {large[2]} items"
+        for call, before, after in zip(calls, small, large, strict=False):
+            row(name, call, f"{before:.2f} ms", f"{after:.2f} ms", f"{after / before:.2f}x")
+
+
+async def neighbours(rig):
+    tasks = layered(rig.size(100_000))
+    last = [task["id"] for task in tasks[-100:]]
+    heading(f"A small plan's dispatch beside one of {len(tasks):,}", "Meanwhile", "That takes", "p50", "p99", "Longest")
+    async with rig.service() as (server, http), connections([server], 1) as [small]:
+        await http.post("/plans", {"id": "small", "tasks": layered(30, 3)})
         for name, method, path, body in (
             ("nothing", None, None, None),
             ("it is created", "POST", "/plans", encode({"id": "big", "tasks": tasks})),
+            ("it is ranked again", "POST", "/plans/big/tasks", {"depends_on": last, "priority": 1}),
             ("it is explained", "GET", "/plans/big/explain", None),
-            ("every rank changes", "POST", "/plans/big/tasks", {"depends_on": last, "priority": 1}),
+            ("it is forecast", "POST", "/plans/big/forecast", {"slots": 8}),
         ):
             busy, times = asyncio.ensure_future(http.timed(method, path, body) if method else asyncio.sleep(1)), []
-            while not busy.done():
+            while len(times) < 2 or not busy.done():
                 times.append(await small.timed("POST", "/dispatch", {"plan": "small"}))
-                await small.post("/dispatch", {"limit": 0, "outcomes": successes(small.last()["tasks"])})
+                [outcome] = successes(small.last()["tasks"])
+                outcomes = [outcome | {"status": "released", "output": None}]  # so that the plan never ends
+                times.append(await small.timed("POST", "/dispatch", {"limit": 0, "outcomes": outcomes}))
                 await asyncio.sleep(0.005)
-            await busy
+            took = await busy
             figures = median(times), quantiles(times, n=100, method="inclusive")[-1], max(times)
-            row(name, *(f"{each * 1000:.0f} ms" for each in figures), "100 ms" + ", **missed**" * (figures[1] > 0.1))
-        small.close()
+            row(name, f"{took:.2f} s" if took else "", *(f"{each * 1000:.0f} ms" for each in figures))
 
 
-async def memory(postgres):
-    heading("Memory of a server process", "When", "Resident", "Target")
-    async with service(postgres) as (server, http):
-        process, peak = psutil.Process(server.process.pid), 0
+async def memory(rig):
+    heading("A replica that starts", "Plans of 20", "Until `/ready`", "Until a first task", "Resident, after work")
+    for plans in 1, rig.size(10_000):
+        with rig.database() as url:
+            async with replica(url) as (server, http):
+                await http.call("PUT", "/pools/model", {"capacity": 8})
+                await create(server, plans, layered(20, 3, on_pool))
+            started = time.perf_counter()
+            async with replica(url, fresh=True) as (server, http):
+                await http.call("GET", "/ready")
+                ready = time.perf_counter() - started
+                [job] = (await http.post("/dispatch", {}))["tasks"]
+                working = time.perf_counter() - started
+                await http.post("/dispatch", {"limit": 0, "outcomes": successes([job])})
+                await rate([server], rig.seconds(2))
+                process = psutil.Process(server.process.pid)
+                resident = sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+        row(f"{plans:,}", f"{ready:.1f} s", f"{working:.1f} s", f"{resident / 1e6:.0f} MB")
 
-        async def watch():
-            nonlocal peak
-            while True:
-                peak = max(peak, process.memory_info().rss)
-                await asyncio.sleep(0.02)
 
-        async def rest(when):
-            await asyncio.sleep(5)
-            resident = process.memory_info().rss / 1e6
-            row(f"at rest{when}", f"{resident:.0f} MB", "150 MB" + ", **missed**" * (resident > 150))
-
-        for size in (1_000, 100_000):
-            await http.post("/plans", {"id": size, "tasks": layered(size)})
-            await http.call("GET", f"/plans/{size}/explain")
-            await rest(f", once {size:,} tasks are created and explained")
-        tasks = layered(199_999, extra=lambda n: {"depends_on": [f"t{n - 101 + m}" for m in range(5) if n > 100]})
-        watcher = asyncio.create_task(watch())
-        await http.post("/plans", {"id": "p", "tasks": tasks})
-        readers = {
-            path: await Http.open(server.port)
-            for path in ("explain", "batches", "export?force=true", "days/2100-01-01")
-        }
-        await asyncio.gather(*(reader.send("GET", f"/plans/p/{path}") for path, reader in readers.items()))
-        await http.post("/plans/p/tasks", {"depends_on": ["t199998"], "priority": 1})
-        watcher.cancel()
-        row(
-            "peak: 200,000 tasks and a million edges created, read by four clients at once, edited",
-            f"{peak / 1e6:.0f} MB",
-            "1 GB",
-        )
-        await rest(" after that")
+async def work(rig):
+    heading("`longpole work`", "A trivial command alone", "Under `work`", "Added to a task")
+    async with rig.service() as (server, _):
+        found = await asyncio.to_thread(overhead, server.url, tasks=rig.size(300))
+    row(*(f"{found[name]:.1f} ms" for name in ("direct_ms", "work_ms", "added_ms")))

@@ -1,17 +1,18 @@
-"""What the benchmarks share: a light HTTP client, the layered graph, workers and tables."""
+"""What the benchmarks share: a service, a light HTTP client, plans, workers and tables. All goes through HTTP."""
 
 import asyncio
+import os
 import secrets
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from random import Random
 from statistics import median
 
 import msgspec
 
-from longpole.service import tokens
-from longpole.store.database import Database
-from tests.support.harness import TOKEN, Server, new_database, sql
+from tests.support.forking import Forked
+from tests.support.harness import TOKEN, Server, environment, new_database, sql
 
 WORKERS = 8
 encode, decode = msgspec.json.encode, msgspec.json.decode
@@ -72,23 +73,84 @@ class Http(asyncio.Protocol):
         self.transport.close()
 
 
+@dataclass
+class Rig:
+    postgres: str
+    runs: int
+    scale: float
+
+    def size(self, full):
+        return max(round(full * self.scale), 2)
+
+    def seconds(self, full):
+        return max(full * self.scale, full / 8)
+
+    @contextmanager
+    def database(self):
+        url = new_database(self.postgres)
+        yield url
+        sql(self.postgres, f"DROP DATABASE {sql(url, 'SELECT current_database()')[0][0]} WITH (FORCE)")
+        sql(self.postgres, "CHECKPOINT")  # or the next measure would pay for this one's writes
+
+    @asynccontextmanager
+    async def service(self, pool=WORKERS):
+        """A new service on a new database, with the pool `model`, and a connection to it."""
+        with self.database() as url:
+            async with replica(url) as (server, http):
+                await http.call("PUT", "/pools/model", {"capacity": pool})
+                yield server, http
+
+    async def medians(self, *measures):
+        """They take turns, so that a slow moment hits them alike."""
+        results = [[await measure() for measure in measures] for _ in range(self.runs)]
+        return [median(column) for column in zip(*results, strict=True)]
+
+
 @asynccontextmanager
-async def service(postgres, database=None):
-    """A fresh service on a fresh database, and a connection to it."""
-    url = database or new_database(postgres)
-    with Server(url, LONGPOLE_LOG_LEVEL="warning") as server:
+async def replica(database, **options):
+    with Server(database, LONGPOLE_LOG_LEVEL="warning", **options) as server:
         http = await Http.open(server.port)
         try:
             yield server, http
         finally:
             http.close()
-    if database is None:
-        drop(postgres, url)
 
 
-def drop(postgres, url):
-    sql(postgres, f"DROP DATABASE {sql(url, 'SELECT current_database()')[0][0]} WITH (FORCE)")
-    sql(postgres, "CHECKPOINT")
+@asynccontextmanager
+async def connections(servers, count=WORKERS, token=TOKEN):
+    """Shared out among the servers."""
+    clients = [await Http.open(servers[n % len(servers)].port, token) for n in range(count)]
+    try:
+        yield clients
+    finally:
+        for http in clients:
+            http.close()
+
+
+def worker_token(server):
+    """A stored one, as real workers have."""
+    args = ["token", "create", secrets.token_hex(4), "--role", "worker"]
+    with open(os.devnull, "w") as unheard:
+        command = Forked(args, environment(LONGPOLE_DATABASE_URL=server.database), unheard)
+    with command.stdout:
+        assert command.wait() == 0
+        return command.stdout.read().strip()
+
+
+async def create(server, count, tasks, **fields):
+    """Plans `p0`, `p1` and so on, all with these tasks."""
+    numbers = iter(range(count))
+
+    async def post(http):
+        for n in numbers:
+            await http.post("/plans", {"id": f"p{n}", "tasks": tasks, **fields})
+
+    async with connections([server]) as clients:
+        await asyncio.gather(*map(post, clients))
+
+
+def on_pool(_):
+    return {"uses": {"model": 1}}
 
 
 def layered(size, width=100, extra=lambda n: {}):
@@ -98,7 +160,9 @@ def layered(size, width=100, extra=lambda n: {}):
         {
             "id": f"t{n}",
             "title": f"Task {n}",
-            "depends_on": [f"t{n - n % width - width + m}" for m in rng.sample(range(width), rng.randint(1, 3))]
+            "depends_on": [
+                f"t{n - n % width - width + m}" for m in rng.sample(range(width), rng.randint(1, min(width, 3)))
+            ]
             if n >= width
             else [],
             **extra(n),
@@ -111,53 +175,34 @@ def successes(jobs):
     return [{"lease": job["lease"], "status": "succeeded", "output": {"ok": True}} for job in jobs]
 
 
-async def worker_token(url, plan=None):
-    db = Database(url)
-    async with db.pool:
-        return await tokens.create(db, f"bench-{secrets.token_hex(4)}", "worker", plan)
+async def dispatch(http, request):
+    key = f"Idempotency-Key: {secrets.token_hex(16)}\r\n"
+    reply = decode(await http.send("POST", "/dispatch", encode(request), key))
+    assert all(each["accepted"] for each in reply["outcomes"])
+    return reply
 
 
-async def drain(servers, *plans, limit=1, carry=True, seconds=1e9, agents=False, on_jobs=None, own_token=False):
-    """Tasks per second of WORKERS workers, shared out among the plans, until those are finished or the time is up.
-
-    Like real workers, they send a stored token, and a new Idempotency-Key with each dispatch.
-    `own_token` limits the token to the plan.
-    """
-    token = await worker_token(servers[0].database, plans[0] if own_token else None)
-    clients = [await Http.open(servers[n % len(servers)].port, token) for n in range(WORKERS)]
-    done, started = 0, time.perf_counter()
+async def rate(servers, seconds, **fields):
+    """Tasks a second of WORKERS workers, until the time is up or nothing is left. `fields` go with each dispatch."""
+    done, last = 0, None
 
     async def work(n, http):
-        nonlocal done
-        name = f"{'agent' if agents else 'worker'}-{n}"
-        request = {"plan": plans[n % len(plans)], "limit": limit, "agent": name, "outcomes": []}
+        nonlocal done, last
+        request = {"limit": 1, "agent": f"agent-{n}", **fields}
         while request["limit"]:
-            request["limit"] = limit * (time.perf_counter() - started < seconds)
-            key = f"Idempotency-Key: {secrets.token_hex(16)}\r\n"
-            reply = decode(await http.send("POST", "/dispatch", encode(request), key))
-            assert all(each["accepted"] for each in reply["outcomes"])
-            done += len(reply["outcomes"])
-            if on_jobs:
-                on_jobs(reply["tasks"])
-            request["outcomes"] = successes(reply["tasks"]) if carry else []
-            request["wait_seconds"] = 0 if reply["tasks"] else 1
-            for job, outcome in () if carry else zip(reply["tasks"], successes(reply["tasks"]), strict=True):
-                await http.post(f"/plans/{job['plan']}/tasks/{job['id']}/outcome", outcome)
-                done += 1
-            if not reply["tasks"] and reply["idle"]["state"] != "waiting":
+            request["limit"] *= time.perf_counter() < started + seconds
+            reply = await dispatch(http, request)
+            if reply["outcomes"]:
+                done, last = done + len(reply["outcomes"]), time.perf_counter()
+            request |= {"outcomes": successes(reply["tasks"]), "wait_seconds": 0 if reply["tasks"] else 0.2}
+            if reply.get("idle", {}).get("state") == "finished":
                 return
 
-    await asyncio.gather(*(work(n, http) for n, http in enumerate(clients)))
-    elapsed = time.perf_counter() - started
-    for http in clients:
-        http.close()
-    return done / elapsed
-
-
-async def interleaved(runs, *measures):
-    """The median of each measure, taken in turns so that a slow moment hits them alike."""
-    results = [[await measure() for measure in measures] for _ in range(runs)]
-    return [median(column) for column in zip(*results, strict=True)]
+    async with connections(servers, token=worker_token(servers[0])) as clients:
+        await asyncio.gather(*(dispatch(http, fields | {"limit": 0}) for http in clients))
+        started = time.perf_counter()
+        await asyncio.gather(*(work(n, http) for n, http in enumerate(clients)))
+    return done / (last - started)
 
 
 def heading(title, *columns):
@@ -166,8 +211,3 @@ def heading(title, *columns):
 
 def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def verdict(ratio, *, least=None, most=None):
-    met = ratio >= least if most is None else ratio <= most
-    return f"{ratio:.2f}x", f"{'≥' if most is None else '≤'} {least or most}x{'' if met else ', **missed**'}"
