@@ -6,20 +6,28 @@ from datetime import datetime
 from tests.system.faults.clients import MAX_RUNNING, POOL
 
 
-def check(api, logs):
+def read(api):
+    """What the service holds: for each plan its snapshot, with its `events` and its `last_seq`."""
+    return {
+        plan["id"]: api.get(f"/plans/{plan['id']}/export")
+        | {"events": api.events(plan["id"]), "last_seq": plan["last_seq"]}
+        for plan in api.pages("/plans", "plans", page_size=1000)
+    }
+
+
+def check(stored, logs):
     """Every broken promise, each as its kind and the evidence."""
     problems, spans = [], []
-    stored = {plan["id"]: plan for plan in api.pages("/plans", "plans", page_size=1000)}
-    saved = {name: api.get(f"/plans/{name}/export") for name in logs.plans if name in stored}
+    saved = {name: stored[name] for name in logs.plans if name in stored}
     tasks = {(name, task["id"]): task for name, plan in saved.items() for task in plan["tasks"]}
     problems += [("lost write", name) for name in logs.plans.keys() - saved.keys()]
     problems += _acknowledged(logs, saved, tasks)
     problems += _results(logs, tasks)
     for name, plan in saved.items():
-        events = api.events(name)
+        events = plan["events"]
         if plan["plan"]["state"] != "succeeded":
             problems.append(("unfinished", name))
-        if [event["seq"] for event in events] != list(range(1, stored[name]["last_seq"] + 1)):
+        if [event["seq"] for event in events] != list(range(1, plan["last_seq"] + 1)):
             problems.append(("event gap", name))
         if logs.streams[name] != events[: len(logs.streams[name])]:
             problems.append(("event gap", f"the stream of {name}"))

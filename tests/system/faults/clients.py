@@ -15,6 +15,7 @@ from tests.support.harness import AUTHORIZATION
 LEASE_SECONDS = 1.5
 POOL, MAX_RUNNING = 5, 8
 HURRIED = 4  # workers on the busy plan
+IN_EVERY_OUTPUT = "did attempt"
 
 
 @dataclass
@@ -63,7 +64,7 @@ def _do(world, rng, name, jobs, seconds):
         until = min(time.time(), datetime.fromisoformat(job["lease_expires_at"]).timestamp())
         world.logs.jobs.append(job | {"held": (received, until)})
         status = rng.choices(["succeeded", "failed", "released"], [18, 1, 1])[0]
-        yield job, {"lease": job["lease"], "status": status, "output": f"{name}, attempt {job['attempt']}"}
+        yield job, {"lease": job["lease"], "status": status, "output": f"{name} {IN_EVERY_OUTPUT} {job['attempt']}"}
 
 
 def _log_result(world, job, outcome, reply):
@@ -88,7 +89,7 @@ def work(world, rng, name):
 
 
 def hurry(world, rng, name):
-    """Keeps the busy plan busy on one replica, which then carries its board. Outcomes go with the next dispatch."""
+    """Keeps the busy plan busy on one replica. Outcomes go with the next dispatch."""
     done = []
     for number in count():
         if not (world.working.is_set() or done):

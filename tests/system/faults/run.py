@@ -17,9 +17,13 @@ import psycopg
 from longpole.store import embedded
 from tests.support.harness import Api, Server, cut_connections, eventually, sql
 from tests.system.faults import checker, clients
+from tests.system.faults.relay import relay
 
 WORKERS = 32
-KINDS = ("kill a replica", "crash Postgres", "cut connections", "drop replies", "freeze workers")
+KINDS = (
+    "kill a replica", "freeze a replica", "crash Postgres", "cut connections", "lose a commit's acknowledgement",
+    "drop replies", "freeze workers",
+)  # fmt: skip
 
 
 def database_answers(url):
@@ -31,10 +35,19 @@ def postmaster(folder):
     return int((folder / "postgres" / "postmaster.pid").read_text().split()[0])
 
 
+@contextmanager
+def frozen(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
 class Cluster:
-    def __init__(self, folder, url):
-        self.folder, self.url = folder, url
-        self.servers = [Server(url, wait=False) for _ in range(2)]
+    def __init__(self, folder, url, relayed):
+        self.folder, self.url, self.relay = folder, url, relayed
+        self.servers = [Server(each, wait=False) for each in (url, relayed.url)]
         self.errors = []
 
     def retire(self, server):
@@ -46,7 +59,15 @@ class Cluster:
             victim = self.servers[at := rng.randrange(2)]
             victim.process.kill()
             self.retire(victim)
-            self.servers[at] = Server(self.url, port=victim.port)
+            self.servers[at] = Server(victim.database, port=victim.port)
+        elif kind == "freeze a replica":
+            victim, both = rng.choice(self.servers), world.urls
+            world.urls = [url for url in both if url != victim.url]  # so that the other gets well ahead of it
+            with frozen(victim):
+                time.sleep(clients.LEASE_SECONDS * rng.uniform(0.3, 1.5))
+            world.urls = both
+        elif kind == "lose a commit's acknowledgement":
+            assert self.relay.lose_commit(clients.IN_EVERY_OUTPUT.encode()).wait(60)
         elif kind == "crash Postgres":
             os.kill(pid := postmaster(self.folder), rng.choice([signal.SIGKILL, signal.SIGQUIT]))
             eventually(lambda: database_answers(self.url) and self._restarted(pid), 60)
@@ -62,8 +83,8 @@ class Cluster:
 
 @contextmanager
 def cluster(folder):
-    with embedded.postgres(folder) as url:
-        running = Cluster(folder, url)
+    with embedded.postgres(folder) as url, relay(url) as relayed:
+        running = Cluster(folder, url, relayed)
         try:
             for server in running.servers:
                 server.wait()
@@ -74,7 +95,7 @@ def cluster(folder):
     assert not running.errors, running.errors[:3]
 
 
-def run(running, faults, seed, strike=None):
+def run(running, faults, seed):
     """Strikes `faults` times, lets every plan finish, and returns the clients' logs and the faults."""
     rng, world = Random(seed), clients.World([server.url for server in running.servers])
     kinds = [KINDS[n % len(KINDS)] for n in range(faults)]
@@ -92,7 +113,7 @@ def run(running, faults, seed, strike=None):
                 spawn(clients.work, f"worker-{n}")
             for kind in kinds:
                 time.sleep(rng.uniform(0.2, 1.5))
-                (strike or running.strike)(kind, rng, world)
+                running.strike(kind, rng, world)
             world.planning.clear()
             for planner in planners:
                 planner.result(180)
@@ -109,7 +130,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary, cluster(Path(temporary)) as started:
         logs, struck = run(started, int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1)
         with Api(started.servers[0].url) as api:
-            problems = checker.check(api, logs)
+            problems = checker.check(checker.read(api), logs)
     print(", ".join(f"{kind}: {times}" for kind, times in struck.items()))
     print(f"{len(logs.plans)} plans, {len(logs.changes)} edits, {len(logs.jobs)} attempts, {len(logs.results)} results")
     print(f"{len(problems)} broken promises", *problems[:20], sep="\n")

@@ -1,6 +1,8 @@
+import json
 import select
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from http.client import HTTPResponse
 
 import psutil
 import psycopg
@@ -9,60 +11,73 @@ import pytest
 from tests.support.harness import Api, Server, eventually, ids, lock_waiters, new_database, sql
 from tests.support.polling import stream, until_waiting, waiting
 from tests.system.faults import checker
-from tests.system.faults.run import cluster, run
+from tests.system.faults.relay import relay
+from tests.system.faults.run import KINDS, cluster, frozen, run
 
 
-@pytest.fixture(scope="module")
-def survivor(tmp_path_factory):
-    with cluster(tmp_path_factory.mktemp("faults")) as running, Api(running.servers[0].url) as api:
-        yield running, api, run(running, 10, seed=1)[0]
-
-
-def kinds(problems):
-    return {kind for kind, _ in problems}
-
-
-def test_no_promise_is_broken_by_two_faults_of_each_kind(survivor):
-    _, api, logs = survivor
-    assert len(logs.results) >= 80
-    assert checker.check(api, logs) == []
-
-
-@pytest.mark.parametrize(
-    ("table", "rows", "kind"),
-    [
-        ("attempts", "task = 5 AND ending = 'succeeded'", "lost write"),
-        ("edges", "task = 39 OR task = 38 OR task = 37", "lost write"),
-        ("events", "seq BETWEEN 40 AND 70", "event gap"),
-    ],
-)
-def test_the_checker_notices_rows_that_go_missing(survivor, table, rows, kind):
-    running, api, logs = survivor
-    moved = f"WITH gone AS (DELETE FROM longpole.{table} WHERE {rows} RETURNING *) SELECT * INTO kept FROM gone"
-    sql(running.url, moved)
-    try:
-        assert kind in kinds(checker.check(api, logs))
-    finally:
-        sql(running.url, f"INSERT INTO longpole.{table} SELECT * FROM kept; DROP TABLE kept")
-
-
-def test_the_checker_notices_a_second_result_and_an_early_start(survivor):
-    _, api, logs = survivor
-    assert "two results" in kinds(checker.check(api, replace(logs, results=[*logs.results, (logs.results[0][0], "x")])))
-    name, tasks = next(iter(logs.plans.items()))
-    ring = [task | {"depends_on": [tasks[n - 1]["id"]]} for n, task in enumerate(tasks)]
-    assert "started early" in kinds(checker.check(api, replace(logs, plans={name: ring})))
-
-
-def test_the_checker_notices_a_service_that_forgets_what_is_held(tmp_path):
+def test_no_promise_is_broken_by_any_kind_of_fault_and_the_checker_would_notice(tmp_path):
     with cluster(tmp_path) as running, Api(running.servers[0].url) as api:
-        forget = "CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'"
-        sql(
-            running.url,
-            f"{forget}; CREATE TRIGGER t BEFORE INSERT ON longpole.holdings FOR EACH ROW EXECUTE FUNCTION forget()",
-        )
-        logs, _ = run(running, 2, seed=2, strike=lambda *_: None)
-        assert kinds(checker.check(api, logs)) >= {"pool broken", "path broken"}
+        logs, _ = run(running, len(KINDS), seed=1)
+        stored = checker.read(api)
+    assert len(logs.results) >= 80
+    assert checker.check(stored, logs) == []
+
+    def found(logs=logs, **fields):
+        """With these fields of the first plan replaced."""
+        return {kind for kind, _ in checker.check(stored | {"plan-0": stored["plan-0"] | fields}, logs)}
+
+    tasks, events = stored["plan-0"]["tasks"], stored["plan-0"]["events"]
+    assert "lost write" in found(tasks=[tasks[0] | {"attempts": []}, *tasks[1:]])
+    assert "lost write" in found(edges=[])
+    assert "event gap" in found(events=events[:40] + events[41:])
+    assert "two results" in found(replace(logs, results=[*logs.results, (logs.results[0][0], "x")]))
+    ring = [task | {"depends_on": [tasks[n - 1]["id"]]} for n, task in enumerate(logs.plans["plan-0"])]
+    assert "started early" in found(replace(logs, plans={"plan-0": ring}))
+    at_once = [task | {"attempts": tasks[0]["attempts"][-1:]} for task in tasks]
+    assert found(tasks=at_once) >= {"pool broken", "path broken", "cap broken"}
+
+
+@pytest.mark.parametrize("needs", [{"uses": {"gpu": 1}}, {"writes": ["src"]}], ids=["a pool", "a path"])
+def test_a_replica_that_wakes_from_a_freeze_does_not_act_on_what_it_remembers(database, needs):
+    with Server(database) as sleeper, Server(database) as second, Api(sleeper.url) as api, Api(second.url) as other:
+        api.put("/pools/gpu", {"capacity": 1})
+        api.plan("A B C:B", defaults=needs)
+        api.plan("X", "q", defaults=needs)
+        [old] = api.take()
+        assert old["id"] == "B"
+        with frozen(sleeper):
+            other.act("B", "reclaim")
+            other.act("A", "skip")
+            assert ids(other.take(plan="q")) == ["X"]
+            # It finds this waiting when it wakes. By its memory the success stands, and frees what the rest need.
+            asked = waiting(sleeper, wait_seconds=0, limit=3, outcomes=[{"lease": old["lease"], "status": "succeeded"}])
+        with asked, HTTPResponse(asked) as response:
+            response.begin()
+            reply = json.load(response)
+        assert (reply["tasks"], reply["outcomes"][0]["code"]) == ([], "stale_lease")
+        assert api.statuses() == other.statuses() == {"A": "skipped", "B": "ready", "C": "blocked"}
+
+
+def test_a_commit_whose_acknowledgement_is_lost_is_neither_forgotten_nor_made_twice(database):
+    with relay(database) as relayed, Server(relayed.url) as server, Api(server.url) as api:
+        api.put("/pools/gpu", {"capacity": 1})
+        api.plan("A B:A", defaults={"uses": {"gpu": 1}})
+        [job] = api.take()
+        lost = relayed.lose_commit(b"the output of A")
+        body = {"plan": "p", "outcomes": [{"lease": job["lease"], "status": "succeeded", "output": "the output of A"}]}
+        first = api.http.post("/dispatch", json=body, headers={"Idempotency-Key": "k"})
+        assert lost.is_set() and first.status_code in (200, 503)
+        assert sql(database, "SELECT count(*) FROM longpole.attempts WHERE ending = 'succeeded'") == [(1,)]
+        again = api.post("/dispatch", body, headers={"Idempotency-Key": "k"})
+        assert first.status_code == 503 or first.json() == again
+        assert [(job["id"], job["attempt"], job["inputs"]) for job in again["tasks"]] == [
+            ("B", 1, {"A": "the output of A"})
+        ]
+        api.plan("X", "q", defaults={"uses": {"gpu": 1}})
+        assert api.take(plan="q") == []
+        api.report(again["tasks"][0])
+        assert [event["type"] for event in api.events()].count("task.succeeded") == 2
+        assert ids(api.take(plan="q")) == ["X"]
 
 
 def test_while_the_database_is_away_callers_get_503_and_waiters_and_streams_outlast_it(postgres):
@@ -92,7 +107,7 @@ def test_while_the_database_is_away_callers_get_503_and_waiters_and_streams_outl
 def test_overload_is_a_503_and_not_an_endless_queue(database):
     with Server(database) as server, Api(server.url) as api, psycopg.connect(database) as holder:
         api.plan("A")
-        holder.execute("SELECT FROM longpole.plans FOR UPDATE")
+        holder.execute("LOCK longpole.attempts IN SHARE MODE")
         clients = [waiting(server, wait_seconds=0)]
         try:
             eventually(lambda: lock_waiters(database))
@@ -109,7 +124,7 @@ def test_overload_is_a_503_and_not_an_endless_queue(database):
 def test_sigterm_lets_a_running_round_finish(database):
     with Server(database) as server, Api(server.url) as api, psycopg.connect(database) as holder:
         api.plan("A")
-        holder.execute("SELECT FROM longpole.plans FOR UPDATE")
+        holder.execute("LOCK longpole.attempts IN SHARE MODE")
         with ThreadPoolExecutor() as pool:
             taken = pool.submit(api.take)
             eventually(lambda: lock_waiters(database))
