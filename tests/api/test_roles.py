@@ -34,6 +34,7 @@ ROUTES = {
     ("POST", f"{PLAN}/run-tokens"): ("worker", None),
     ("POST", f"{PLAN}/run-tokens/{{name}}/heartbeat"): ("worker", None),
     ("DELETE", f"{PLAN}/run-tokens/{{name}}"): ("worker", None),
+    ("POST", "/markdown"): ("viewer", {"text": ""}),
     ("POST", "/mcp"): ("viewer", {}),
     ("POST", "/dispatch"): ("worker", {"limit": 0}),
     ("POST", f"{TASK}/outcome"): ("worker", LEASE | {"status": "succeeded"}),
@@ -161,7 +162,11 @@ def test_a_token_limited_to_a_plan_learns_and_changes_nothing_of_another_by_any_
         assert limited.get("/whoami") == {"name": "limited", "role": "admin", "plan": "mine"}
         for (method, path), (least, body) in ROUTES.items():
             reply = limited.http.request(method, filled(path, "theirs"), json=body)
-            changes = method != "GET" and least != "anyone" and path not in ("/dispatch", "/mcp", "/sign-in-links")
+            changes = (
+                method != "GET"
+                and least != "anyone"
+                and path not in ("/dispatch", "/mcp", "/sign-in-links", "/markdown")
+            )
             if changes or "{id}" in path or path == "/metrics":
                 assert reply.status_code == 403, (method, path)
             assert '"theirs"' not in reply.text, (method, path)

@@ -12,13 +12,17 @@ from tests.support.harness import TOKEN, graph, sql
 STATUSES = ["running", "failed", "succeeded", "skipped", "stranded", "ready", "blocked"]
 GATE = {"needs_approval": True}
 _FAULT = re.compile("Security Policy|Trusted|ReferenceError|TypeError: (?!Failed to fetch)")
+# The page's short waits, such as its polls and the hold on a new button, pass four times as fast.
+_HURRY = "{ const wait = setTimeout; window.setTimeout = (run, ms = 0) => wait(run, ms > 3000 ? ms : ms / 4); }"
 
 
 @contextmanager
-def tab(browser, url, token=TOKEN, **options):
+def tab(browser, url, token=TOKEN, hurry=True, **options):
     """A page that must raise no error, break no policy and call no other address."""
     with browser.new_context(base_url=url, **{"reduced_motion": "reduce", **options}) as context:
         context.add_cookies([{"name": "longpole_token", "value": token, "url": url}] if token else [])
+        if hurry:
+            context.add_init_script(_HURRY)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: _FAULT.search(line.text) and faults.append(line.text))
@@ -55,16 +59,12 @@ def press(scope, name):
 
 def fill(page, **fields):
     for name, text in fields.items():
-        field = page.locator(f"dialog [name={name}]")
-        field.clear()
-        field.press_sequentially(text)
+        page.locator(f"dialog [name={name}]").fill(text)
 
 
 def confirm(page, name, /, **fields):
     fill(page, **fields)
-    target = button(page.get_by_role("dialog"), name)
-    target.evaluate("(button) => (button.ariaDisabled = null)")  # spares the half second that a new button is held
-    target.click()
+    press(page.get_by_role("dialog").last, name)
 
 
 def toast(page):

@@ -45,10 +45,14 @@ def test_every_view_fits_a_small_phone_and_nothing_covers_the_graph(browser, api
         expect(page.locator(".plan > :visible")).to_have_count(1)
 
 
-def test_approve_is_a_few_tabs_away_and_the_focus_moves_to_the_next_row(page, api):
+def test_the_graph_and_approve_are_a_few_tabs_away_and_the_focus_moves_to_the_next_row(page, api):
     api.plan(graph("A B", A=GATE, B=GATE) + [{"id": f"t{n}"} for n in range(150)])
     page.goto("/#/plans/p")
     expect(button(need(page, "A"), "Approve")).to_be_enabled()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator(".frame")).to_be_focused()
+    button(page, "Skip to the graph").focus()
     for _ in range(6):
         page.keyboard.press("Tab")
     expect(button(need(page, "A"), "Approve")).to_be_focused()

@@ -114,3 +114,28 @@ def test_a_prerequisite_is_added_and_a_refused_cycle_shows_its_path(page, api):
     expect(page.locator("dialog option")).to_have_text(["D · Design"])
     confirm(page, "Add", depends_on="design")
     expect(region(page, "Waits for").get_by_role("link")).to_have_text(["DesignDready"])
+
+
+def test_a_dialog_keeps_what_was_typed_cuts_nothing_and_adds_a_task_once(page, api):
+    api.plan("A")
+    page.goto("/#/plans/p")
+    choose(page, "Add a task")
+    confirm(page, "Add", title="   ", description="Typed")
+    expect(page.locator("dialog [name=title]:invalid")).to_be_focused()
+    page.keyboard.press("Escape")
+    page.reload()
+    choose(page, "Add a task")
+    expect(page.get_by_label("Description")).to_have_value("Typed")
+    confirm(page, "Add", title="x" * 2001)
+    expect(page.locator("dialog .error")).to_have_text("“Title” should have at most 2000 characters.")
+    confirm(page, "Add", title="Docs", needed_by="nobody")
+    expect(page.locator("dialog .error")).to_contain_text("“Needed by”")
+
+    page.route("**/changes", lambda route: (route.fetch(), route.abort()), times=1)
+    confirm(page, "Add", needed_by="")
+    expect(page.locator("dialog .error")).to_contain_text("did not answer")
+    confirm(page, "Add")
+    expect(toast(page)).to_contain_text("Added")
+    assert len(api.statuses()) == 2
+    choose(page, "Add a task")
+    expect(page.get_by_label("Description")).to_have_value("")

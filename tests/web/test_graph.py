@@ -120,3 +120,4 @@ def test_long_titles_are_shown_whole_and_fit_leaves_text_to_read(page, api):
         "(text) => parseFloat(getComputedStyle(text).fontSize) * text.getBoundingClientRect().width / text.offsetWidth"
     )
     assert text.evaluate(pixels) >= 9.9
+    assert text.evaluate("(text) => getComputedStyle(text, '::before').content").startswith('"0')

@@ -1,6 +1,7 @@
 """Plan files, dropped on the page."""
 
 import json
+import os
 
 from playwright.sync_api import expect
 
@@ -67,3 +68,27 @@ def test_a_file_with_several_tags_asks_which(page, api):
     expect(page.get_by_role("dialog")).to_contain_text("3 tasks and")
     confirm(page, "Import")
     expect(page.locator(".node b")).to_have_text(["b"] * 3)
+
+
+def test_a_file_that_was_corrected_on_disk_is_chosen_again_and_its_pool_is_added(page, api, tmp_path):
+    (file := tmp_path / "shop.json").write_text("{")
+
+    def choose_file(label):
+        with page.expect_file_chooser() as chooser:
+            press(page, label)
+        chooser.value.set_files(file)
+
+    page.goto("/")
+    choose_file("Import a plan")
+    expect(page.locator("dialog .error")).to_contain_text("line 1")
+    file.write_text(json.dumps({"tasks": [{"id": "A", "uses": {"gpu": 1}}]}))
+    os.utime(file, (0, 2_000_000_000))
+    confirm(page, "Import")
+    expect(page.locator("dialog .error")).to_contain_text("changed on disk")
+    choose_file("Choose the file again")
+    press(page, "Add the pool gpu")
+    confirm(page, "Add", capacity="2")
+    expect(page.get_by_role("dialog").first).to_contain_text("1 task and")
+    confirm(page, "Import")
+    expect(node(page, "A")).to_be_visible()
+    assert api.get("/pools/gpu")["capacity"] == 2

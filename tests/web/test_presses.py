@@ -4,7 +4,13 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.harness import graph
-from tests.web.pages import GATE, button, confirm, held, middle, need, open_task, press, region, toast
+from tests.web.pages import GATE, button, confirm, held, middle, need, open_task, press, region, tab, toast
+
+
+@pytest.fixture
+def page(browser, api):
+    with tab(browser, api.url, hurry=False) as opened:
+        yield opened
 
 
 def approved(api):

@@ -50,8 +50,9 @@ def test_signing_in_keeps_the_address_and_hides_the_token(browser, api):
         sign_in(page, TOKEN)
         expect(region(page, "Why")).to_be_visible()
         assert page.evaluate("document.cookie + JSON.stringify([localStorage, sessionStorage])") == "[{},{}]"
-        page.context.clear_cookies()
+        page.context.add_cookies([cookie | {"value": "one-that-was-revoked"} for cookie in page.context.cookies()])
         expect(page).to_have_url(f"{api.url}/sign-in#/plans/p/tasks/A")
+        expect(page.get_by_role("alert")).to_contain_text("You were signed out")
         sign_in(page, TOKEN)
         press(page, "Sign out")
         expect(page).to_have_url(f"{api.url}/sign-in")

@@ -5,8 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from longpole.core import wording
 from tests.support.harness import graph
-from tests.web.pages import open_task, press, region, tab
+from tests.web.pages import confirm, open_task, press, region, tab, toast
 
 
 def test_time_shows_attempts_by_agent_the_forecast_and_past_rounds(page, api, clock):
@@ -95,3 +96,35 @@ def test_time_shows_where_it_went_and_advice_that_a_person_can_take(page, api, c
     press(page.locator("dialog"), "Revoke")
     expect(page.locator(".advice")).not_to_contain_text("Let d stop waiting for c")
     assert api.statuses()["d"] == "ready"
+
+
+def test_old_advice_shrinks_no_pool(page, api):
+    api.put("/pools/gpu", {"capacity": 1})
+    api.plan([{"id": n, "uses": {"gpu": 1}} for n in range(6)], defaults={"estimate_seconds": 600})
+    page.goto("/#/plans/p/time")
+    press(page, "Resize the pool")
+    expect(page.get_by_label("Capacity")).to_have_value("2")
+    api.put("/pools/gpu", {"capacity": 10})
+    confirm(page, "Resize")
+    expect(page.locator("dialog .error")).to_contain_text("just set it to 10")
+    expect(region(page, "To finish sooner")).not_to_contain_text("2 in all")
+    assert api.get("/pools/gpu")["capacity"] == 10
+
+
+def test_a_lock_is_narrowed_and_a_task_split_from_the_advice(page, api):
+    api.plan([{"id": name, "writes": ["src"]} for name in "AB"], defaults={"estimate_seconds": 600})
+    api.plan(graph("A", A={"title": "Build"}), id="q", defaults={"estimate_seconds": 600})
+    page.goto("/#/plans/p/time")
+    press(page, "Narrow")
+    confirm(page, "Narrow", writes0="src/a.py\n src/b.py\n")
+    expect(toast(page)).to_have_text("The locks are narrowed.")
+    assert [api.task(name)["writes"] for name in "AB"] == [["src/a.py", "src/b.py"], ["src"]]
+    page.goto("/#/plans/q/time")
+    press(page, "Split")
+    confirm(page, "Split", second_title="Test")
+    expect(toast(page)).to_contain_text("Split A")
+    assert [task["title"] for task in api.get("/plans/q/tasks")["tasks"]] == ["Build", "Test"]
+
+    lengths = [0, 0.25, 12.34, 89.9, 90, 125, 300, 599, 601, 3599, 3900, 200_000]
+    script = "async (lengths) => lengths.map((await import('/assets/shared/words.js')).duration)"
+    assert page.evaluate(script, lengths) == list(map(wording.duration, lengths))

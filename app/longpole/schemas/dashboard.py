@@ -1,18 +1,32 @@
 """What the dashboard reads beyond the rest of the API."""
 
 from datetime import datetime
+from typing import NotRequired
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from longpole.core.model import State, Status
 from longpole.core.permissions import Verb
-from longpole.schemas.fields import Id
+from longpole.schemas.fields import Body, Id
 from longpole.schemas.inbox import InboxItem
 
 
 class Allowed(TypedDict):
     verbs: list[Verb]
+
+
+class Markdown(Body):
+    text: str = Field(max_length=20_000)
+
+
+class Element(TypedDict):
+    """An HTML element. `href` is a link's, and `value` a list item's number."""
+
+    tag: str
+    children: list["Element | str"]
+    href: NotRequired[str]
+    value: NotRequired[str]
 
 
 class PlanCard(TypedDict):

@@ -12,8 +12,9 @@ import { h, patch } from "./shared/dom.js";
 import { keepFresh } from "./shared/live.js";
 import { button } from "./shared/parts.js";
 import { number } from "./shared/words.js";
+import { showWork } from "./work/work.js";
 
-const PAGES = { overview: showOverview, inbox: showInbox, plan: showPlan };
+const PAGES = { overview: showOverview, inbox: showInbox, plan: showPlan, work: showWork };
 let shown;
 
 function drawBar() {
@@ -30,14 +31,15 @@ function drawBar() {
 }
 
 function route() {
-  const { page, plan } = here();
+  const { page, plan, task, attempt } = here();
   // A token that is limited to one plan may not list the others.
   if (page === "overview" && caller.plan) return location.replace(href({ plan: caller.plan }));
   drawBar();
-  if (shown?.page === page && shown.plan === plan) return;
+  const subject = JSON.stringify([page, plan, attempt && [task, attempt]]);
+  if (shown?.subject === subject) return;
   const root = h("div.page", { tabindex: -1 });
   shown?.leave.abort();
-  shown = { page, plan, leave: new AbortController() };
+  shown = { subject, leave: new AbortController() };
   document.querySelector("main").replaceChildren(root);
   root.focus();
   PAGES[page](root, shown.leave.signal, plan);
@@ -46,6 +48,7 @@ function route() {
 async function signOut(event) {
   try {
     await pending(event.currentTarget, call("DELETE", "/sign-in"));
+    sessionStorage.clear(); // what was typed and not sent
     location.replace("/sign-in");
   } catch {
     toast("You are still signed in: the service could not be reached. Try again when it is back.", true);

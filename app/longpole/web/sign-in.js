@@ -20,7 +20,11 @@ form.onsubmit = async (event) => {
 };
 
 // A link from another site arrives without the strict cookie, even for someone who is signed in.
-fetch("/whoami").then(
-  (reply) => reply.ok && enter(),
-  () => {},
-);
+fetch("/whoami")
+  .then(async (reply) => {
+    if (reply.ok) enter();
+    else if ((await reply.json()).cause.includes("revoked")) {
+      error.textContent ||= "You were signed out: your token or session was revoked, or has expired.";
+    }
+  })
+  .catch(() => {});

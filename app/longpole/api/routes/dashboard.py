@@ -1,19 +1,31 @@
 """The dashboard: its page, and the views that only it needs."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import Query, Response
 
 from longpole.api import static
 from longpole.api.routes.remedies import Curl
-from longpole.api.routing import ANY_PLAN, Caller, PlanId, ThisReplica, router
+from longpole.api.routing import ANY_PLAN, Caller, PlanId, ThisReplica, needs, router
 from longpole.core import limits
 from longpole.core.model import State
 from longpole.core.permissions import ROLE_FOR
-from longpole.schemas.dashboard import Allowed, Attention, Drawing, DrawingOptions, Labels, Overview, Running, Timeline
+from longpole.schemas.dashboard import (
+    Allowed,
+    Attention,
+    Drawing,
+    DrawingOptions,
+    Element,
+    Labels,
+    Markdown,
+    Overview,
+    Running,
+    Timeline,
+)
 from longpole.schemas.fields import NO_CONTROL, Id
 from longpole.service.paging import Paging
-from longpole.service.views import drawing, inbox, labels, overview, timeline
+from longpole.service.views import drawing, inbox, labels, overview, prose, timeline
 
 routes = router("Dashboard")
 
@@ -37,6 +49,12 @@ async def asset_in_folder(folder: str, name: str) -> Response:
 async def list_actions(caller: Caller) -> Allowed:
     """The actions that the caller's role allows, by the verbs that reasons use."""
     return Allowed(verbs=[verb for verb, role in ROLE_FOR.items() if caller.may(role)])
+
+
+@routes.post("/markdown", openapi_extra=ANY_PLAN | needs("viewer"))
+async def read_markdown(body: Markdown) -> list[Element | str]:
+    """A text as elements and strings, with no HTML or images, and links only to the web."""
+    return await asyncio.to_thread(prose.tree, body.text)
 
 
 @routes.get("/overview")

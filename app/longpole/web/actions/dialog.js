@@ -19,31 +19,71 @@ document.addEventListener("ignored", () => toast("That button had only just move
 export const explainError = (error) =>
   error instanceof Refused ? error.message : "The service did not answer, so this may not have happened.";
 
-function failure(error) {
+/** The service names a field as the API does, and the person knows it by its label. */
+function inFormsWords(message, form) {
+  const label = (name) => form.elements.namedItem(name)?.labels?.[0]?.firstChild.data.replace(/ \(.*/, "");
+  const named = /^`?(?:\w+\[\d+\]\.)?(\w+)(?:\[\d+\])?`?(?=:| names )|`(\w+)`|(?<!')\b([a-z]+_[a-z_]+)\b(?!')/g;
+  return message
+    .replace(named, (whole, ...names) => {
+      const found = label(names.find(Boolean));
+      return found ? `“${found}”` : whole;
+    })
+    .replace(/: (String|Input) should/, " should");
+}
+
+function failure(error, form) {
   const cycle = error.problem?.cycle;
-  if (!cycle) return h("p.error", explainError(error));
+  if (!cycle) return h("p.error", inFormsWords(explainError(error), form));
   const step = (id) => h("li", id === "…" ? id : taskLink(id));
   return [h("p.error", "This would make a cycle, so none of these could start:"), h("ol.cycle", cycle.map(step))];
 }
 
+/** What was typed into the dialog of this name and not sent. It lasts as long as the tab. */
+const draftOf = (name) => JSON.parse(sessionStorage.getItem(name)) ?? {};
+
+/** Restores the draft, and keeps it up to date. Only text that was typed is part of it. */
+function keepDraft(form, name) {
+  const texts = [...form.elements].filter((each) => ["text", "textarea", "hidden"].includes(each.type));
+  const draft = draftOf(name);
+  for (const each of texts) each.value = draft[each.name] ?? each.value;
+  function save() {
+    const typed = texts.filter((each) => each.value !== each.defaultValue || each.type === "hidden");
+    sessionStorage.setItem(name, JSON.stringify(Object.fromEntries(typed.map((each) => [each.name, each.value]))));
+  }
+  for (const type of ["input", "submit"]) form.addEventListener(type, save);
+}
+
 /**
  * A form in a dialog. It closes once `submit` has taken its fields, unless that returns false.
- * If `submit` throws, the dialog says why and keeps what was typed.
+ * If `submit` throws, the dialog says why. With a `draft` name, what was typed is there when it is opened again,
+ * unless it was sent or cancelled. `later` labels a button that closes it as Escape does.
  */
-export function openDialog({ title, label, kind = "primary", body, submit }) {
+export function openDialog({ title, label, kind = "primary", body, submit, draft, later }) {
   const problem = h("div.problem", { role: "alert" });
   const confirm = guarded(label, { type: "submit", class: kind });
-  const cancel = button(kind === "danger" ? "Keep it" : "Cancel", () => dialog.close());
-  const form = h("form.fields", h("h2", title), body, problem, h("div.buttons", cancel, confirm));
+  const buttons = [
+    button(kind === "danger" ? "Keep it" : "Cancel", finish),
+    later && button(later, () => dialog.close()),
+    confirm,
+  ];
+  const form = h("form.fields", h("h2", title), body, problem, h("div.buttons", buttons));
   const dialog = document.body.appendChild(h("dialog.card", { "aria-label": title }, form));
   const fields = () => Object.fromEntries(new FormData(form));
-  const fail = (error) => patch(problem, error && failure(error));
+  const fail = (error, ...offers) => patch(problem, error && failure(error, form), offers);
+  if (draft) keepDraft(form, draft);
+
+  function finish() {
+    sessionStorage.removeItem(draft);
+    dialog.close();
+  }
 
   form.onsubmit = async (event) => {
     event.preventDefault();
     fail(null);
+    for (const each of form.querySelectorAll("[required]")) if (!each.value.trim()) each.value = "";
+    if (!form.reportValidity()) return;
     try {
-      if ((await pending(confirm, submit(fields()))) !== false) dialog.close();
+      if ((await pending(confirm, submit(fields()))) !== false) finish();
     } catch (error) {
       if (dialog.open) fail(error);
       else toast(explainError(error), true);
@@ -64,15 +104,17 @@ export function openDialog({ title, label, kind = "primary", body, submit }) {
       dialog.remove();
       removeEventListener("hashchange", leave);
       holdAll();
+      if (Object.keys(draftOf(draft)).length) toast("What you typed is kept for when you open it again.");
       if (!opener.checkVisibility()) (nearOpener?.isConnected ? nearOpener : document.querySelector(".page")).focus();
       resolve();
     };
   });
   dialog.showModal();
   form.querySelector("input, textarea")?.focus();
-  return { confirm, fields, fail, closed };
+  return { form, confirm, fields, fail, closed };
 }
 
+// No field has a `maxlength`, which would cut a paste without a word. The service refuses what is too long.
 export const field = (label, name, attributes) =>
   h("label", label, h("input", { name, autocomplete: "off", ...attributes }));
 
@@ -105,6 +147,6 @@ export function taskField(label, name, plan, attributes) {
     const option = (task) => h("option", { value: task.id }, `${task.id} · ${task.title || task.status}`);
     patch(options, found && found.tasks.map(option));
   }
-  const input = { list: options.id, oninput: suggest, placeholder: "Id or title", maxlength: 200, ...attributes };
+  const input = { list: options.id, oninput: suggest, placeholder: "Id or title", ...attributes };
   return [field(label, name, input), options];
 }

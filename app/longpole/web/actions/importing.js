@@ -1,10 +1,11 @@
 // Turns a dropped or chosen file into a plan, or merges it into the plan that has its id.
 
 import { here, href } from "../shared/address.js";
-import { call, may } from "../shared/api.js";
+import { Refused, call, may } from "../shared/api.js";
 import { h, patch } from "../shared/dom.js";
-import { andMore } from "../shared/parts.js";
+import { andMore, button } from "../shared/parts.js";
 import { count, number } from "../shared/words.js";
+import { ask } from "./buttons.js";
 import { field, openDialog, toast } from "./dialog.js";
 import { holdAll } from "./press.js";
 
@@ -39,17 +40,43 @@ function report({ id, created, changed, format, tasks_total, edges_total, summar
   ];
 }
 
+const chooseFile = (use) => h("input", { type: "file", onchange: (event) => use(event.target.files[0]) }).click();
+
 /** Shows what would happen first, since agents start on a plan the moment that it exists. */
 function importFile(file, id) {
   const [tags, preview] = [h("div"), h("div.preview", { "aria-live": "polite" })];
   const working = (text) => patch(preview, h("p.muted", { "aria-busy": "true", key: "working" }, text));
-  const send = (query) =>
+  let asked, shown, typing, previewed;
+
+  /** A browser refuses to read a file that has changed since it was chosen. */
+  const read = () =>
+    file.arrayBuffer().then(
+      (bytes) => new Blob([bytes]),
+      () => Promise.reject(new Refused({ detail: `${file.name} has changed on disk, or is gone. Choose it again.` })),
+    );
+  const send = (body, query) =>
     call("POST", "/plans/import", {
-      body: file,
+      body,
       query: { name: file.name, retries: RETRIES, ...query },
       patience: PATIENCE_MS,
     });
-  let asked, shown, typing;
+
+  function fail(error) {
+    const pool = error.code === "unknown_pool" && may("set_pool") && error.message.match(/'(.+?)'/)?.[1];
+    function replace(other) {
+      file = other;
+      patch(dialog.form.querySelector("h2"), `Import ${file.name}`);
+      patch(tags);
+      look();
+    }
+    const offers = [
+      pool && button(`Add the pool ${pool}`, () => ask("add_pool", { pool }).closed.then(look)),
+      button("Choose the file again", () => chooseFile(replace)),
+    ];
+    shown = null;
+    patch(preview);
+    dialog.fail(error, h("div.buttons", offers));
+  }
 
   function offerTags(names) {
     const option = (name) => h("option", { value: name }, name);
@@ -63,12 +90,13 @@ function importFile(file, id) {
     dialog.fail(null);
     working("Reading the file…");
     try {
-      const found = await send({ ...fields, dry_run: true, update: true }).catch((error) => {
+      const content = await read();
+      const found = await send(content, { ...fields, dry_run: true, update: true }).catch((error) => {
         if (error.code !== "invalid") throw error;
-        return send({ ...fields, dry_run: true }); // a snapshot is never merged
+        return send(content, { ...fields, dry_run: true }); // a snapshot is never merged
       });
       if (asked !== fields) return;
-      shown = { ...fields, update: !found.created };
+      [shown, previewed] = [{ ...fields, update: !found.created }, content];
       patch(preview, report(found));
       const skips = dropped(found.notes);
       patch(dialog.confirm, found.created ? "Import" : skips ? `Merge and skip ${count(skips, "task")}` : "Merge");
@@ -79,8 +107,7 @@ function importFile(file, id) {
         offerTags(error.problem.tags);
         return look();
       }
-      patch(preview);
-      dialog.fail(error);
+      fail(error);
     }
   }
 
@@ -94,14 +121,17 @@ function importFile(file, id) {
   async function submit() {
     if (!shown) return look().then(() => false);
     working(shown.update ? "Merging…" : "Importing…");
-    const plan = await send(shown).finally(() => patch(preview));
+    const plan = await read()
+      .then(() => send(previewed, shown))
+      .catch(fail);
+    if (!plan) return false;
     toast(plan.created ? `Imported ${plan.id}.` : plan.changed ? `Merged into ${plan.id}.` : "Nothing was changed.");
     document.dispatchEvent(new Event("acted"));
     location.hash = href({ plan: plan.id });
   }
 
   const value = id ?? (file.name.replace(/\.\w+$/, "") || "plan");
-  const body = [field("Plan id", "id", { value, required: "", maxlength: 200, oninput: edited }), tags, preview];
+  const body = [field("Plan id", "id", { value, required: "", oninput: edited }), tags, preview];
   const dialog = openDialog({ title: `Import ${file.name}`, label: "Import", body, submit });
   look();
   return dialog.closed;
@@ -109,8 +139,7 @@ function importFile(file, id) {
 
 /** With `plan`, the file is offered as a new version of that plan. */
 export function importButton(label, attributes, plan) {
-  const onchange = (event) => importFile(event.target.files[0], plan);
-  const onclick = () => h("input", { type: "file", onchange }).click();
+  const onclick = () => chooseFile((file) => importFile(file, plan));
   return may("import_plan") && h("button", { key: "import", type: "button", onclick, ...attributes }, label);
 }
 

@@ -1,7 +1,7 @@
 // What a person can do to a plan, a pool or an agent. The subject is in the form of a reason's `action`.
 
 import { href } from "../shared/address.js";
-import { call, get, path, unlessRefused } from "../shared/api.js";
+import { Refused, call, get, path, unlessRefused } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { count, number } from "../shared/words.js";
 import { field, numberField, taskField, textField, typedTask } from "./dialog.js";
@@ -14,16 +14,46 @@ const filled = (fields) => Object.fromEntries(Object.entries(fields).filter(([, 
 const control = (verb) => async (subject, fields) =>
   `The plan is ${(await call("POST", path("plans", subject.plan, verb), { body: filled(fields) })).state}.`;
 
-/** Sets one of the plan's limits. An empty field lifts it. */
-const limit = (name, label, noun) => ({
-  confirm: "Save",
-  form: ({ fields }) => numberField(`${label} (empty for no limit)`, name, fields[name]),
-  async send({ plan }, fields) {
-    const value = fields[name] === "" ? null : Number(fields[name]);
-    await call("PATCH", path("plans", plan), { body: { [name]: value } });
-    return `The ${noun} of ${plan} is ${value === null ? "lifted" : number(value)}.`;
+/**
+ * An action that sets one number. `now(subject)` reads it: null for no limit, undefined if its owner does not exist.
+ * The service's suggestion may be old, so it is checked against the present value, and that again on saving.
+ */
+const setting = (name, now, { form, send }) => ({
+  async read(subject) {
+    const [had, suggested] = [await now(subject), subject.verb && subject.fields[name]];
+    if (suggested && (had === null || had >= suggested)) {
+      document.dispatchEvent(new Event("acted"));
+      throw new Refused({ detail: `That is out of date: the limit is ${had === null ? "lifted" : number(had)} now.` });
+    }
+    return { ...subject, had, value: suggested ?? had };
+  },
+  form: (subject) => [form(subject), subject.had != null && warning(`It is ${number(subject.had)} now.`)],
+  async send(subject, fields) {
+    const [had, value] = [await now(subject), fields[name] === "" ? null : Number(fields[name])];
+    if (had === subject.had || had === value) return send(subject, value, fields);
+    subject.had = had;
+    throw new Refused({ detail: `Someone has just set it to ${had ?? "no limit"}. Press again to replace that.` });
   },
 });
+
+/** One of the plan's limits. An empty field lifts it. */
+const limit = (name, label, noun) => ({
+  confirm: "Save",
+  ...setting(name, async ({ plan }) => (await get(path("plans", plan)))[name], {
+    form: ({ value }) => numberField(`${label} (empty for no limit)`, name, value),
+    async send({ plan }, value) {
+      await call("PATCH", path("plans", plan), { body: { [name]: value } });
+      return `The ${noun} of ${plan} is ${value === null ? "lifted" : number(value)}.`;
+    },
+  }),
+});
+
+const readPool = (name) => get(path("pools", name)).catch(unlessRefused);
+
+async function setPool({ pool }, capacity) {
+  await call("PUT", path("pools", pool), { body: { capacity } });
+  return `The pool ${pool} holds ${number(capacity)}.`;
+}
 
 export const PLAN_ACTIONS = {
   freeze: { label: "Freeze", kind: "primary", send: control("freeze") },
@@ -35,7 +65,7 @@ export const PLAN_ACTIONS = {
     title: ({ plan }) => `Cancel ${plan}?`,
     form: () => [
       warning("Nothing more starts. Running tasks may still report, and the rest are skipped. This cannot be undone."),
-      field("Reason (optional)", "reason", { maxlength: 2000 }),
+      field("Reason (optional)", "reason"),
     ],
     send: control("cancel"),
   },
@@ -75,19 +105,24 @@ export const PLAN_ACTIONS = {
     confirm: "Add",
     title: ({ plan }) => `Add a task to ${plan}`,
     form: ({ plan }) => [
-      field("Title", "title", { maxlength: 2000, ...REQUIRED }),
+      field("Title", "title", REQUIRED),
       textField("Description", "description"),
       taskField("Waits for (optional)", "depends_on", plan),
       taskField("Needed by (optional)", "needed_by", plan),
-      field("Id (optional)", "id", { maxlength: 200 }),
+      field("Id (optional)", "id"),
+      // The draft keeps it, so a try after a lost reply adds no second task.
+      h("input", { type: "hidden", name: "key", value: crypto.getRandomValues(new Uint32Array(4)).join("-") }),
     ],
-    async send({ plan }, { depends_on, needed_by, id, ...texts }) {
+    async send({ plan }, { title, description, depends_on, needed_by, id, key }) {
       const ids = async (text) => [await typedTask(plan, text)].filter(Boolean);
       const edges = { depends_on: await ids(depends_on), needed_by: await ids(needed_by) };
-      const body = filled({ ...texts, id: id.trim(), ...edges });
-      const added = await call("POST", path("plans", plan, "tasks"), { body });
-      location.hash = href({ plan, task: added.id });
-      return `Added ${added.id}.`;
+      const body = { add_tasks: [filled({ title: title.trim(), description, id: id.trim(), ...edges })] };
+      const { added } = await call("POST", path("plans", plan, "changes"), { body, key }).catch((error) => {
+        if (error.code !== "idempotency_mismatch") throw error;
+        throw new Refused({ detail: "Your earlier try did add the task. Cancel this, and edit it there." });
+      });
+      location.hash = href({ plan, task: added[0] });
+      return `Added ${added[0]}.`;
     },
   },
   set_pool: {
@@ -95,13 +130,28 @@ export const PLAN_ACTIONS = {
     confirm: "Resize",
     kind: "primary",
     title: ({ pool }) => `Resize the pool ${pool}`,
-    form: ({ fields }) => [
-      warning("All plans share it. Running tasks keep what they hold."),
-      numberField("Capacity", "capacity", fields.capacity, REQUIRED),
+    ...setting("capacity", async ({ pool }) => (await readPool(pool))?.capacity, {
+      form: ({ value }) => [
+        warning("All plans share it. Running tasks keep what they hold."),
+        numberField("Capacity", "capacity", value, REQUIRED),
+      ],
+      send: setPool,
+    }),
+  },
+  add_pool: {
+    verb: "set_pool",
+    label: "Add a pool",
+    confirm: "Add",
+    title: () => "Add a pool",
+    form: ({ pool }) => [
+      warning("A pool limits how many of the tasks that use it run at once, across all plans."),
+      field("Name", "name", { value: pool, ...REQUIRED }),
+      numberField("Capacity", "capacity", 1, REQUIRED),
     ],
-    async send({ pool }, { capacity }) {
-      await call("PUT", path("pools", pool), { body: { capacity: Number(capacity) } });
-      return `The pool ${pool} holds ${number(Number(capacity))}.`;
+    async send(_, { name, capacity }) {
+      const pool = name.trim();
+      if (await readPool(pool)) throw new Refused({ detail: `The pool ${pool} exists. Resize it instead.` });
+      return setPool({ pool }, Number(capacity));
     },
   },
   set_agent: {
@@ -112,7 +162,7 @@ export const PLAN_ACTIONS = {
       warning(
         `A worker that asks under this name may then take tasks that need: ${fields.capabilities.join(", ") || agent}.`,
       ),
-      field("Name", "name", { value: agent, maxlength: 200, ...REQUIRED }),
+      field("Name", "name", { value: agent, ...REQUIRED }),
     ],
     async send({ fields }, { name }) {
       // The call replaces the whole registration, so keep what an agent of that name has.

@@ -2,15 +2,14 @@
 
 import { Refused, call, get, path } from "../shared/api.js";
 import { h } from "../shared/dom.js";
-import { prose, taskName } from "../shared/parts.js";
+import { taskName } from "../shared/parts.js";
+import { prose } from "../shared/prose.js";
 import { checkbox, field, taskField, textField, typedTask } from "./dialog.js";
-
-const NOTE = { maxlength: 2000 };
 
 const url = (task, ...rest) => path("plans", task.plan, "tasks", task.id, ...rest);
 const unstarted = (task) => !["running", "succeeded"].includes(task.status);
 const about = (task, warning) => [h("p.subject", taskName(task.id, task.title)), h("p.muted", warning)];
-const why = () => field("Reason (optional)", "reason", NOTE);
+const why = () => field("Reason (optional)", "reason");
 const because = ({ reason }) => ({ reason: reason || null });
 
 /** Says which attempt and question the person saw, so that the service refuses if there is a newer one. */
@@ -76,7 +75,7 @@ export const TASK_ACTIONS = {
     kind: "primary",
     settles: true,
     fits: (task) => task.question && task.review,
-    send: (task) => post(task, "accept").then(() => `Accepted the work on ${task.id}.`),
+    send: (task) => post(task, "accept").then(() => `Accepted the work on ${task.id}. The next run merges it.`),
   },
   send_back: {
     verb: "answer",
@@ -84,7 +83,8 @@ export const TASK_ACTIONS = {
     settles: true,
     fits: (task) => task.question && task.review,
     title: (task) => `Send ${task.id} back?`,
-    form: (task) => [about(task), prose(task.question, "quote"), textField("What to change", "text", { required: "" })],
+    form: (task) => [about(task), textField("What to change", "text", { required: "", rows: 8 })],
+    later: "Keep reading",
     send: (task, fields) => post(task, "answer", fields).then(() => `Sent ${task.id} back with your feedback.`),
   },
   retry: {
@@ -96,7 +96,7 @@ export const TASK_ACTIONS = {
     form: (task) => [
       about(task),
       task.attempts.at(-1)?.error && h("pre.error", task.attempts.at(-1).error),
-      textField("Feedback for the next attempt (optional)", "reason", NOTE),
+      textField("Feedback for the next attempt (optional)", "reason"),
     ],
     send: (task, fields) => post(task, "retry", because(fields)).then(() => `${task.id} may run again.`),
   },
@@ -155,7 +155,7 @@ export const TASK_ACTIONS = {
     title: (task) => `Reopen ${task.id}?`,
     form: (task) => [
       about(task, "Its success is undone, and it runs again."),
-      textField("Feedback for the next attempt (optional)", "reason", NOTE),
+      textField("Feedback for the next attempt (optional)", "reason"),
       checkbox("Also reopen the successes built on it", "cascade"),
     ],
     send: (task, fields) =>
@@ -168,7 +168,7 @@ export const TASK_ACTIONS = {
     title: (task) => `Edit ${task.id}`,
     form: (task) => [
       task.status === "running" && h("p.muted", "The attempt that is running will not see the change."),
-      textField("Title", "title", { value: task.title, rows: 2, ...NOTE }),
+      textField("Title", "title", { value: task.title, rows: 2, required: Boolean(task.title) }),
       textField("Description", "description", { value: task.description, rows: 10 }),
     ],
     async send(task, fields) {
@@ -176,7 +176,7 @@ export const TASK_ACTIONS = {
       const changed = Object.entries(fields).filter(([name, text]) => text !== task[name].replace(/\r\n?/g, "\n"));
       if (!changed.length) return "Nothing was changed.";
       const body = Object.fromEntries(changed);
-      await requireUnchanged(task, Object.keys(body), "yours was not saved. Copy it, and open Edit again.");
+      await requireUnchanged(task, Object.keys(body), "yours was not saved. Copy it, cancel, and open Edit again.");
       await call("PATCH", url(task), { body });
       return `Saved ${task.id}.`;
     },

@@ -5,6 +5,8 @@ import { MARGIN, createViewport } from "./viewport.js";
 /** Where the work is, the most pressing first. */
 export const WORK = ["running", "failed", "ready"];
 const [LEGIBLE, COMFORTABLE] = [0.62, 0.8]; // scales
+const SHIFTS = [0, -0.5, 0.5, -1, 1]; // of a box from the middle of the frame, as parts of the way to its edge
+const TRIED = 20; // boxes
 const SMALLEST_TEXT = 10; // pixels on the screen
 
 /** `view` is kept up to date, and is empty until a drawing is first shown. `steered()` follows the reader's own moves. */
@@ -47,19 +49,21 @@ export function createCamera(frame, world, view, steered) {
     world.ontransitionend = () => world.classList.remove("gliding");
   }
 
-  /** At this scale, shows the chosen task, or else a box where the work is and as much other work as fits. */
+  /** At this scale, shows the chosen task, or else the fullest view that has a box where the work is. */
   function show(scale = view.scale) {
     const chosen = box(selected ?? drawing.around);
-    const first = chosen ?? busy()[0] ?? drawing.tasks[0];
-    if (!first) return viewport.approach(0, 0, scale);
-    const points = [first, ...drawing.tasks.filter((task) => !chosen && WORK.includes(task.status))].map(middle);
+    if (chosen || !drawing.tasks.length) return viewport.approach(...(chosen ? middle(chosen) : [0, 0]), scale);
     const room = [frame.clientWidth / scale - drawing.task_width, frame.clientHeight / scale - drawing.task_height];
-    const towardsWork = (at, axis) => {
-      const reach = Math.max(room[axis] / 2 - 2 * MARGIN, 0);
-      const mean = points.reduce((sum, point) => sum + point[axis], 0) / points.length;
-      return Math.min(Math.max(mean, at - reach), at + reach);
-    };
-    viewport.approach(...middle(first).map(towardsWork), scale);
+    const reach = room.map((length) => Math.max(length / 2 - 2 * MARGIN, 0));
+    const worth = (task) => (WORK.includes(task.status) ? 3 : 1);
+    function score(centre) {
+      const within = (task) => middle(task).every((at, axis) => Math.abs(at - centre[axis]) <= reach[axis] + 1);
+      return drawing.tasks.filter(within).reduce((sum, task) => sum + worth(task), 0);
+    }
+    const around = ([x, y]) => SHIFTS.flatMap((dx) => SHIFTS.map((dy) => [x + dx * reach[0], y + dy * reach[1]]));
+    const centres = (busy().length ? busy() : drawing.tasks).slice(0, TRIED).map(middle).flatMap(around);
+    const scores = centres.map(score);
+    viewport.approach(...centres[scores.indexOf(Math.max(...scores))], scale);
   }
   const fit = () => drawing && show(viewport.fitting());
   const start = () => show(viewport.fitting() >= LEGIBLE ? viewport.fitting() : COMFORTABLE);

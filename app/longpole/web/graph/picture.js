@@ -58,7 +58,7 @@ export function picture({ drawing, explanation, needs, selected }, query, { togg
         ],
         style: { ...size(task.x, task.y, drawing.task_width, drawing.task_height), "--lines": drawing.title_lines },
       },
-      h("b", title || id),
+      h("b", { "data-id": title ? id : null }, title || id),
       icon(status),
       folded ? h("span.done", `▸ ${done(folded)}`, progress(folded)) : h("span.id", title && id),
       tag(task),

@@ -4,8 +4,10 @@ import { actionButton, taskButtons } from "../actions/buttons.js";
 import { href, taskHref } from "../shared/address.js";
 import { get, path, unlessRefused } from "../shared/api.js";
 import { h } from "../shared/dom.js";
-import { icon, prose, taskName } from "../shared/parts.js";
+import { icon, taskName } from "../shared/parts.js";
+import { prose } from "../shared/prose.js";
 import { count, sentence } from "../shared/words.js";
+import { outline, readOutline } from "../work/changes.js";
 
 const KEPT_MS = 30_000;
 
@@ -24,6 +26,7 @@ export function viewReader(left) {
     const known = views.get(key);
     if (known?.at > performance.now() - KEPT_MS) return [key, known];
     const view = task && (await get(path("plans", plan, "tasks", task)).catch(unlessRefused));
+    if (view?.review) view.outline = await readOutline(view, view.attempts_total);
     return [key, { view, at: performance.now() }];
   }
 
@@ -62,6 +65,7 @@ export function need(item, { withPlan = false } = {}) {
         holds_up > 0 && ` It holds up ${count(holds_up, "task")}.`,
       ),
       prose(text, "quote"),
+      view?.review && outline(view, view.outline),
     ),
     h("div.buttons", buttons(item)),
   );

@@ -31,7 +31,7 @@ export function pools(found, { waiting, waiting_partial }) {
       h("span.muted", fullness(in_use, capacity)),
       bar(in_use, capacity),
       h("span.waiting", queue(each) ? `${number(queue(each))}${waiting_partial ? "+" : ""} waiting` : "None waiting"),
-      actionButton("set_pool", { pool: name, fields: { capacity } }, resize),
+      actionButton("set_pool", { pool: name }, resize),
     );
   }
   const rows = found.pools.toSorted((a, b) => queue(b) - queue(a)).map(pool);
@@ -40,6 +40,7 @@ export function pools(found, { waiting, waiting_partial }) {
     "Pools",
     null,
     h("ul.card", rows.length ? rows : none("No pool limits any task."), rest && none(rest)),
+    actionButton("add_pool", {}, { class: "quiet" }),
   );
 }
 

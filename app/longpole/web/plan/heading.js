@@ -20,13 +20,13 @@ for (const type of ["click", "keydown"]) document.addEventListener(type, closeMe
 
 function menu(plan) {
   const [subject, open, plain] = [{ plan: plan.id }, isOpen(plan), { class: "item" }];
-  const item = (name, fields, label) => actionButton(name, { ...subject, fields }, { ...plain, label, guarded: false });
+  const item = (name, label) => actionButton(name, subject, { ...plain, label, guarded: false });
   const items = [
     open && item("add_task"),
     open && importButton("Import its file again", plain, plan.id),
-    open && plan.counts.failed > 0 && item("retry_all", {}, "Retry all failed tasks"),
-    open && item("set_budget", plan, "Set the token budget"),
-    open && item("set_max_running", plan, "Set how many run at once"),
+    open && plan.counts.failed > 0 && item("retry_all", "Retry all failed tasks"),
+    open && item("set_budget", "Set the token budget"),
+    open && item("set_max_running", "Set how many run at once"),
     open && plan.state !== "succeeded" && item("cancel"),
     !plan.counts.running && item("delete_plan"),
   ].filter(Boolean);

@@ -7,6 +7,7 @@ import { get, path } from "../shared/api.js";
 import { h, patch } from "../shared/dom.js";
 import { refreshLinks } from "../shared/links.js";
 import { keepFresh, seldom } from "../shared/live.js";
+import { button } from "../shared/parts.js";
 import { keepScroll, remembered } from "../shared/place.js";
 import { createTime } from "../time/time.js";
 import { heading } from "./heading.js";
@@ -28,7 +29,8 @@ export function showPlan(root, left, id) {
   graph.tools.prepend(createSearch(id, graph.highlight, left));
   root.classList.add("plan");
   // The side comes first for the keyboard, since it has the buttons.
-  root.append(head, side, graph.element, time.element);
+  const skip = button("Skip to the graph", () => root.querySelector(".frame").focus(), "skip");
+  root.append(skip, head, side, graph.element, time.element);
   let plan, explanation, explained, needs, missing;
   let task = {};
   const costly = () => plan.tasks_total > LARGE && explained !== plan.revision;
@@ -38,7 +40,7 @@ export function showPlan(root, left, id) {
     if (left.aborted) return;
     root.classList.toggle("missing", Boolean(missing));
     root.classList.toggle("has-task", Boolean(at.task));
-    [graph.element.hidden, time.element.hidden] = [at.time, !at.time];
+    [graph.element.hidden, skip.hidden, time.element.hidden] = [at.time, at.time, !at.time];
     if (missing) {
       const all = h("a", { href: "#/" }, "See all plans");
       return patch(head, h("h1", "No such plan"), h("p.muted", `There is no plan “${id}”. `, all));
@@ -84,7 +86,7 @@ export function showPlan(root, left, id) {
     refreshLinks();
     const aside = costly();
     await Promise.all([
-      (at.time ? time.read() : graph.read(plan, at.task, !aside)).then(draw),
+      (at.time ? time.read(plan) : graph.read(plan, at.task, !aside)).then(draw),
       at.task && readTask(id, task, "view", "edges").then(draw),
       readNeeds().then(draw),
       aside || readReasons(),

@@ -1,20 +1,25 @@
 // One task in depth.
 
 import { actionButton, isOpen, taskButtons } from "../actions/buttons.js";
-import { href } from "../shared/address.js";
+import { href, workHref } from "../shared/address.js";
 import { get, may, path } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { reason, taskLink, taskLinks } from "../shared/links.js";
-import { andMore, badge, icon, prose, section } from "../shared/parts.js";
+import { andMore, badge, icon, section, standing } from "../shared/parts.js";
+import { prose } from "../shared/prose.js";
 import { between, capital, doing, duration, line, moment, number, sentence, spent } from "../shared/words.js";
 import { pastLink } from "../time/past.js";
+import { mayReadWork, outline, readOutline } from "../work/changes.js";
 
 const [EDGES, BLOCKERS] = [200, 8];
 
 /** Fills in these parts of `task`. */
 export async function readTask(plan, task, ...parts) {
   const readers = {
-    view: () => get(path("plans", plan, "tasks", task.id)),
+    async view() {
+      const view = await get(path("plans", plan, "tasks", task.id));
+      return { ...view, outline: await readOutline(view, view.review ? view.attempts_total : undefined) };
+    },
     edges: () => get(path("plans", plan, "edges"), { task: task.id, include_revoked: true, page_size: EDGES }),
     why: () => get(path("plans", plan, "tasks", task.id, "explain")),
   };
@@ -37,9 +42,13 @@ export function taskPanel(plan, at, { view, why, edges, missing }) {
     !view && h("p.muted", missing ? "This plan has no such task." : "Loading…"),
     view && [
       h("h2", view.title || view.id),
-      h("div.buttons", { key: "buttons" }, badge(view.status), taskButtons({ ...view, strands }, { open })),
+      h("div.buttons", { key: "buttons" }, badge(standing(view)), taskButtons({ ...view, strands }, { open })),
       // What a person is asked to judge stands right under the buttons.
       view.question && section(view.review ? "For review" : "Question", null, prose(view.question, "quote")),
+      view.outline && section("Changes", `attempt ${view.outline.attempt}`, outline(view, view.outline)),
+      view.status === "running" &&
+        mayReadWork() &&
+        h("p", h("a", { href: workHref(view, view.attempts_total, "log") }, "Follow its log")),
       view.awaiting_approval ? [description, why && reasons(why)] : [why && reasons(why), description],
       view.notes.length > 0 && section("Notes", null, h("ol", view.notes.map(note))),
       edges && prerequisites(view, edges, open),
@@ -47,7 +56,14 @@ export function taskPanel(plan, at, { view, why, edges, missing }) {
       value("Output", view.output),
       value("Evidence", view.evidence),
       view.attempts.length > 0 &&
-        section("Attempts", number(view.attempts_total), h("ol", view.attempts.toReversed().map(attempt))),
+        section(
+          "Attempts",
+          null,
+          h(
+            "ol",
+            view.attempts.toReversed().map((each) => attempt(view, each)),
+          ),
+        ),
       details(view, why),
     ],
   );
@@ -110,23 +126,29 @@ function prerequisites(view, { edges, total }, open) {
 
 function value(title, content) {
   if (content === null) return null;
-  return section(
-    title,
-    null,
-    h("pre", { tabindex: 0 }, typeof content === "string" ? content : JSON.stringify(content, null, 2)),
-  );
+  const shown =
+    typeof content === "string" ? prose(content) : h("pre", { tabindex: 0 }, JSON.stringify(content, null, 2));
+  return section(title, null, shown);
 }
 
-function attempt(each) {
+function attempt(view, each) {
   const took = each.ended_at && duration(between(each.started_at, each.ended_at));
   return h(
     "li.entry",
-    icon(each.status),
-    h("b", `${each.id ? `Delegated: ${each.title || each.id}` : `Attempt ${each.attempt}`} · ${capital(each.status)}`),
+    icon(standing(each)),
+    h(
+      "b",
+      `${each.id ? `Delegated: ${each.title || each.id}` : `Attempt ${each.attempt}`} · ${capital(standing(each))}`,
+    ),
     h("span.muted", moment(each.started_at)),
     h("p.muted", line(each.agent, took, spent(each))),
+    !each.id && mayReadWork() && h("p", h("a", { href: workHref(view, each.attempt) }, "Changes and log")),
     each.error && h("pre.error", each.error),
-    each.children.length > 0 && h("ol", each.children.map(attempt)),
+    each.children.length > 0 &&
+      h(
+        "ol",
+        each.children.map((child) => attempt(view, child)),
+      ),
   );
 }
 

@@ -1,21 +1,29 @@
-// The addresses of the dashboard's own pages: #/?q=&show=, #/inbox and #/plans/{plan}[/time][/tasks/{task}].
+// The addresses of the dashboard's own pages: #/?q=&show=, #/inbox, #/plans/{plan}[/time][/tasks/{task}]
+// and #/plans/{plan}/tasks/{task}/attempts/{number}[/{tab}].
 
 import { path } from "./api.js";
+
+const PLAN = /^#\/plans\/([^/]+)(\/time)?(?:\/tasks\/([^/]+)(?:\/attempts\/(\d+)(?:\/(\w+))?)?)?\/?$/;
 
 export const href = ({ plan, time, task }) =>
   `#${path("plans", plan, ...(time ? ["time"] : []), ...(task ? ["tasks", task] : []))}`;
 
+export const workHref = ({ plan, id }, attempt, tab) =>
+  href({ plan, task: id }) + path("attempts", attempt, ...(tab ? [tab] : []));
+
 export function here() {
   if (location.hash === "#/inbox") return { page: "inbox" };
-  const [, plan, time, task] = location.hash.match(/^#\/plans\/([^/]+)(\/time)?(?:\/tasks\/([^/]+))?\/?$/) ?? [];
+  const [, plan, time, task, attempt, tab] = location.hash.match(PLAN) ?? [];
   const overview = { page: "overview" };
   if (!plan) return overview;
   try {
     return {
-      page: "plan",
+      page: attempt ? "work" : "plan",
       plan: decodeURIComponent(plan),
       time: Boolean(time),
       task: task && decodeURIComponent(task),
+      attempt: attempt && Number(attempt),
+      tab,
     };
   } catch {
     return overview;

@@ -22,14 +22,15 @@ export function silence() {
   return oldest ? performance.now() - Math.max(oldest.sent, lastAnswer) : 0;
 }
 
-/** In `query`, a list repeats its name, and null, undefined and "" are left out. */
-export async function call(method, url, { query = {}, body, patience = PATIENCE_MS } = {}) {
+/** In `query`, a list repeats its name, and null, undefined and "" are left out. `key` makes a repeat harmless. */
+export async function call(method, url, { query = {}, body, key, patience = PATIENCE_MS } = {}) {
   const pairs = Object.entries(query).flatMap(([name, values]) => [values].flat().map((value) => [name, value]));
   const search = new URLSearchParams(pairs.filter(([, value]) => (value ?? "") !== ""));
   const request = { sent: performance.now() };
   unanswered.add(request);
   const reply = await fetch(search.size ? `${url}?${search}` : url, {
     method,
+    headers: key && { "Idempotency-Key": key },
     body: body instanceof Blob ? body : JSON.stringify(body),
     signal: AbortSignal.timeout(patience),
   }).finally(() => unanswered.delete(request));

@@ -28,8 +28,14 @@ const LOOKS = {
   released: "skipped",
   reclaimed: "skipped",
   abandoned: "skipped",
+  in_review: "person",
+  asks: "person",
+  accepted: "ready",
 };
 const PROGRESS = ["succeeded", "skipped", "running", "failed", "stranded", "ready", "blocked"];
+
+/** What people call the status of a task or an attempt: the service's `stage` says more than "ready" or "released". */
+export const standing = ({ stage, status }) => stage ?? status;
 
 export const look = (status) => `is-${LOOKS[status] ?? status}`;
 
@@ -40,7 +46,7 @@ export const icon = (status) =>
       viewBox: "0 0 16 16",
       class: look(status),
       role: "img",
-      "aria-label": status === "person" ? "needs a person" : status,
+      "aria-label": status === "person" ? "needs a person" : status.replaceAll("_", " "),
     },
     h("path", { d: ICONS[LOOKS[status] ?? status] }),
   );
@@ -81,6 +87,3 @@ export const andMore = (shown, total) => total > shown && `and ${number(total - 
 
 /** A task's name: its title and id, or its id alone. */
 export const taskName = (id, title) => [h("b", title || id), title && h("span.id", id)];
-
-/** A user's own text, which may be long. */
-export const prose = (text, kind) => text && h("p.prose", { class: kind }, text);

@@ -8,12 +8,13 @@ export const capital = (code) => code[0].toUpperCase() + code.slice(1).replaceAl
 export const byName = (a, b) => a.localeCompare(b, "en", { numeric: true });
 export const between = (start, end) => (new Date(end) - new Date(start)) / 1000;
 
+/** As the service writes it in its sentences, which stand beside these figures. */
 export function duration(seconds) {
-  if (seconds < 90) return `${seconds < 10 ? +seconds.toFixed(1) : Math.round(seconds)} s`;
-  if (seconds < 600) return `${+(seconds / 60).toFixed(1)} min`;
+  const pair = (total, unit) => `${Math.floor(total / 60)} ${unit} ${String(total % 60).padStart(2, "0")}`;
+  if (seconds < 90) return `${+seconds.toPrecision(3)} s`;
+  if (seconds < 600 && Math.round(seconds) % 60) return pair(Math.round(seconds), "min");
   const minutes = Math.round(seconds / 60);
-  if (minutes < 60) return `${minutes} min`;
-  return minutes < 2880 ? `${Math.floor(minutes / 60)} h ${minutes % 60} min` : `${Math.round(minutes / 1440)} days`;
+  return minutes < 60 ? `${minutes} min` : pair(minutes, "h");
 }
 
 export function moment(value) {

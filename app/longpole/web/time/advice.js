@@ -16,7 +16,7 @@ export function advice({ plan, summary, basis, advice: steps }) {
         "div",
         h("p", step.message),
         taskLinks([step.task, step.depends_on].filter(Boolean)),
-        step.kind === "add_agent" && !step.action && h("code", step.command),
+        !step.action && !step.changes && h("code", step.command),
       ),
       button(plan, step),
     );
@@ -24,8 +24,8 @@ export function advice({ plan, summary, basis, advice: steps }) {
 }
 
 /** A task is approved, answered or retried in its own panel, where its text is. */
-function button(plan, { kind, task, depends_on, action }) {
-  if (kind === "revoke_edge") return actionButton(kind, { plan, task, depends_on });
+function button(plan, { kind, task, depends_on, action, changes }) {
+  if (changes) return actionButton(`advised_${kind}`, { plan, task, depends_on, changes });
   const label = kind === "add_agent" ? "Raise the limit" : "Resize the pool";
   return action && !task && actionButton(action.verb, action, { label, class: null });
 }

@@ -1,6 +1,6 @@
 // The Time view: the forecast, advice, where the time went, attempts by agent, and the past.
 
-import { Refused, get, path } from "../shared/api.js";
+import { Refused, get, list, path } from "../shared/api.js";
 import { h, patch } from "../shared/dom.js";
 import { seldom } from "../shared/live.js";
 import { section } from "../shared/parts.js";
@@ -14,10 +14,11 @@ import { createRounds } from "./rounds.js";
 import { timeline } from "./timeline.js";
 
 const [REST_MS, ADVICE_REST_MS] = [3000, 15_000];
+const POOLS = 1000;
 
 const note = (text) => h("p.card.note.muted", text);
 
-/** One of the plan's costly views. It is read seldom, but at once after an action. */
+/** One of the plan's costly views. It is read seldom, but at once after an action or a change of its `basis`. */
 function costly(url, restMs, draw) {
   const state = { found: null, refusal: null };
   async function load() {
@@ -30,7 +31,9 @@ function costly(url, restMs, draw) {
   }
   let read = seldom(load, restMs);
   const renew = () => (read = seldom(load, restMs));
-  state.read = () => {
+  state.read = (basis) => {
+    if (basis !== state.basis) renew();
+    state.basis = basis;
     document.addEventListener("acted", renew, { once: true, capture: true });
     read();
   };
@@ -46,8 +49,10 @@ export function createTime(id, draw) {
   const steps = costly(path("plans", id, "advice"), ADVICE_REST_MS, draw);
   let attempts;
 
-  async function read() {
-    for (const each of [outlook, report, steps]) each.read();
+  async function read(plan) {
+    const { pools } = await list("/pools", "pools", POOLS);
+    const limits = JSON.stringify([plan.max_running, pools.map((pool) => [pool.name, pool.capacity])]);
+    for (const each of [outlook, report, steps]) each.read(limits);
     [attempts] = await Promise.all([get(path("plans", id, "timeline")), rounds.read()]);
   }
 
