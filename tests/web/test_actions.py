@@ -125,7 +125,7 @@ def test_a_dialog_keeps_what_was_typed_cuts_nothing_and_adds_a_task_once(page, a
     page.keyboard.press("Escape")
     page.reload()
     choose(page, "Add a task")
-    expect(page.get_by_label("Description")).to_have_value("Typed")
+    expect(page.locator("dialog textarea")).to_have_value("Typed")
     confirm(page, "Add", title="x" * 2001)
     expect(page.locator("dialog .error")).to_have_text("“Title” should have at most 2000 characters.")
     confirm(page, "Add", title="Docs", needed_by="nobody")
@@ -138,4 +138,10 @@ def test_a_dialog_keeps_what_was_typed_cuts_nothing_and_adds_a_task_once(page, a
     expect(toast(page)).to_contain_text("Added")
     assert len(api.statuses()) == 2
     choose(page, "Add a task")
-    expect(page.get_by_label("Description")).to_have_value("")
+    expect(page.locator("dialog textarea")).to_have_value("")
+
+
+def test_revoking_an_edge_names_what_else_it_frees(page, api):
+    api.plan(graph("signoff lint:signoff drop:lint", signoff=GATE))
+    press(open_task(page, "drop"), "Revoke the edge to lint")
+    expect(page.get_by_role("dialog")).to_contain_text("nor for signoff")

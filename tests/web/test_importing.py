@@ -36,6 +36,12 @@ def test_an_empty_service_shows_how_to_add_a_plan_and_a_dropped_file_becomes_one
     expect(node(page, "T2")).to_contain_text("Build")
     assert api.statuses("shop") == {"T1": "ready", "T2": "blocked"}
 
+    page.goto("/#/inbox")
+    api.post("/plans/import", b"id: web\ntasks: [{id: T1}]", name="web.plan.yaml")
+    drop(page, "copy.plan.yaml", "id: web\ntasks: [{id: T1}, {id: T2}]")
+    expect(button(page, "Merge")).to_be_visible()
+    expect(page.get_by_label("Plan id")).to_have_value("web")
+
 
 def test_a_changed_file_is_previewed_then_merged_and_progress_is_kept(page, api):
     api.post("/plans/import", FILE.encode(), id="p")

@@ -63,6 +63,7 @@ def test_neither_a_double_tap_nor_a_held_enter_passes_a_confirmation(page, api):
     expect(page.get_by_label("Reason")).to_be_focused()
     expect(page.get_by_role("checkbox")).not_to_be_checked()
     press(page, "Cancel")
+    expect(page.locator("dialog")).to_have_count(0)
     expect(skip).to_be_focused()
     expect(skip).to_be_enabled()
     page.keyboard.down("Enter")

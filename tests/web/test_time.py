@@ -91,11 +91,11 @@ def test_time_shows_where_it_went_and_advice_that_a_person_can_take(page, api, c
     page.get_by_text("The chain behind it").click()
     expect(page.get_by_text("running, by ada")).to_be_visible()
     first = page.locator(".advice li").first
-    expect(first).to_contain_text("Let d stop waiting for c")
+    expect(first).to_contain_text("Let e stop waiting for d")
     press(first, "Revoke")
     press(page.locator("dialog"), "Revoke")
-    expect(page.locator(".advice")).not_to_contain_text("Let d stop waiting for c")
-    assert api.statuses()["d"] == "ready"
+    expect(page.locator(".advice")).not_to_contain_text("Let e stop waiting for d")
+    assert api.task("e")["depends_on"] == ["c"]
 
 
 def test_old_advice_shrinks_no_pool(page, api):

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Response
 
 from longpole.api.routing import PlanId, TaskId, ThisReplica, needs, router
 from longpole.core import limits
@@ -14,7 +14,7 @@ TASK = "/plans/{id}/tasks/{task}"
 Attempt = Annotated[int | None, Query(ge=1, le=1_000_000_000, description="Default: the latest that has one.")]
 
 
-@routes.put(f"{TASK}/diff", status_code=204, openapi_extra=needs("worker"))
+@routes.put(f"{TASK}/diff", status_code=204, response_class=Response, openapi_extra=needs("worker"))
 async def store_diff(replica: ThisReplica, plan: PlanId, task: TaskId, body: DiffIn) -> None:
     """Store or replace the diff of the lease's attempt, before its outcome."""
     await uploads.store_diff(replica.db, plan, task, body)
@@ -28,7 +28,7 @@ async def get_diff(
     return await uploads.read_diff(replica.db, plan, task, attempt, text=text)
 
 
-@routes.post(f"{TASK}/log", status_code=204, openapi_extra=needs("worker"))
+@routes.post(f"{TASK}/log", status_code=204, response_class=Response, openapi_extra=needs("worker"))
 async def append_log(replica: ThisReplica, plan: PlanId, task: TaskId, body: LogIn) -> None:
     """Add to the log of the lease's attempt, before its outcome. What is sent twice counts once."""
     await uploads.append_log(replica.db, plan, task, body)

@@ -27,7 +27,8 @@ export const ADVISED_ACTIONS = {
     verb: "revoke_edge",
     label: "Revoke",
     title: () => "Revoke this edge?",
-    form: ({ task, depends_on }) => h("p.muted", `${task} will no longer wait for ${depends_on}.`),
+    form: ({ task, depends_on }) =>
+      h("p.muted", `${task} will no longer wait for ${depends_on}. Its other waits stay.`),
     send: ({ plan, task, depends_on, changes }) => apply(plan, changes, `${task} no longer waits for ${depends_on}.`),
   },
   advised_narrow_path: {

@@ -42,7 +42,10 @@ function report({ id, created, changed, format, tasks_total, edges_total, summar
 
 const chooseFile = (use) => h("input", { type: "file", onchange: (event) => use(event.target.files[0]) }).click();
 
-/** Shows what would happen first, since agents start on a plan the moment that it exists. */
+/**
+ * Shows what would happen first, since agents start on a plan the moment that it exists.
+ * Without an `id`, the service finds it: the file's own, or that of the plan which this file made before.
+ */
 function importFile(file, id) {
   const [tags, preview] = [h("div"), h("div.preview", { "aria-live": "polite" })];
   const working = (text) => patch(preview, h("p.muted", { "aria-busy": "true", key: "working" }, text));
@@ -84,7 +87,7 @@ function importFile(file, id) {
   }
 
   async function look() {
-    const fields = (asked = dialog.fields());
+    const fields = (asked = { ...dialog.fields(), id });
     clearTimeout(typing);
     shown = null;
     dialog.fail(null);
@@ -96,7 +99,8 @@ function importFile(file, id) {
         return send(content, { ...fields, dry_run: true }); // a snapshot is never merged
       });
       if (asked !== fields) return;
-      [shown, previewed] = [{ ...fields, update: !found.created }, content];
+      [shown, previewed] = [{ ...fields, id: found.id, update: !found.created }, content];
+      if (id === undefined) dialog.form.elements.id.value = found.id;
       patch(preview, report(found));
       const skips = dropped(found.notes);
       patch(dialog.confirm, found.created ? "Import" : skips ? `Merge and skip ${count(skips, "task")}` : "Merge");
@@ -111,7 +115,8 @@ function importFile(file, id) {
     }
   }
 
-  function edited() {
+  function edited(event) {
+    id = event.target.value.trim();
     [asked, shown] = [null, null];
     clearTimeout(typing);
     typing = setTimeout(look, TYPING_MS);
@@ -130,8 +135,7 @@ function importFile(file, id) {
     location.hash = href({ plan: plan.id });
   }
 
-  const value = id ?? (file.name.replace(/\.\w+$/, "") || "plan");
-  const body = [field("Plan id", "id", { value, required: "", oninput: edited }), tags, preview];
+  const body = [field("Plan id", "id", { value: id, oninput: edited }), tags, preview];
   const dialog = openDialog({ title: `Import ${file.name}`, label: "Import", body, submit });
   look();
   return dialog.closed;

@@ -31,6 +31,9 @@ async function approve(task, fields) {
   return `Approved ${task.id}.`;
 }
 
+const revoke = async ({ plan, task, depends_on }, query) =>
+  `${(await call("DELETE", path("plans", plan, "edges", task, depends_on), { query })).message}.`;
+
 export const TASK_ACTIONS = {
   approve: {
     label: "Approve",
@@ -194,9 +197,8 @@ export const TASK_ACTIONS = {
   revoke_edge: {
     label: "Revoke",
     title: () => "Revoke this edge?",
-    form: (edge) => [h("p.muted", `${edge.task} will no longer wait for ${edge.depends_on}.`), why()],
-    async send({ plan, task, depends_on }, query) {
-      return `${(await call("DELETE", path("plans", plan, "edges", task, depends_on), { query })).message}.`;
-    },
+    read: async (edge) => ({ ...edge, effect: await revoke(edge, { dry_run: true }) }),
+    form: ({ effect }) => [h("p", effect), why()],
+    send: revoke,
   },
 };

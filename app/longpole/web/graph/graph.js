@@ -112,7 +112,7 @@ export function createGraph(id, poke) {
     draw,
     focus: (name) => focus("a", name),
     highlight(text) {
-      query = text.toLowerCase();
+      query = text.normalize().toLowerCase();
       draw();
     },
   };

@@ -54,7 +54,7 @@ export function picture({ drawing, explanation, needs, selected }, query, { togg
           task.milestone && !folded && "milestone",
           task.more_above && "more-above",
           task.more_below && "more-below",
-          !`${id}\n${title}`.toLowerCase().includes(query) && "dim",
+          !query.split(/\s+/).every((word) => `${id} ${title}`.normalize().toLowerCase().includes(word)) && "dim",
         ],
         style: { ...size(task.x, task.y, drawing.task_width, drawing.task_height), "--lines": drawing.title_lines },
       },
