@@ -311,3 +311,21 @@ def test_import_and_sync_leave_the_users_own_beads_issues_ready(cli, api, monkey
     cli("import", "issues.jsonl", "--id", "beads")
     cli("sync")
     assert [api.task(id, "beads")["needs_approval"] for id in ("ada", "kim")] == [False, True]
+
+
+@pytest.mark.parametrize("columns", ['["To Do", "Done", "Live: v2", "Cancelled"]', '\n- To Do\n- Done\n- "Live: v2"'])
+def test_backlogs_finished_status_is_the_last_of_its_board(cli, api, columns):
+    Path("backlog/tasks").mkdir(parents=True)
+    write("backlog/config.yml", f"project_name: Shop\nstatuses: {columns}\nlabels: []\n")
+    for n, status in enumerate(['"Live: v2"', "Done", "To Do"], 1):
+        file = write(f"backlog/tasks/task-{n}.md", f"---\nid: task-{n}\ntitle: Part {n}\nstatus: {status}\n---\n")
+    cli("import", "backlog", "--id", "p")
+    assert (api.statuses()["task-1"], api.task("task-2")["awaiting_approval"]) == ("succeeded", True)
+    api.report(*api.take())
+    cli("sync")
+    assert 'status: "Live: v2"' in file.read_text()
+
+
+def test_a_sentence_against_the_files_order_makes_the_plan_a_draft(cli, api):
+    said = cli("import", str(write("plan.md", "- [ ] T1: Copy\n- [ ] T2: Drop\n\nNever run T2 before T1.\n"))).out
+    assert api.get("/plans/shop")["state"] == "draft" and "Never run T2" in said and "longpole freeze shop" in said

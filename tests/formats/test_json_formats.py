@@ -220,3 +220,8 @@ def test_beads_holds_only_the_assigned_issues_of_other_people():
         issue("begun", assignee="ada", status="in_progress"),
     ]
     assert list(Result(rows, user="ada").having("needs_approval")) == ["theirs", "begun"]
+
+
+def test_a_bead_that_is_to_run_only_if_another_fails_needs_approval():
+    result = Result([issue("deploy"), issue("roll-back", ("conditional-blocks", "deploy"))])
+    assert (result.having("needs_approval"), result.needs["roll-back"]) == ({"roll-back": True}, {"deploy"})

@@ -1,5 +1,8 @@
+from random import Random
+
 import pytest
 
+from longpole.formats.assembly.cycles import postorder
 from tests.formats.results import Result, refusal, write_back
 
 HEADINGS = """\
@@ -201,24 +204,131 @@ def test_a_task_heading_that_stays_in_code_is_noted():
     assert Result("## Task 1: A\n````\n## Task 7: B\n````\n").noted("not_tasks") == ["line 3"]
 
 
-def test_file_order_holds_unless_half_of_the_tasks_state_their_dependencies():
-    plan = "## T1: A\n## T2: B\nDepends on: T1\n## T3: C\n%s## T4: D\n"
-    assert Result(plan % "").ready == {"T1"}
-    graph = Result(plan % "**Preconditions**: T1 complete (the schema, mostly)\n")
-    assert (graph.needs["T3"], graph.ready, graph.noted("no_prerequisites")) == ({"T1"}, {"T1", "T4"}, ["T4"])
+@pytest.mark.parametrize("line", ["- [ ] T{}: Dig{}", "## T{}: Dig{}", "- [ ] {}. Dig{}", "- [ ] T00{} Dig{}"])
+def test_stating_a_dependency_frees_no_other_task(line):
+    """A task that states nothing waits for all above it, and one that does keeps its edges."""
+    for rng in map(Random, range(10)):
+        stated, ids = {}, list(Result("\n".join(line.format(n, "") for n in range(1, 7))).tasks)
+        for more in rng.sample(range(1, 6), 5):
+            stated[more] = rng.choice(ids[:more])
+            fields = {n: f" (deps: {id})" for n, id in stated.items()}
+            needs = Result("\n".join(line.format(n + 1, fields.get(n, "")) for n in range(6))).needs
+            for n, id in enumerate(ids):
+                assert needs[id] == {stated[n]} if n in stated else set(postorder(needs, [id])) == set(ids[: n + 1])
+
+
+def test_a_line_in_the_explicit_style_waits_for_nothing_and_a_bare_one_for_all_above():
+    result = Result("- [ ] Dig\n- [ ] Order seeds (id: seeds)\n- [ ] Release\n")
+    assert (result.ready, result.needs["release"]) == ({"dig", "seeds"}, {"dig", "seeds"})
 
 
 def test_a_table_with_no_column_of_dependencies_keeps_its_order():
     assert Result("| ID | Task | Status |\n|-|-|-|\n| a | A | todo |\n| b | B | todo |\n").ready == {"a"}
 
 
-def test_a_remark_about_a_later_task_does_not_reorder_the_plan():
-    result = Result("## Task 1: Shim\nThis can go (after Task 2).\n## Task 2: Rewrite\n")
-    assert (result.ready, result.noted("prose_unread")) == ({"task-1"}, ["line 2"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "## T1: Copy\n## T2: Drop\n## Order\nNever run T2 before T1",
+        "## T1: Copy\n## T2: Drop\n## Order\nT1 must not run before T2",
+        "## T1: Copy\n## T2: Drop\n## Order\n- T2 → T1 done",
+        "## T1: Copy\n## T2: Drop\nNever run this before T1.",
+        "## T1: Copy\nDo not start until T2 is in.\n## T2: Drop",
+        "## T1: Copy (after T2)\n## T2: Drop",
+    ],
+)
+def test_a_sentence_against_the_files_order_is_quoted_and_changes_nothing(text):
+    result = Result(text)
+    assert result.needs == {"T1": set(), "T2": {"T1"}} and result.reading.is_doubtful
+    assert "T" in result.notes["order_contradicted"]["message"].partition('"')[2]
 
 
-def test_a_title_may_name_a_later_task_to_wait_for():
-    assert Result("## Task 1: Tidy (after Task 2)\n## Task 2: Rewrite\n").ready == {"task-2"}
+def test_a_statement_may_name_a_later_task_and_a_sentence_may_repeat_it():
+    result = Result("## T1: Tidy (depends on T2)\n## T2: Rewrite\n## Order\nT2 → T1\n")
+    assert (result.ready, result.reading.is_doubtful) == ({"T2"}, False)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "## T2: Ship\n- Needs approval: yes",
+        "## T2: Ship\nneeds_approval: true",
+        "## T2: Ship\n**Priority:** high | **Requires approval:** the release manager",
+        "## T2: Ship\n### Notes\n- Approval: required",
+        "- [ ] T2: Ship (needs approval)",
+        "- [ ] T2: Ship, needs_approval: true",
+        "- [ ] T2: Ship\nNeeds approval: yes",
+        "- [ ] T2: STOP. Wait for the user to ship it",
+        "## Phase 2: Release\nNeeds approval: yes\n### T2: Ship",
+        "| ID | Task | Status | Needs approval |\n|-|-|-|-|\n| T2 | Ship | todo | yes |",
+    ],
+)
+def test_a_gate_is_read_however_it_is_spelled(task):
+    assert Result(task).tasks["T2"]["needs_approval"]
+    assert not Result("## T1: Stop the timer\n- Needs approval: no\n").having("needs_approval")
+
+
+def test_every_field_can_be_given_and_one_that_is_not_read_is_noted():
+    result = Result("""
+        ## A: Schema
+        - Writes: db, `docs/schema.md`
+        - Files: the model in src/model.py
+        - Reads: [config/]
+        - Uses: gpu=2, db
+        - Capabilities: sql
+        - Assignee: kim
+        - Kind: code
+        - Retries: 3
+        - Estimate: 15 min
+        - lease_seconds: 90
+        - Retry delay: 5 s
+        - Metadata: {"team": "data"}
+        ## B: Pages
+        - Uses: React and some hooks
+        - Sign-off: Kim
+        - Retries: -1
+    """)
+    assert result.tasks["A"] | {"description": ""} == {
+        "id": "A",
+        "title": "Schema",
+        "description": "",
+        "depends_on": [],
+        "metadata": {"team": "data"},
+        "writes": ["db", "docs/schema.md", "src/model.py"],
+        "reads": ["config/"],
+        "uses": {"gpu": 2, "db": 1},
+        "requires": ["sql"],
+        "assignee": "kim",
+        "kind": "code",
+        "retries": 3,
+        "estimate_seconds": 900,
+        "lease_seconds": 90,
+        "retry_delay_seconds": 5,
+    }
+    assert sorted(result.noted("field_unread")) == ["line 16", "line 17", "line 18"]
+
+
+def test_lettered_options_in_a_tasks_text_are_no_tasks():
+    assert list(Result("## T1: Choose\n### A: Redis\n### B: Files\n## C: Build\n").tasks) == ["T1", "C"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_wrapped_title_is_whole(end):
+    text = "- [ ] T001 [P] Carve\n  With care.\n- [ ] T002 [P] Fit it, once dry. Depends on\n  T001.\n"
+    result = Result(text.replace("\n", end))
+    assert result.having("title") == {"T001": "Carve", "T002": "Fit it, once dry. Depends on T001."}
+    assert result.needs["T002"] == {"T001"}
+
+
+def test_a_no_break_space_leaves_a_box_empty():
+    assert not Result(text := "- [\xa0] Dig\n").having("needs_approval")
+    assert write_back(text, {"dig": "succeeded"}).data == b"- [x] Dig\n"
+
+
+def test_conflict_markers_are_refused_outside_code():
+    conflict = "<<<<<<< HEAD\n- [ ] Oil\n=======\n- [ ] Tile\n>>>>>>> other\n"
+    assert "At line 2: the file has git's conflict markers" in refusal(f"- [ ] Sand\n{conflict}")
+    assert list(Result(f"- [ ] Sand\n```\n{conflict}```\n").tasks) == ["sand"]
 
 
 def test_an_overview_that_numbers_its_rows_or_its_phases_adds_no_task():
@@ -353,7 +463,7 @@ def test_a_dotted_range_is_whole_and_a_plain_word_means_all_above(value, needs):
 
 
 def test_a_whole_group_is_named_with_an_x():
-    result = Result("## 1. A\n- [ ] 1.1 Dig\n## 2. B\n- [ ] 2.1 Sow\n## Order\nTasks 1.x depend on 2.x\n")
+    result = Result("## 1. A\n- [ ] 1.1 Dig\n  Depends on: 2.x\n## 2. B\n- [ ] 2.1 Sow\n")
     assert result.ready == {"2.1"}
 
 

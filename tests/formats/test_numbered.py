@@ -128,3 +128,9 @@ def test_final_reviews_in_their_own_section_come_last():
     tasks = "".join(f"- [ ] {n}. Dig\n  - **Blocked By**: None\n" for n in (1, 2))
     result = Result(f"## TODOs\n{tasks}## Final wave\n- [ ] F1. Audit\n")
     assert (result.ready, result.needs["f1-audit"]) == ({"1", "2"}, {"1", "2"})
+
+
+def test_a_list_and_a_section_for_each_of_its_tasks_are_one_plan():
+    sections = "### 1. Pour\nLevel it.\n### 2. Door\nDepends on: 1\n### 3. Window\nDepends on: 1\n- [ ] Glaze\n"
+    result = Result("- [ ] 1. Pour\n- [ ] 2. Door\n- [ ] 3. Window\n## Details\n" + sections)
+    assert (result.needs, result.tasks["1"]["description"]) == ({"1": set(), "2": {"1"}, "3": {"1"}}, "Level it.")

@@ -81,8 +81,8 @@ def test_paths_become_writes_but_routes_links_and_choices_do_not():
         ("T002 depends on T001 and blocks T003", "21 32"),
         ("T003 requires T001 through T002; T005 after T004", "31 32 54"),
         ("T004 can run in parallel with T003 but only after T001", "41"),
-        ("T001 depends on T005", "15"),
-        ("T003 must be done before all other tasks", "43 53"),
+        ("T001 depends on T005", ""),
+        ("T003 must not start until T001 is done", "31"),
         ("T002 依赖 T001", "21"),
         ("T002 does not depend on T001", ""),
         ("T001, T002 can run in parallel", ""),
@@ -97,19 +97,6 @@ def test_sentences_about_order_become_edges(sentence, edges):
 def test_a_sentence_that_cannot_be_read_is_quoted():
     result = Result(f"{PARALLEL}\n## Dependencies\n- Models before services\n")
     assert "Models before services" in result.notes["prose_unread"]["message"]
-
-
-def test_what_is_inferred_never_closes_a_cycle():
-    result = Result("""
-        - [ ] T001 One (depends on T003)
-        - [ ] T002 Two
-        - [ ] T003 Three
-        ## Dependencies
-        - T001 before T003
-    """)
-    assert is_acyclic(result.needs)
-    assert result.needs["T001"] == {"T003"}
-    assert result.noted("prose_overruled") == ["T003"]
 
 
 def test_a_stated_dependency_on_a_later_task_overrules_only_the_order_that_it_contradicts():
@@ -151,6 +138,7 @@ STORIES = """\
         ("- **US2**: After Foundational, and not independent of US1", "2"),
         ("- **US3**: After Foundational and all other stories", "2"),
         ("- US1 and US2 can run in parallel", "23"),
+        ("User Stories 1 and 2 can be built in parallel once the foundation is there.", "23"),
         ("- Stories can run in parallel\n- **US3**: Depends on US2", "23"),
     ],
 )

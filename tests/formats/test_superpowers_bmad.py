@@ -1,7 +1,7 @@
 import json
 
 from longpole.formats.writers import write_back as writer
-from tests.formats.results import Result, write_back
+from tests.formats.results import Result, refusal, write_back
 
 SUPERPOWERS = """\
 # Garden Implementation Plan
@@ -75,3 +75,9 @@ def test_bmad_progress_is_read_from_and_written_to_the_sprint_status():
         "sprint-status.yaml": status.replace("ready-for-dev", "done").encode(),
         "epics.md": EPICS.replace("Gravel", "Gravel (done)").encode(),
     }
+
+
+def test_stories_with_no_numbers_and_a_stories_yaml_are_refused_by_what_they_are():
+    assert "stories need numbers" in refusal("# Farm\n## `EPIC-WATER`\n### `STORY-TANK` stores the rain\n")
+    for name in ("", "specs/a/stories.yaml"):
+        assert "BMAD's stories.yaml" in refusal('- id: "1"\n  title: Tank\n  spec_checkpoint: true\n', name=name)

@@ -12,7 +12,7 @@ from typing import Any
 from longpole.cli import disk
 from longpole.core.problems import Problem
 from longpole.core.wording import printable
-from longpole.formats import files
+from longpole.formats import reading
 
 # Where, from the plan file's folder, its tool keeps files that belong to it.
 _BESIDE = {
@@ -23,6 +23,7 @@ _BESIDE = {
         "../implementation-artifacts/sprint-status.yaml",
     ),
 }
+_BACKLOG_CONFIGS = ("../config.yml", "../config.yaml", "../../backlog.config.yml")
 _FOUND_NAMES = re.compile(
     r"(?:^|/)(?:tasks\.json|todo\.md|roadmap\.md|plan\.ya?ml|prd\.json|epics\.md|triadev-handoff\.json"
     r"|(?:[^/]*[._-])?(?:plan|tasks)\.md|[^/]*\.plan\.(?:ya?ml|json)|plans/[^/]*\.md"
@@ -43,7 +44,7 @@ class PlanSource:
 
     def body(self, changed: Mapping[str, bytes] | None = None) -> bytes:
         with disk.about(self.path):
-            return files.pack({**self.contents, **(changed or {})})
+            return reading.pack({**self.contents, **(changed or {})})
 
     def hints(self) -> dict[str, Any]:
         """What the reader needs to know beside the content."""
@@ -77,6 +78,9 @@ def read(path: Path, root: Path | None) -> PlanSource:
     else:
         patterns = (pattern for name, patterns in _BESIDE.items() if path.match(name) for pattern in patterns)
         found = [path, *(file for pattern in patterns for file in sorted(path.parent.glob(pattern)))]
+
+    if found[0].suffix == ".md" and (folder := path if path.is_dir() else path.parent).name == "tasks":
+        found += [file for name in _BACKLOG_CONFIGS if (file := folder / name).is_file()][:1]
 
     def named(file: Path) -> str:
         name = os.path.relpath(file.parent.resolve() / file.name, root or path.parent.resolve())

@@ -124,6 +124,8 @@ def _show(plan: "Imported", file: Path, url: str, *, syncs: bool, dry_run: bool)
         output.notes(plan["notes"])
     output.say()
     steps = {"See what runs first, and why": ["explain", plan["id"]], "Follow the work": ["watch", plan["id"]]}
+    if plan["state"] == "draft":
+        steps["Accept the draft"] = ["freeze", plan["id"]]
     if syncs:
         steps["Write progress to the file"] = ["sync", str(file)]
     if dry_run:
@@ -152,7 +154,7 @@ def show_steps(url: str, steps: dict[str, list[str]]) -> None:
 
 def _list_plans(url: str, json: bool) -> None:
     from longpole.cli import plan_source
-    from longpole.formats import files, reading
+    from longpole.formats import reading
 
     root, plans = disk.repository(Path.cwd()) or Path.cwd(), []
     for place in plan_source.find(root):
@@ -161,7 +163,7 @@ def _list_plans(url: str, json: bool) -> None:
             with suppress(OSError):
                 try:
                     source = plan_source.read(place, root)
-                    found = reading.read(files.pack(source.contents), name=source.name, tag=tag)
+                    found = reading.read(reading.pack(source.contents), name=source.name, tag=tag)
                 except Problem as problem:
                     tags += problem.extra.get("tags", []) if tag is None else []
                     continue

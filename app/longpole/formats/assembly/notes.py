@@ -8,7 +8,7 @@ MESSAGES = {
     "parent_is_milestone": "These parents are milestones: they wait for their children, "
     "which inherit their prerequisites.",
     "order_implied": "These state no dependencies, so they wait for what comes before them in the file.",
-    "no_prerequisites": "These state no dependencies where most tasks do, so they wait for nothing.",
+    "no_prerequisites": "These have an `(id: ...)` and state no dependencies, so they wait for nothing.",
     "no_order": "No task states a dependency, and the order of the rows is no order of work, so none waits.",
     "parent_is_work": "These parents are open and are no epics, so each is a task that follows its children.",
     "parent_goes_first": "These parents hold the work that the tasks under them build on, so each comes first.",
@@ -20,9 +20,11 @@ MESSAGES = {
     "order_overruled": "For these, the order of the file gave way to a dependency that contradicts it.",
     "prose_read": "Edges were read from the sentences on these lines.",
     "prose_unread": "These lines may state an order that could not be read. Add any edge that is missing.",
-    "field_unread": "These have a field that sounds like an order or a gate but is not part of the format. "
-    "Add any edge that is missing.",
-    "prose_overruled": "For these, an edge read from a sentence was dropped because it closes a cycle.",
+    "field_unread": "These have a field that sounds like an order, a gate or a limit, but was not read. "
+    "Correct it, or edit the task.",
+    "order_contradicted": "These lines seem to go against the order of the file, which was kept. A new plan is "
+    "therefore a draft: check its order, then freeze it.",
+    "for_a_person": "These seem to be steps for a person, so they need approval.",
     "finished_cycle": "These finished tasks lost an edge that closes a cycle.",
     "missing_dependency": "These name a task that is not in the file. The edge was dropped.",
     "own_dependency": "These name themselves or their own parent as a prerequisite. The edge was dropped.",
@@ -42,7 +44,8 @@ MESSAGES = {
     "report_read": "Complexities were read from this report.",
     "report_unread": "This complexity report could not be read, and was ignored.",
     "not_blocking": "These have a link that sounds like an order but does not block in Beads. It is no edge.",
-    "condition_ignored": "These wait on a condition. Here they wait until all that they name has succeeded.",
+    "condition_ignored": "These wait for any one of several tasks. Here they wait for all.",
+    "only_on_failure": "These are meant to run only if another task fails, so they need approval.",
     "parent_implied": "These belong to the parent that their dotted id names.",
     "parent_dropped": "These have several parents, or are their own ancestor. Each is in one group at most.",
     "id_made": "These have no id in the file. Theirs comes from the title, and changes if that does.",

@@ -12,15 +12,18 @@ from longpole.core import limits
 from longpole.core.problems import Problem, suggestion
 from longpole.formats.assembly.notes import Notes
 from longpole.formats.assembly.statuses import Finish, State, leading_status
-from longpole.schemas.plans import TaskIn
+from longpole.schemas.plans import TaskFields, TaskIn
 
 # More shared prerequisites than this go through a milestone, which keeps edges linear in tasks.
 _JOIN_ABOVE = 20
 _PRIORITIES = {"critical": 2, "urgent": 2, "high": 1, "medium": 0, "normal": 0, "low": -1}
 _PRIORITIES |= {"blocker": 2, "highest": 2, "major": 0, "no priority": 0, "minor": -1, "lowest": -2, "trivial": -2}
 _PRIORITIES |= {"高": 1, "中": 0, "低": -1} | {f"p{level}": 2 - level for level in range(5)}
-_SOUNDS_LIKE_ORDER = re.compile(
-    r"depend|^deps$|block(?:s|ed|er)|prereq|^after$|^needs(?:_approval)?$|^(?:uses|reads|writes)$", re.I
+# A field with such a name may hold work back, so one that is not read gets a note.
+SOUNDS_BINDING = re.compile(
+    r"(?<!in)depend|block(?:s|ed|er)|prereq|approv|sign.?off|^(?:deps|after|before|needs|waits?.(?:for|on)|gate[ds]?|manual|human"
+    r"|uses|reads|writes|locks?|pools?|timeout)$",
+    re.I,
 )
 
 # Replace the characters from the first offset up to the second.
@@ -30,11 +33,10 @@ Marker = Callable[[Mapping[str, Finish]], tuple[list[Edit], list[str]]]
 
 
 class Basis(IntEnum):
-    """How sure an edge is. In a cycle, the least sure gives way."""
+    """Where an edge comes from. In a cycle, one from a task's position in the file gives way."""
 
     POSITION = 0
-    PROSE = 1
-    STATED = 2
+    STATED = 1
 
 
 Needs = dict[str, Basis]
@@ -64,6 +66,7 @@ class Entry:
     complexity: float | None = None
     estimate_seconds: float | None = None
     writes: Sequence[str] = ()
+    terms: TaskFields = field(default_factory=TaskFields)  # other fields, as the API takes them
     metadata: dict[str, Any] = field(default_factory=dict)
     section: str = ""  # the heading above it, where that is no task or phase
     given: TaskIn | None = None  # a task in Longpole's own format, which is taken as it is
@@ -155,20 +158,11 @@ class Outline:
         self.add(Entry(id, first.place, f"Before {first.id}", needs=dict(needs), milestone=True, added=True))
         return {id: max(needs.values())}
 
-    def link_all(self, waiters: Sequence[Entry], ids: Iterable[str], basis: Basis) -> None:
+    def link_all(self, waiters: Sequence[Entry], ids: Iterable[str], basis: Basis = Basis.STATED) -> None:
         if waiters:
             shared = list(self.joined(dict.fromkeys(ids, basis), len(waiters), waiters[0]))
             for entry in waiters:
                 self.link(entry, shared, basis)
-
-    def trust_graph(self, entries: Sequence[Entry], stating: int) -> None:
-        """If at least half of these state their prerequisites, the others have none. Otherwise file order holds."""
-        if stating and 2 * stating >= len(entries):
-            for entry in entries:
-                if not entry.stated and not entry.vague:
-                    entry.stated = True
-                    if entry is not entries[0] and not entry.finished:
-                        self.notes.add("no_prerequisites", entry.id)
 
     def sequence(self, steps: Iterable[Sequence[Entry]], basis: Basis = Basis.POSITION) -> None:
         """Make each step wait for those before it, apart from entries that state their dependencies."""
@@ -200,7 +194,7 @@ class Outline:
         """Keep the fields that the format does not define."""
         entry.metadata = fields
         for name, value in fields.items():
-            if value and _SOUNDS_LIKE_ORDER.search(name):
+            if value and SOUNDS_BINDING.search(name):
                 self.notes.add("field_unread", entry.id, name)
 
     def rate(self, entry: Entry, fields: Mapping[str, object]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import cast
 
 from longpole.core import limits
 from longpole.core.problems import Problem, suggestion
@@ -142,7 +143,7 @@ def _bypass_cancelled(outline: Outline) -> None:
 def _break_cycles(outline: Outline) -> None:
     graph = {id: entry.needs for id, entry in outline.entries.items()}
     position = {id: n for n, id in enumerate(graph)}
-    # First the edges of finished tasks give way, then those from position too, then those from prose.
+    # First the edges of finished tasks give way, and then those from position too.
     for below in Basis:
         if is_acyclic(graph):
             return
@@ -156,11 +157,9 @@ def _untangle(outline: Outline, graph: dict[str, Needs], members: list[str], bel
     inside = set(members)
     earlier = [need for id in members for need in graph[id] if need not in inside and graph[id][need] is Basis.POSITION]
     for id, need in weak_links(graph, members, lambda id, need: entries[id].finished or graph[id][need] < below):
-        basis = graph[id].pop(need)
+        del graph[id][need]
         if entries[id].finished:
             outline.notes.add("finished_cycle", id, need)
-        elif basis is Basis.PROSE:
-            outline.notes.add("prose_overruled", id, need)
         else:
             # It moves ahead of the cycle, but not ahead of what came before that.
             outline.link(entries[id], earlier, Basis.POSITION)
@@ -196,7 +195,7 @@ def _task(outline: Outline, entry: Entry) -> TaskIn:
     if entry.given:
         return entry.given
     title, description = fitted(outline, entry.id, entry.place, entry.title, entry.description)
-    task = TaskIn(id=entry.id, depends_on=list(entry.needs))
+    task = cast(TaskIn, {"id": entry.id, "depends_on": list(entry.needs), **entry.terms})
     if title:
         task["title"] = title
     if description:
@@ -221,7 +220,7 @@ def _task(outline: Outline, entry: Entry) -> TaskIn:
     if entry.metadata:
         try:
             # Encoded and decoded, numbers that remember their spelling become plain ones.
-            task["metadata"] = json.loads(json_text(entry.metadata))
+            task["metadata"] = json.loads(json_text(entry.metadata | (task.get("metadata") or {})))
         except ValueError:
             detail = f"At {entry.place}: the other fields are over 256 KiB. Move some of them to a file."
             raise Problem("too_large", detail) from None

@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
@@ -14,7 +15,7 @@ from markdown_it.token import Token
 from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.assembly.outline import invalid
-from longpole.formats.markdown import fences
+from longpole.formats.assembly.statuses import SIGN, TITLE_WORD
 from longpole.formats.readers.yaml_values import front_matter
 
 _NESTING = 64
@@ -33,6 +34,19 @@ _LABELS = {
     "complexity": r"(?:estimated )?complexity(?: score)?|(?:预估|预计)?(?:复杂度|複雜度)",
     "priority": r"priority|优先级|優先級",
     "files": r"files?(?:\(s\))?|file paths?|paths?|location|文件",
+    "approval": r"(?:needs?|requires?)[ _-](?:human[ _-])?approval|approval(?:[ _-](?:required|needed))?"
+    r"|需要(?:审批|批准)",
+    "writes": r"writes",
+    "reads": r"reads",
+    "uses": r"uses",
+    "requires": r"capabilit(?:y|ies)",
+    "assignee": r"assignee",
+    "kind": r"kind",
+    "retries": r"retries",
+    "estimate_seconds": r"estimate(?:[ _]seconds)?",
+    "retry_delay_seconds": r"retry[ _]delay(?:[ _]seconds)?",
+    "lease_seconds": r"lease(?:[ _]seconds)?",
+    "metadata": r"metadata",
     "group": r"group",
     "milestone": r"milestone",
     "bypass": r"bypass",
@@ -66,6 +80,24 @@ _TASK_HEADING = re.compile(r"#{2,6} \W{0,4}(?:task|phase|story) \d++(?:\.\d++)*+
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n|$)")
 _NAMES_PHASE = re.compile(r"\W*(?:none|phase|batch|stage|无|阶段)", re.I)
 
+_LABELLED = re.compile(r"[\W_]*+(\w[\w /-]{0,39}?)[*_]{0,2} ?[:：]")
+_ODD_SPACE_IN_BOX = re.compile(r"\[[\xa0\u2000-\u200b\u202f\u3000]\]")
+_WRAP_COLUMN = 72
+_FENCE = re.compile(r"([ \t>]*+(?:[-*+] ++|\d++[.)] ++)?)(`{3,}+(?=[^`]*+$)|~{3,}+)\s*+(.*)")
+_NUMBERED_HEADING = re.compile(r"(#{1,6} [*_]{0,2}(?:task|phase|story) (?:\d{1,9}\.)?)(\d{1,9})\b(?!\.\d)", re.I)
+OPENING = re.compile(rf"(?:(?P<sign>{SIGN})|[^\w\[&\\`(]){{0,16}}")
+_TRAILING_STATUS = re.compile(
+    rf"(?:(?<!\\)[(\[（](?:{SIGN} ?)?{TITLE_WORD}[)\]）]|(?:\s[-–—] |{SIGN} ?)\**{TITLE_WORD}\**)"
+    rf"(?: ?{SIGN})?$|{SIGN}$",
+    re.I,
+)
+
+
+class _Fence(NamedTuple):
+    line: int
+    indent: int
+    mark: str
+
 
 class Field(NamedTuple):
     name: str
@@ -84,7 +116,7 @@ class Block:
     text: str = ""
     start: int = 0  # of the text, in the file
     title: str = ""  # the text without its inline fields
-    label: str | None = None  # see `titles.label`
+    label: str | None = None  # see `label`
     box: tuple[int, int] | None = None
     body: list[int] = field(default_factory=list)
     fields: list[Field] = field(default_factory=list)
@@ -123,8 +155,8 @@ def at(line: int) -> str:
 
 def names_needs(heading: str) -> bool:
     """Whether a heading is only a label such as "Dependencies"."""
-    label = _COLUMN.fullmatch(heading.strip("*:： "))
-    return label is not None and label.lastgroup == "needs"
+    found = _COLUMN.fullmatch(heading.strip("*:： "))
+    return found is not None and found.lastgroup == "needs"
 
 
 def plain(text: str) -> str:
@@ -132,10 +164,34 @@ def plain(text: str) -> str:
     return text if "`" in text.replace("\\`", "") else unescapeAll(text)
 
 
+def label_of(line: str) -> str:
+    """The name before the colon of a line such as "- **Owner:** Kim", or nothing."""
+    return found[1] if (found := _LABELLED.match(line)) else ""
+
+
+def label(block: Block) -> str:
+    """A block's title without a status after it, or a sign or emphasis before it. It is asked for often, so kept."""
+    if block.label is None:
+        title = block.title.replace("\xa0", " ")
+        if status := trailing_status(title):
+            title = title[: status.start()]
+        start = opening.end() if (opening := OPENING.match(title)) else 0
+        # Emphasis that closes later in the title goes with its opening.
+        for mark in ("**", "~~"):
+            if mark in title[:start]:
+                title = title[:start] + title[start:].replace(mark, "", 1)
+        block.label = title[start:].strip()
+    return block.label
+
+
+def trailing_status(title: str) -> re.Match[str] | None:
+    return _TRAILING_STATUS.search(title, max(0, len(title) - 40))
+
+
 def parse(text: str) -> Document:
     if max(text.count("\n"), text.count("\r")) > _LINES:
         raise Problem("too_large", f"The file has over {_LINES:,} lines. Split it.")
-    raw = _LINE.findall(text)
+    raw = _LINE.findall(text := _ODD_SPACE_IN_BOX.sub("[ ]", text))
     starts = [0, *accumulate(map(len, raw))]
     lines = [line.rstrip() for line in raw]
     if front := front_matter(text):
@@ -148,8 +204,10 @@ def parse(text: str) -> Document:
 
     blocks = [Block("root", -1, None)]
     sections, boxes = blocks[:], list[Block]()
-    columns: list[str] = []
+    columns, last = list[str](), -1
     for n, line in enumerate(lines):
+        if n <= last:
+            continue
         if heading := headings.get(n):
             level, title = heading
             while sections[-1].depth >= level:
@@ -166,7 +224,11 @@ def parse(text: str) -> Document:
         if n in code or "|" not in line:
             columns = []
         if box:
-            boxes.append(_block("box", n, owner, indent, line[box.end() :], starts[n] + box.end()))
+            last = n
+            while last + 1 < len(lines) and last + 1 not in code and _is_wrapped(lines[last], lines[last + 1]):
+                last += 1
+            title = text[starts[n] + box.end() : starts[last] + len(lines[last])]
+            boxes.append(_block("box", n, owner, indent, title, starts[n] + box.end()))
             boxes[-1].box = (starts[n] + box.start(1), starts[n] + box.end(1))
             blocks.append(boxes[-1])
         elif columns and not _RULE.fullmatch(line):
@@ -189,7 +251,7 @@ def parse(text: str) -> Document:
 def _structure(lines: list[str]) -> tuple[dict[int, tuple[int, str]], set[int], list[int]]:
     """The headings, the lines of code and the doubtful ones among those. Comments are blanked."""
     tokens: list[Token] = []
-    code = {n for fence in fences.nested(lines) for n in fence}
+    code = {n for fence in _nested_fences(lines) for n in fence}
     source = "\n".join("" if n in code else line for n, line in enumerate(lines))
     source = _LONE_ITEM.sub("", _HIDDEN.sub("", source))
     _PARSER.block.parse(source + "\n", _PARSER, {}, tokens)
@@ -221,6 +283,54 @@ def _structure(lines: list[str]) -> tuple[dict[int, tuple[int, str]], set[int], 
     return headings, code, doubtful + [n for n, name in named.items() if taken and name not in taken]
 
 
+def _nested_fences(lines: Sequence[str]) -> list[range]:
+    """The lines of each code fence that holds fences of its own length, as when a task creates a Markdown file.
+
+    CommonMark would end it with the first inner one, after which examples become tasks, and tasks become code.
+    """
+    found, balanced = _pair_fences(lines, ())
+    if balanced:
+        return found
+    # Some fence is never closed. The heading of the next task shows where it must have ended.
+    headings = {
+        n: (task[1].lower(), int(task[2])) for n, line in enumerate(lines) if (task := _NUMBERED_HEADING.match(line))
+    }
+    counts = Counter(headings.values())
+    return _pair_fences(
+        lines, {n for n, (kind, at) in headings.items() if counts[kind, at] == 1 and counts[kind, at - 1]}
+    )[0]
+
+
+def _pair_fences(lines: Sequence[str], stops: Collection[int]) -> tuple[list[range], bool]:
+    """Pairs fences like brackets: only an opening one names a language. Also says whether all were paired."""
+    found, opened, holds = [], list[_Fence](), False
+    for n, line in enumerate(lines):
+        if opened and n in stops:
+            found.append(range(opened[0].line, n))
+            opened, holds = [], False
+        elif ("```" in line or "~~~" in line) and (match := _FENCE.match(line)):
+            fence = _Fence(n, len(match[1].expandtabs(4)), match[2])
+            if not opened:
+                opened.append(fence)
+            elif not fence.mark.startswith(opened[-1].mark) or fence.indent >= opened[-1].indent + 4:
+                continue
+            elif match[3]:
+                opened.append(fence)
+                holds = True
+            elif (first := opened.pop()) and not opened and holds:
+                found.append(range(first.line, n + 1))
+                holds = False
+    return found, not opened
+
+
+def _is_wrapped(line: str, following: str) -> bool:
+    """Whether a checkbox's title goes on in the next line. A new sentence, list or label there is its text."""
+    rest = following.lstrip()
+    if line[-1] in ".!?:。" or not re.match(r"[\w`(\"']", rest) or _ITEM.match(rest) or _LABELLED.match(rest):
+        return False
+    return len(line) >= _WRAP_COLUMN or not re.match(r"[A-Z][a-z ]|[^\x00-\x7f]|_", rest)
+
+
 def _continues(box: Block, lines: list[str], n: int, code: set[int]) -> bool:
     """Whether a line that is not indented still belongs to the checkbox above it."""
     line = lines[n]
@@ -228,8 +338,8 @@ def _continues(box: Block, lines: list[str], n: int, code: set[int]) -> bool:
         return True
     if n in code or not lines[n - 1] or _ITEM.match(line) or line.lstrip()[:1] in "|-<":
         return False
-    if label := _LINE_FIELD.match(line):
-        return label.lastgroup in ("needs", "files") and not _NAMES_PHASE.match(line, label.end())
+    if found := _LINE_FIELD.match(line):
+        return found.lastgroup in ("needs", "files", "writes", "approval") and not _NAMES_PHASE.match(line, found.end())
     return not _OPENS_BOLD.match(line)
 
 
@@ -237,45 +347,49 @@ def _block(kind: Literal["heading", "box"], n: int, parent: Block, depth: int, t
     block = Block(kind, n, parent, depth, text, start, text)
     labels = list(_INLINE_FIELD.finditer(text)) if ":" in text or "：" in text else []
     kept, done = [], 0
-    for label, following in pairwise([*labels, None]):
-        assert label and label.lastgroup
-        before = text[done : label.start()]
+    for found, following in pairwise([*labels, None]):
+        assert found and found.lastgroup
+        before = text[done : found.start()]
         # Brackets open a run of fields. In code or after a backslash, they are only text.
-        opens = label[0][0] in "([（|" or (done and not before)
-        if before.count("`") % 2 or before.endswith("\\") or not (opens or label.lastgroup == "needs"):
+        opens = found[0][0] in "([（|" or (done and not before)
+        if before.count("`") % 2 or before.endswith("\\") or not (opens or found.lastgroup in ("needs", "approval")):
             kept.append(before)
-            done = label.start()
+            done = found.start()
             continue
-        value = _INLINE_VALUE.match(text, label.end(), following.start() if following else len(text))
+        value = _INLINE_VALUE.match(text, found.end(), following.start() if following else len(text))
         assert value
-        block.fields.append(Field(label.lastgroup, value[0].strip(), n, start + label.end(), inline=True))
+        block.fields.append(Field(found.lastgroup, _unwrapped(value[0]), n, start + found.end(), inline=True))
         kept.append(before.rstrip())
         done = value.end() + (text[value.end() : value.end() + 1] in (")", "]", "）"))
-    block.title = "".join([*kept, text[done:]]).strip()
+    block.title = _unwrapped("".join([*kept, text[done:]]))
     if kind == "heading" and (box := _HEADING_BOX.match(text)):
         block.box, block.title = (start + box.start(2), start + box.end(2)), block.title.replace(box[1], "", 1)
     return block
+
+
+def _unwrapped(text: str) -> str:
+    return " ".join(part.strip() for part in re.split(r"[\r\n]++", text))
 
 
 def _line_fields(lines: list[str], n: int, start: int) -> Iterator[Field]:
     line = lines[n]
     if not (_LINE_FIELD.match(line) or _OPENS_BOLD.match(line)):
         return
-    for label, following in pairwise([*_LINE_FIELD.finditer(line), None]):
-        assert label and label.lastgroup
-        value = line[label.end() : following.start() if following else None].partition(" | ")[0].rstrip()
-        if label[0].lstrip(" \t-*+").startswith("_"):
+    for found, following in pairwise([*_LINE_FIELD.finditer(line), None]):
+        assert found and found.lastgroup
+        value = line[found.end() : following.start() if following else None].partition(" | ")[0].rstrip()
+        if found[0].lstrip(" \t-*+").startswith("_"):
             value = value.removesuffix("_")  # the end of the emphasis that the label opens
         # In a task's text, `id:` is far more often a column of some model than the task's own id.
-        if label.lastgroup == "id":
+        if found.lastgroup == "id":
             continue
-        if not value and not following and label.lastgroup in ("needs", "blocks", "files"):
+        if not value and not following and found.lastgroup in ("needs", "blocks", "files", "writes", "reads"):
             items = list(_items_under(lines, n))
-            yield from (Field(label.lastgroup, item, row, start) for row, item in items)
+            yield from (Field(found.lastgroup, item, row, start) for row, item in items)
             if items:
                 continue
-        yield Field(label.lastgroup, value, n, start + label.end())
-        if label.lastgroup == "needs" and not following and value[-1:] in ",，、":
+        yield Field(found.lastgroup, value, n, start + found.end())
+        if found.lastgroup == "needs" and not following and value[-1:] in ",，、":
             yield from (Field("needs", lines[row].strip(), row, start) for row in _wrapped(lines, n))
 
 
@@ -314,7 +428,7 @@ def _cells(line: str) -> Iterator[tuple[str, int]]:
 def _columns(header: str) -> list[str]:
     """The field that each column holds, or nothing if the table does not list tasks."""
     labels = [value.strip("*_`:： ") for value, _ in _cells(header)]
-    names = [(known.lastgroup or "") if (known := _COLUMN.fullmatch(label)) else label for label in labels]
+    names = [(known.lastgroup or "") if (known := _COLUMN.fullmatch(head)) else head for head in labels]
     for stand_in, missing in (("title", "id"), ("description", "title")):
         if missing not in names and stand_in in names and "needs" in names:
             names[names.index(stand_in)] = missing

@@ -5,12 +5,22 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from textwrap import dedent
 
-from longpole.formats.assembly.outline import Basis, Entry, Outline, slug
+from longpole.formats.assembly.outline import SOUNDS_BINDING, Entry, Outline, slug
 from longpole.formats.assembly.statuses import State, leading_status
-from longpole.formats.markdown import prose
-from longpole.formats.markdown.blocks import Block, Document, Field, at, names_needs, plain
+from longpole.formats.markdown import fields, prose
+from longpole.formats.markdown.blocks import (
+    OPENING,
+    Block,
+    Document,
+    Field,
+    at,
+    label,
+    label_of,
+    names_needs,
+    plain,
+    trailing_status,
+)
 from longpole.formats.markdown.references import Index
-from longpole.formats.markdown.titles import OPENING, label, trailing_status
 
 _DONE_WITH_REMARK = re.compile(
     r"✅ ?(?:[(（]|complete|done|已?完成)|(?<!\\)[(（](?:completed|done|已完成)\W{1,3}\d"
@@ -27,6 +37,12 @@ _NOT_NOW = re.compile(
     r"(?: work| items| tasks| ideas| enhancements| improvements)?\s*(?:$|[(:/])",
     re.I,
 )
+_FOR_A_PERSON = re.compile(
+    r"^(?-i:STOP|HALT|MANUAL|HUMAN)\b|[(\[](?:manual|human|by hand|(?:needs|requires) approval)[)\]]"
+    r"|\bwait for (?:the |a )?(?:user|human)(?: to\b|'s| approval| confirmation| sign)",
+    re.I,
+)
+_NO_GATE = re.compile(r"[*_` ]*+(?:no|false|none|n/a|-|—|not (?:needed|required)|否)[*_`. ]*+", re.I)
 _ORDER_SECTION = re.compile(r"depend|\border\b|sequenc|critical path|\bdag\b|依赖|依賴|顺序", re.I)
 _LONE_WORD = re.compile(r"(?!(?i:all|everything|previous|above|tbd)$|[A-Z][a-z]{2})[!-~]+")  # "Redis" is a name
 _ONE_FENCE = re.compile(r"(`{3,}+)text\n(.*)\n\1", re.S)
@@ -134,6 +150,7 @@ def fill(checklist: Checklist, *, strict: bool) -> Index:
     for parent in checklist.families():
         if parent and parent.kind != "task" and parent.blocks[0].kind == "heading":
             parent.entry.added = True
+    _fill_gates(checklist)
     index = Index(outline, checklist.aliases)
     for item in checklist.items.values():
         _fill_fields(checklist, item)
@@ -155,11 +172,18 @@ def _fill_text(checklist: Checklist) -> None:
             continue
         is_own = block.kind == "root" or block is document.title or (owner and block in owner.blocks)
         texts.setdefault(owner, []).extend(block.body if is_own else [block.line, *block.body])
+    understood = document.code | {block.line for block in document.blocks}
+    for block in document.blocks:
+        is_own = (owner := checklist.owners[block]) is not None and block in owner.blocks
+        understood.update(f.line for f in block.fields if is_own or f.name in ("needs", "approval"))
     for owner, numbers in texts.items():
         # These become fields of the task. A status would also change its text at every sync.
         taken = ("status", "complexity", "needs", "group", "milestone", "bypass")
-        fields = [f for block in owner.blocks for f in block.fields if f.name in taken] if owner else []
-        alone = {f.line for f in fields if _is_all_of(document.lines[f.line], f)}
+        given = [f for block in owner.blocks for f in block.fields] if owner else []
+        for n in numbers if owner else ():
+            if n not in understood and SOUNDS_BINDING.search(label_of(document.lines[n])):
+                outline.notes.add("field_unread", at(n), document.lines[n].strip())
+        alone = {f.line for f in given if f.name in taken and _is_all_of(document.lines[f.line], f)}
         text = "\n".join(document.lines[n] for n in sorted(numbers) if n not in alone)
         text = dedent(text).strip().removesuffix("---").rstrip()
         if fence := _ONE_FENCE.fullmatch(text):
@@ -211,6 +235,25 @@ def _is_set_aside(item: Item) -> bool:
     return said or entry.title.startswith("~~") or any(map(_NOT_NOW.match, (heading, entry.section)))
 
 
+def _fill_gates(checklist: Checklist) -> None:
+    """A gate holds the task in whose text it stands, and every task below it."""
+    gated: set[Block | None] = set()
+    for block in checklist.document.blocks:
+        owner = checklist.owners[block]
+        gates = [f for f in block.fields if f.name == "approval" and (f.value or block.kind != "row")]
+        if block.parent in gated or any(not _NO_GATE.fullmatch(gate.value) for gate in gates):
+            gated.add(block)
+            if owner:
+                owner.entry.needs_approval = True
+    for item in checklist.items.values():
+        entry = item.entry
+        if _FOR_A_PERSON.search(entry.title):
+            entry.needs_approval = True
+            checklist.outline.notes.add("for_a_person", entry.id)
+        # Kiro's 1.1 belongs to 1 even where it is not indented below it.
+        entry.needs_approval |= bool(entry.parent and checklist.items[entry.parent].entry.needs_approval)
+
+
 def _fill_fields(checklist: Checklist, item: Item) -> None:
     entry = item.entry
     states = [state for block in item.blocks for state in _states(checklist, item, block)]
@@ -223,6 +266,7 @@ def _fill_fields(checklist: Checklist, item: Item) -> None:
             entry.state = "started"  # probably done, but the boxes may be criteria, so a person decides
     rated = {name: re.split(r"[\s/(（*]", item.value(name) or "-")[0] for name in ("priority", "complexity")}
     checklist.outline.rate(entry, {name: value for name, value in rated.items() if value != "-"})
+    fields.fill(checklist.outline, entry, (found for block in item.blocks for found in block.fields))
     entry.group = plain(item.value("group") or "")
     entry.milestone = item.value("milestone") == "yes"
     entry.bypass = item.value("bypass") != "no"
@@ -274,7 +318,7 @@ def _read_sections(checklist: Checklist, index: Index) -> None:
         for n, value in values.items() if waiters else ():
             named = index.listed(value, at(n))
             if named.ids:
-                outline.link_all(waiters, named.ids, Basis.PROSE)
+                outline.link_all(waiters, named.ids)
                 outline.notes.add("prose_read", at(n))
             if named.unread or named.unknown:
                 outline.notes.add("prose_unread", at(n), value)
@@ -305,11 +349,11 @@ def _read_prose(checklist: Checklist, index: Index, strict: bool) -> None:
         elif not is_own and block.kind in ("box", "row"):
             lines.insert(0, (block.line, document.lines[block.line]))
         for n, text in lines:
-            if owner and not expected and (not owner.entry.added or (is_own and n == block.line)):
+            is_title = is_own and n == block.line
+            if owner and not expected and (is_title or not owner.entry.added):
                 # Beside a dependency field, a title such as "Clean up after T2" is only a title.
-                is_title = is_own and n == block.line
-                if not (owner.entry.stated and is_title):
-                    unknown = prose.read_task_text(outline, index, owner.entry, text, at(n), is_title=is_title)
-                    _refuse_or_note(checklist, owner.entry, unknown, at(n), strict)
-            else:
-                prose.read_line(outline, index, text, at(n), expected=expected, phase=owner.entry if owner else None)
+                if is_title and owner.entry.stated:
+                    continue
+                text, unknown = prose.take_statements(outline, index, owner.entry, text, at(n))
+                _refuse_or_note(checklist, owner.entry, unknown, at(n), strict)
+            prose.read(outline, index, text, at(n), expected=expected, owner=owner.entry if owner else None)

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from longpole.formats.assembly.outline import Edit
 from longpole.formats.assembly.statuses import SIGN, STATUS_BOX, Finish, leading_status
-from longpole.formats.markdown.blocks import Block
+from longpole.formats.markdown.blocks import Block, trailing_status
 from longpole.formats.markdown.checklist import Checklist, Item
-from longpole.formats.markdown.titles import trailing_status
 
 
 def mark(checklist: Checklist, statuses: Mapping[str, Finish]) -> tuple[list[Edit], list[str]]:

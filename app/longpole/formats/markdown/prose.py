@@ -1,119 +1,121 @@
-"""Edges from sentences such as "T3 blocks T4" and "Tests (T4-T9) before implementation (T10-T20)"."""
+"""Order that is given in words and not in a field.
+
+Only "(depends on T1)" in a task states an edge. Any other sentence, such as "T3 blocks T4", may be misread, so it can
+add an edge only in the direction of the file's order. One that seems to go against it is left for a person.
+"""
 
 import re
-from itertools import pairwise, takewhile
 
-from longpole.formats.assembly.outline import Basis, Entry, Outline
+from longpole.formats.assembly.outline import Entry, Outline
 from longpole.formats.markdown.references import NOTHING, Index
 
+_DEPENDS = r"\b(?:depend(?:s|ing|ent)? (?:up)?on|depends|blocked by)\b|依赖于?|依賴"
+_STATEMENT = re.compile(
+    rf"(?:^[\W_]*+|[(（\[])(?:{_DEPENDS})((?:[^;；。()（）.]|\.(?!\s)|[(（][^()（）]{{0,80}}[)）]){{0,2000}})", re.I
+)
 _LINK = re.compile(
-    r"(?P<arrow>→|⟶|⇒|➔|[-=─]>|[►▶]|\bthen\b)|(?P<back_arrow>←|<-)"
-    r"|(?P<states>\b(?:depend(?:s|ing|ent)? (?:up)?on|depends|blocked by)\b|依赖于?|依賴)"
+    rf"(?P<arrow>→|⟶|⇒|➔|[-=─]>|[►▶]|\bthen\b)|(?P<depends>{_DEPENDS})"
     r"|(?P<before>\b(?:before|prior to|(?:un)?blocks?|enables?|precedes?"
     r"|(?:prerequisites?|required|needed) (?:for|by|of))\b|先于|阻塞)"
-    r"|(?P<after>\b(?:after|once|requires?|needs?|waits? (?:for|on)|follows|builds? on)\b)",
+    r"|(?P<after>\b(?:after|once|until|requires?|needs?|waits? (?:for|on)|follows|builds? on)\b|←|<-)",
     re.I | re.A,
 )
 _CLAUSE = re.compile(r"[;；。]|\.\s")
-_NEGATED = re.compile(r"(?:\bnot|n't|\bno|\bnever|\bwithout|[不无無])[ *]*(?:\w+ )?$", re.I)
+_NEGATION = re.compile(r"\b(?:not|cannot|no|never|without)\b|n't|[不无無]", re.I)
 # What follows these words is no longer the subject or the object of the link.
 _ASIDE = re.compile(r"\b(?:parallel (?:with|to)|alongside|but|except|not|no|may|independent of|because)\b| - ", re.I)
 _ALTERNATIVE = re.compile(r"^\W*or\b|\balternativ|\balso valid\b|\b(?:single|one|solo) developer", re.I)
 _NO_ORDER = re.compile(r"parallel|independent|concurrent|no dependenc|并行|独立|无(?:前置)?依赖", re.I)
-_REST_OF_CLAUSE = re.compile(r"(?:[^;；。()（）.]|\.(?!\s)|[(（][^()（）]{0,80}[)）]){0,2000}")
-_EVERYTHING = re.compile(r"\W*(?:everything|(?:all|any) (?:(?:other|remaining|later) )?(?:tasks?|work))\b", re.I)
-_OPENS_STATEMENT = re.compile(r"(?:^[\W_]*|[(（\[])$")
-_NEAR = 40
+_NEAR = 40  # characters; in a task's running text, an id further from the link is about something else
 
 
-def read_line(outline: Outline, index: Index, line: str, place: str, *, expected: bool, phase: Entry | None) -> None:
-    """Read a line outside any task. Where order is `expected`, what cannot be read is quoted."""
+def take_statements(outline: Outline, index: Index, entry: Entry, text: str, place: str) -> tuple[str, list[str]]:
+    """Read "(depends on T1)" in a task's own words. Returns the rest of the text, and the ids that do not exist."""
+    unknown = []
+
+    def take(statement: re.Match[str]) -> str:
+        words = _LINK.split(_ASIDE.split(statement[1], 1)[0], 1)[0]
+        named = index.listed(words.lstrip(":： "), place)
+        unknown.extend(named.unknown)
+        if named.unread or named.unknown or not words.strip():
+            outline.notes.add("prose_unread", place, statement[0])
+        else:
+            entry.stated = entry.stated or bool(named.ids or NOTHING.match(words))
+        outline.link(entry, named.ids)
+        return f";{statement[1][len(words) :]}"
+
+    return _STATEMENT.sub(take, text), unknown
+
+
+def read(outline: Outline, index: Index, line: str, place: str, *, expected: bool, owner: Entry | None) -> None:
+    """`owner` is the task or phase whose text this is. Where order is `expected`, what cannot be read is quoted."""
     if (not expected and not _LINK.search(line)) or _ALTERNATIVE.search(line):
         return
+    in_task = owner is not None and not owner.added and not expected
     for clause in _CLAUSE.split(line.lstrip()):
-        links = [link for link in _LINK.finditer(clause) if not _negated(link)]
+        links = [link for link in _LINK.finditer(clause) if not (in_task and link.lastgroup == "arrow")]
         bounds = [0, *(edge for link in links for edge in link.span()), len(clause)]
         parts = [clause[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True)]
-        sides = [_side(outline, index, part, place) for part in parts]
-        if phase and links and links[0].lastgroup == "states" and not sides[0]:
-            sides[0] = [phase.id]
+        sides = [_side(outline, index, part, place, near=in_task) for part in parts]
+        if owner and links and (in_task or (links[0].lastgroup == "depends" and not sides[0])):
+            sides[0] = [owner.id]
         missed = not links and bool(sides[0]) and not _NO_ORDER.search(clause)
         for n, link in enumerate(links):
             # In "T1 → blocks T2", the second word is the link.
             if n + 1 < len(links) and not any(map(str.isalnum, parts[n + 1])):
                 sides[n + 1] = sides[n]
                 continue
-            chained = link.lastgroup in ("arrow", "back_arrow") or (
-                link[0].lower() == links[n - 1][0].lower() and not parts[n].rstrip().endswith("and")
-            )
-            left, right = sides[n if chained else 0], sides[n + 1]
-            if left and not right and _EVERYTHING.match(parts[n + 1]):
-                right = _others(outline, left, place, later=link.lastgroup in ("arrow", "before"))
-            if left and right:
-                first, then = (left, right) if link.lastgroup in ("arrow", "before") else (right, left)
-                outline.link_all([outline.entries[id] for id in then], first, Basis.PROSE)
-                outline.notes.add("prose_read", place)
-            else:
-                missed = True
-        if missed and (expected or (any(link.lastgroup == "states" for link in links) and any(sides))):
+            is_repeat = link[0].lower() == links[n - 1][0].lower() and not parts[n].rstrip().endswith("and")
+            left, right = sides[n if link.lastgroup == "arrow" or is_repeat else 0], sides[n + 1]
+            first, then = (left, right) if link.lastgroup in ("arrow", "before") else (right, left)
+            # "T2 does not need T1" says nothing of order, but "never T2 before T1" turns it round.
+            denied = bool(_NEGATION.search(parts[n])) and link[0].lower() != "until"
+            if denied and link[0].lower() not in ("before", "after", "prior to"):
+                continue
+            missed = missed or not (first and then)
+            _add(outline, index, first, then, place, line, denied=denied)
+        if missed and (expected or (any(link.lastgroup == "depends" for link in links) and any(sides))):
             outline.notes.add("prose_unread", place, line.strip())
 
 
-def read_task_text(outline: Outline, index: Index, entry: Entry, text: str, place: str, *, is_title: bool) -> list[str]:
-    """Read "depends on T1" and the like in a task's own words. Returns the ids that do not exist."""
-    unknown = []
-    for link, following in pairwise([*_LINK.finditer(text), None]):
-        assert link
-        rest = _REST_OF_CLAUSE.match(text, link.end(), following.start() if following else len(text))
-        if not rest or link.lastgroup in ("arrow", "back_arrow") or _negated(link):
-            continue
-        words = _ASIDE.split(rest[0], 1)[0]
-        states = link.lastgroup == "states"
-        if states and _OPENS_STATEMENT.search(text, max(0, link.start() - _NEAR), link.start()):
-            named = index.listed(words.lstrip(":： "), place)
-            unknown += named.unknown
-            if named.unread or named.unknown:
-                outline.notes.add("prose_unread", place, link[0] + rest[0])
-            else:
-                entry.stated = entry.stated or bool(named.ids or NOTHING.match(words))
-            outline.link(entry, named.ids)
-        elif index.mentioned(words[:_NEAR], place).ids:
-            named = index.mentioned(words, place)
-            ids = named.ids
-            if not is_title or text[link.start() - 1 : link.start()] not in ("(", "（", "["):
-                # "Once T5 lands, this can go" is a remark, so only "(after T5)" in a title may overturn the order.
-                own, later = index.positions.get(entry.id, 0), link.lastgroup == "before"
-                ids = [id for id in ids if (index.positions[id] > own) == later]
-                if len(ids) < len(named.ids):
-                    outline.notes.add("prose_unread", place, link[0] + rest[0])
-            if named.unknown:
-                outline.notes.add("missing_dependency", entry.id, ", ".join(named.unknown))
-            if link.lastgroup == "before":
-                outline.link_all([outline.entries[id] for id in ids], [entry.id], Basis.PROSE)
-            else:
-                outline.link(entry, ids, Basis.PROSE)
-            if ids:
-                outline.notes.add("prose_read", place)
-        elif states and link[0].isascii():
-            outline.notes.add("prose_unread", place, link[0] + rest[0])
-    return unknown
+def _add(
+    outline: Outline, index: Index, first: list[str], then: list[str], place: str, line: str, *, denied: bool
+) -> None:
+    """Make `then` wait for `first` if the file has them in that order."""
+    entries = outline.entries
+    # A task has no order with itself or with its own phase.
+    first, then = (
+        [id for id in side if id not in related]
+        for side, related in ((first, _with_parents(outline, then)), (then, _with_parents(outline, first)))
+    )
+    outline.spend(len(first) + len(then), place)
+    if not first or not then:
+        return
+    if not denied and max(map(index.positions.__getitem__, first)) < min(map(index.positions.__getitem__, then)):
+        outline.link_all([entries[id] for id in then], first)
+        outline.notes.add("prose_read", place)
+    elif unfinished := {id for id in first if not entries[id].finished}:
+        waiters = (entries[id] for id in then if not entries[id].finished)
+        # A sentence may repeat what the fields state.
+        if any(denied or not unfinished <= entry.needs.keys() for entry in waiters):
+            outline.notes.add("order_contradicted", place, line.strip())
 
 
-def _others(outline: Outline, ids: list[str], place: str, *, later: bool) -> list[str]:
-    """What "everything" means beside these: their siblings further on. Phases order the rest."""
-    outline.spend(len(outline.entries), place)
-    order = list(outline.entries)[:: -1 if later else 1]
-    named = set(ids)
-    parents = {outline.entries[id].parent for id in ids}
-    return [id for id in takewhile(lambda id: id not in named, order) if outline.entries[id].parent in parents]
+def _with_parents(outline: Outline, ids: list[str]) -> set[str]:
+    found: set[str] = set()
+    id: str | None
+    for id in ids:
+        while id and id not in found:
+            found.add(id)
+            id = outline.entries[id].parent
+    return found
 
 
-def _negated(link: re.Match[str]) -> bool:
-    return bool(_NEGATED.search(link.string, max(0, link.start() - 20), link.start()))
-
-
-def _side(outline: Outline, index: Index, text: str, place: str) -> list[str]:
-    named = index.mentioned(_ASIDE.split(text, 1)[0], place)
+def _side(outline: Outline, index: Index, text: str, place: str, *, near: bool) -> list[str]:
+    text = _ASIDE.split(text, 1)[0]
+    if near and not index.mentioned(text[:_NEAR], place).ids:
+        return []
+    named = index.mentioned(text, place)
     if named.unknown:
         outline.notes.add("missing_dependency", place, ", ".join(named.unknown))
     # In "US1: T4 before T5" the phase is only a label.

@@ -155,7 +155,7 @@ def _links(outline: Outline, issues: Mapping[str, _Issue]) -> list[tuple[str, st
             if waiter not in issues or (type == "parent-child" and target not in issues):
                 outline.notes.add("missing_dependency", id, target if waiter in issues else waiter)
                 continue
-            if type == "conditional-blocks" or "any-children" in as_text(link.get("metadata")):
+            if "any-children" in as_text(link.get("metadata")):
                 outline.notes.add("condition_ignored", waiter)
             links[waiter, target, type] = None
         if (parent := as_text(issue.row.get("parent"))) in issues:
@@ -213,6 +213,9 @@ def _state(outline: Outline, issue: _Issue) -> State:
 def _link(outline: Outline, entry: Entry, target: str, type: str, children: Mapping[str, list[str]]) -> None:
     if type in _BLOCKING:
         outline.link(entry, [target])
+        if type == "conditional-blocks" and not entry.finished:
+            entry.state = "parked"
+            outline.notes.add("only_on_failure", entry.id, target)
     elif type == "waits-for":
         if target not in outline.entries:
             outline.notes.add("missing_dependency", entry.id, target)

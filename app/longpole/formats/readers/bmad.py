@@ -4,14 +4,12 @@ import re
 from collections.abc import Mapping
 
 from longpole.formats.assembly.outline import Marker, Outline, slug
-from longpole.formats.markdown.blocks import Document
+from longpole.formats.markdown.blocks import Document, label
 from longpole.formats.markdown.checklist import Checklist, fill
 from longpole.formats.markdown.references import numbered
-from longpole.formats.markdown.titles import label
 from longpole.formats.readers import yaml_values
 from longpole.formats.readers.json_values import Path, as_object
-from longpole.formats.writers.field_edits import field_marker
-from longpole.formats.writers.yaml_edits import YamlEditor
+from longpole.formats.writers.field_edits import YamlEditor, field_marker
 
 STATUSES = re.compile(r"sprint-status\.ya?ml$")
 _HEADING = re.compile(

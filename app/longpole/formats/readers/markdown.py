@@ -3,10 +3,10 @@
 import re
 
 from longpole.formats.assembly.outline import Outline
-from longpole.formats.markdown.blocks import Block, Document, plain
+from longpole.formats.markdown import fields
+from longpole.formats.markdown.blocks import Block, Document, label, plain
 from longpole.formats.markdown.checklist import Checklist, Item, fill
 from longpole.formats.markdown.references import numbered
-from longpole.formats.markdown.titles import label
 
 _TOGETHER = ("batch", "wave")
 _AFTER_ID = r"[*`\]]{0,3}(?:\s?[:：]|[.)]?\s|$)[\s*:：–—-]*+"
@@ -22,6 +22,7 @@ _CRITERIA = re.compile(
     r"(?:(?:acceptance|success|completion|exit) criteria|success\W*$|definition of done|验收标准)",
     re.I,
 )
+_READ_COLUMNS = ("id", "ticket", "title", "needs", "blocks", "status", "complexity", "priority", "approval")
 _TASK_NUMBER = re.compile(r"t(?:ask)?[ _-]?\d", re.I)
 
 
@@ -71,7 +72,7 @@ def _criteria(document: Document) -> set[Block]:
 def _named(document: Document, criteria: set[Block]) -> dict[Block, tuple[str, str, str]]:
     named = {block: found for block in document.blocks if block not in criteria and (found := _name(document, block))}
     if not named and not document.of_kind("box"):
-        return {row: found for row in document.of_kind("row") if (found := _row_name(row, "ticket"))}
+        named = {row: found for row in document.of_kind("row") if (found := _row_name(row, "ticket"))}
     headings = {id for block, (id, _, _) in named.items() if block.kind == "heading"}
     parents = {box.parent for box in document.of_kind("box")}
     for block, (id, title, kind) in list(named.items()):
@@ -88,11 +89,21 @@ def _named(document: Document, criteria: set[Block]) -> dict[Block, tuple[str, s
             if not (block.get("needs") and block.get("complexity")):
                 del named[block]
     # Beside "api: Routes" and its fields, a bare "docs: Manual" is a task too, but "Note: ..." is not.
-    slugged = {b.parent for b, (id, _, _) in named.items() if b.kind == "heading" and id and not id[-1].isdecimal()}
-    for block in document.blocks:
-        if block.kind == "heading" and block.parent in slugged and block not in named and block is not document.title:
-            match = _ANY_ID.match(text := label(block))
-            if match and match[1].isascii() and (len(match[1]) == 1 or match[1].islower()):
+    tasks = {block: id for block, (id, _, kind) in named.items() if block.kind == "heading" and id and kind == "task"}
+    slugged = {block.parent for block, id in tasks.items() if not id[-1].isdecimal()}
+    # "A: Schema" is a task where other tasks stand, or would. Anywhere else it is more likely an option or an answer.
+    lettered = {block.parent for block in tasks} or {document.blocks[0], document.title, *named}
+    for block in document.of_kind("heading"):
+        match = _ANY_ID.match(text := label(block))
+        if (
+            match
+            and match[1].isascii()
+            and block not in named
+            and block not in criteria
+            and not _is_title(document, block)
+        ):
+            is_letter = len(match[1]) == 1 and match[1].isalpha() and (block.parent in lettered or not headings)
+            if is_letter or (block.parent in slugged and (len(match[1]) == 1 or match[1].islower())):
                 named[block] = (plain(match[1]), text[match.end() :], "task")
     return named
 
@@ -101,7 +112,7 @@ def _name(document: Document, block: Block) -> tuple[str, str, str] | None:
     """The id, title and kind of a block that is a task or a phase by its own words. The id may be empty."""
     if block.kind == "row":
         return _row_name(block, "id")
-    if block.kind == "root" or (block is document.title and _is_sole_title(document)):
+    if block.kind == "root" or _is_title(document, block):
         return None
     text = label(block)
     if (given := block.get("id")) and (id := plain(given.value.strip("*` "))):
@@ -132,7 +143,9 @@ def _row_name(row: Block, column: str) -> tuple[str, str, str] | None:
     return (id, title.value if title else "", "task") if id.strip("-—. ") else None
 
 
-def _is_sole_title(document: Document) -> bool:
+def _is_title(document: Document, block: Block) -> bool:
+    if block is not document.title:
+        return False
     levels = [block.depth for block in document.blocks if block.kind == "heading"]
     return levels.count(1) == 1 and len(levels) > 1
 
@@ -164,15 +177,9 @@ def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: st
             for alias in (id[5:], f"t{id[5:]}"):
                 checklist.aliases.setdefault(alias, id)
         if block.kind == "row":
-            known = ("id", "ticket", "title", "needs", "blocks", "status", "complexity", "priority")
-            others = {f.name: f.value for f in block.fields if f.name not in known and f.value}
+            others = {f.name: f.value for f in block.fields if f.name not in _READ_COLUMNS + fields.NAMES and f.value}
             outline.keep(item.entry, others)
             item.entry.description = others.pop("description", "")
-
-
-def _has_own_id(block: Block) -> bool:
-    """Authors write `(id: ...)` so that dependencies can name the task. Every row of a table has an id anyway."""
-    return block.kind != "row" and bool(block.get("id"))
 
 
 def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
@@ -181,11 +188,12 @@ def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
             # A batch only summarises dependencies, so those that a task states take its place.
             item.entry.inherits = parent.entry.stated or not item.entry.stated
         return
-    in_phase = parent is not None and parent.kind != "task"
-    tasks = [item for item in family if item.kind == "task"]
-    if not in_phase:
-        stating = sum(item.entry.stated or _has_own_id(item.blocks[0]) for item in tasks)
-        outline.trust_graph([item.entry for item in tasks], stating)
+    for item in family:
+        # An author who writes `(id: ...)` does so to state dependencies, so a task with none has none.
+        if item.blocks[0].kind != "row" and item.blocks[0].get("id") and not (item.entry.stated or item.entry.vague):
+            item.entry.stated = True
+            if item is not family[0] and not item.entry.finished:
+                outline.notes.add("no_prerequisites", item.entry.id)
     steps: list[list[Item]] = []
     for item in family:
         batch = item.value("batch") or "-"

@@ -9,9 +9,7 @@ from longpole.formats.assembly.outline import Entry, Marker, Outline, invalid, s
 from longpole.formats.assembly.statuses import Finish, State
 from longpole.formats.readers import taskmaster, yaml_values
 from longpole.formats.readers.json_values import Path, Spelled
-from longpole.formats.writers.field_edits import field_marker
-from longpole.formats.writers.json_edits import JsonEditor
-from longpole.formats.writers.yaml_edits import YamlEditor
+from longpole.formats.writers.field_edits import JsonEditor, YamlEditor, field_marker
 from longpole.schemas import parsing
 from longpole.schemas.plans import PlanIn
 

@@ -1,6 +1,7 @@
 """The tasks.md of Kiro and of OpenSpec: checkboxes numbered 1, 1.1 and 1.2, whose numbers give the hierarchy.
 
 OpenSpec's parents are headings. Kiro's are checkboxes, and it adds optional tasks, `(P)` and waves.
+Superpowers numbers its tasks in headings, as agents sometimes do for the other two.
 """
 
 import json
@@ -9,12 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from longpole.formats.assembly.outline import Basis, Entry, Outline
-from longpole.formats.markdown.blocks import Block, Document, at
+from longpole.formats.assembly.outline import Basis, Entry, Outline, slug
+from longpole.formats.markdown.blocks import Block, Document, at, label
 from longpole.formats.markdown.checklist import Checklist, Item, fill, together
 from longpole.formats.markdown.references import Index, numbered
-from longpole.formats.markdown.titles import label
-from longpole.formats.readers import superpowers
 
 _NUMBER = re.compile(
     r"(?:\\\*\s*+)?(?P<id>\d{1,4}[a-z]?(?:\.\d{1,4}[a-z]?){0,8})(?P<stop>[.):：、]?)[\\*]*+(?:\s++|$|(?=[^\x00-\x7f]))",
@@ -23,6 +22,7 @@ _OPTIONAL = re.compile(r"\\?\*(?!\*)|[\d.]++\\?\*\s")
 _PARALLEL = re.compile(r"^[(\[]P[)\]]\s*+|\s?[(\[]P[)\]]$")
 _FINAL = re.compile(r"F\d\. ")  # some planners end with reviews F1, F2... in a section of their own
 _KIRO = re.compile(r'_Requirements|"waves"|^# Implementation Plan\s*$|\] ?\\?\* |\d\.? \(P\) ', re.M)
+_SUPERPOWERS = re.compile(r"superpowers:[a-z]|^(?:[-*] \[.\] )?\*\*Step 1\b", re.M)
 _TEST = re.compile(r"\btest|测试|テスト|\bpruebas?\b", re.I)
 _WAVES = re.compile(r'\{\s*+"waves"\s*+:')
 
@@ -31,7 +31,7 @@ def format_of(name: str, document: Document) -> Literal["kiro", "openspec"] | No
     tool: Literal["kiro", "openspec"] | None = (
         "kiro" if ".kiro/" in name else "openspec" if "openspec/" in name else None
     )
-    if tool and superpowers.tasks(document):
+    if tool and _task_headings(document):
         return tool
     boxes = [box for box in document.of_kind("box") if box.parent and box.parent.kind != "box"]
     numbers = [number for box in boxes if not box.get("id") and (number := _number(box))]
@@ -49,8 +49,8 @@ def format_of(name: str, document: Document) -> Literal["kiro", "openspec"] | No
 
 
 def read(outline: Outline, document: Document) -> Checklist:
-    if superpowers.tasks(document):
-        return superpowers.read(outline, document)  # the agent wrote "Task 1" headings, with checkboxes as steps
+    if _task_headings(document):
+        return read_superpowers(outline, document)
     checklist = Checklist(outline, document, tracks_steps=True)
     parallel = _add_items(checklist)
     checklist.merge_rows()
@@ -58,9 +58,8 @@ def read(outline: Outline, document: Document) -> Checklist:
     index = fill(checklist, strict=False)
     _put_working_parents_first(checklist)
     families = checklist.families()
-    tasks = [item.entry for item in checklist.items.values() if item not in families]
-    # In Kiro, `_Depends:_` adds to the order. Where most tasks state their dependencies, they replace it.
-    if waves or "_Depends" in document.text or 2 * sum(entry.stated for entry in tasks) < len(tasks):
+    # In Kiro, `_Depends:_` adds to the order. Other dependency fields replace a task's place in it.
+    if waves or "_Depends" in document.text:
         for item in checklist.items.values():
             item.entry.stated = item.entry.stated and item.kind != "task" and not waves
     _leave_out_optional(checklist, families)
@@ -68,6 +67,35 @@ def read(outline: Outline, document: Document) -> Checklist:
     for parent in ordered:
         outline.sequence(together(families[parent], parallel))
     return checklist
+
+
+def is_superpowers(document: Document) -> bool:
+    return bool(_SUPERPOWERS.search(document.text) and _task_headings(document))
+
+
+def read_superpowers(outline: Outline, document: Document) -> Checklist:
+    """A heading a task, with steps that are ticked as they are done."""
+    checklist = Checklist(outline, document, tracks_steps=True)
+    headings = _task_headings(document)
+    holders = document.holders(headings)
+    for block in document.blocks:
+        is_phase = block in holders and block is not document.title
+        if (block in headings or is_phase) and (found := numbered(title := label(block))):
+            kind, id, end = found
+            checklist.add_again(block, id, title[end:].lstrip("*:：.–—- ") if block in headings else title, kind)
+            if block in headings:
+                checklist.aliases.setdefault(id.removeprefix("task-"), id)
+        else:
+            checklist.pass_over(block)
+    checklist.merge_rows()
+    fill(checklist, strict=False)
+    for family in checklist.families().values():
+        outline.sequence([item.entry] for item in family)
+    return checklist
+
+
+def _task_headings(document: Document) -> set[Block]:
+    return {block for block in document.of_kind("heading") if (numbered(label(block)) or ("",))[0] == "task"}
 
 
 def _number(block: Block) -> re.Match[str] | None:
@@ -91,7 +119,10 @@ def _add_items(checklist: Checklist) -> set[Item]:
         owner, number, title = checklist.owners[block.parent], numbers.get(block), label(block)
         is_group = block.kind == "heading" and block in holders and block is not document.title
         is_listed = block.parent in lists or _FINAL.match(title)
-        if number and (block.kind == "box" or is_group):
+        listed = latest.get(number["id"]) if number and block.kind == "heading" else None
+        if number and listed and slug(title[number.end() :]).startswith(slug(listed.entry.title)[:12]):
+            checklist.merge(block, listed)  # the file lists its tasks first, and then gives each a section
+        elif number and (block.kind == "box" or is_group):
             id, title = number["id"], title[number.end() :].lstrip("-–— ")
             if is_group:
                 item = checklist.add_again(block, f"section-{id}" if id in box_ids else id, title, "phase")

@@ -92,8 +92,8 @@ def read(outline: Outline, records: Sequence[Record], *, in_order: bool, same: C
         return [name if name in outline.entries else known.get(same(name.casefold()), name) for name in names]
 
     for entry, each in zip(entries, records, strict=True):
-        outline.link(entry, needs := named(each.fields.get("needs", ())))
-        entry.stated = bool(needs)
+        outline.link(entry, named(each.fields.get("needs", ())))
+        entry.stated = "needs" in each.names
         for id in named(each.fields.get("blocks", ())):
             if id in outline.entries:
                 outline.link(outline.entries[id], [entry.id])
@@ -103,7 +103,6 @@ def read(outline: Outline, records: Sequence[Record], *, in_order: bool, same: C
             entry.metadata.setdefault("parent", each.get("parent"))
     keep_parents_as_work(outline, {each.id: each.text("type") for each in records})
     if in_order:
-        outline.trust_graph(entries, sum(entry.stated for entry in entries))
         outline.sequence([entry] for entry in entries)
     else:
         outline.in_order = False

@@ -4,11 +4,10 @@ import re
 
 from longpole.core import limits
 from longpole.formats.assembly.outline import Outline, slug
-from longpole.formats.markdown.blocks import Block, Document
+from longpole.formats.markdown.blocks import Block, Document, label
 from longpole.formats.markdown.checklist import Checklist, fill, together
-from longpole.formats.markdown.paths import fill_writes
+from longpole.formats.markdown.fields import infer_writes
 from longpole.formats.markdown.references import numbered
-from longpole.formats.markdown.titles import label
 from longpole.formats.readers import speckit_stories
 
 _TAGS = r"(?:[\s*`]*+\[(?!T-?\d)[^\[\]]{1,30}\](?!\())*+"
@@ -52,8 +51,9 @@ def read(outline: Outline, document: Document) -> Checklist:
     index = fill(checklist, strict=False)
     for item in checklist.items.values():
         if item.kind == "task":
-            listed = " ".join(found.value for found in item.fields("files"))
-            fill_writes(outline, item.entry, f"{item.entry.title} {listed or item.entry.description}")
+            infer_writes(
+                outline, item.entry, f"{item.entry.title} {'' if item.entry.writes else item.entry.description}"
+            )
     parallel = {item for item in checklist.items.values() if item.entry.metadata.get("parallel")}
     parallel |= speckit_stories.link(checklist, index, stories)
     for family in checklist.families().values():

@@ -104,7 +104,7 @@ def _statements(checklist: Checklist, index: Index, stories: Mapping[str, str]) 
         parts = _SUBJECT.match(line.lstrip())
         head = (
             parts[1]
-            if parts and n not in checklist.document.code and not re.search("→|->|stories", parts[1], re.I)
+            if parts and n not in checklist.document.code and not re.search(r"→|->|stories(?! \d)", parts[1], re.I)
             else ""
         )
         ids = index.mentioned(head, at(n)).ids

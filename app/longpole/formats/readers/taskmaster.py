@@ -20,8 +20,7 @@ from longpole.formats.readers.json_values import (
     place_of,
     rest,
 )
-from longpole.formats.writers.field_edits import field_marker
-from longpole.formats.writers.json_edits import JsonEditor
+from longpole.formats.writers.field_edits import JsonEditor, field_marker
 
 REPORT = re.compile(r"(?:task-complexity|complexity-report)(?:-report)?(?:_(?P<tag>[^/]+))?\.json$")
 _OWN_FIELDS = ("dependencies", "subtasks", "details", "testStrategy")

@@ -6,9 +6,8 @@ from typing import Any
 
 from longpole.formats.assembly.outline import Edit, Entry
 from longpole.formats.assembly.statuses import Finish
-from longpole.formats.files import BOM
 from longpole.formats.readers import beads, handoff
-from longpole.formats.recognition import Hints, open_source
+from longpole.formats.reading import BOM, Hints, open_source
 from longpole.schemas.file_formats import Format
 
 
