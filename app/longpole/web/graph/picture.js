@@ -18,7 +18,7 @@ function done(counts) {
 
 export function picture({ drawing, explanation, needs, selected }, query, { toggle }) {
   const next = new Map(explanation?.next.map((id, at) => [id, at + 1]));
-  const needy = new Map(needs?.items.map((need) => [need.task, need.reason.action.verb]));
+  const needy = new Map(needs?.items.map((need) => [need.task, need.reason.action?.verb]));
 
   const call = (verb) => h("span.tag.needy", may(verb) ? "Needs you" : "Needs a person");
 

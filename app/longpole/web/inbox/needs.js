@@ -22,7 +22,7 @@ export function viewReader(left) {
   document.addEventListener("acted", forget, { signal: left });
 
   async function read(item) {
-    const [{ plan, task }, key] = [item.reason.action, keyOf(item) + item.reason.message];
+    const [{ plan, task }, key] = [item.reason.action ?? {}, keyOf(item) + item.reason.message];
     const known = views.get(key);
     if (known?.at > performance.now() - KEPT_MS) return [key, known];
     const view = task && (await get(path("plans", plan, "tasks", task)).catch(unlessRefused));
@@ -38,6 +38,7 @@ export function viewReader(left) {
 }
 
 function buttons({ reason: { action }, holds_up, view }) {
+  if (!action) return null;
   if (!action.task) return actionButton(action.verb, action);
   return view && taskButtons({ ...view, strands: holds_up > 0 }, { settling: true });
 }
@@ -45,7 +46,7 @@ function buttons({ reason: { action }, holds_up, view }) {
 /** What is asked, and the text to judge. Both come from the `view` that the buttons act on. */
 function words({ reason, view }) {
   if (view?.question) return [view.review ? "Its work waits for review." : "Its agent has a question.", view.question];
-  return [sentence(reason), reason.action.verb === "approve" && view?.description];
+  return [sentence(reason), reason.action?.verb === "approve" && view?.description];
 }
 
 export function need(item, { withPlan = false } = {}) {
@@ -65,6 +66,7 @@ export function need(item, { withPlan = false } = {}) {
         holds_up > 0 && ` It holds up ${count(holds_up, "task")}.`,
       ),
       prose(text, "quote"),
+      item.reason.command && h("pre", item.reason.command),
       view?.review && outline(view, view.outline),
     ),
     h("div.buttons", buttons(item)),
