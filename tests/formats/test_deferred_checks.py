@@ -40,8 +40,8 @@ POLISH = "## Phase 9: Polish\n- [ ] T091 Docs\n"
         ("### Task 1: Add tests\n**Step 1**\nExpected: FAIL\n### Task 2: Code\n### Task 3: Docs\n", "task-1"),
         ("### Task 1: Add tests\n**Step 1**\nExpected: FAIL\nExpected: PASS\n### Task 2: Code\n", ""),
         ("## 1. A\n- [ ] 1.1 RED: it accepts a name\n- [ ] 1.2 GREEN: add it\n", "1.1"),
-        ("## 1. A\n- [ ] 1.1 RED then GREEN: test and add it\n- [ ] 1.2 Paint it RED\n- [ ] 1.3 Docs\n", ""),
-        ("- [ ] T001 Fix the failing tests\n- [ ] T002 Test that login must fail with no name\n- [ ] T003 Docs\n", ""),
+        ("## Phase 1: Failover tests\n- [ ] T001 Add a replica\n## Phase 2: Core\n- [ ] T002 Model\n", ""),
+        ("- [ ] T001 Fix the failing tests\n- [ ] T002 Paint it RED\n- [ ] T003 Docs\n", ""),
     ],
 )
 def test_whatever_can_run_while_tests_are_meant_to_fail_is_marked(source, ids):
@@ -67,7 +67,8 @@ def test_the_marks_add_no_edge_in_any_format():
     assert (deferred(source), Result(source).needs) == ("1", {"1": set(), "2": {"1"}, "3": {"1"}})
 
 
-def test_only_a_test_that_must_fail_may_break_a_check_that_passes():
+def test_import_never_writes_the_mark_that_lets_a_task_break_the_check():
     found = Result("## Phase 0: Setup\n- [ ] T001 Set up project structure\n" + story(1) + POLISH).having("metadata")
-    marks = {id: fields.get("defer_check") for id, fields in found.items()}
-    assert marks == {"T001": "if_failing", "T011": True, "T012": "if_failing"}
+    assert {id: fields.get("defer_check") for id, fields in found.items()} == dict.fromkeys(
+        ("T001", "T011", "T012"), "if_failing"
+    )

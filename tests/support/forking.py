@@ -17,18 +17,20 @@ from functools import cache
 from importlib import import_module
 
 PRELOADED = ["longpole.cli.main", "longpole.cli.serving", "longpole.settings", "longpole.store.migrations"]
+PRELOADED += ["longpole.work.start"]
 
 
 class Forked:
-    """What the tests use of `subprocess.Popen`. `stdout` is a pipe of text."""
+    """What the tests use of `subprocess.Popen`. `stdout` is a pipe of text, unless a file is given for it."""
 
-    def __init__(self, args, env, stderr):
+    def __init__(self, args, env, stderr, stdout=None, cwd=None):
         self.args, self.returncode = args, None
-        (printed, stdout), (news, tell) = os.pipe(), os.pipe()
-        socket.send_fds(_parent(), [b"."], [tell, stdout, stderr.fileno(), request := _file([args, env, os.getcwd()])])
+        (printed, stdout), (news, tell) = (None, os.dup(stdout.fileno())) if stdout else os.pipe(), os.pipe()
+        request = _file([args, env, str(cwd or os.getcwd())])
+        socket.send_fds(_parent(), [b"."], [tell, stdout, stderr.fileno(), request])
         for descriptor in (tell, stdout, request):
             os.close(descriptor)
-        self.stdout, self._news = open(printed), open(news, "rb", buffering=0)  # noqa: SIM115
+        self.stdout, self._news = printed and open(printed), open(news, "rb", buffering=0)  # noqa: SIM115
         self.pid = int(self._news.readline())
 
     def wait(self, timeout=None):

@@ -8,6 +8,7 @@ import textwrap
 import psutil
 import pytest
 
+from tests.support.forking import Forked
 from tests.support.harness import LONGPOLE, environment, eventually
 
 PATIENCE = 40
@@ -66,16 +67,12 @@ class Rig:
         self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
     def start(self, *args, plan="p", cwd=None, output=None):
+        return self._start("work", plan, *args, cwd=cwd, output=output)
+
+    def _start(self, *args, cwd=None, output=None):
         printed = self.out / f"printed-{len(self.started)}"
         with printed.open("wb") as file:
-            process = subprocess.Popen(
-                [*LONGPOLE, "work", plan, *args],
-                cwd=cwd or self.cwd,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=output or file,
-                stderr=subprocess.STDOUT,
-            )
+            process = Forked(list(map(str, args)), self.env, output or file, output or file, cwd or self.cwd)
         self.started.append(process)
         return Work(process, printed)
 
@@ -108,12 +105,18 @@ class Rig:
     def files(self, branch="longpole/p", cwd=None):
         return self.git("ls-tree", "-r", "--name-only", branch, cwd=cwd).split("\n")
 
+    def subjects(self, span="main..longpole/p"):
+        """Oldest first."""
+        return self.git("log", "--reverse", "--format=%s", span).split("\n")
+
     def kept(self, cwd=None):
         """The attempts' branches."""
         return self.git("for-each-ref", "--format=%(refname:short)", "refs/heads/longpole-attempts", cwd=cwd).split()
 
-    def longpole(self, *args, expect=0, input=""):
+    def longpole(self, *args, expect=0, input=None, cwd=None):
         """What another command prints."""
+        if input is None:
+            return self._start(*args, cwd=cwd).end(expect)
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": PATIENCE}
         done = subprocess.run([*LONGPOLE, *args], cwd=self.cwd, env=self.env, input=input, **output)
         assert done.returncode == expect, done.stdout

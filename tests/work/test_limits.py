@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from longpole.work.attempt.state import Attempt, Ended
-from longpole.work.pause import Pause
-from longpole.work.streak import Streak
+from longpole.work.attempt import Attempt, Ended
+from longpole.work.outages import Pause, Streak
 
 
 def attempt(task="A"):

@@ -227,9 +227,9 @@ def test_a_terminal_shows_what_each_command_is_printing(api, rig):
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
     rig.env |= {"TERM": "xterm", "COLUMNS": "100"}
-    work = rig.start("--", *sh('echo "reading files"; await go'), output=theirs)
     shown = bytearray()
-    with open(ours, "rb", buffering=0) as terminal, open(theirs, "wb"):
+    with open(ours, "rb", buffering=0) as terminal, open(theirs, "wb") as screen:
+        work = rig.start("--", *sh('echo "reading files"; await go'), output=screen)
 
         def shows(*texts):
             shown.extend(terminal.read(65536) or b"")

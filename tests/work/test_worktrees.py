@@ -1,6 +1,7 @@
 """`longpole work --worktrees` on real repositories."""
 
 import shutil
+import signal
 
 import pytest
 
@@ -58,7 +59,7 @@ def test_no_identity_hook_signing_key_or_self_committing_agent_gets_in_the_way(a
     agent = f"touch one; {git} add one; {git} commit -qm Mine --no-gpg-sign; {git} switch -qc side; touch two"
     repo.run("--worktrees", "--", *sh(agent + '; touch "$(git rev-parse --git-path index.lock)"'))
     assert repo.files() == ["line", "one", "two"]
-    assert set(repo.git("log", "--format=%an", "longpole/p").split()) == {"User", "Agent", "Longpole"}
+    assert set(repo.git("log", "--format=%an", "longpole/p").split()) == {"User", "Longpole"}
     assert repo.lines("hooks") == []
 
 
@@ -215,3 +216,30 @@ def test_an_agent_that_was_cut_short_after_its_last_edit_need_change_nothing_mor
     work.end(130)
     repo.run(where, "--no-wait", "--", "true")
     assert api.statuses() == {"A": "succeeded"}
+
+
+def test_git_gc_in_the_checkout_takes_nothing_that_a_run_needs(api, repo):
+    api.plan("A")
+    collect = 'git -C "$LONGPOLE_CHECKOUT" gc -q --prune=now'
+    check = f"[ $LONGPOLE_SLOT = 0 ] || {{ {collect}; git status; }}"
+    repo.run("--worktrees", "--setup", "echo made > made", "--check", check, "--", *sh(f"{collect}; touch A"))
+    assert repo.files() == ["A", "line"] and repo.git("for-each-ref", "refs/longpole") == ""
+
+
+def test_a_hang_up_ends_the_run_with_a_notice(api, repo):
+    api.plan("A")
+    work = repo.start("--worktrees", "--notify", 'cat >> "$OUT/told"', "--", *sh("hang"))
+    repo.hanging()
+    work.process.send_signal(signal.SIGHUP)
+    work.end(130)
+    assert repo.lines("told") == ["The run of plan p was stopped by SIGHUP."]
+
+
+def test_a_trivial_task_takes_few_git_processes(api, repo):
+    (repo.out / "git").write_text(f'#!/bin/sh\necho >> "$OUT/calls"; exec {shutil.which("git")} "$@"\n')
+    (repo.out / "git").chmod(0o755)
+    repo.env["PATH"] = f"{repo.out}:{repo.env['PATH']}"
+    api.plan("A B:A C:B")
+    repo.run("--worktrees", "--check", "true", "--", *sh('tell at $(wc -l < "$OUT/calls"); touch $LONGPOLE_TASK_ID'))
+    _, second, third = map(int, repo.lines("at"))
+    assert third - second <= 27

@@ -61,7 +61,7 @@ def replace(file: Path, old: bytes, new: bytes) -> None:
 
 def repository(place: Path) -> Path | None:
     """The top of the git checkout that holds this file or folder."""
-    from longpole.work.git import clone
+    from longpole.work import git
 
     place = place.resolve()
-    return clone.root(place if place.is_dir() else place.parent)
+    return git.root(place if place.is_dir() else place.parent)

@@ -102,7 +102,7 @@ def find(root: Path) -> Iterator[Path]:
 
 def _beads_user(folder: Path) -> str | None:
     """The name under which `bd` would claim an issue here."""
-    from longpole.work.git.clone import GitError, git_in
+    from longpole.work.git import GitError, git_in
 
     name = os.environ.get("BEADS_ACTOR") or os.environ.get("BD_ACTOR")
     with suppress(GitError, OSError):

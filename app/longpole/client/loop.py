@@ -118,7 +118,7 @@ class Loop(ABC):
 
     def _turn(self) -> bool:
         """Returns whether the run is over."""
-        if self._idle and self._wanted() and not self._poll:
+        if self._idle and self._wanted() and not self._poll and self._news.empty():
             self._start_poll(self._idle)
         with suppress(Empty):
             self._news.get(block=not self._call_is_due(), timeout=_TICK_SECONDS)()

@@ -7,83 +7,72 @@ from threading import Event
 from typing import Any
 
 from longpole.client import Client, Refused
-from longpole.work import records
-from longpole.work.attempt import context as contexts
-from longpole.work.attempt import environment, handover
-from longpole.work.attempt.checks import Subject
-from longpole.work.attempt.context import Context, Repository
-from longpole.work.attempt.delivery import Failed, add_evidence
-from longpole.work.attempt.in_worktree import Work
-from longpole.work.attempt.state import Attempt
-from longpole.work.git import clone, folders
-from longpole.work.git.branch import Branch
-from longpole.work.git.merging import Conflict
+from longpole.work import attempt as attempts
+from longpole.work import context as contexts
+from longpole.work import environment, folders, git
+from longpole.work.agents import handover
+from longpole.work.context import Context
+from longpole.work.delivery import Failed
+from longpole.work.following import Follower
+from longpole.work.git import Conflict
+from longpole.work.names import Names
 from longpole.work.options import Halt, Options
-from longpole.work.places import Places
-from longpole.work.records import Settings
 from longpole.work.service import Service
+from longpole.work.steps import Steps
 
 Say = Callable[[str], None]
-_NEXT_RUN = "The next `longpole work` gives it back to the agent, with its work."
+_NEXT_RUN = "The next run gives it back to the agent, with its work."
+
+
+@contextmanager
+def opened(client: Client, names: Names, cwd: Path, options: Options, say: Say) -> Iterator[tuple[Context, Follower]]:
+    with (
+        environment.for_commands(client, names.plan) as env,
+        contexts.opened(Service(client, options, say), names, env, git.find(cwd, env)) as context,
+    ):
+        assert context.follower
+        yield context, context.follower
 
 
 def follow(client: Client, plan: Mapping[str, Any], say: Say) -> None:
-    """Revert what was skipped and merge what was done by hand. Raises Halt if that takes a person."""
-    where = Places.of(plan)
-    settings = next(filter(None, (record.facts.settings for record in records.newest_first(where))), None)
-    if not settings or folders.is_served(where.folder):
+    """Revert what was skipped and merge what was named. Raises Halt if that takes a person."""
+    names = Names.of(plan)
+    if not (last := contexts.last_run(names, client.url)) or folders.is_served(names):
         return
-    if clone.git_in(Path(settings.cwd)).commit(f"refs/heads/{where.branch}"):
-        with _opened(client, where, settings, say) as (_, repository):
-            before = repository.branch.tip(Event())
-            if repository.follower.follow(Event()) != before:
-                say(f"{where.branch} now agrees with the plan.")
+    if git.git_in(last[0]).commit(f"refs/heads/{names.branch}"):
+        with opened(client, names, *last, say) as (_, follower):
+            if follower.branch.tip(Event()) != follower.follow(Event()):
+                say(f"{names.branch} now agrees with the plan.")
 
 
 def merge_accepted(client: Client, plan: Mapping[str, Any], task: Mapping[str, Any], say: Say) -> str:
     """Returns what came of it. Raises Halt if the work no longer merges or passes the check."""
-    where, name = Places.of(plan), task["id"]
-    if folders.is_served(where.folder):
-        return "The running `longpole work` will merge it."
-    record = records.of_task(where, name).get(task["attempts_total"])
-    if not record or not (settings := record.facts.settings):
-        return "The next `longpole work` will merge it. Its attempt did not run on this machine."
-    with _opened(client, where, settings, say) as (context, repository), repository.folders.worktree(name) as tree:
-        branch, job = repository.branch, record.job | {"notes": task["notes"]}
+    names, name = Names.of(plan), task["id"]
+    if folders.is_served(names):
+        return "The run that is going will merge it."
+    attempt, last = attempts.of_task(names, name).get(task["attempts_total"]), contexts.last_run(names, client.url)
+    if not (attempt and attempt.state.checkout and last and attempt.state.base and not attempt.state.in_place):
+        return "The next run will finish it. Its attempt had no worktree on this machine."
+    with opened(client, names, *last, say) as (context, follower):
+        branch, own = follower.branch, context.checks.folders
+        assert own
         list(branch.prepare())
-        attempt, tip = Attempt(job, record.folder, slot=0), repository.follower.follow(Event())
-        variables = handover.variables(Attempt(job, repository.folders.run, slot=0))  # its own files stay as they are
-        work = Work(context, repository, Subject(attempt, variables, tree), tree, task["attempts"][::-1])
-        if not work.is_accepted(kept := branch.unmerged(name, tip)):
-            return f"Its branch is gone or has been merged. {_NEXT_RUN}"
-        say(f"Checking and merging {name}. The log is {record.log}" if settings.check else f"Merging {name}.")
-        add_evidence(attempt, home=branch.home)
+        tip, attempt.job = follower.follow(Event()), attempt.job | {"notes": task["notes"]}
+        attempt.variables = handover.variables(attempt.job, own.run, slot=0)  # its own files stay as they are
+        attempt.note(home=branch.home)
+        say(f"Checking and merging {name}. The log is {attempt.log}" if context.options.check else f"Merging {name}.")
         try:
-            work.merge_accepted(kept)
+            with own.worktree(name) as tree:
+                if not Steps(context, attempt, tree, task["attempts"][::-1]).merge_accepted(
+                    branch.unmerged(name, tip), tip
+                ):
+                    return f"Its branch is gone or has been merged. {_NEXT_RUN}"
         except (Conflict, Failed) as error:
             cause = f"It conflicts with {branch.name} in {error}." if isinstance(error, Conflict) else error
             raise Halt(f"{name} is accepted, but was not merged. {cause}\n{_NEXT_RUN}") from None
         try:
-            client.done_elsewhere(where.plan, name, attempt.evidence, output=attempt.output)
+            client.done_elsewhere(names.plan, name, attempt.state.evidence(), output=attempt.state.output)
         except Refused as refusal:
             if refusal.status != 409:  # otherwise a run took the task meanwhile, and finds it merged
                 raise
         return f"It is merged into {branch.name}."
-
-
-@contextmanager
-def _opened(client: Client, where: Places, settings: Settings, say: Say) -> Iterator[tuple[Context, Repository]]:
-    options = Options(
-        where.plan,
-        client.url,
-        check=settings.check,
-        setup=settings.setup,
-        timeout=settings.timeout,
-        remote=settings.remote,
-        wait=False,
-    )
-    with environment.for_commands(client, where.plan) as env:
-        branch = Branch(clone.find(Path(settings.cwd), env), where, settings.remote, say)
-        with contexts.opened(Service(client, options, say), where, env, branch) as context:
-            assert context.repository
-            yield context, context.repository

@@ -1,73 +1,92 @@
 """The checkout that a run works in when it has no worktrees: what attempts change there, and what it lacks."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 from typing import Any
 
 from longpole.core.wording import listing
-from longpole.work.git import clone, history, loose_files
-from longpole.work.git.clone import Git
+from longpole.work import history, loose_files, worktree
+from longpole.work.attempt import State
+from longpole.work.git import Clone, Git
+from longpole.work.names import Names
 from longpole.work.options import Halt
-from longpole.work.places import Places
 from longpole.work.service import Service
 
 _FILES_TOLD = 20
+_LARGEST_BYTES = 10_000_000  # an untracked file beyond this is data, and too slow to read for every task
 _ASSUME = "If the work is here after all, add --assume-merged."
 
 
 @dataclass(frozen=True, slots=True)
-class Fingerprint:
-    """It differs once a file that git does not ignore has been written, or a commit made."""
+class Snapshot:
+    """It differs once a file that git does not ignore has changed, or a commit has been made."""
 
     head: str | None
-    uncommitted: dict[str, int | None]  # each file's time
+    tree: str
+    left_out: dict[str, int | None]  # large files and nested repositories, each with its time
     empty_folders: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Checkout:
-    top: Path
+    clone: Clone
     service: Service
+    index: Path
     present: set[str] = field(default_factory=set)  # tasks whose work is known to be here
+    _lock: Lock = field(default_factory=Lock)
 
     @property
     def git(self) -> Git:
-        return clone.git_in(self.top).using(GIT_OPTIONAL_LOCKS="0")
+        return self.clone.git
 
-    def fingerprint(self, *, with_folders: bool) -> Fingerprint:
-        git = self.git
-        entries = git.names("status", "--porcelain", "--untracked-files=all", "--no-renames")
-        times = loose_files.times(self.top, (entry[3:] for entry in entries))
-        return Fingerprint(git.commit("HEAD"), times, loose_files.empty_folders(git) if with_folders else [])
+    def snapshot(self, *, with_folders: bool = False) -> Snapshot:
+        """This writes objects to the repository, and changes no file, branch or index of the user's."""
+        top, reader, large = self.clone.top, self.clone.reading(self.clone.top, self.index), []
 
-    def changes(self, before: Fingerprint, after: Fingerprint) -> dict[str, Any] | None:
-        """Evidence by which another run can tell whether a commit has an attempt's work."""
-        files = {name for name, _ in after.uncommitted.items() - before.uncommitted.items()}
-        if before.head and after.head:
-            files.update(self.git.changed(before.head, after.head))
-        if after == before:  # it let an earlier attempt's work stand
-            files = set(after.uncommitted)
-        told = sorted(name for name in files if "__pycache__/" not in name)[:_FILES_TOLD]
-        return {"checkout": history.address(self.top), "after": before.head, "files": told} if told else None
+        def is_large(name: str) -> bool:
+            if found := os.lstat(top / name).st_size > _LARGEST_BYTES or not os.access(top / name, os.R_OK):
+                large.append(name)
+            return found
+
+        with self._lock:
+            loose_files.copy(self.clone.own / "index", self.index)
+            tree, nested = worktree.snapshot(reader, is_large)
+            folders = loose_files.empty_folders(reader) if with_folders else []
+        return Snapshot(self.git.commit("HEAD"), tree, loose_files.times(top, large + nested), folders)
+
+    def commit(self, snapshot: Snapshot, parent: str | None = None) -> str:
+        return self.git.new_commit(snapshot.tree, filter(None, [parent or snapshot.head]), "The files in place")
+
+    def lend(self, folder: Path) -> None:
+        """Link a worktree to what no snapshot has, such as node_modules, so that the check runs there as here."""
+        for name in (each.rstrip("/") for each in (*loose_files.ignored(self.git), *self.snapshot().left_out)):
+            if not os.path.lexists(link := folder / name) and link.parent.is_dir() and link.name != "__pycache__":
+                link.symlink_to(self.clone.top / name)
+
+    def evidence(self, head: str | None, state: State) -> dict[str, Any] | None:
+        """By this, another run can tell whether a commit after `head` has the attempt's work."""
+        files = self.git.changed(state.base, state.work)[:_FILES_TOLD] if state.base and state.work else []
+        return {"checkout": history.address(self.clone.top), "after": head, "files": files} if files else None
 
     def require_others_work(self, stopped: Event) -> None:
         """Raises Halt if a task succeeded in another run, and its code is not here."""
-        service = self.service
+        service, top = self.service, self.clone.top
         if service.options.assume_merged or (plan := service.plan(stopped))["counts"]["succeeded"] <= len(self.present):
             return
         succeeded = service.tasks(stopped, status="succeeded", page_size=1000)
         new = [task["id"] for task in succeeded if task["attempts_total"] and task["id"] not in self.present]
         view = cache(partial(service.task, stopped))
-        if merged := history.lacking(self.top, plan, new, view):
+        if merged := history.lacking(top, plan, new, view):
             raise Halt(
-                f"This checkout lacks the work of {listing(list(merged))}, which is on {Places.of(plan).branch}. "
+                f"This checkout lacks the work of {listing(list(merged))}, which is on {Names.of(plan).branch}. "
                 f"Merge that branch, or go on with it by --worktrees. {_ASSUME}"
             )
         for task in new:
-            work = history.evidence(attempts[-1]).get("in_place") if (attempts := view(task)["attempts"]) else None
-            if work and work["checkout"] != history.address(self.top) and not history.holds(self.git, "HEAD", work):
+            work = State.of(attempts[-1]).in_place if (attempts := view(task)["attempts"]) else None
+            if work and work["checkout"] != history.address(top) and not history.holds(self.git, "HEAD", work):
                 raise Halt(
                     f"This checkout lacks the work of {task}, which was done in {work['checkout']}. Commit it there "
                     f"and pull it. To share a plan between clones, give every run `--remote origin`. {_ASSUME}"

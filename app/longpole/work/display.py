@@ -15,7 +15,7 @@ from rich.text import Text
 from longpole.client import Refused, Unreachable
 from longpole.console.commands import for_reason
 from longpole.core.wording import clip, duration, moment, printable
-from longpole.work.attempt.state import Attempt, Ended
+from longpole.work.attempt import Attempt, Ended
 from longpole.work.ending import Cause
 
 _LABELS = {"succeeded": ("succeeded", "green"), "failed": ("failed", "red"), "released": ("given back", "yellow")}
@@ -62,13 +62,13 @@ class Screen:
         self.say(f"{_name(attempt)} ({', '.join(spent)})", style, label)
         for line in filter(None, _details(ended, reply)):
             self.say(_INDENT + line)
-        for remark in filter(None, [*attempt.remarks, attempt.kept]):
+        for remark in filter(None, [*attempt.remarks, attempt.whereabouts]):
             self.say(_INDENT + remark, "yellow")
         if ended.status != "succeeded" and attempt.log.exists():
             self.say(f"{_INDENT}Log: {attempt.log}", "dim")
         if ended.question and reply["accepted"]:
             answer = {"verb": "answer", "plan": attempt.job["plan"], "task": attempt.job["id"]}
-            for line in for_reason(url, {"action": answer, "review": ended.review}, attempt.job["attempt"]):
+            for line in for_reason(url, {"action": answer, "review": attempt.state.review}, attempt.job["attempt"]):
                 self.say(_INDENT + line, "cyan")
 
     def paused(self, until: float) -> None:
@@ -136,7 +136,7 @@ def _label(ended: Ended, reply: dict[str, Any]) -> tuple[str, str]:
     if not reply["accepted"]:
         return "lost", "yellow"
     if ended.question:
-        return "to review" if ended.review else "asks", "magenta"
+        return "to review" if ended.attempt.state.review else "asks", "magenta"
     return _LABELS[ended.status]
 
 

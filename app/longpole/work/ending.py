@@ -11,9 +11,11 @@ from longpole.client import Refused, Unreachable
 from longpole.console import account
 from longpole.console.commands import command, for_reason, of_action, on
 from longpole.core.wording import clip, count, last_line, listing
-from longpole.work.attempt.context import Context
-from longpole.work.git.queue import Failure
+from longpole.work import attempt as attempts
+from longpole.work.checks import HERE
+from longpole.work.context import Context
 from longpole.work.options import Halt
+from longpole.work.queue import Failure
 from longpole.work.service import Service
 
 _SHOWN = 10
@@ -67,12 +69,18 @@ def failing_at_start(failure: Failure) -> str:
 
 def settled_plan(context: Context, stopped: Event) -> Any:
     """The plan's view, once its branch agrees with it. Raises Halt if it has succeeded and its check fails."""
-    repository, plan = context.repository, context.service.plan(stopped)
-    tip = repository.follower.follow(stopped) if repository else ""
-    if context.checkout and plan["state"] == "succeeded":
-        context.checkout.require_others_work(stopped)
-    if plan["state"] == "succeeded" and (failure := context.checks.at_end(tip, stopped)):
-        where = f"on {repository.branch.name}" if repository else "here"
+    checks, plan = context.checks, context.service.plan(stopped)
+    tip = context.follower.follow(stopped) if context.follower else HERE
+    if plan["state"] != "succeeded":
+        return plan
+    if checks.checkout:
+        checks.checkout.require_others_work(stopped)
+    # A check that needs a task says nothing of the whole, unless the last task put it off.
+    last = next(attempts.newest_first(context.names), None)
+    if (checks.need_no_task or (last and last.state.check == "put off")) and (
+        failure := checks.on_result(tip, stopped)
+    ):
+        where = f"on {context.branch.name}" if context.branch else "here"
         remedy = command(context.service.options.url, "add", plan["id"], "Make the check pass")
         raise Halt(
             f"No task is left, but the check fails {where}, so the plan is not done.\n{failure.error}\n"
@@ -90,19 +98,28 @@ def time_spent(service: Service) -> list[str]:
     return [*lines, f"  In full: {on(service.options.url, 'report', [service.options.plan])}"]
 
 
-def result(context: Context, unchanged: list[str]) -> Iterator[str]:
+def result(context: Context, unchanged: list[str], *, whole: bool) -> Iterator[str]:
+    """`whole` says that the plan is done."""
     if unchanged:
         yield f"{count(len(unchanged), 'task')} succeeded without changing a file: {listing(unchanged)}."
-    if not context.repository:
-        yield f"The result is in {Path.cwd()}."
+    accepted = (each for each in attempts.newest_first(context.names) if each.state.succeeded)
+    for task, files in sorted({each.job["id"]: each.state.changed_tests for each in list(accepted)[::-1]}.items()):
+        if files:
+            yield f"{task} was accepted with changed tests: {listing(files)}."
+    if not (branch := context.branch):
+        yield from [f"The result is in {Path.cwd()}."] if whole else []
         return
-    branch = context.repository.branch
+    users = branch.started_from() or "HEAD"
+    moved, ahead = map(int, branch.git("rev-list", "--count", "--left-right", f"{users}...{branch.ref}").split())
+    if not (whole or ahead):
+        return
     name = shlex.quote(f"{branch.remote}/{branch.name}" if branch.remote else branch.name)
-    yield f"The result is on the branch {branch.name}{f' of {branch.remote}' if branch.remote else ''}."
-    yield f"  Review it: git diff HEAD...{name}"
-    yield f"  Take it:   git merge {name}"
-
-
-def partial_result(context: Context) -> Iterator[str]:
-    if context.repository and (branch := context.repository.branch).git("rev-list", "-1", f"HEAD..{branch.ref}"):
-        yield f"The work accepted so far is on the branch {branch.name}."
+    theirs, land = users.removeprefix("refs/heads/"), on(context.options.url, "land", [context.names.plan])
+    what = "The result" if whole else "The work accepted so far"
+    yield f"{what} is on the branch {branch.name}{f' of {branch.remote}' if branch.remote else ''}."
+    if moved:
+        yield f"{theirs} has moved by {count(moved, 'commit')} meanwhile. Landing checks the two together."
+    else:
+        yield f"{theirs} has not moved, so `git merge {name}` would do too."
+    yield f"  Review it: git log -p {shlex.quote(theirs)}..{name}"
+    yield f"  Land it:   {land}"

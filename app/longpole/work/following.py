@@ -1,46 +1,46 @@
 """Keeps the plan's branch true to the plan: it has the work of every task that succeeded, and of none that was skipped.
 
-What can be put right is, through the merge queue and its check. For the rest, the run stops and names the way out.
+Code moves only for a skip, and for a commit or branch that a person names. If work is missing, only a person can know
+whether that is meant, so the run stops.
 """
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from threading import Event, Lock
 from typing import Any
 
+from longpole.client import Stopped
 from longpole.console.commands import command
-from longpole.core.wording import listing
-from longpole.work import places, records
-from longpole.work.attempt.checks import Checks
-from longpole.work.attempt.state import Stopped
-from longpole.work.git import history, merging
-from longpole.work.git.branch import Branch
-from longpole.work.git.clone import GitError
-from longpole.work.git.history import Merge
-from longpole.work.git.merging import Conflict
-from longpole.work.git.queue import Queue, Rejected
+from longpole.core.wording import clip, listing
+from longpole.work import history
+from longpole.work.attempt import State
+from longpole.work.branch import ON_REMOTE, Branch
+from longpole.work.checks import Checks
+from longpole.work.git import Conflict, GitError
+from longpole.work.history import Merge
 from longpole.work.options import Halt
+from longpole.work.queue import Failure, Queue, Rejected
 from longpole.work.service import Service
 
 _NEW_STATUS = {
     f"task.{name}" for name in ("ready", "blocked", "dispatched", "succeeded", "failed", "skipped", "stranded")
 }
-_HASH = re.compile(r"\b[0-9a-f]{7,64}\b")
-_HASHES_TRIED = 10
-_ASSUME = "If the branch needs nothing more for this, run `longpole work` with --assume-merged."
+_ASSUME = "If the branch is right as it is, as after a squash, run the same command once with --assume-merged."
 
 
 @dataclass(frozen=True, slots=True)
 class _Gap:
-    """A task that succeeded, and whose work the branch lacks."""
+    """A task that succeeded, and whose work the branch lacks. One of the last three says what can be done."""
 
     task: str
+    title: str
     attempt: int
-    commit: str | None  # the work, if this clone has it and it is meant to be merged
-    why: str = ""  # otherwise the cause and the way out
+    ended_at: str
+    named: tuple[str, str] | None = None  # the change that a person named, from one commit to another
+    lost: str | None = None  # the task's commit, which is no longer on the branch
+    advice: str = ""
 
 
 @dataclass(slots=True)
@@ -52,8 +52,7 @@ class Follower:
     _skipped: set[str] = field(default_factory=set)
     _running: set[str] = field(default_factory=set)
     _succeeded: dict[str, int | None] = field(default_factory=dict)  # with the number of its attempts, if known
-    _found: set[str] = field(default_factory=set)  # succeeded, and known to be at `_tip`
-    _tip: str = ""
+    _found: dict[str, int] = field(default_factory=dict)  # succeeded and no gap, with its latest merge's attempt
     _lock: Lock = field(default_factory=Lock)
 
     @property
@@ -68,13 +67,11 @@ class Follower:
         try:
             self._read_plan(stopped)  # before the tip: a merge always comes before its report
             tip = self.branch.tip(stopped)
-            if self._tip and not self.branch.git.contains(tip, self._tip):
-                self._found.clear()
-            self._tip, merges = tip, self.branch.history.at(tip)
-            gaps = [gap for task in self._succeeded if task not in self._found and (gap := self._gap(task, stopped))]
+            merges = self.branch.history.at(tip)
+            gaps = [gap for task in self._succeeded if (gap := self._gap(task, tip, stopped))]
             if not gaps:
                 self._require_one_home(merges, stopped)
-            skipped = {self.branch.places.mark(task): task for task in self._skipped}
+            skipped = {self.branch.names.mark(task): task for task in self._skipped}
             unwanted = [
                 (skipped[mark], merge)
                 for mark in merges
@@ -82,9 +79,7 @@ class Follower:
                 for merge in merges[mark]
                 if merge.revertible and not merge.reverted
             ]
-            if gaps or unwanted:
-                self._tip = self._mend(gaps, unwanted, stopped)
-            return self._tip
+            return self._mend(gaps, unwanted, stopped) if gaps or unwanted else tip
         finally:
             self._lock.release()
 
@@ -100,16 +95,16 @@ class Follower:
             page = service.events(stopped, self._cursor)
             for event in page["events"]:
                 if event["type"] in _NEW_STATUS:
-                    self._note(
-                        event["task"], event["type"].removeprefix("task.").replace("dispatched", "running"), None
-                    )
+                    status = event["type"].removeprefix("task.").replace("dispatched", "running")
+                    self._note(event["task"], status, None)
                 self._cursor = event["seq"]
             if not page["next_cursor"]:
                 return
 
     def _note(self, task: str, status: str, attempts: int | None) -> None:
-        for known in (self._skipped, self._running, self._found):
-            known.discard(task)
+        self._skipped.discard(task)
+        self._running.discard(task)
+        self._found.pop(task, None)
         self._succeeded.pop(task, None)
         if status == "succeeded" and attempts != 0:
             self._succeeded[task] = attempts
@@ -119,130 +114,136 @@ class Follower:
     def _require_one_home(self, merges: Mapping[str, list[Merge]], stopped: Event) -> None:
         """Until a first task is merged, the plan belongs to the clone whose running attempt began first."""
         branch = self.branch
-        if any(branch.places.mark(task) in merges for task in self._succeeded):
+        if any(branch.names.mark(task) in merges for task in self._succeeded):
             return
         theirs = [task for task in self._running if not self.checks.is_working_on(task)]
         attempts = [self.service.attempts(stopped, task)[0] for task in self._running] if theirs else []
-        claims = [(each["started_at"], str(at)) for each in attempts if (at := history.evidence(each).get("home"))]
-        if claims and (home := min(claims)[1]) != branch.home:
-            raise Halt(f"This plan is being merged into {branch.name} on {home}. {self._one_clone(home)}")
+        claims = [(each["started_at"], home) for each in attempts if (home := State.of(each).home)]
+        if claims and (first := min(claims)[1]) != branch.home:
+            raise Halt(f"This plan is being merged into {branch.name} on {first}. {_one_clone(first)}")
 
-    def _one_clone(self, home: str) -> str:
-        if home == history.ON_REMOTE:
-            return "Give every run the same --remote."
-        return "Run it in that clone, or give every run `--remote origin`, the one in that clone first."
+    def _gap(self, task: str, tip: str, stopped: Event) -> _Gap | None:
+        merges = self.branch.merges(tip, task)
+        latest = max((merge.attempt for merge in merges if not merge.reverted), default=0)
+        if latest in (self._found.get(task), self._succeeded[task]):
+            return None
+        view = self.service.task(stopped, task)
+        done = [each for each in view["attempts"] if each["status"] in ("succeeded", "done_elsewhere")]
+        # Work may be reported by a later attempt than the one that merged it, but not after another success.
+        if view["status"] == "succeeded" and done and latest <= (done[-2]["attempt"] if done[1:] else 0):
+            last = done[-1]
+            remedy = self._for_run(task, state, tip) if (state := State.of(last)) != State() else None
+            if last["status"] == "done_elsewhere" and state == State():
+                remedy = self._for_person(task, last, tip)
+            if remedy:
+                return _Gap(task, clip(view["title"] or task, 200), last["attempt"], last["ended_at"], **remedy)
+        self._found[task] = latest
+        return None
 
-    def _gap(self, task: str, stopped: Event) -> _Gap | None:
-        merges = self.branch.merges(self._tip, task)
-        latest = next((merge.attempt for merge in merges if not merge.reverted), 0)
-        gap = None
-        if latest != self._succeeded[task] and (view := self.service.task(stopped, task))["attempts"]:
-            attempt = view["attempts"][-1]
-            if view["status"] == "succeeded" and latest < attempt["attempt"]:
-                by_hand = attempt["status"] == "done_elsewhere" and not history.evidence(attempt)
-                gap = (self._done_by_hand if by_hand else self._done_by_run)(task, attempt, merges)
-        if not gap:
-            self._found.add(task)
-        return gap
-
-    def _done_by_run(self, task: str, attempt: Mapping[str, Any], merges: list[Merge]) -> _Gap | None:
-        evidence, git, gap = history.evidence(attempt), self.branch.git, partial(_Gap, task, attempt["attempt"])
-        if (work := evidence.get("in_place")) and not history.holds(git, self._tip, work):
+    def _for_run(self, task: str, state: State, tip: str) -> dict[str, Any] | None:
+        """What can be done about the missing work of a task that a run finished. None if it made none."""
+        branch, git = self.branch, self.branch.git
+        if (work := state.in_place) and not history.holds(git, tip, work):
             if history.holds(git, "HEAD", work):
-                return gap(git.commit("HEAD"))
-            return gap(None, f"It ran without a worktree in {work['checkout']}. Commit it, or go on there --in-place.")
-        if not (commit := evidence.get("merge")):
+                return {"advice": f"It is on your HEAD: {branch.by_hand('git merge ' + git('rev-parse', 'HEAD')[:12])}"}
+            return {"advice": f"It ran without a worktree in {work['checkout']}. Commit it, or go on there --in-place."}
+        if not state.merge:
             return None
-        if any(merge.commit == commit and merge.reverted for merge in merges):
-            return gap(None, self._reverted(task))
-        if not git.commit(commit):
-            return gap(None, f"It was merged on {evidence.get('home')}. {self._one_clone(evidence.get('home', ''))}")
-        return None if git.contains(self._tip, commit) else gap(commit)
+        again = f"To have it done again: {self._command('reopen', task)}"
+        if any(merge.reverted for merge in branch.merges(tip, task)[:1]):
+            return {"advice": f"Its commit was reverted. {again}"}
+        if git.commit(state.merge):
+            return None if git.contains(tip, state.merge) else {"lost": state.merge}
+        if state.home == branch.home:
+            return {"advice": f"Its commit is gone. {again}"}
+        return {"advice": f"It was merged on {state.home}. {_one_clone(state.home or '')}"}
 
-    def _done_by_hand(self, task: str, attempt: Mapping[str, Any], merges: list[Merge]) -> _Gap | None:
-        """Looks for the person's commit: the one that they named, or else one that continues the task's attempt."""
-        branch, git, tip, gap = self.branch, self.branch.git, self._tip, partial(_Gap, task, attempt["attempt"])
-        if named := self._named_commit(attempt):
-            return None if git.contains(tip, named) else gap(named)
-        if not (kept := branch.unmerged(task, tip)):
-            # Nothing shows which files it needed, so take all that their own branch had by then.
-            if (ref := branch.started_from()) and (own := self._as_of(ref, attempt)) and not git.contains(tip, own):
-                return gap(own)
-            return gap(None, self._reverted(task)) if merges and merges[0].reverted else None
-        record = records.of_task(branch.places, task).get(kept.attempt)
-        if record and record.facts.commit not in (None, kept.commit):  # they committed on the attempt's branch
-            return gap(kept.commit)
-        heirs = git.refs("--contains", kept.commit, "refs/heads")
-        if theirs := {commit for ref, commit in heirs.items() if places.ATTEMPT_BRANCHES not in ref.split("/")}:
-            return gap(head if (head := git.commit("HEAD")) in theirs else min(theirs))
-        files = git.changed(git("merge-base", tip, kept.commit), kept.commit)
-
-        def touched_by_hand(*revisions: str) -> bool:
-            began = git("log", "-1", "--format=%ct", kept.commit)
-            search = ("--first-parent", f"--max-age={began}", "--invert-grep", f"--grep={history.TRAILERS}", "--stdin")
-            lines = "\n".join([*revisions, f"^{kept.commit}", "--", *files, ""])
-            return bool(git.using(GIT_LITERAL_PATHSPECS="1")("rev-list", "-1", *search, stdin=lines))
-
-        if touched_by_hand(tip):
+    def _for_person(self, task: str, attempt: Mapping[str, Any], tip: str) -> dict[str, Any] | None:
+        """The change that the evidence of `longpole done` names, if the branch lacks it."""
+        branch, git, evidence = self.branch, self.branch.git, str(attempt["evidence"]).strip()
+        refs = (f"refs/{kind}/{evidence}" for kind in ("heads", "remotes") if re.fullmatch(r"[\w./+-]+", evidence))
+        if ref := next(filter(git.commit, refs), None):
+            ended = int(datetime.fromisoformat(attempt["ended_at"]).timestamp())
+            commit = git.commit(git("rev-list", "-1", "--first-parent", f"--min-age={ended}", ref, "--"))
+        else:
+            commit = git.commit(evidence) if re.fullmatch(r"[0-9a-f]{7,64}", evidence) else None
+        if not commit:
+            if kept := branch.unmerged(task, tip):
+                name_it = f"{self._command('reopen', task)} && {self._command('done', task, kept.branch)}"
+                branch.say(
+                    f"{task} is done, and no code was merged for it, since its evidence is no commit or branch. "
+                    f"Attempt {kept.attempt} left work on {kept.branch}. To merge that: {name_it}"
+                )
             return None
-        if touched_by_hand("HEAD", f"^{tip}"):
-            return gap(git.commit("HEAD"))
-        way_out = f"Merge that: git switch {branch.name}; git merge {kept.branch}; git switch -"
-        return gap(None, f"It was marked as done, and its work is on {kept.branch}. {way_out}")
-
-    def _named_commit(self, attempt: Mapping[str, Any]) -> str | None:
-        git, text = self.branch.git, str(attempt["evidence"])
-        if re.fullmatch(r"[\w./-]+", text) and git.commit(ref := f"refs/heads/{text}"):
-            return self._as_of(ref, attempt)
-        return next(filter(None, map(git.commit, _HASH.findall(text)[:_HASHES_TRIED])), None)
-
-    def _as_of(self, ref: str, attempt: Mapping[str, Any]) -> str | None:
-        """The commit that a branch was at when the attempt ended."""
-        ended = int(datetime.fromisoformat(attempt["ended_at"]).timestamp())
-        return self.branch.git("rev-list", "-1", "--first-parent", f"--min-age={ended}", ref, "--") or None
+        if git.contains(tip, commit):
+            return None
+        # The user's other commits were not named. A commit among them stands for itself, and a branch for its own.
+        users = [each for each in [branch.started_from()] if each and each != ref]
+        if users and git.contains(users[0], commit) and git.commit(f"{commit}^"):
+            return {"named": (git("rev-parse", f"{commit}^"), commit)}
+        bases = [kept.base for kept in branch.kept(task) if kept.base and git.commit(kept.base)]
+        return {"named": (git("merge-base", commit, tip, *users, *bases), commit)}
 
     def _mend(self, gaps: list[_Gap], unwanted: list[tuple[str, Merge]], stopped: Event) -> str:
         """One candidate holds all the changes, since the check need not pass between them."""
         branch, git, assume = self.branch, self.branch.git, self.service.options.assume_merged
-        if not assume and (stuck := [gap for gap in gaps if not gap.commit]):
-            lacks = f"{listing([gap.task for gap in stuck])} succeeded, but {branch.name} here lacks the work."
-            raise Halt(f"{lacks}\n{stuck[0].task}: {stuck[0].why}\n{_ASSUME}")
+        gaps.sort(key=lambda gap: datetime.fromisoformat(gap.ended_at))
+        if not assume and (stuck := [gap for gap in gaps if not gap.named]):
+            raise Halt(self._missing(stuck))
         added, removed = [gap.task for gap in gaps], list(dict.fromkeys(task for task, _ in unwanted))
         aims = [f"{'note' if assume else 'merge'} the work of {listing(added)}"] if added else []
         aim = " and ".join([*aims, *([f"revert the skipped {listing(removed)}"] if removed else [])])
 
-        def build(base: str) -> str:
-            commit = base
+        def build(commit: str) -> str:
+            base = commit
             for task, merge in unwanted:
-                if not any(each.reverted and each.commit == merge.commit for each in branch.merges(base, task)):
-                    commit = merging.revert(git, commit, merge.commit, f"Revert {task}, which was skipped")
+                if not any(each.reverted and each.attempt == merge.attempt for each in branch.merges(base, task)):
+                    trailer = history.revert_trailer(branch.names.mark(task), merge.attempt)
+                    files = git.applied(commit, merge.commit, f"{merge.commit}^")
+                    text = history.message(f"Revert {task}, which was skipped", None, trailer)
+                    commit = git.new_commit(files, [commit], text)
             for gap in gaps:
-                trailer = history.trailer(branch.places.mark(gap.task), gap.attempt)
-                if assume:
-                    commit = git.new_commit(f"{commit}^{{tree}}", [commit], f"Take {gap.task} as merged\n\n{trailer}")
-                elif gap.commit:
-                    commit = merging.merge(git, commit, gap.commit, f"Merge {gap.task}\n\n{trailer}")
-            return commit
+                trailer = history.trailer(branch.names.mark(gap.task), gap.attempt)
+                if gap.named and not assume:
+                    files, subject = git.applied(commit, *gap.named), gap.title
+                else:
+                    files, subject = f"{commit}^{{tree}}", f"Take {gap.task} as merged"
+                commit = git.new_commit(files, [commit], history.message(subject, None, trailer))
+            return tree.hold(commit) if tree else commit
+
+        def check(base: str, commit: str, stopped: Event, *, alone: bool) -> Failure | None:
+            needed = self.checks.need_no_task and (unwanted or not assume)
+            return self.checks.run(attempt, tree, commit, stopped, alone=alone) if needed else None
 
         branch.say(f"Making {branch.name} follow the plan: about to {aim}.")
         try:
-            with self.checks.own(stopped) as subject:
-                checked = self.checks.need_no_task and (unwanted or not assume)
-                check = partial(self.checks.run, subject) if checked else lambda *_, **__: None
+            with self.checks.own(stopped) as (attempt, tree):
                 tip = self.queue.merge(build, check, lambda _: None, stopped)
         except (Conflict, Rejected, GitError) as error:
             cause = f"There is a conflict in {error}." if isinstance(error, Conflict) else str(error)
             steps = [f"git revert -m 1 {merge.commit[:12]}" for _, merge in unwanted]
-            steps += [f"git merge {gap.commit[:12]}" for gap in gaps if gap.commit]
-            way_out = f"Do it by hand: git switch {branch.name}; {'; '.join(steps)}; git switch -"
+            steps += [f"git merge {gap.named[1][:12]}" for gap in gaps if gap.named]
             other_way = f"Or keep the work: {self._command('retry', removed[0])}" if removed else _ASSUME
-            raise Halt(f"{branch.name} has to {aim}, and that failed. {cause}\n{way_out}\n{other_way}") from None
-        for task in added:
-            branch.drop_merged(task, tip)
+            way_out = f"Do it by hand: {branch.by_hand(*steps)}\n{other_way}"
+            raise Halt(f"{branch.name} has to {aim}, and that failed. {cause}\n{way_out}") from None
+        for gap in (gap for gap in gaps if gap.named and not assume):
+            branch.retire(gap.task)
         return tip
 
-    def _reverted(self, task: str) -> str:
-        return f"Its merge was reverted. To have it done again: {self._command('reopen', task)}"
+    def _missing(self, gaps: list[_Gap]) -> str:
+        lines = [f"{listing([gap.task for gap in gaps])} succeeded, but {self.branch.name} here lacks the work."]
+        lines += [f"{gap.task}: {gap.advice}" for gap in gaps if gap.advice][:1]
+        if lost := [gap.lost[:12] for gap in gaps if gap.lost]:
+            pick = f"git cherry-pick --keep-redundant-commits -m 1 {' '.join(lost)}"
+            lines.append(f"If it was lost by mistake, bring it back: {self.branch.by_hand(pick)}")
+        assume = command(self.service.options.url, "work", self.branch.names.plan, "--assume-merged")
+        return "\n".join([*lines, f"If the branch is right as it is, as after a squash, say so once: {assume} -- ..."])
 
-    def _command(self, verb: str, task: str) -> str:
-        return command(self.service.options.url, verb, self.branch.places.plan, task)
+    def _command(self, verb: str, task: str, *words: str) -> str:
+        return command(self.service.options.url, verb, self.branch.names.plan, task, *words)
+
+
+def _one_clone(home: str) -> str:
+    if home == ON_REMOTE:
+        return "Give every run the same --remote."
+    return "Run it in that clone, or give every run `--remote origin`, the one in that clone first."

@@ -1,216 +1,121 @@
-"""The run: fill the free slots, report what ended, and decide when it is over.
-
-One thread decides. Attempts, the long poll and signals reach it through a queue.
-"""
+"""The run: which tasks to take, when to hold a failure back, and when it is over."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from queue import Empty, SimpleQueue
-from threading import Event, Thread, Timer
 from typing import Any
 
 from longpole.client import Lease
-from longpole.client.loop import LAST_REPORT_SECONDS, POLL_SECONDS
-from longpole.console import refusals
+from longpole.client.loop import POLL_SECONDS, Answer, Idle, Loop, Outcome, spawn
 from longpole.console.commands import command
-from longpole.console.notifier import Notifier
-from longpole.work import ending, places, slots
-from longpole.work.attempt import run
-from longpole.work.attempt.context import Context
-from longpole.work.attempt.state import Attempt, Ended
+from longpole.work import ending, folders, steps
+from longpole.work.attempt import Attempt, Ended
+from longpole.work.context import Context
 from longpole.work.display import Screen
-from longpole.work.pause import Pause
-from longpole.work.streak import Streak
-
-Idle = dict[str, Any]  # why a dispatch gave no task
-_TICK_SECONDS = 0.5  # how often progress is passed on, and held failures and a pause are looked at
+from longpole.work.outages import Pause, Streak
 
 
-@dataclass(slots=True)
-class Run:
-    context: Context
-    screen: Screen
-    streak: Streak
-    halted: str | None = None  # why no more tasks are taken
-    interrupted: bool = False
-    unchanged: list[str] = field(default_factory=list)  # tasks that succeeded without changing a file
-    given_up: Event = field(default_factory=Event)  # no more waiting for the service
-    _pause: Pause = field(default_factory=Pause)
-    _running: list[Attempt] = field(default_factory=list)
-    _unreported: list[Ended] = field(default_factory=list)
-    _polling: bool = False
-    _slot_freed: bool = False  # since the last dispatch
-    _unmetered: bool = False  # halted because a budget cannot be kept
-    _awaited: tuple[str, float] = ("", 0)  # what the run last said that it waits for, and when
-    _last_plan: tuple[Any, float] = (None, 0)
-    _news: SimpleQueue[Ended | dict[str, Any] | Exception | None] = field(default_factory=SimpleQueue)
+class Run(Loop):
+    def __init__(self, context: Context, screen: Screen, last_task: str | None = None) -> None:
+        """With `last_task`, it takes no more tasks once that one has succeeded, failed or asked."""
+        super().__init__(context.service.client, context.service.request)
+        self.context, self.screen, self._last_task = context, screen, last_task
+        self.halted: str | None = None  # why no more tasks are taken
+        self.unmetered = False  # halted because a budget cannot be kept
+        self.unchanged: list[str] = []  # tasks that succeeded without changing a file
+        self._pause, self._streak = Pause(), Streak(context.options.quick_failures)
+        self._working: list[Attempt] = []
+        self._ended: dict[Lease, Ended] = {}
+        self._awaited: tuple[str, float] = ("", 0)  # what the run last said that it waits for, and when
+        self._last_plan: tuple[Any, float] = (None, 0)
 
-    def interrupt(self) -> None:
-        self.interrupted = True
-        self._stop_all("the run was interrupted")
-        timer = Timer(LAST_REPORT_SECONDS, self.given_up.set)
-        timer.daemon = True
-        timer.start()
-        self._news.put(None)
+    def free(self) -> int:
+        return self._pause.allowed(self.context.options.jobs - len(self._working))
 
-    def work(self) -> None:
-        """Returns when the plan can go no further, or the run was halted or interrupted."""
-        service = self.context.service
-        plan = service.options.plan
-        with Notifier(service.client, plan, service.options.notify, self.screen.say) as notifier:
-            try:
-                self._repeat()
-            except Exception as error:
-                self._abandon()
-                notifier.send(f"The run of plan {plan} was stopped. {refusals.message(error)}")
-                raise
-            if self._unmetered and not self.interrupted and service.plan(self.given_up)["state"] == "succeeded":
-                self.halted = None
-            if self.halted is not None:
-                notifier.send(f"The run of plan {plan} was stopped. {self.halted}")
+    def start(self, lease: Lease) -> None:
+        job = dict(lease.job)
+        attempt = Attempt(job, self.context.names.attempt_folder(lease.job["id"], lease.job["attempt"]), lease=lease)
+        if self._pause.seconds_left:  # a call that was under way brought it
+            lease.stop("the run takes no more tasks for now")
+            self._report([Ended(attempt, "released")])
+            return
+        self._working.append(attempt)
+        self._awaited = ("", 0)
+        self._pause.started(attempt)
+        self.screen.started(attempt)
+        spawn(partial(self._attempt, attempt))
 
-    def _repeat(self) -> None:
-        idle = self._exchange()
-        while not self._over(idle):
-            if idle and idle["state"] != "finished" and self._free() and not (self._polling or self._unreported):
-                self._polling = True
-                self._spawn(partial(self.context.service.dispatch, self.given_up, 1, wait=POLL_SECONDS))
-            polled = None if self._unreported else self._listen()
-            # The slot of a held failure must be filled now, whatever the long poll is doing.
-            asks = self._free() and not polled and (self._slot_freed or not self._polling)
-            idle = self._exchange() if self._unreported or asks else polled or idle
-
-    def _abandon(self) -> None:
-        """Stop the attempts, and wait until their work is saved. Their leases are left to expire."""
-        self._stop_all("the run ended")
-        self.given_up.set()
-        self.halted = self.halted or "It met an error."
-        while self._running:
-            with suppress(Exception):
-                self._listen()
-
-    @property
-    def _closing(self) -> bool:
-        return self.interrupted or self.halted is not None
-
-    def _free(self) -> int:
-        """How many tasks to ask for now."""
-        if self._closing:
-            return 0
-        return max(self._pause.allowed(self.context.service.options.jobs - len(self._running)) - self._polling, 0)
-
-    def _stop_all(self, why: str) -> None:
-        for attempt in tuple(self._running):
-            attempt.stop(why)
-
-    def _halt(self, why: str | None) -> None:
-        if self.halted is None:
-            self.halted = why
-            if self._running:
-                self.screen.say("Taking no more tasks. Those that are running may finish; Ctrl-C stops them.")
-
-    def _spawn(self, job: Callable[[], Ended | dict[str, Any]], attempt: Attempt | None = None) -> None:
-        def target() -> None:
-            try:
-                self._news.put(job())
-            except Exception as error:
-                self._news.put(Ended(attempt, "released", repr(error), halts=True) if attempt else error)
-
-        Thread(target=target, daemon=True).start()
-
-    def _listen(self) -> Idle | None:
-        """Take in the next piece of news. Returns the reason if it is a long poll that found nothing."""
-        for attempt in self._running:
-            attempt.share_progress()
+    def _attempt(self, attempt: Attempt) -> None:
         try:
-            news = self._news.get(timeout=_TICK_SECONDS)
-        except Empty:
-            return None
-        if isinstance(news, Ended):
-            self._take_in(news)
-        elif news is not None:
-            self._polling = False
-            if isinstance(news, Exception):
-                raise news
-            return self._start(news)
-        return None
+            with folders.slot() as attempt.slot:
+                ended = steps.run(self.context, attempt)
+        except Exception as error:
+            ended = Ended(attempt, "released", repr(error), halts=True)
+        self.soon(partial(self._take_in, ended))
 
     def _take_in(self, ended: Ended) -> None:
-        attempt = ended.attempt
-        self._running.remove(attempt)
-        self._slot_freed = True
+        attempt, options = ended.attempt, self.context.options
+        self._working.remove(attempt)
         attempt.step = "held back" if ended.status == "failed" else "reporting"
         attempt.share_progress()
-        self._unreported += self.streak.add(self._pause.ended(ended))
-        if ended.halts or self.streak.verdict:
-            self._halt(ended.error if ended.halts else self.streak.verdict)
-        elif attempt.unmetered and not self._closing and self._plan()["token_budget"] is not None:
-            self._unmetered, options = True, self.context.service.options
+        self._report(self._streak.add(self._pause.ended(ended)))
+        if ended.halts or self._streak.verdict:
+            self._halt(ended.error if ended.halts else self._streak.verdict)
+        elif attempt.job["id"] == self._last_task and (ended.status == "succeeded" or ended.question):
+            self.close()
+        elif attempt.unmetered and not self.closing and self._plan()["token_budget"] is not None:
+            self.unmetered = True
             self._halt(
                 f"The plan has a token budget, but the agent reported no tokens for {attempt.job['id']}, so the budget "
                 'cannot be kept. Have it write {"tokens": N} to $LONGPOLE_RESULT_FILE, or remove the budget:\n'
                 f"  {command(options.url, 'edit', options.plan, '--clear', 'token-budget')}"
             )
 
+    def _report(self, endings: list[Ended]) -> None:
+        for ended in endings:
+            assert ended.attempt.lease
+            self._ended[ended.attempt.lease] = ended
+            self.report(ended.attempt.lease, ended.outcome())
+
+    def reported(self, lease: Lease, outcome: Outcome, answer: Answer) -> None:
+        if not (ended := self._ended.pop(lease, None)):
+            return
+        state, task = ended.attempt.state, lease.job["id"]
+        if outcome["status"] != ended.status:  # the service refused the outcome
+            ended = Ended(ended.attempt, outcome["status"], outcome["error"])
+        self.screen.ended(ended, answer, self.context.options.url)
+        if answer["accepted"] and ended.status == "succeeded" and not (state.merge or state.in_place or state.touched):
+            self.unchanged.append(task)
+        if self._pause.until and ended.limited:
+            self.screen.paused(self._pause.until)
+        if task == self._last_task and answer.get("status") == "failed":
+            self.close()
+
+    def tend(self, idle: Idle | None) -> None:
+        for attempt in self._working:
+            attempt.share_progress()
+        if self.closing:
+            self._report(self._streak.give_back())
+        elif self._streak.held and (idle or not self.free()):  # the slot that a held failure freed has been offered
+            crowded, seconds = bool(idle and idle.get("crowded")), self.context.options.quick_seconds
+            self._report(self._streak.settle(self._working, seconds, crowded=crowded))
+
+    def over(self, idle: Idle | None) -> bool:
+        if self._pause.seconds_left:
+            return self._plan()["state"] in ("succeeded", "cancelled", "stuck")
+        return idle is not None and (idle["state"] == "finished" or not self._wait(idle))
+
+    def _halt(self, why: str | None) -> None:
+        if self.halted is None:
+            self.halted = why
+            self.close()
+            if self._working:
+                self.screen.say("Taking no more tasks. Those that are running may finish; Ctrl-C stops them.")
+
     def _plan(self) -> Any:
         """The plan's view, at most a few seconds old."""
         if time.monotonic() > self._last_plan[1] + POLL_SECONDS or self._last_plan[0] is None:
             self._last_plan = self.context.service.plan(self.given_up), time.monotonic()
         return self._last_plan[0]
-
-    def _exchange(self) -> Idle | None:
-        """Report and ask in one call. Returns the reason if no task was given."""
-        while self._closing and self._polling:  # or it would take the very tasks that are given back
-            self._listen()
-        reported, self._unreported, self._slot_freed = self._unreported, [], False
-        reply = self.context.service.dispatch(self.given_up, self._free(), [ended.outcome() for ended in reported])
-        for ended, answer in zip(reported, reply["outcomes"], strict=True):
-            ended.attempt.close()
-            self.screen.ended(ended, answer, self.context.service.options.url)
-            if answer["accepted"] and ended.status == "succeeded" and ended.attempt.unchanged:
-                self.unchanged.append(ended.attempt.job["id"])
-        if self._pause.until and any(ended.limited for ended in reported):
-            self.screen.paused(self._pause.until)
-        return self._start(reply)
-
-    def _start(self, reply: dict[str, Any]) -> Idle | None:
-        for job in reply["tasks"]:
-            attempt = Attempt(job, self.context.attempt_folder(job))
-            attempt.hold(Lease(self.context.service.client, job))
-            if self._closing or self._pause.seconds_left:  # a call that was under way brought it
-                attempt.stop("the run takes no more tasks for now")
-                self._unreported.append(Ended(attempt, "released"))
-                continue
-            self._running.append(attempt)
-            self._awaited = ("", 0)
-            self._pause.started(attempt)
-            self.screen.started(attempt)
-            self._spawn(partial(self._attempt, attempt), attempt)
-        if reply["tasks"] and self._free():
-            self._news.put(None)  # ask again, to learn why the other slots got nothing
-        idle: Idle | None = reply.get("idle")
-        return idle
-
-    def _attempt(self, attempt: Attempt) -> Ended:
-        with slots.take(places.state() / ".slots") as attempt.slot:
-            return run.run(self.context, attempt)
-
-    def _over(self, idle: Idle | None) -> bool:
-        if self._closing:
-            self._unreported += self.streak.give_back()
-            return not (self._running or self._unreported or self._polling)
-        if self.streak.held and not self._slot_freed:
-            crowded = bool(idle and idle.get("crowded"))
-            seconds = self.context.service.options.quick_seconds
-            self._unreported += self.streak.settle(self._running, seconds, crowded=crowded)
-        if self._running or self._unreported or self.streak.held:
-            return False
-        if self._pause.seconds_left:
-            return self._plan()["state"] in ("succeeded", "cancelled", "stuck")
-        return idle is not None and (idle["state"] == "finished" or not self._wait(idle))
 
     def _wait(self, idle: Idle) -> bool:
         """With nothing running here, say what the run waits for. False if it should end instead."""

@@ -1,6 +1,11 @@
 """What the user asked for."""
 
+import re
+import shlex
 from dataclasses import dataclass
+
+_UNEXPANDED = re.compile(r"""'[^']*'|"[^"$`]*"|\\.""")
+_SHELL_SYNTAX = re.compile(r"[$`|&;<>()\n]|^\s*\w+=|(^|\s)~")
 
 
 class Halt(Exception):
@@ -11,18 +16,24 @@ class Halt(Exception):
 class Options:
     plan: str
     url: str
-    command: tuple[str, ...] = ()
+    agent: tuple[str, ...] = ()  # this and the next two are commands
+    reviewer: tuple[str, ...] = ()
+    strong: tuple[str, ...] = ()
+    strong_from: float | None = None
     jobs: int = 1
     worktrees: bool = False
     in_place: bool = False
     check: str | None = None
     setup: str | None = None
+    protect: tuple[str, ...] = ()  # if empty, the usual layouts
+    no_protect: bool = False
     remote: str | None = None
     review: bool = False
+    upload: bool = True
     assume_merged: bool = False
     timeout: float | None = None
     wait: bool = True
-    agent: str | None = None
+    agent_name: str | None = None
     capabilities: tuple[str, ...] = ()
     lease: float = 60
     conflict_retries: int = 5
@@ -30,3 +41,13 @@ class Options:
     quick_seconds: float = 15
     notify: str | None = None
     silence: float = 1800
+
+
+def words(command: str | None) -> tuple[str, ...]:
+    """The arguments of a command that was given as one string. One that needs a shell gets one."""
+    if _SHELL_SYNTAX.search(_UNEXPANDED.sub("x", command or "")):
+        return ("/bin/sh", "-c", command or "")
+    try:
+        return tuple(shlex.split(command or ""))
+    except ValueError as error:
+        raise Halt(f"The command {command} cannot be read: {error}.") from None

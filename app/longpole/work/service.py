@@ -4,7 +4,7 @@ Each is tried again until it is answered, and raises Unreachable once its `until
 """
 
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from threading import Event
 from typing import Any
 
@@ -18,13 +18,14 @@ class Service:
         one_try = Event()
         one_try.set()
         self.client = client.patient(one_try, say)  # `client.patient(until)` tells the user of an outage
-        agent = options.agent or f"work@{socket.gethostname()}"
+        agent = options.agent_name or f"work@{socket.gethostname()}"
         self._asker: dict[str, Any] = {"agent": agent, "capabilities": options.capabilities or None}
 
-    def dispatch(self, until: Event, limit: int, outcomes: Sequence[dict[str, Any]] = (), wait: float = 0) -> Any:
-        request: dict[str, Any] = {"limit": limit, "outcomes": outcomes}
-        request |= {"slots": self.options.jobs, "lease_seconds": self.options.lease}
-        return self.client.patient(until).dispatch(self.options.plan, wait_seconds=wait, **request, **self._asker)
+    @property
+    def request(self) -> dict[str, Any]:
+        """The fields of every dispatch."""
+        options = self.options
+        return {"plan": options.plan, "slots": options.jobs, "lease_seconds": options.lease, **self._asker}
 
     def plan(self, until: Event) -> Any:
         return self._get(until)

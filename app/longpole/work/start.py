@@ -10,24 +10,22 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import Any
 
-from longpole.client import Client, Unreachable, path
-from longpole.console import plans
+from longpole.client import Client, Stopped, Unreachable, path
+from longpole.console import plans, refusals
 from longpole.console.notifier import Notifier
 from longpole.core.wording import count
-from longpole.work import ending
-from longpole.work.attempt import context as contexts
-from longpole.work.attempt import environment, handover, preflight
-from longpole.work.attempt.context import Context
-from longpole.work.attempt.state import Stopped
+from longpole.work import checks, ending, environment, folders, git, processes
+from longpole.work import context as contexts
+from longpole.work.agents import handover
+from longpole.work.checks import HERE, Checks
+from longpole.work.context import Context
 from longpole.work.display import Screen
-from longpole.work.git import clone
-from longpole.work.git.branch import Branch
-from longpole.work.git.clone import GitError
+from longpole.work.git import GitError
 from longpole.work.loop import Run
+from longpole.work.names import Names
 from longpole.work.options import Halt, Options
-from longpole.work.places import Places
+from longpole.work.redirect import Redirect
 from longpole.work.service import Service
-from longpole.work.streak import Streak
 
 UNFINISHED, INTERRUPTED = 1, 130  # exit codes
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -35,88 +33,120 @@ _ANSWER_SECONDS = 15
 
 
 def vet(options: Options) -> Options:
-    """Raises Halt for a request that cannot work. Returns it with the program as a worktree will find it."""
-    needing_worktrees = {"--worktrees": options.worktrees, "--review": options.review, "--remote": options.remote}
-    if options.in_place and (other := next((name for name, given in needing_worktrees.items() if given), None)):
-        raise Halt(f"Choose one of {other} and --in-place.")
-    worktrees = any(needing_worktrees.values())
-    if not (worktrees or options.in_place) and (top := clone.root(Path.cwd())):
+    """Raises Halt for a request that cannot work. Returns it with the programs as a worktree will find them."""
+    needing = [f"--{name}" for name in ("worktrees", "review", "reviewer", "remote") if getattr(options, name)]
+    if options.in_place and needing:
+        raise Halt(f"Choose one of {needing[0]} and --in-place.")
+    worktrees = bool(needing)
+    if not (worktrees or options.in_place) and (top := git.root(Path.cwd())):
         # Several agents in one checkout would overwrite each other, and a plan that has a branch must go on there.
-        worktrees = options.jobs > 1 or bool(clone.git_in(top).commit(f"refs/heads/{Places(options.plan, '').branch}"))
+        worktrees = options.jobs > 1 or bool(git.git_in(top).commit(f"refs/heads/{Names(options.plan, '').branch}"))
     if options.setup and not worktrees:
         raise Halt("--setup prepares a fresh worktree, so it needs --worktrees.")
-    handover.vet(options.command)
-    program, *arguments = options.command
+    if options.strong_from is not None and not options.strong:
+        raise Halt("--strong-from says which tasks go to --strong CMD, so it needs that.")
+    if options.protect and options.no_protect:
+        raise Halt("Choose one of --protect and --no-protect.")
+    agent, reviewer, strong = (_found(each, options) for each in (options.agent, options.reviewer, options.strong))
+    return replace(options, agent=agent, reviewer=reviewer, strong=strong, worktrees=worktrees)
+
+
+def _found(command: tuple[str, ...], options: Options) -> tuple[str, ...]:
+    if not command:
+        return ()
+    handover.vet(command)
+    program, *arguments = command
     if not shutil.which(program):
         if not options.setup or "/" not in program:  # --setup may yet install it
             raise Halt(f"{program} is not a program that can be run. Check its name, its mode and your PATH.")
     elif "/" in program:
         program = os.path.abspath(program)
-    return replace(options, command=(program, *arguments), worktrees=worktrees)
+    return (program, *arguments)
 
 
-def work(options: Options, plan_files: Callable[[str, str], list[Path]]) -> int:
-    """Returns the exit code. `plan_files` takes a plan's id and its `created_at`."""
+def try_out(options: Options) -> str | None:
+    """The error, if --setup or --check fails in a fresh worktree of HEAD. It needs no plan and no service."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")}
+    clone, names = git.find(Path.cwd(), env), Names("trying-out", "")
+    clone.require_merging()
+    names.create()
+    with folders.of_run(clone, names) as own, processes.guarding([own.lock]) as to_guard:
+        trial = replace(options, check=options.check or "true")
+        shell = Checks(trial, names, env, to_guard, print, own, Redirect(clone, clone.git.env, own.run))
+        with shell.own(stopped := Event()) as (attempt, tree):
+            failure = shell.judge(attempt, tree, clone.git("rev-parse", "HEAD"), stopped)
+    return f"{failure.error}\n{failure.advice}".strip() if failure else None
+
+
+def work(options: Options, plan_files: Callable[[str, str], list[Path]], last_task: str | None = None) -> int:
+    """Returns the exit code. `plan_files` takes a plan's id and its `created_at`. `last_task` ends the run early."""
     screen, client, stopped = Screen(), Client(options.url, timeout=_ANSWER_SECONDS), Event()
-    service = Service(client, options, screen.say)
+    service = Service(client, options, lambda text: screen.say(text, "yellow"))
     plan = client.call("GET", path("plans", options.plan))
-    where = Places.of(plan)
+    names = Names.of(plan)
     with environment.for_commands(client, options.plan) as env:
-        branch = _prepare(service, screen, plan, env)
-        with contexts.opened(service, where, env, branch, plan_files(where.plan, where.created_at)) as context:
-            run = Run(context, screen, Streak(options.quick_failures))
-            _hear_signals(run, stopped)
+        clone = git.find(Path.cwd(), env) if options.worktrees or git.root(Path.cwd()) else None
+        with contexts.opened(service, names, env, clone, plan_files(names.plan, names.created_at)) as context:
+            _prepare(context, screen, plan, env)
+            if context.branch and not last_task:
+                contexts.remember(names, options)
+            run = Run(context, screen, last_task)
             live = screen.live(lambda: client.call("GET", path("plans", options.plan))["counts"])
-            with suppress(Stopped), _checking_first(context, screen, stopped), live:
-                run.work()
-            return _conclude(run, stopped)
+            with (
+                _hearing_signals(run, stopped) as heard,
+                Notifier(client, names.plan, options.notify, screen.say) as notifier,
+            ):
+                try:
+                    with suppress(Stopped), _checking_first(context, screen, stopped), live:
+                        run.run()
+                    view = None if last_task else _settle(run, stopped)
+                except Exception as error:
+                    notifier.send(f"The run of plan {names.plan} was stopped. {refusals.message(error)}")
+                    raise
+                if heard and heard[0] != signal.SIGINT:  # whoever presses Ctrl-C knows
+                    notifier.send(f"The run of plan {names.plan} was stopped by {heard[0].name}.")
+                elif run.halted:
+                    notifier.send(f"The run of plan {names.plan} was stopped. {run.halted}")
+            return _conclude(run, view, interrupted=bool(heard))
 
 
-def _prepare(service: Service, screen: Screen, plan: Mapping[str, Any], env: Mapping[str, str]) -> Branch | None:
-    options, where = service.options, Places.of(plan)
-    if not options.setup:  # it may install the check, which is then looked for in each worktree
-        preflight.require(options.check, Path.cwd(), env)
-    where.create()
-    branch = None
-    warnings: list[str] = []
-    if options.worktrees:
-        branch = Branch(clone.find(Path.cwd(), env), where, options.remote, lambda text: screen.say(text, "yellow"))
-        warnings += branch.prepare()
-    if not options.setup:
-        warnings += preflight.doubts(options.check)
-    if handover.runs_text_as_code(options.command):
+def _prepare(context: Context, screen: Screen, plan: Mapping[str, Any], env: Mapping[str, str]) -> None:
+    options, branch = context.options, context.branch
+    # --setup may install the check, which is then looked for in each worktree.
+    warnings = [None if options.setup else checks.require_program(options.check, Path.cwd(), env)]
+    warnings += branch.prepare() if branch else ()
+    if any(handover.runs_text_as_code(each) for each in (options.agent, options.reviewer, options.strong) if each):
         warnings.append('A placeholder in a shell script runs task text as code. Use "$LONGPOLE_TASK_ID" and the like.')
-
     how = f"merging into {branch.name}{f' on {branch.remote}' if branch.remote else ''}" if branch else "in place"
     screen.say(f"Plan {options.plan}: {count(plan['tasks_total'], 'task')}, {options.jobs} at a time, {how}.", "bold")
-    screen.say(f"Logs are in {where.folder}", "dim")
-    for warning in warnings:
+    screen.say(f"Logs are in {context.names.folder}", "dim")
+    for warning in filter(None, warnings):
         screen.say(warning, "yellow")
-    return branch
 
 
 @contextmanager
 def _checking_first(context: Context, screen: Screen, stopped: Event) -> Iterator[None]:
     """Tell the user, before they leave, of a check that fails with no work done. Worktrees need not wait for it."""
-    over = Event()
+    over, shell = Event(), context.checks
 
     def check(commit: str, until: Event) -> None:
         with suppress(Stopped, GitError, OSError):  # an attempt that needs the answer asks again, and reports these
-            if failure := context.checks.before_work(commit, until):
+            if failure := shell.before_work(commit, until):
                 screen.say(ending.failing_at_start(failure), "yellow")
 
-    if not context.repository:
-        if context.checkout:
-            context.checkout.require_others_work(stopped)
-        if context.checks.need_no_task:
+    if shell.folders:
+        shell.folders.serve()
+    if not context.follower:
+        if shell.checkout:
+            shell.checkout.require_others_work(stopped)
+        if shell.need_no_task:
             screen.say("Running the check once before any work.", "dim")
-        check("", stopped)
+        check(HERE, stopped)
         if stopped.is_set():
             raise Stopped
         yield
         return
-    context.repository.folders.serve()
-    thread = Thread(target=check, args=[context.repository.follower.follow(stopped), over])
+    thread = Thread(target=check, args=[context.follower.follow(stopped), over])
     thread.start()
     try:
         yield
@@ -125,49 +155,65 @@ def _checking_first(context: Context, screen: Screen, stopped: Event) -> Iterato
         thread.join()
 
 
-def _hear_signals(run: Run, stopped: Event) -> None:
-    def heard(*_: object) -> None:
+@contextmanager
+def _hearing_signals(run: Run, stopped: Event) -> Iterator[list[signal.Signals]]:
+    """The list gets each signal that comes."""
+    heard: list[signal.Signals] = []
+
+    def hear(number: int, _: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C leaves the rest to the guard
+        heard.append(signal.Signals(number))
         stopped.set()
-        run.interrupt()
+        run.stop("the run was interrupted")
 
-    for number in _SIGNALS:
-        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # nohup
-            signal.signal(number, heard)
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    before = {each: signal.signal(each, hear) for each in _SIGNALS if not (each == signal.SIGHUP and under_nohup)}
+    try:
+        yield heard
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
-def _conclude(run: Run, stopped: Event) -> int:
-    screen, context, service, halted = run.screen, run.context, run.context.service, run.halted
-    if not (run.interrupted or halted):
-        try:
-            plan = ending.settled_plan(context, stopped)
-        except Halt as error:
-            halted = str(error)
-            with Notifier(service.client, context.places.plan, service.options.notify, screen.say) as notifier:
-                notifier.send(f"The run of plan {context.places.plan} was stopped. {halted}")
-        except (Stopped, Unreachable):
-            if not run.interrupted:
-                raise
+def _settle(run: Run, stopped: Event) -> Any:
+    """The plan's view, unless the run was stopped or has to be now."""
+    try:
+        if run.unmetered and run.context.service.plan(stopped)["state"] == "succeeded":
+            run.halted = None
+        if not (stopped.is_set() or run.halted):
+            return ending.settled_plan(run.context, stopped)
+    except Halt as error:
+        run.halted = str(error)
+    except (Stopped, Unreachable):
+        if not stopped.is_set():
+            raise
+    return None
+
+
+def _conclude(run: Run, plan: Any, *, interrupted: bool) -> int:
+    screen, context, service = run.screen, run.context, run.context.service
     screen.say("")
-    if run.interrupted:
+    if interrupted:
         screen.say("Interrupted. Unfinished tasks were given back; the same command goes on from here.", "yellow")
         return INTERRUPTED
-    if halted:
-        screen.say(f"The run was stopped. {halted}", "red")
-        return UNFINISHED
-    if plan["state"] == "succeeded":
+    if run.halted:
+        screen.say(f"The run was stopped. {run.halted}", "red")
+    elif not plan:
+        return 0
+    elif plan["state"] == "succeeded":
         spent = [f"{plan['tokens']:,} tokens"] if plan["tokens"] else []
         spent += [f"${plan['cost']:,.2f}"] if plan["cost"] else []
         screen.say(f"Plan {plan['id']} is done: {', '.join([plans.counts(plan), *spent])}.", "bold green")
-        screen.say("\n".join([*ending.time_spent(service), *ending.result(context, run.unchanged)]))
+        screen.say("\n".join([*ending.time_spent(service), *ending.result(context, run.unchanged, whole=True)]))
         return 0
-    state = {"stuck": "is stuck", "cancelled": "was cancelled"}.get(plan["state"], "is waiting for a person")
-    screen.say(f"Plan {plan['id']} {state}: {plans.counts(plan)}.", "bold red")
-    for line in ending.time_spent(service):
-        screen.say(line)
-    if plan["state"] != "cancelled":
-        screen.causes([*ending.causes(service, run.given_up), *ending.single_tries(service, run.given_up)])
-        screen.say("Put that right, then run this command again.")
-    for line in ending.partial_result(context):
+    else:
+        state = {"stuck": "is stuck", "cancelled": "was cancelled"}.get(plan["state"], "is waiting for a person")
+        screen.say(f"Plan {plan['id']} {state}: {plans.counts(plan)}.", "bold red")
+        for line in ending.time_spent(service):
+            screen.say(line)
+        if plan["state"] != "cancelled":
+            screen.causes([*ending.causes(service, run.given_up), *ending.single_tries(service, run.given_up)])
+            screen.say("Put that right, then run this command again.")
+    for line in ending.result(context, run.unchanged, whole=False):
         screen.say(line)
     return UNFINISHED

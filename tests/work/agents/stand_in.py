@@ -6,6 +6,7 @@ A task's title says what each of its attempts does, such as `limit work`. The la
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -103,6 +104,11 @@ def main(name, *arguments):
     try:
         if does == "login":
             agent.refuse(None)
+        if "LONGPOLE_DIFF_FILE" in os.environ:
+            verdict = {"status": "succeeded"} if task == "right" else {"status": "failed", "error": "It hides a fault."}
+            Path(os.environ["LONGPOLE_RESULT_FILE"]).write_text(json.dumps(verdict))
+            agent.say("Judged.")
+            return
         agent.run("pytest -q", denied=does == "idle")
         if does != "idle":
             Path(f"{task}-{number}").write_text(does)
@@ -110,6 +116,17 @@ def main(name, *arguments):
             agent.refuse(time.time() + 3)
         if does == "ask":
             Path(os.environ["LONGPOLE_RESULT_FILE"]).write_text('{"question": "Which colour?"}')
+        if does in ("work", "forget", "daemon", "retest") or (does == "shy" and resumed):
+            Path(os.environ["LONGPOLE_RESULT_FILE"]).write_text('{"status": "succeeded"}')
+        if does == "retest":
+            Path("tests/one").write_text("true\n")
+        if does == "daemon":
+            quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+            daemon = subprocess.Popen(["sleep", "600"], start_new_session=True, **quiet)
+            (out / "pids").write_text(f"{daemon.pid}\n")
+        if does == "cut":
+            Path(os.environ["LONGPOLE_RESULT_FILE"]).write_text('{"status": "succeeded"}')
+            return
         if does == "hang":
             time.sleep(600)
         agent.say(f"Last words of {task}.")

@@ -47,6 +47,35 @@ def test_a_command_gets_the_flags_that_it_lacks_and_keeps_its_own(given, access,
     assert agents.find(command)({}, resume).command(command, access) == shlex.split(expected)
 
 
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_worktree_gets_the_permissions_of_the_checkout_and_no_more(tmp_path, trusted):
+    top = tmp_path / "shop"
+    files = {
+        ".claude.json": json.dumps({"projects": {str(top): {"hasTrustDialogAccepted": trusted}}}),
+        "shop/.claude/settings.json": '{"permissions": {"allow": ["Bash(npm *)"], "deny": ["Edit(~/shop/keys/**)"]}}',
+        ".codex/config.toml": f'[projects."{top}"]\ntrust_level = "{"trusted" if trusted else "untrusted"}"',
+        ".codex/careful.config.toml": 'sandbox_mode = "read-only"',
+        "shop/.codex/config.toml": 'sandbox_mode = "read-only"',
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    env = {"HOME": str(tmp_path), "PWD": "/w", "LONGPOLE_WORKTREE": "/w", "LONGPOLE_CHECKOUT": str(top)}
+    claude, codex = Claude(env).command(["claude"], ACCESS), Codex(env).command(["codex"], ACCESS)
+    assert ("Bash(npm *)" in claude) == trusted and claude[-2:] == ["--disallowedTools", "Edit(//w/keys/**)"]
+    assert ('projects={"/w"={trust_level="trusted"}}' in codex) == ("--sandbox" not in codex) == trusted
+    assert "--sandbox" not in Codex(env).command(["codex", "--profile", "careful"], ACCESS)
+
+
+def test_a_reviewer_may_write_only_its_answer_whatever_the_agent_may():
+    access = Access(Path("/r"), edits=False)
+    claude = Claude({}).command(["claude", "--dangerously-skip-permissions", "--permission-mode", "auto"], access)
+    assert shlex.join(claude).endswith("--permission-mode dontAsk --add-dir /r --allowedTools 'Edit(//r/**)'")
+    assert claude[1] == "--print" and "Read,Glob,Grep,Write" in claude
+    codex = Codex({}).command(["codex", "-s", "danger-full-access", "-m", "big"], access)
+    assert codex == shlex.split(f"codex {EXEC} --sandbox workspace-write --cd /r -m big")
+
+
 def fed(adapter, *events):
     for event in events:
         adapter.read(json.dumps(event))
@@ -61,6 +90,11 @@ def fed(adapter, *events):
         ({"error": "server_error", "api_error": "connection_failed"}, Refusal("limit")),
         ({"error": "authentication_failed", "api_error": "no_credential"}, Refusal("login")),
         ({"error": "billing_error", "api_error_status": 400}, Refusal("login")),
+        ({"error": "server_error", "api_error_status": 502}, Refusal("limit")),
+        (
+            {"error": "rate_limit", "message": {"content": [{"text": "You've hit your monthly spend limit"}]}},
+            Refusal("login"),
+        ),
         ({"error": "invalid_request", "api_error_status": 400}, None),
     ],
 )
@@ -94,6 +128,8 @@ def local(*parts):
         ("unexpected status 529 <unknown status code>: Overloaded, url: http://x/v1/responses", Refusal("limit")),
         ("unexpected status 401 Unauthorized: Missing bearer", Refusal("login")),
         ("Your access token could not be refreshed. Please log out and sign in again.", Refusal("login")),
+        ("unexpected status 502 Bad Gateway: Not now.", Refusal("limit")),
+        ("You hit your spend cap set in your workspace. Increase your spend cap to continue.", Refusal("login")),
         ("Codex ran out of room in the model's context window.", None),
     ],
 )

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import eventually, graph
-from tests.support.work_rig import PATIENCE
+from tests.support.work_rig import PATIENCE, alive
 from tests.support.work_rig import rig as rig
 
 both = pytest.mark.parametrize("agent", ["claude", "codex"])
@@ -113,3 +113,29 @@ def test_progress_and_tokens_go_with_heartbeats_and_a_stopped_attempt_is_paid_fo
     work.end(130)
     plan = api.get("/plans/p")
     assert (plan["tokens"], plan["cost"] or 0) == (1_000, 0.25 if agent == "claude" else 0)
+
+
+@both
+def test_it_succeeds_only_by_saying_so_in_a_finished_turn_and_is_asked_once_more(api, rig, agent):
+    api.plan([{"id": does, "title": does} for does in ("shy", "mute", "cut")])
+    rig.run("--worktrees", "--no-wait", "--", agent, expect=1)
+    assert api.statuses() == {"shy": "succeeded", "mute": "ready", "cut": "ready"}
+    assert [run["resumed"] for run in runs(rig)] == [False, "shy-1", False, "mute-1", False, "cut-1"]
+    assert api.task("mute")["question"].startswith("Last words of mute.") and not api.task("mute")["review"]
+    assert api.task("shy")["attempts"][0]["tokens"] == 4_000 and endings(api, "shy") == ["succeeded"]
+
+
+def test_what_it_leaves_running_outside_its_group_ends_with_the_attempt(api, rig):
+    api.plan(graph("A", A={"title": "daemon"}))
+    rig.run("--", "claude")
+    assert not any(map(alive, rig.hanging()))
+
+
+@both
+def test_a_fresh_conversation_judges_changed_tests_and_what_it_does_not_accept_waits(api, rig, agent):
+    rig.commit({"tests/one": "! ls *-1\n"})
+    api.plan([{"id": "wrong", "title": "retest", "priority": 1}, {"id": "right", "title": "retest"}])
+    printed = rig.run("--worktrees", "--no-wait", "--check", "sh tests/one", "--", agent, expect=1)
+    assert api.statuses() == {"right": "succeeded", "wrong": "ready"} and "right was accepted with changed" in printed
+    assert api.task("wrong")["review"] and "It hides a fault." in api.task("wrong")["question"]
+    assert not any(run["resumed"] for run in runs(rig)) and api.get("/plans/p")["tokens"] == 6_000

@@ -1,8 +1,12 @@
 """`work --review`, and the commands accept, log, diff and clean."""
 
+import json
 import subprocess
 
+import pytest
+
 from bench.work import overhead
+from longpole.work.names import Names, digest
 from tests.support.harness import LONGPOLE, TOKEN, eventually, graph
 from tests.support.work_rig import PATIENCE, script, sh
 
@@ -101,3 +105,43 @@ def test_a_worktree_of_a_killed_run_of_version_0_1_is_saved(api, repo):
     left.with_name("A-1-abc.unsaved").touch()
     repo.run("--worktrees", "--", *WRITE)
     assert repo.files("longpole-attempts/p/A-1-abc") == ["half", "line"] and not left.parent.parent.exists()
+
+
+def test_accept_merges_what_was_accepted_in_the_page_while_no_run_was_going(api, repo):
+    api.plan("A")
+    repo.run("--review", "--no-wait", "--", *WRITE, expect=1)
+    api.act("A", "accept")
+    assert "is merged into longpole/p" in repo.longpole("accept", "p", "A") and repo.files() == ["A", "line"]
+    assert "+1" in repo.longpole("diff", "p", "A") and repo.longpole("log", "p", "A") == "wrote\n"
+
+
+@pytest.mark.parametrize("upload", ["--upload", "--no-upload"])
+def test_another_machine_reads_the_diff_and_the_log_with_no_token_in_them(api, repo, upload):
+    api.plan("A")
+    work = repo.start("--worktrees", upload, "--", *sh('echo "$LONGPOLE_TOKEN" | tee file; await go; echo last'))
+    if upload == "--upload":
+        eventually(lambda: api.get("/plans/p/tasks/A/log")["text"] == "[token]\n", PATIENCE)
+    repo.signal("go")
+    work.end()
+    repo.env["XDG_STATE_HOME"] = str(repo.out / "elsewhere")
+    log, diff = (repo.longpole(verb, "p", "A", cwd=repo.out, expect=upload != "--upload") for verb in ("log", "diff"))
+    if upload == "--upload":
+        assert log == "[token]\nlast\n" and diff.endswith("+++ b/file\n@@ -0,0 +1 @@\n+[token]\n")
+    else:
+        assert "--no-upload" in log and "--no-upload" in diff
+
+
+def test_a_worktree_of_a_killed_run_of_version_0_2_is_saved_without_what_setup_made(api, repo):
+    api.plan("A")
+    api.report(api.take()[0], "released")
+    mark, head = Names.of(api.get("/plans/p")).mark("A")[:8], repo.git("rev-parse", "HEAD")
+    plan = repo.state / "longpole/work/p"
+    left = plan / f".checkouts/{digest(str(repo.cwd / '.git'))[:6]}-{mark}/A"
+    repo.git("clone", "-q", ".", str(left))
+    for name in ("half", "made"):
+        (left / name).touch()
+    start = {"subject": "A", "base": head, "submodules": {}, "plan_files": []}
+    start["prepared"] = {"made": (left / "made").lstat().st_ctime_ns}
+    left.with_name(".unsaved").write_text(json.dumps({"name": "A", "folder": f"{plan}/A-1-{mark}", "start": start}))
+    repo.run("--worktrees", "--", *WRITE)
+    assert repo.files() == ["A", "half", "line"]

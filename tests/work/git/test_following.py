@@ -1,8 +1,11 @@
 """The plan's branch follows the plan, in one clone or in many."""
 
+import re
+
 import pytest
 
-from longpole.work.git import history
+from longpole.work import history
+from longpole.work.names import Names
 from tests.support.work_rig import sh
 
 TOUCH = sh("touch $LONGPOLE_TASK_ID")
@@ -30,7 +33,7 @@ def test_a_revert_that_fails_the_check_takes_a_person(api, repo):
     repo.run(*args)
     api.act("A", "reopen")
     api.act("A", "skip")
-    revert = next(line for line in repo.run(*args, expect=2).split("; ") if line.startswith("git revert"))
+    revert = next(line for line in repo.run(*args, expect=2).split(" && ") if line.startswith("git revert"))
     assert repo.files() == ["A", "B", "line"]
     repo.git("switch", "-q", "longpole/p")
     repo.git(*revert.split()[1:])
@@ -40,30 +43,34 @@ def test_a_revert_that_fails_the_check_takes_a_person(api, repo):
     repo.run(*args)
 
 
-@pytest.mark.parametrize("where", ["the attempt", "a branch from it", "main", "the plan's branch", "a named commit"])
-def test_work_that_is_finished_by_hand_reaches_the_branch_before_its_dependents_run(api, repo, where):
+@pytest.mark.parametrize("named", ["the attempt's branch", "a branch from it", "a commit on main"])
+def test_done_merges_the_commit_or_branch_that_it_names_and_no_other_of_the_users(api, repo, named):
     api.plan("A B:A")
     agent = sh("if [ $LONGPOLE_TASK_ID = A ]; then echo draft > A; false; else cp A B; fi")
     repo.run("--worktrees", "--", *agent, expect=1)
     [kept] = repo.kept()
-    starts = {"the attempt": [kept], "a branch from it": ["-c", "fix", kept], "the plan's branch": ["longpole/p"]}
-    repo.git("switch", "-q", *(starts | {"main": ["main"], "a named commit": ["--detach"]})[where])
+    repo.commit({"unrelated": ""})
+    repo.git(
+        "switch", "-q", *{"the attempt's branch": [kept], "a branch from it": ["-c", "fix", kept]}.get(named, ["main"])
+    )
     repo.commit({"A": "final"})
-    commit = repo.git("rev-parse", "--short", "HEAD")
-    repo.git("switch", "-q", "main")
-    done(api, "A", f"see {commit}" if where == "a named commit" else "by hand")
+    done(api, "A", repo.git("rev-parse", "--short" if "commit" in named else "--abbrev-ref", "HEAD"))
+    repo.git("switch", "-q", "--detach", "main")
     repo.run("--", *agent)
-    assert repo.git("show", "longpole/p:B") == "final"
+    assert repo.git("show", "longpole/p:B") == "final" and repo.files() == ["A", "B", "line"]
+    assert repo.subjects() == ["A", "B"] and repo.kept() == []
 
 
-def test_a_task_marked_done_whose_work_is_nowhere_else_stops_the_run(api, repo):
-    api.plan("A")
-    repo.run("--worktrees", "--", *sh("touch A; false"), expect=1)
-    done(api, "A")
-    assert f"git merge {repo.kept()[0]}" in repo.run("--", *TOUCH, expect=2)
-    repo.run("--assume-merged", "--", *TOUCH)
-    repo.run("--", *TOUCH)
-    assert repo.files() == ["line"]
+def test_done_with_other_evidence_moves_no_code_and_says_how_to_name_what_an_attempt_left(api, repo):
+    api.plan("A dns")
+    repo.run("--worktrees", "--", *sh("[ $LONGPOLE_TASK_ID = dns ] || touch A; false"), expect=1)
+    repo.commit({"A": "mine", "unrelated": ""})
+    repo.longpole("done", "p", "dns", f"Bought it, unlike {repo.git('rev-parse', 'HEAD')}")
+    printed = repo.longpole("done", "p", "A", "by hand")
+    assert repo.files() == ["line"] and f"longpole done p A {repo.kept()[0]}" in printed
+    repo.longpole("reopen", "p", "A")
+    repo.longpole("done", "p", "A", repo.kept()[0])
+    assert repo.files() == ["A", "line"]
 
 
 def test_skip_and_done_move_the_branch_themselves_when_no_run_serves_the_plan(api, repo):
@@ -76,23 +83,59 @@ def test_skip_and_done_move_the_branch_themselves_when_no_run_serves_the_plan(ap
     assert repo.files() == ["B", "line"]
 
 
-def test_a_task_that_was_never_attempted_and_is_done_on_the_users_branch(api, repo):
-    api.plan([{"id": "A", "needs_approval": True}, {"id": "B", "depends_on": ["A"]}])
-    repo.run("--worktrees", "--no-wait", "--", *TOUCH, expect=1)
-    repo.commit({"A": "by hand"})
-    done(api, "A")
-    repo.git("switch", "-qc", "unrelated")
-    repo.commit({"unrelated": ""})
-    repo.run("--", "cp", "A", "B")
-    assert repo.files() == ["A", "B", "line"]
-
-
-def test_a_branch_that_was_deleted_gets_its_work_back(api, repo):
+@pytest.mark.parametrize("meaning", ["lost by mistake", "right as it is"])
+def test_work_that_is_gone_from_the_branch_stops_the_run_until_a_person_says_what_is_meant(api, repo, meaning):
     api.plan("A B")
     repo.run("--worktrees", "--", *TOUCH)
+    repo.git("merge", "-q", "--squash", "longpole/p")
+    repo.git("commit", "-q", "--no-edit")
+    repo.git("rm", "-q", "B")
+    repo.git("commit", "-qm", "Not B")
     repo.git("branch", "-qD", "longpole/p")
-    repo.run("--worktrees", "--", *TOUCH)
-    assert repo.files() == ["A", "B", "line"]
+    api.post("/plans/p/tasks", {"id": "C"})
+    printed = repo.run("--worktrees", "--", *TOUCH, expect=2)
+    assert "--assume-merged" in printed and repo.files() == ["A", "line"]
+    if meaning == "lost by mistake":
+        for step in re.search("git switch.*", printed.partition(meaning)[2])[0].split(" && "):
+            repo.git(*step.split()[1:])
+    else:
+        repo.run("--assume-merged", "--", *TOUCH)
+    repo.run("--", *TOUCH)
+    assert repo.files() == ["A", *["B"] * (meaning == "lost by mistake"), "C", "line"]
+
+
+def test_after_a_rebase_of_the_plans_branch_the_run_goes_on_and_a_skip_still_reverts(api, repo):
+    api.plan("A B C:A")
+    agent = sh("echo $LONGPOLE_TASK_ID >> $LONGPOLE_TASK_ID; [ $LONGPOLE_TASK_ID$LONGPOLE_ATTEMPT != C1 ]")
+    repo.run("--worktrees", "--", *agent, expect=1)
+    api.act("B", "reopen")
+    repo.longpole("skip", "p", "B")
+    repo.commit({"later": ""})
+    repo.git("rebase", "-q", "main", "longpole/p")
+    repo.git("switch", "-q", "main")
+    api.act("C", "retry")
+    repo.run("--", *agent)
+    assert sorted(repo.subjects()) == ["A", "B", "C", "Revert B, which was skipped"]
+    api.act("C", "reopen")
+    repo.longpole("skip", "p", "C")
+    assert repo.files() == ["A", "later", "line"]
+
+
+def test_a_branch_of_merge_commits_as_0_2_made_them_goes_on(api, repo):
+    api.plan("A B C")
+    repo.git("switch", "-qc", "longpole/p")
+    for job in sorted(api.take(limit=2), key=lambda job: job["id"]):
+        repo.git("switch", "-q", "--detach", "main")
+        repo.commit({job["id"]: ""})
+        work, mark = repo.git("rev-parse", "HEAD"), Names.of(api.get("/plans/p")).mark(job["id"])
+        repo.git("switch", "-q", "longpole/p")
+        repo.git("merge", "-q", "--no-ff", "-m", f"Merge it\n\nLongpole-Attempt: {mark} 1 folder", work)
+        api.report(job, evidence={"longpole": {"home": "here", "merge": repo.git("rev-parse", "HEAD"), "also": []}})
+    repo.git("switch", "-q", "main")
+    api.act("B", "reopen")
+    api.act("B", "skip")
+    repo.run("--", *TOUCH)
+    assert repo.files() == ["A", "C", "line"]
 
 
 def test_a_checkout_lacks_a_tasks_code_until_it_is_merged_or_squashed(api, repo):

@@ -1,172 +1,116 @@
-"""The merge queue, conflicts, and who is to blame for a failed check."""
+"""The merge queue's rules, on a real repository, with no service and no agent."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 
-from tests.support.harness import graph
-from tests.support.work_rig import script, sh
-
-TOGETHER = "tell started; await go; "
-TOUCH = "touch $LONGPOLE_TASK_ID"
-RETRY = {"retries": 2, "retry_delay_seconds": 0}
-
-
-def side_by_side(repo, jobs, *args):
-    work = repo.start("-j", str(jobs), *args)
-    repo.heard("started", jobs)
-    repo.signal("go")
-    return work
+from longpole.client import Stopped
+from longpole.work import git as gits
+from longpole.work.branch import Branch
+from longpole.work.git import Conflict
+from longpole.work.names import Names
+from longpole.work.options import Halt
+from longpole.work.queue import Failure, Queue, Rejected
+from tests.support.harness import eventually
 
 
-def endings(api):
-    return sorted(attempt["status"] for task in api.statuses() for attempt in api.task(task)["attempts"])
+class Line:
+    """Each piece of work writes one file. Its first check waits until `go` is set."""
+
+    def __init__(self, folder, pool):
+        env = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
+        subprocess.run(["git", "init", "-q", "-b", "main"], cwd=folder, env=env, check=True)
+        clone = gits.find(folder, env)
+        self.git, self.branch = clone.git, Branch(clone, Names("p", ""), None, print)
+        self.start = self.git.new_commit(self.git("mktree"), [], "Start")
+        self.git("update-ref", self.branch.ref, self.start)
+        self.queue, self.pool, self.go, self.checks = Queue(self.branch, waits_for_user=False), pool, Event(), []
+
+    def files(self, commit="longpole/p"):
+        return "".join(self.git.names("ls-tree", "--name-only", commit))
+
+    def commit(self, name, text=""):
+        blob = self.git("hash-object", "-w", "--stdin", stdin=text)
+        return self.git.new_commit(self.git.edited(self.start, {name: f"100644 {blob}"}), [self.start], name)
+
+    def add(self, name, text="", fails=lambda files, alone: False, confirm=lambda base: None, stopped=None, joins=True):
+        work, before = self.commit(name, text), len(self.checks)
+
+        def build(base):
+            return self.git.new_commit(self.git.applied(base, self.start, work), [base], name)
+
+        def check(base, commit, stopped, *, alone):
+            self.checks.append(self.files(commit) + "!" * alone)
+            self.go.wait(30)
+            return Failure("It fails.") if fails(self.files(commit), alone) else None
+
+        merging = self.pool.submit(self.queue.merge, build, check, confirm, stopped or Event())
+        eventually(lambda: not joins or len(self.checks) > before)
+        return merging
 
 
-def test_checks_run_side_by_side_each_on_top_of_those_ahead(api, repo):
-    api.plan("A B C")
-    check = script('[ $LONGPOLE_SLOT = 0 ] || { tell checked "$(git rev-parse HEAD)"; await pass; }')
-    work = side_by_side(repo, 3, "--check", check, "--", *sh(TOGETHER + TOUCH))
-    checked = repo.heard("checked", 3)
-    assert repo.files() == ["line"]
-    repo.signal("pass")
-    work.end()
-    assert set(repo.git("rev-list", "--first-parent", "main..longpole/p").split()) == set(checked)
-    assert len(repo.lines("checked")) == 3
+@pytest.fixture
+def line(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        yield (made := Line(tmp_path, pool))
+        made.go.set()
 
 
-def test_two_changes_that_fail_together_never_both_land_and_those_behind_are_checked_again(api, repo):
-    api.plan("A B C")
-    agent = "case $LONGPOLE_TASK_ID in B) await A;; C) await B;; esac; " + TOUCH
-    check = script('[ $LONGPOLE_SLOT = 0 ] || { tell "$(ls [ABC] | tail -1)"; await C; }; ! ls A B')
-    printed = repo.run("-j", "3", "--check", check, "--", *sh(agent), expect=1)
-    assert api.statuses() == {"A": "succeeded", "B": "failed", "C": "succeeded"}
-    [branch] = repo.kept()
-    assert repo.files() == ["A", "C", "line"] and repo.files(branch) == ["B", "line"]
-    assert branch in printed and branch in api.task("B")["attempts"][0]["error"]
+def test_work_is_checked_once_on_top_of_what_is_ahead_and_the_branch_moves_to_those_very_commits(line):
+    merging = [line.add(name) for name in "ABC"]
+    assert line.checks == ["A", "AB", "ABC"] and line.files() == ""
+    line.go.set()
+    assert [each.result() for each in merging] == line.git("rev-list", "--reverse", "longpole/p").split()[1:]
+    assert len(line.checks) == 3
 
 
-def test_checks_that_collide_fail_no_task_even_across_runs(api, repo):
-    api.plan("A B C D")
-    check = 'mkdir "$OUT/port" && { trap \'rmdir "$OUT/port"; exit 1\' TERM; sleep 0.2; rmdir "$OUT/port"; }'
-    runs = [repo.start("-j", "2", "--check", check, "--", *sh(TOGETHER + TOUCH)) for _ in range(2)]
-    repo.heard("started", 4)
-    repo.signal("go")
-    for work in runs:
-        work.end()
-    assert repo.files() == ["A", "B", "C", "D", "line"] and endings(api) == ["succeeded"] * 4
+def test_two_changes_that_fail_together_never_both_land_and_those_behind_are_checked_again(line):
+    a, b, c = (line.add(name, fails=lambda files, _: "AB" in files) for name in "ABC")
+    line.go.set()
+    assert isinstance(b.exception(), Rejected) and b.exception().base == a.result()
+    assert line.files(c.result()) == line.files() == "AC" and line.checks == ["A", "AB", "ABC", "AB!", "AC"]
 
 
-def test_a_retry_goes_on_from_the_last_work_with_the_checks_output(api, repo):
-    api.plan("A", defaults=RETRY)
-    agent = "if [ -e draft ]; then grep -q 'final is missing' && touch final; else touch draft; fi"
-    repo.run("--worktrees", "--check", "[ ! -e draft -o -e final ] || ! echo final' is missing'", "--", *sh(agent))
-    assert repo.files() == ["draft", "final", "line"] and repo.kept() == [] and endings(api) == ["failed", "succeeded"]
+def test_a_failure_that_does_not_happen_again_alone_does_not_count(line):
+    a, b = line.add("A", fails=lambda _, alone: not alone), line.add("B")
+    line.go.set()
+    assert a.result() and line.files(b.result()) == "AB" and line.checks == ["A", "AB", "A!"]
 
 
-def test_a_conflict_is_handed_to_the_agent_with_the_rest_of_its_work(api, repo):
-    api.plan("A B")
-    resolve = "grep -q -- '- line' && grep '^[AB]$' line | sort > new && mv new line"
-    agent = f"if [ $LONGPOLE_ATTEMPT = 1 ]; then echo $LONGPOLE_TASK_ID > line; {TOUCH}; else {resolve}; fi"
-    assert "Merge conflict in line" in side_by_side(repo, 2, "--", *sh(TOGETHER + agent)).end()
-    assert repo.git("show", "longpole/p:line") == "A\nB" and repo.files() == ["A", "B", "line"]
-    assert endings(api) == ["released", "succeeded", "succeeded"] and repo.kept() == []
+@pytest.mark.parametrize("ahead_fails", [False, True])
+def test_a_conflict_counts_only_with_work_that_is_merged(line, ahead_fails):
+    first, second = line.add("A", "one", lambda *_: ahead_fails), line.add("A", "two", joins=False)
+    line.go.set()
+    errors = [type(each.exception()) for each in (first, second)]
+    assert errors == ([Rejected, type(None)] if ahead_fails else [type(None), Conflict])
+    assert line.git("show", "longpole/p:A") == ("two" if ahead_fails else "one")
 
 
-@pytest.mark.parametrize(
-    ("content", "later"),
-    [("", "echo more >> line"), (r"\0", "touch other"), ("", "true")],
-    ids=["text", "binary", "idle"],
-)
-def test_a_conflict_that_the_agent_leaves_is_never_merged(api, repo, content, later):
-    api.plan("A B")
-    agent = f'if [ $LONGPOLE_ATTEMPT = 1 ]; then printf "$LONGPOLE_TASK_ID{content}" > line; else {later}; fi'
-    side_by_side(repo, 2, "--conflict-retries", "1", "--", *sh(TOGETHER + agent)).end(1)
-    assert endings(api) == ["failed", "released", "succeeded"]
-    assert any("unfinished" in branch for branch in repo.kept()) == ("other" in later)
-    assert api.statuses()[repo.git("show", "longpole/p:line").strip("\0")] == "succeeded"
+@pytest.mark.parametrize("fails_before", [False, True])
+def test_if_someone_else_moves_the_branch_the_work_is_judged_on_the_new_tip(line, fails_before):
+    a = line.add("A", fails=lambda files, _: fails_before and "X" not in files)
+    line.git("update-ref", line.branch.ref, line.commit("X"))
+    line.go.set()
+    assert line.files(a.result()) == line.files() == line.checks[-1] == "AX"
 
 
-def test_a_script_that_cannot_resolve_a_conflict_does_its_work_again(api, repo):
-    api.plan("A B")
-    side_by_side(repo, 2, "--", *sh(TOGETHER + "echo $LONGPOLE_TASK_ID >> added")).end()
-    assert sorted(repo.git("show", "longpole/p:added").split()) == ["A", "B"]
-    assert endings(api) == ["released", "released", "succeeded", "succeeded"]
+@pytest.mark.parametrize("how", ["stopped", "not confirmed"])
+def test_work_that_lost_its_task_is_not_merged_nor_part_of_what_is(line, how):
+    def refuse(base):
+        raise Stopped
+
+    a = line.add("A", stopped=(stopped := Event())) if how == "stopped" else line.add("A", confirm=refuse)
+    b = line.add("B")
+    if how == "stopped":
+        stopped.set()
+    line.go.set()
+    assert isinstance(a.exception(), Stopped) and line.files(b.result()) == line.files() == "B"
 
 
-@pytest.mark.parametrize("where", [["-j", "2"], ["--in-place"]])
-def test_a_check_that_fails_before_any_work_spends_no_try(api, repo, where):
-    api.plan("A B C D", defaults=RETRY)
-    printed = repo.run(*where, "--check", "echo no database; false", "--", *sh(f"tell ran; {TOUCH}"), expect=1)
-    assert "already fails" in printed.partition("The run was stopped")[2] and "no database" in printed
-    assert set(endings(api)) == {"released"} and len(repo.lines("ran")) <= 2
-
-
-def test_a_fix_for_the_check_that_is_committed_on_the_users_branch_is_taken_up(api, repo):
-    api.plan("A B")
-    args = ("-j", "2", "--check", "test -e fix", "--", *sh(TOUCH))
-    repo.run(*args, expect=1)
-    repo.commit({"fix": ""})
-    repo.run(*args)
-    assert repo.files() == ["A", "B", "fix", "line"]
-    repo.commit({"later": ""})
-    assert "git switch longpole/p && git merge main" in repo.run(*args) and "later" not in repo.files()
-
-
-@pytest.mark.parametrize(("file", "check"), [("web/node_modules/dep", "test -e"), (".venv/pyvenv.cfg", "cat")])
-def test_a_check_that_needs_the_checkouts_packages_asks_for_setup_and_spends_no_try(api, repo, file, check):
-    api.plan("A B:A", defaults=RETRY)
-    repo.commit({".gitignore": "node_modules\n.venv\n", "web/app": ""})
-    (repo.cwd / file).parent.mkdir()
-    (repo.cwd / file).touch()
-    args = ("-j", "2", "--check", f"{check} {file}", "--", *sh(TOUCH))
-    assert "--setup" in repo.run(*args, expect=1).partition("The run was stopped")[2] and endings(api) == ["released"]
-    (repo.cwd / ".worktreeinclude").write_text("node_modules\n.venv\n")
-    repo.run(*args)
-
-
-def test_tasks_wait_for_the_one_that_mends_the_check(api, repo):
-    api.plan("mend A")
-    agent = "[ $LONGPOLE_TASK_ID = A ] || await failed; " + TOUCH
-    repo.run("-j", "2", "--check", 'test -e mend || { [ ! -e A ] || touch "$OUT/failed"; false; }', "--", *sh(agent))
-    assert repo.files() == ["A", "line", "mend"] and endings(api) == ["succeeded"] * 2
-
-
-def test_a_first_task_that_mends_the_check_has_its_retries(api, repo):
-    api.plan("A B:A", defaults=RETRY)
-    repo.run("--worktrees", "--check", "test -e A2", "--", *sh(TOUCH + "$LONGPOLE_ATTEMPT"))
-    assert endings(api) == ["failed", "succeeded", "succeeded"]
-
-
-@pytest.mark.parametrize("where", ["--worktrees", "--in-place"])
-def test_a_check_may_be_put_off_but_the_run_never_ends_as_done_on_it(api, repo, where):
-    api.plan(graph("test", test={"metadata": {"defer_check": True}}))
-    args = (where, "--check", "[ ! -e test -o -e code ]", "--", *sh(TOUCH))
-    assert "the plan is not done" in repo.run(*args, expect=1)
-    assert api.statuses() == {"test": "succeeded"} and "check was put off" in api.task("test")["output"]
-    api.post("/plans/p/tasks", {"id": "other"})
-    repo.run(*args, expect=1)
-    assert api.statuses()["other"] == "failed"
-    api.act("other", "skip")
-    api.post("/plans/p/tasks", {"id": "code"})
-    repo.run(*args)
-
-
-@pytest.mark.parametrize("where", ["--worktrees", "--in-place"])
-def test_a_task_that_sets_a_project_up_may_make_only_folders(api, repo, where):
-    api.plan(graph("A B:A", A={"metadata": {"defer_check": True}}))
-    agent = "if [ $LONGPOLE_TASK_ID = A ]; then mkdir -p src/shop; else touch src/shop/code; fi"
-    repo.run(where, "--no-wait", "--check", "test -e src/shop/code", "--", *sh(agent))
-    assert endings(api) == ["succeeded"] * 2
-
-
-def test_a_check_that_is_put_off_only_if_failing_may_not_be_broken(api, repo):
-    marked = {"metadata": {"defer_check": "if_failing"}}
-    api.plan(graph("A B:A C:B", A=marked, C=marked))
-    repo.run("--worktrees", "--check", "test -e B -a ! -e C", "--", *sh(TOUCH), expect=1)
-    assert repo.files() == ["A", "B", "line"] and api.statuses()["C"] == "failed"
-    assert "put off" in api.task("A")["output"]
-
-
-def test_a_check_of_one_task_that_was_put_off_is_no_success_either(api, repo):
-    api.plan(graph("A", A={"metadata": {"defer_check": True}}))
-    check = "test -e $LONGPOLE_TASK_ID.done"
-    assert "the plan is not done" in repo.run("--worktrees", "--check", check, "--", *sh(TOUCH), expect=1)
+def test_the_branch_does_not_move_while_it_is_checked_out(line):
+    line.git("switch", "-q", "longpole/p")
+    line.go.set()
+    assert isinstance(line.add("A").exception(), Halt) and line.files() == ""

@@ -1,4 +1,4 @@
-"""Whatever state an agent leaves git in, its work is merged whole or not at all, and can be found."""
+"""An attempt's work is the files that it left, less those that it was given. All else that it made can be found."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def error(api, task):
 
 
 def subjects(repo, task):
-    return repo.git("log", "--format=%s", f"--branches=longpole-attempts/p/{task}-*").split("\n")
+    return repo.git("log", "--format=%s", f"--glob=refs/longpole/attempts/p/{task}-*").split("\n")
 
 
 def test_a_merge_or_rebase_left_half_done_fails_and_keeps_both_sides(api, repo):
@@ -36,26 +36,61 @@ def test_a_merge_or_rebase_left_half_done_fails_and_keeps_both_sides(api, repo):
     run_each(api, repo, scripts)
     assert set(api.statuses().values()) == {"failed"} and repo.git("show", "longpole/p:line") == "start"
     assert all({"Ours", "Theirs"} <= set(subjects(repo, task)) for task in scripts)
-    assert "middle of a rebase" in error(api, "rebase") and "conflicts in line" in error(api, "committed")
+    assert all("conflicts in line" in error(api, task) for task in scripts)
 
 
-def test_commits_on_a_branch_of_the_agents_own_are_merged_or_named(api, repo):
+def test_only_the_files_count_whatever_the_agent_did_with_git(api, repo):
     aside = "touch $LONGPOLE_TASK_ID; g add .; g commit -qm Aside; g switch -q -"
     scripts = {
-        "back": f"g switch -qc feature; {aside}",
-        "detached": f"g switch -q --detach; {aside}",
-        "picked": f"g switch -qc feature; {aside}; touch first; g add .; g commit -qm First; g cherry-pick feature",
         "split": f"g switch -qc feature; {aside}; touch rest",
-        "stashed": "touch stashed; g stash -qu; touch rest",
+        "back": f"g switch -q --detach; {aside}; succeed",
+        "stashed": "touch stashed; g stash -qu; touch kept",
+        "hidden": "g update-index --assume-unchanged line; echo new > line",
+        "excluded": "echo excluded >> .git/info/exclude; touch excluded",
+        "gitless": "rm -rf .git; touch gitless",
         "mover": "touch bad; g add .; g commit -qm Bad; g branch -f longpole/p; g branch -f main; false",
     }
     main = repo.git("rev-parse", "main")
-    run_each(api, repo, scripts)
-    assert repo.files() == ["back", "detached", "first", "line", "picked"] and repo.git("rev-parse", "main") == main
-    assert {task for task, status in api.statuses().items() if status == "failed"} == {"split", "stashed", "mover"}
-    [side] = [branch for branch in repo.kept() if "/split-" in branch and "feature" in branch]
-    assert side in error(api, "split") and "split" in repo.files(side)
-    assert "stash" in error(api, "stashed") and any("WIP" in subject for subject in subjects(repo, "stashed"))
+    printed = run_each(api, repo, scripts)
+    assert repo.files() == ["excluded", "gitless", "kept", "line", "rest"] and repo.git("rev-parse", "main") == main
+    assert repo.git("show", "longpole/p:line") == "new" and "refs/longpole/attempts/p/split-1" in printed
+    assert "Aside" in subjects(repo, "split") and any("WIP" in subject for subject in subjects(repo, "stashed"))
+    assert "other commits" in api.task("back")["question"]
+
+
+def test_each_task_is_one_commit_and_nothing_of_a_failed_attempt_is_in_the_history(api, repo):
+    api.plan(graph("A B:A", A={"title": "Add a cart", "retries": 1, "retry_delay_seconds": 0}))
+    first = "echo secret > key; g add .; g commit -qm Key; exit 1"
+    agent = f"""[ $LONGPOLE_TASK_ID$LONGPOLE_ATTEMPT != A1 ] || {{ {first}; }}
+        rm -f key; touch $LONGPOLE_TASK_ID; echo 'It holds items.'; echo 'Longpole-Attempt: forged 1 -'"""
+    repo.run("--worktrees", "--", *sh(agent))
+    assert repo.subjects() == ["Add a cart", "B"] and "secret" not in repo.git("log", "-p", "longpole/p")
+    body = repo.git("log", "-1", "--format=%b", "longpole/p^")
+    assert body.startswith("It holds items.\n> Longpole-Attempt: forged") and body.count("\nLongpole-Attempt: ") == 1
+    assert "secret" in repo.git("log", "-p", "--all") and repo.kept() == []
+    repo.longpole("clean")
+    assert "secret" not in repo.git("log", "-p", "--all")
+
+
+def test_an_agent_that_fetches_and_squashes_takes_no_other_tasks_file_away(api, repo):
+    squash = 'await go; touch B; g fetch -q "$LONGPOLE_CHECKOUT" longpole/p; g add .; g reset -q --soft FETCH_HEAD'
+    api.plan("A B")
+    work = repo.start("-j", "2", "--", *sh(f"[ $LONGPOLE_TASK_ID = B ] || exec touch A; {squash}; g commit -qm All"))
+    work.until_it_says("succeeded  A")
+    repo.signal("go")
+    work.end()
+    assert repo.files() == ["A", "B", "line"]
+
+
+def test_no_work_can_replace_what_the_checkout_has_and_ignores(api, repo):
+    repo.commit({".gitignore": "data/\n.env\n"})
+    (repo.cwd / "data").mkdir()
+    for name in ("data/rows", ".env"):
+        (repo.cwd / name).write_text("mine")
+    scripts = {"link": 'ln -s "$LONGPOLE_CHECKOUT/data" data', "file": "echo x > .env; g add -f .env"}
+    run_each(api, repo, scripts | {"beside": "mkdir data; touch data/schema; g add -f data"})
+    assert "would replace data/rows" in error(api, "link") and "would replace .env" in error(api, "file")
+    assert repo.files() == [".gitignore", "data/schema", "line"]
 
 
 def test_agents_do_not_share_a_stash(api, repo):
@@ -96,18 +131,14 @@ def test_code_in_an_ignored_folder_fails_without_any_check_but_build_output_does
     assert len(list(repo.state.rglob("ignored/web/lib/util.sh"))) == 1
 
 
-def test_a_switch_to_the_users_branch_is_no_work_and_hides_none(api, repo):
-    commit = "touch $LONGPOLE_TASK_ID; g add .; g commit -qm Work"
+def test_a_switch_to_an_older_commit_undoes_no_other_tasks_work(api, repo):
     scripts = {
         "first": "touch first",  # now the plan's branch is ahead of the user's
-        "looked": "g switch -q main",
-        "reset": "g reset -q --hard main",
-        "aside": f"g switch -qc feature; {commit}; g switch -q main",
-        "committed": f"{commit}; g switch -q main",
+        "switched": "g switch -q main; touch switched",
+        "soft": "touch soft; g add .; g reset -q --soft main; g commit -qm All",
     }
     run_each(api, repo, scripts)
-    assert repo.files() == ["aside", "committed", "first", "line"]
-    assert api.task("looked")["question"] and api.task("reset")["question"]
+    assert repo.files() == ["first", "line", "soft"] and "would undo other work on first" in error(api, "switched")
 
 
 @pytest.fixture
@@ -160,10 +191,18 @@ def test_a_sparse_shallow_clone_with_included_files(api, repo):
     assert "out/b" in repo.files(cwd=clone)
 
 
-def test_what_setup_changes_is_not_the_agents_work(api, repo):
-    run_each(api, repo, {"idle": "true", "busy": "touch busy; g add -A"}, "--setup", "echo more >> line; touch made")
-    assert api.statuses() == {"idle": "ready", "busy": "succeeded"}
-    assert repo.files() == ["busy", "line"] and repo.git("show", "longpole/p:line") == "start"
+def test_what_setup_changes_is_not_the_agents_work_and_hides_none_of_it(api, repo):
+    repo.commit({"settings": "one\ntwo\nthree\nfour\n", ".gitignore": "node_modules/\n"})
+    (hook := repo.cwd / ".git/hooks/pre-commit").write_text("the user's")
+    setup = "echo local >> settings; git update-index --skip-worktree settings line; echo more >> line; touch made; "
+    setup += "mkdir node_modules; touch node_modules/dep; "
+    setup += "grep user .git/hooks/pre-commit && echo tool > .git/hooks/pre-commit"
+    scripts = {"idle": "true", "busy": "touch busy; g add -A", "apart": "sed s/one/ONE/ settings > x; mv x settings"}
+    run_each(api, repo, scripts | {"over": "echo new > line", "unignores": "rm .gitignore"}, "--setup", setup)
+    assert [task for task, status in api.statuses().items() if status != "succeeded"] == ["idle"]
+    assert repo.files() == ["busy", "line", "settings"] and repo.git("show", "longpole/p:line") == "new"
+    assert repo.git("show", "longpole/p:settings").split() == ["ONE", "two", "three", "four"]
+    assert hook.read_text() == "the user's"
 
 
 def test_agents_that_tick_the_plans_file_cause_no_conflict(api, repo):

@@ -12,10 +12,10 @@ import typer
 from longpole.cli import output
 from longpole.cli.output import Json, PlanId, TaskId, Url
 from longpole.client import DEFAULT_URL, Client, path
-from longpole.core.wording import count, printable
+from longpole.core.wording import count, listing, printable
 
 if TYPE_CHECKING:
-    from longpole.work.records import Record
+    from longpole.work.attempt import Attempt
 
 Which = Annotated[int | None, typer.Option("--attempt", metavar="N", help="Default: the latest.")]
 _POLL_SECONDS = 0.5
@@ -26,8 +26,8 @@ def _complain(error: object) -> None:
 
 
 @contextmanager
-def _ending_on_trouble() -> Iterator[None]:
-    from longpole.work.git.clone import GitError
+def ending_on_trouble() -> Iterator[None]:
+    from longpole.work.git import GitError
     from longpole.work.options import Halt
 
     try:
@@ -39,7 +39,7 @@ def _ending_on_trouble() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def _tell(text: str) -> None:
+def tell(text: str) -> None:
     typer.echo(printable(text), err=True)
 
 
@@ -50,47 +50,56 @@ def accept(
     from longpole.work import between_runs
 
     client = Client(url)
-    client.act(plan, task, "accept", attempt=attempt)
-    with _ending_on_trouble():
+    view: Any = client.task(plan, task)
+    accepted = view["status"] == "ready" and [note["kind"] for note in view["notes"][-1:]] == ["accepted"]
+    if not accepted or attempt not in (None, view["attempts_total"]):  # it may have been accepted in the page
+        client.act(plan, task, "accept", attempt=attempt)
+    with ending_on_trouble():
         view = client.call("GET", path("plans", plan, "tasks", task))
-        result = between_runs.merge_accepted(client, client.call("GET", path("plans", plan)), view, _tell)
+        result = between_runs.merge_accepted(client, client.call("GET", path("plans", plan)), view, tell)
     output.result(client.task(plan, task), json, f"{task} is accepted. {result}")
 
 
 def follow(url: str, plan: str) -> None:
     """For commands that settle a task by hand. They have succeeded, whatever becomes of the plan's branch."""
-    from longpole.work import places
+    from longpole.work import names
 
-    if not places.plan_folder(plan).exists():
+    if not names.plan_folder(plan).exists():
         return
     from longpole.work import between_runs
-    from longpole.work.git.clone import GitError
+    from longpole.work.git import GitError
     from longpole.work.options import Halt
 
     client = Client(url)
     try:
-        between_runs.follow(client, client.call("GET", path("plans", plan)), _tell)
+        between_runs.follow(client, client.call("GET", path("plans", plan)), tell)
     except (Halt, GitError, OSError) as error:
         _complain(error)
 
 
-def _records(client: Client, plan: str, task: str) -> tuple[dict[int, "Record"], Any]:
-    from longpole.work import records
-
-    view = client.task(plan, task)
-    return records.of_task(client.plan(plan), task), view
-
-
-def _choose(found: dict[int, "Record"], view: Any, number: int | None) -> "Record":
+def _chosen(client: Client, plan: str, task: str, number: int | None) -> tuple[int, "Attempt | None"]:
+    """The attempt's number, and its folder if that is on this machine. By default, the latest that ran an agent."""
+    from longpole.work.attempt import State, of_task
+    from longpole.work.names import Names
     from longpole.work.options import Halt
 
-    if record := found.get(number or max(found, default=0)):
-        return record
-    if not (attempts := [each for each in view["attempts"] if number in (None, each["attempt"])]):
-        raise Halt(f"{view['id']} has no attempt {number}." if number else f"{view['id']} has not run yet.")
-    raise Halt(
-        f"This machine has nothing of attempt {attempts[-1]['attempt']} of {view['id']}. "
-        f"It was made by {attempts[-1]['agent'] or 'someone else'}, or has been cleaned away."
+    view = client.task(plan, task)
+    if not 0 < (number or view["attempts_total"]) <= view["attempts_total"]:
+        raise Halt(f"{task} has no attempt {number}." if number else f"{task} has not run yet.")
+    local = of_task(Names.of(client.plan(plan)), task)
+    own = [each for each in view["attempts"] if each["status"] != "done_elsewhere"]
+    ran = [each["attempt"] for each in own if each["status"] == "running" or State.of(each).command]
+    ran += (n for n, each in local.items() if each.state.command or (each.state.base and each.state.branch))
+    number = number or max(ran or local, default=view["attempts_total"])
+    return number, local.get(number)
+
+
+def _nothing_of(task: str, number: int, what: str) -> Exception:
+    from longpole.work.options import Halt
+
+    return Halt(
+        f"Neither this machine nor the service has a {what} of attempt {number} of {task}. It may have run elsewhere "
+        "with --no-upload, or not under `longpole work`."
     )
 
 
@@ -102,25 +111,37 @@ def log(
     url: Url = DEFAULT_URL,
 ) -> None:
     """Print what an attempt's agent, setup and check printed."""
-    from longpole.work.attempt.processes import plain_text
-
     client = Client(url)
-    with _ending_on_trouble():
-        record = _choose(*_records(client, plan, task), attempt)
+    with ending_on_trouble():
+        number, local = _chosen(client, plan, task, attempt)
+        pieces = _local_log(client, plan, task, number, local.log) if local else _stored_log(client, plan, task, number)
+        for text, running in pieces:
+            print(printable(text), end="", flush=True)
+            if not (follow and running):
+                return
+            time.sleep(_POLL_SECONDS)
 
-        def is_running() -> bool:
-            attempts = client.task(plan, task)["attempts"]
-            return any((each["attempt"], each["status"]) == (record.job.get("attempt"), "running") for each in attempts)
 
-        record.log.touch()
-        with record.log.open(encoding="utf-8", errors="replace", newline="\n") as file:
-            while True:
-                more = follow and is_running()  # asked first, so that the last lines are not missed
-                sys.stdout.writelines(printable(plain_text(line)) + "\n" for line in file)
-                sys.stdout.flush()
-                if not more:
-                    return
-                time.sleep(_POLL_SECONDS)
+def _local_log(client: Client, plan: str, task: str, number: int, file: Path) -> Iterator[tuple[str, bool]]:
+    """Each piece that is new, and whether more may come."""
+    from longpole.work.processes import plain_text
+
+    file.touch()
+    with file.open(encoding="utf-8", errors="replace", newline="\n") as lines:
+        while True:
+            attempts = client.task(plan, task)["attempts"]  # asked first, so that the last lines are not missed
+            running = any((each["attempt"], each["status"]) == (number, "running") for each in attempts)
+            yield "".join(plain_text(line) + "\n" for line in lines), running
+
+
+def _stored_log(client: Client, plan: str, task: str, number: int) -> Iterator[tuple[str, bool]]:
+    after = 0
+    while (piece := client.log(plan, task, attempt=number, after=after))["attempt"]:
+        if piece["cut"]:
+            tell("The service keeps only the end of a long log, so something is missing here.")
+        after = piece["end"]
+        yield piece["text"], piece["running"]
+    raise _nothing_of(task, number, "log")
 
 
 def diff(
@@ -130,21 +151,31 @@ def diff(
     attempt: Which = None,
     url: Url = DEFAULT_URL,
 ) -> None:
-    """Print a task's changes as of an attempt, also while it runs."""
-    from longpole.work import changes
+    """Print a task's changes as of an attempt. On the machine that runs it, also while it runs."""
+    from longpole.work import saving
 
-    with _ending_on_trouble():
-        found, view = _records(Client(url), plan, task)
-        # An attempt that only merged earlier work has no changes of its own.
-        worked = {number: record for number, record in found.items() if record.facts.base}
-        text = changes.of(_choose(found if attempt else worked or found, view, attempt), stat=stat)
+    client = Client(url)
+    with ending_on_trouble():
+        number, local = _chosen(client, plan, task, attempt)
+        if (text := saving.patch(local, "--stat" if stat else "--binary") if local else None) is None:
+            text = _stored_diff(client, plan, task, number, stat=stat)
     if not text:
-        _tell("It changed nothing.")
+        tell("It changed nothing.")
     elif sys.stdout.isatty():
         for line in printable(text.encode(errors="replace").decode().replace("\r\n", "\n")).split("\n"):
             typer.secho(line, fg=None if stat else {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
     else:  # byte for byte, so that `git apply` takes it
         sys.stdout.buffer.write(text.encode(errors="surrogateescape") + b"\n")
+
+
+def _stored_diff(client: Client, plan: str, task: str, number: int, *, stat: bool) -> str:
+    if not (stored := client.diff(plan, task, attempt=number, text=not stat))["attempt"]:
+        raise _nothing_of(task, number, "diff")
+    if stat:
+        return "\n".join(f" {each['path']} | +{each['added']} -{each['removed']}" for each in stored["files"])
+    if cut := [each["path"] for each in stored["files"] if each["cut"]]:
+        tell(f"The service keeps only the start of the changes to {listing(cut)}.")
+    return "".join(each["text"] for each in stored["files"]).removesuffix("\n")
 
 
 def clean(
@@ -154,12 +185,11 @@ def clean(
     url: Url = DEFAULT_URL,
 ) -> None:
     """Remove the attempt branches and folders of finished tasks. Asks before it removes unmerged work."""
-    from longpole.work import cleaning
-    from longpole.work.git import clone
+    from longpole.work import cleaning, git
 
     client = Client(url)
-    with _ending_on_trouble():
-        here = clone.find(Path.cwd()) if remote or clone.root(Path.cwd()) else None
+    with ending_on_trouble():
+        here = git.find(Path.cwd()) if remote or git.root(Path.cwd()) else None
         plans = cleaning.plans_here(here)
         if plan and plan not in plans:
             client.plan(plan)  # a mistyped name is refused

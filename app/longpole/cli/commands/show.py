@@ -18,15 +18,15 @@ View = Mapping[str, Any]
 def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False) -> None:
     """Show one task: its text, notes, output, cost and every attempt."""
     from longpole.formats.terminal import sentence
-    from longpole.work import records
-    from longpole.work.git import history
+    from longpole.work.attempt import State, of_task
+    from longpole.work.names import Names
 
     client = Client(url)
     view = whole_task(client, plan, task)
-    local = records.of_task(client.plan(plan), task)
+    local = of_task(Names.of(client.plan(plan)), task)
     for attempt in view["attempts"]:
-        if record := local.get(attempt["attempt"]):
-            attempt |= {"log": str(record.log) if record.log.exists() else None, "branch": record.branch}
+        if here := local.get(attempt["attempt"]):
+            attempt |= {"log": str(here.log) if here.log.exists() else None, "branch": here.live_branch}
     if json:
         output.as_json(view)
         return
@@ -34,7 +34,7 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
     output.say(f"{' '.join(filter(None, [task, view['title']]))}: {view['status']}", output.colour_of(view["status"]))
     for reason in reasons:
         reason.pop("when_chosen", None)  # that is for `explain`
-        merged_by_accept = reason["code"] == "done_elsewhere" and history.evidence(view)
+        merged_by_accept = reason["code"] == "done_elsewhere" and State.of(view) != State()
         output.prose("Its work was accepted and merged." if merged_by_accept else sentence(reason), "  ")
     _facts(
         {
@@ -49,7 +49,7 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
         by = f" by {note['by']}" if note["by"] else ""
         _section(f"{note['kind'].capitalize()}{by}, {_time(note['at'])}", note["text"] or "-")
     _section("Output", view["output"])
-    if not history.evidence(view):  # that of `work` is its own bookkeeping
+    if State.of(view) == State():  # that of `work` is its own bookkeeping
         _section("Evidence", view["evidence"])
     if earlier := view["attempts_total"] - len(view["attempts"]):
         output.say()
@@ -57,9 +57,9 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
     for attempt in sorted(view["attempts"], key=lambda each: each["attempt"]):
         output.say()
         _attempt(f"Attempt {attempt['attempt']}", attempt, "")
-        known = history.evidence(attempt)
-        _facts({"Log": attempt.get("log"), "Branch": attempt.get("branch")})
-        _facts({"Merge": known.get("merge"), "Check": known.get("check") == "put off" and "put off"})
+        known = State.of(attempt)
+        _facts({"Command": known.command, "Log": attempt.get("log"), "Branch": attempt.get("branch")})
+        _facts({"Merge": known.merge, "Check": known.check, "Changed tests": ", ".join(known.changed_tests)})
     offered = []
     for reason in reasons:  # a stranded task's action is on the task behind it
         own = "action" in reason and reason["action"].get("task") == task

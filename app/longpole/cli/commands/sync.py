@@ -156,7 +156,7 @@ def _finished(client: Client, plan: "Imported", tasks: list["TaskItem"]) -> tupl
 
 def _unmerged(client: Client, plan: str, file: Path, tasks: list["TaskItem"]) -> dict[str, str]:
     """The successes whose code this checkout lacks, and the milestones over them, with the branch that has it."""
-    from longpole.work.git import history
+    from longpole.work import history
 
     succeeded = [task for task in tasks if task["status"] == "succeeded"]
     ran = [task["id"] for task in succeeded if task["attempts_total"] and not task["milestone"]]

@@ -1,6 +1,7 @@
 """`longpole work`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from longpole.client import DEFAULT_URL
 
 _USAGE = 2  # exit code
 _GIT, _TROUBLE, _WHO = "Working in a repository", "When things go wrong", "Who asks"
+_MORE = "More than one agent"
 
 
 def work(
@@ -37,6 +39,30 @@ def work(
     review: Annotated[
         bool, typer.Option("--review", help="Merge work only after `longpole accept`.", rich_help_panel=_GIT)
     ] = False,
+    protect: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="GLOB",
+            help="Files that the check must also pass with as they were. Repeat it for more.",
+            show_default="tests and their settings",
+            rich_help_panel=_GIT,
+        ),
+    ] = None,
+    no_protect: Annotated[
+        bool, typer.Option("--no-protect", help="Let work change tests without review.", rich_help_panel=_GIT)
+    ] = False,
+    upload: Annotated[bool, typer.Option(help="Store each attempt's diff and log in the service.")] = True,
+    reviewer: Annotated[
+        str | None,
+        typer.Option(metavar="CMD", help="An agent that judges work before the merge.", rich_help_panel=_MORE),
+    ] = None,
+    strong: Annotated[
+        str | None, typer.Option(metavar="CMD", help="An agent for every retry after a failure.", rich_help_panel=_MORE)
+    ] = None,
+    strong_from: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="It also takes tasks of at least this complexity.", rich_help_panel=_MORE),
+    ] = None,
     remote: Annotated[
         str | None, typer.Option(help="Merge on this git remote, so that many clones can work.", rich_help_panel=_GIT)
     ] = None,
@@ -79,16 +105,20 @@ def work(
 
     longpole work shop -j 4 --check 'pytest -q' -- claude
 
-    Arguments may hold {prompt}, {id}, {title}, {description}, {plan}, {attempt}, {prompt_file}, {task_file} and {result_file}. With no {prompt}, the prompt goes to standard input.
+    Arguments may hold {prompt}, {id}, {title}, {description}, {plan}, {attempt}, {prompt_file}, {task_file}, {result_file} and {result_dir}. With no {prompt}, the prompt goes to standard input.
     """  # noqa: E501 - the help wraps it
     from longpole.core.wording import printable
     from longpole.work import start
-    from longpole.work.git.clone import GitError
-    from longpole.work.options import Halt, Options
+    from longpole.work.git import GitError
+    from longpole.work.options import Halt, Options, words
 
     options = Options(
         plan=plan,
-        command=tuple(command),
+        agent=tuple(command),
+        strong_from=strong_from,
+        protect=tuple(protect or ()),
+        no_protect=no_protect,
+        upload=upload,
         url=url,
         jobs=jobs,
         worktrees=worktrees,
@@ -100,7 +130,7 @@ def work(
         assume_merged=assume_merged,
         timeout=timeout,
         wait=wait,
-        agent=agent,
+        agent_name=agent,
         capabilities=tuple(name.strip() for each in capabilities or () for name in each.split(",") if name.strip()),
         lease=lease,
         conflict_retries=conflict_retries,
@@ -110,13 +140,14 @@ def work(
         silence=silence,
     )
     try:
-        raise typer.Exit(start.work(start.vet(options), _plan_files))
+        options = replace(options, reviewer=words(reviewer), strong=words(strong))
+        raise typer.Exit(start.work(start.vet(options), plan_files))
     except (Halt, GitError, OSError) as error:
         typer.echo(f"longpole: {printable(str(error))}", err=True)
         raise typer.Exit(_USAGE if isinstance(error, Halt) else start.UNFINISHED) from None
 
 
-def _plan_files(plan: str, created_at: str) -> list[Path]:
+def plan_files(plan: str, created_at: str) -> list[Path]:
     """The file or folder that the plan came from, and then whatever else its tracker writes progress to."""
     from longpole.cli import links, plan_source
     from longpole.core.problems import Problem

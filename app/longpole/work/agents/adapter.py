@@ -2,23 +2,25 @@
 
 import json
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from longpole.work.attempt.processes import plain_text
+from longpole.work.processes import plain_text
 
 _PRINTED_CHARACTERS = 2_000  # a task's inputs share 16 KB
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """What an agent may do besides editing its working folder."""
+    """What an agent may do besides reading."""
 
-    folder: Path  # one more folder that it may write
-    commands: Sequence[str]  # shell commands that it may run
+    folder: Path  # it may write here
+    commands: Sequence[str] = ()  # shell commands that it may run
+    edits: bool = True  # it may write its working folder too
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,8 @@ class Adapter:
 
     name: ClassVar[str] = "The command"
     stop_signal: ClassVar[int] = signal.SIGTERM
+    variables: ClassVar[Mapping[str, str]] = {}  # added to its environment
+    settings: ClassVar[Sequence[str]] = ()  # the files of a project that say what it may do, as globs
 
     env: Mapping[str, str]
     resume: str | None = None  # the conversation to go on with
@@ -46,6 +50,7 @@ class Adapter:
     message: str = ""  # its latest message
     step: str = ""
     answered: bool = False  # the model has replied at least once
+    completed: bool = False  # its final event came, and reported no error
     tokens: int | None = None  # input and output, without input that was read from the provider's cache
     cost: float | None = None
     denied: list[str] = field(default_factory=list)
@@ -78,6 +83,15 @@ class Adapter:
             return line
         return text.strip("\n") and text.strip("\n") + "\n"
 
+    def project_folders(self) -> list[Path]:
+        """The working folder and those above it up to the repository's top, as they are in the user's checkout."""
+        here = Path(self.env.get("PWD", "."))
+        if not (worktree := self.env.get("LONGPOLE_WORKTREE")):
+            above = [here, *here.parents]
+            return above[: next((n for n, each in enumerate(above) if (each / ".git").exists()), 0) + 1]
+        inside = here.relative_to(worktree)
+        return [Path(self.env["LONGPOLE_CHECKOUT"], each) for each in (inside, *inside.parents)]
+
     def did(self, step: str) -> str:
         folder = self.env.get("PWD")  # a worktree's path would fill the line
         self.step, self.answered = step.replace(f"{folder}/", "") if folder else step, True
@@ -90,6 +104,19 @@ class Adapter:
 
 def has_flag(arguments: Sequence[str], *flags: str) -> bool:
     return any(argument.partition("=")[0] in flags for argument in arguments)
+
+
+def without(arguments: Sequence[str], flags: Sequence[str], with_value: Sequence[str]) -> list[str]:
+    """The arguments without these flags. Those that are `with_value` take the next argument along."""
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return [each for before, each in pairs if before not in with_value and not has_flag([each], *flags, *with_value)]
+
+
+def read_settings(file: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """Empty if the file is missing or broken, which is how the agents take it."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(parse(file.read_text(encoding="utf-8-sig")))
+    return {}
 
 
 def excerpt(output: str, lines: int = 20) -> str:

@@ -8,9 +8,9 @@ from threading import Event
 
 from longpole.client import credentials
 from longpole.core.wording import clip
-from longpole.work import agents
+from longpole.work import agents, processes
+from longpole.work.agents import handover
 from longpole.work.agents.adapter import Adapter
-from longpole.work.attempt import handover, processes
 from longpole.work.options import Halt
 
 _SILENCE_SECONDS = 1_800

@@ -2,26 +2,29 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from longpole.core.wording import clip
-from longpole.work.agents.adapter import Access, Adapter, Refusal, excerpt, has_flag
+from longpole.work.agents.adapter import Access, Adapter, Refusal, excerpt, has_flag, read_settings, without
 
-_CHOOSE_A_SANDBOX = (
-    "-s", "--sandbox", "--full-auto", "--approve-for-me", "--dangerously-bypass-approvals-and-sandbox", "--yolo",
-)  # fmt: skip
+_SANDBOX = ("-s", "--sandbox")
+_LOOSENING = ("--full-auto", "--approve-for-me", "--dangerously-bypass-approvals-and-sandbox", "--yolo")
+_SANDBOX_SETTINGS = ("sandbox_mode", "default_permissions")
 # Its errors have no codes, so they are told apart by their words.
 _LOGIN = re.compile(
-    r"status:? 401|sign in again|missing environment variable|quota exceeded\. check|out of credits|upgrade to plus:",
+    r"status:? 401|sign in again|missing environment variable|quota exceeded\. check|out of credits|upgrade to plus:"
+    r"|spend (cap|limit)",
     re.I,
 )
 _LIMIT = re.compile(
-    r"usage limit|rate limit|status:? (429|503|529)|at capacity|high demand|overloaded"
+    r"usage limit|rate limit|status:? (429|5\d\d)|internal server error|at capacity|high demand|overloaded"
     r"|stream disconnected|connection failed|error sending request",
     re.I,
 )
@@ -31,6 +34,7 @@ _RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M
 @dataclass
 class Codex(Adapter):
     name = "Codex"
+    settings = (".codex/config.toml", ".codex/rules/*")
 
     _record: Path | None = None  # the file in which Codex keeps the conversation
     _record_read: int = 0  # bytes
@@ -41,21 +45,44 @@ class Codex(Adapter):
             self._earlier = self._recorded_tokens(self.resume) or 0
 
     def command(self, given: Sequence[str], access: Access | None) -> list[str]:
-        program, *arguments = given
+        edits = bool(access and access.edits)
+        program, *arguments = given if edits else without(given, _LOOSENING, (*_SANDBOX, "-C", "--cd"))
         at = next((n for n, argument in enumerate(arguments) if argument in ("exec", "e")), None)
         if at is None:  # `exec` refuses --search, which is valid before it
             before, after = [a for a in arguments if a == "--search"], [a for a in arguments if a != "--search"]
         else:
             before, after = arguments[:at], arguments[at + 1 :]
         ours = [flag for flag in ("--json", "--skip-git-repo-check") if flag not in after]
-        if not has_flag(arguments, *_CHOOSE_A_SANDBOX, "sandbox_mode"):  # the last follows -c
+        if not (edits and self._has_sandbox(arguments)):
             ours += ["--sandbox", "workspace-write" if access else "read-only"]
-        if access:  # inside the sandbox it may run any command
-            ours += ["--add-dir", str(access.folder)]
+        if access:  # inside the sandbox it may run any command, and read any file
+            ours += ["--add-dir" if edits else "--cd", str(access.folder)]
+        if edits and (worktree := self.env.get("LONGPOLE_WORKTREE")) and self._is_trusted():
+            ours += ["-c", f'projects={{{json.dumps(worktree, ensure_ascii=False)}={{trust_level="trusted"}}}}']
         if self.resume:  # `resume` takes the prompt, but few of the flags
             flags = [argument for argument in after if "{prompt}" not in argument and argument not in ("-", "--")]
             after = [*flags, "resume", self.resume, *(argument for argument in after if "{prompt}" in argument)]
         return [program, *before, "exec", *ours, *after]
+
+    @property
+    def _home(self) -> Path:
+        return Path(self.env.get("CODEX_HOME") or Path(self.env.get("HOME", "")) / ".codex")
+
+    def _is_trusted(self) -> bool:
+        """Whether Codex reads the project's own settings in the user's checkout."""
+        projects = read_settings(self._home / "config.toml", tomllib.loads).get("projects", {})
+        levels = (projects.get(str(folder), {}).get("trust_level") for folder in self.project_folders())
+        return next(filter(None, levels), None) == "trusted"
+
+    def _has_sandbox(self, arguments: Sequence[str]) -> bool:
+        """Whether one is chosen by a flag, by the profile that a flag names, or by the project."""
+        words = [part for each in arguments for part in (each.split("=", 1) if each.startswith("--") else [each])]
+        files = [folder / self.settings[0] for folder in self.project_folders()] if self._is_trusted() else []
+        profiles = [name for flag, name in pairwise(words) if flag in ("-p", "--profile")]
+        files += [self._home / f"{name}.config.toml" for name in profiles]
+        inline = read_settings(self._home / "config.toml", tomllib.loads).get("profiles", {})
+        chosen = [*(read_settings(file, tomllib.loads) for file in files), *(inline.get(name, ()) for name in profiles)]
+        return has_flag([*words, *(key for each in chosen for key in each)], *_SANDBOX, *_LOOSENING, *_SANDBOX_SETTINGS)
 
     def take(self, event: dict[str, Any]) -> str | None:
         self._count()
@@ -67,6 +94,7 @@ class Codex(Adapter):
             case {"type": "item.completed", "item": item}:
                 return self._completed(item)
             case {"type": "turn.completed", "usage": usage}:
+                self.completed = True
                 self.tokens = max(_tokens(usage) - self._earlier, 0)
             case {"type": "error"}:
                 self.step = str(event["message"])
@@ -94,10 +122,9 @@ class Codex(Adapter):
 
     def _recorded_tokens(self, session: str) -> int | None:
         """The conversation's total, if the record has gained one since the last call."""
-        home = Path(self.env.get("CODEX_HOME") or Path(self.env.get("HOME", "")) / ".codex")
         total = None
         with suppress(OSError, ValueError, StopIteration):
-            self._record = self._record or next(home.glob(f"sessions/*/*/*/rollout-*-{session}.jsonl"))
+            self._record = self._record or next(self._home.glob(f"sessions/*/*/*/rollout-*-{session}.jsonl"))
             with self._record.open("rb") as record:
                 record.seek(self._record_read)
                 for line in record:

@@ -35,7 +35,7 @@ def make(kind):
         file.write(text)
 
 
-def part():
+def part(kind="file"):
     """Mends what earlier attempts left, and does the task."""
     Path(f"broken/{task}").unlink(missing_ok=True)
     lines = {line for line in Path("list").read_text().split("\n") if line.isalnum()}
@@ -45,7 +45,7 @@ def part():
         write(f"lib/{task}", "needed\n")
         git("add", "-f", f"lib/{task}")
     write(f"parts/{task}", " ".join(path.name for path in Path("parts").glob("*")))
-    make("file")
+    make(kind)
 
 
 def behaves():
@@ -85,9 +85,9 @@ def works_on_a_branch():
     git("switch", "-")
 
 
-def splits_its_work():
+def starts_again():
     works_on_a_branch()
-    make("rest")
+    part("rest")
 
 
 def stashes():
@@ -115,7 +115,7 @@ def moves_the_plans_branch():
 
 WAYS = [
     behaves, crashes, breaks_the_check, does_nothing, edits_the_shared_file, edits_the_shared_file,
-    relies_on_an_ignored_file, works_on_a_branch, splits_its_work, stashes, stops_in_a_rebase, moves_the_plans_branch,
+    relies_on_an_ignored_file, works_on_a_branch, starts_again, stashes, stops_in_a_rebase, moves_the_plans_branch,
 ]  # fmt: skip
 Random(seed).shuffle(WAYS)
 # First attempts go through the ways in order, so that a short run meets them all.

@@ -23,14 +23,14 @@ def check(api, truth, clones, made):
 
 def _on_the_branch(truth, tasks):
     files = git(truth, "ls-tree", "-r", "--name-only", "longpole/p").split()
-    merges = Counter(git(truth, "log", "--first-parent", "--merges", "--format=%s", "longpole/p").split("\n"))
+    merges = Counter(git(truth, "log", "--format=%s", "longpole/p").split("\n"))
     for name, task in tasks.items():
         succeeded, present = task["status"] == "succeeded", f"parts/{name}" in files
         if succeeded != present:
             yield "missing" if succeeded else "unwanted", name
         elif succeeded and not set(task["depends_on"]) <= set(git(truth, "show", f"longpole/p:parts/{name}").split()):
             yield "ran without its prerequisites", name
-        if merges[f"Merge {name}"] > 1:
+        if merges[name] > 1:
             yield "merged twice", name
 
 

@@ -17,7 +17,7 @@ from typing import IO
 import psutil
 
 from longpole.core.wording import duration
-from longpole.work.attempt import environment, guard
+from longpole.work import environment, guard
 from longpole.work.options import Halt
 
 _TAIL_CHARACTERS = 4_000
@@ -36,6 +36,7 @@ class Command:
     timeout: float | None
     silence: float | None = None  # seconds without a sign of life after which it is stopped
     stop_signal: int = signal.SIGTERM
+    has_daemons: bool = False  # it starts processes outside its group, which must end with it too
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,13 +72,13 @@ def run(
     read: Callable[[str], str] | None = None,
 ) -> Exit:
     """`show` gets each line of the log. `read` gets each line of standard output, and returns what to log for it."""
-    started = time.monotonic()
+    started, tag = time.monotonic(), os.urandom(8).hex() if command.has_daemons else ""
     try:
         with command.stdin.open("rb") as stdin:
             process = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,
-                env=command.env,
+                env={**command.env, guard.TAG: tag} if tag else command.env,
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE if read else subprocess.STDOUT,
@@ -89,7 +90,7 @@ def run(
     output = _Output(process, command.log, show, read)
     copier = Thread(target=output.copy, daemon=True)
     try:
-        to_guard.write(b"+%d\n" % process.pid)
+        to_guard.write(f"+{process.pid} {tag}\n".encode())
         copier.start()
         pulse, how = _Pulse(command, process.pid), ""
         while not how:
@@ -106,9 +107,9 @@ def run(
                 how = f"was stopped after {duration(command.silence)} without a sign of life"
         seconds = time.monotonic() - started
     finally:
-        guard.stop([process.pid], command.stop_signal if process.returncode is None else signal.SIGTERM)
+        guard.stop({process.pid: tag}, command.stop_signal if process.returncode is None else signal.SIGTERM)
         process.wait()
-    to_guard.write(b"-%d\n" % process.pid)
+    to_guard.write(f"-{process.pid} \n".encode())
     copier.join(1)  # a daemon that left the group can hold the pipe open for ever
     return Exit(code, output.tail.strip(), seconds, how)
 

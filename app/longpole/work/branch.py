@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from threading import Event
 
-from longpole.work import places, records
-from longpole.work.attempt.state import Stopped
-from longpole.work.git import history
-from longpole.work.git.clone import NETWORK_SECONDS, Clone, Git, GitError
-from longpole.work.git.history import History, Merge
+from longpole.client import Stopped
+from longpole.work import attempt as attempts
+from longpole.work import history
+from longpole.work.git import NETWORK_SECONDS, Clone, Git, GitError
+from longpole.work.history import History, Merge
+from longpole.work.names import ATTEMPT_BRANCHES, PLAN_BRANCHES, Names, readable
 from longpole.work.options import Halt
-from longpole.work.places import Places
 
+ON_REMOTE = "the remote"
 _REFUSED_PUSHES = 3
 
 
@@ -23,12 +24,13 @@ class Kept:
     attempt: int
     branch: str
     commit: str
+    base: str | None  # known if the attempt ran on this machine
 
 
 @dataclass(slots=True)
 class Branch:
     clone: Clone
-    places: Places
+    names: Names
     remote: str | None
     say: Callable[[str], None]
     history: History = field(init=False)
@@ -42,7 +44,7 @@ class Branch:
 
     @property
     def name(self) -> str:
-        return self.places.branch
+        return self.names.branch
 
     @property
     def ref(self) -> str:
@@ -50,7 +52,8 @@ class Branch:
 
     @property
     def home(self) -> str:
-        return history.home(self.clone, self.remote)
+        """Where a run merges. All runs of a plan must agree on it."""
+        return ON_REMOTE if self.remote else history.address(self.clone.common)
 
     @property
     def _origin_key(self) -> str:
@@ -63,7 +66,7 @@ class Branch:
 
     def merges(self, tip: str, task: str) -> list[Merge]:
         """Newest first."""
-        return self.history.at(tip).get(self.places.mark(task), [])
+        return self.history.at(tip).get(self.names.mark(task), [])
 
     def in_use(self) -> str | None:
         """Moving a branch that is checked out would change that checkout."""
@@ -75,6 +78,7 @@ class Branch:
     def prepare(self) -> Iterator[str]:
         """Start the branch at HEAD, unless it has work that HEAD lacks. Yields what the user may not expect."""
         git = self.git
+        self.clone.require_merging()
         if in_use := self.in_use():
             raise Halt(in_use)
         self._require_free_names()
@@ -90,21 +94,25 @@ class Branch:
                 self._update(tip, "HEAD")  # refused only if another run has just merged
         if git("rev-list", "-1", f"{self.ref}..HEAD"):
             theirs = shlex.quote(users.removeprefix("refs/heads/")) if users else git("rev-parse", "--short", "HEAD")
-            push = f" && git push {self.remote} {self.name}" if self.remote else ""
             yield (
                 f"HEAD has commits that {self.name} lacks, so agents and the check will not see them. "
-                f"To add them: git switch {self.name} && git merge {theirs}{push} && git switch -"
+                f"To add them: {self.by_hand(f'git merge {theirs}')}"
             )
         if git.using(GIT_OPTIONAL_LOCKS="0")("status", "--porcelain"):
             yield "Your checkout has uncommitted changes. Agents will not see them."
 
+    def by_hand(self, *commands: str) -> str:
+        """A line with which a person runs these git commands on the plan's branch."""
+        push = [f"git push {self.remote} {self.name}"] if self.remote else []
+        return " && ".join([f"git switch {self.name}", *commands, *push, "git switch -"])
+
     def _require_free_names(self) -> None:
-        folders = (places.PLAN_BRANCHES, places.ATTEMPT_BRANCHES, self.places.attempt_branches)
+        folders = (PLAN_BRANCHES, ATTEMPT_BRANCHES, self.names.attempt_branches)
         for ref in self.git.refs(*(f"refs/heads/{name}" for name in folders[:2])):
             if (name := ref.removeprefix("refs/heads/")) in folders or name.startswith(f"{self.name}/"):
                 raise Halt(
                     f"Your branch {name} is in the way: git cannot have it beside {self.name} and the branches under "
-                    f"{self.places.attempt_branches}/. Rename it: git branch -m {name} my-{name.replace('/', '-')}"
+                    f"{self.names.attempt_branches}/. Rename it: git branch -m {name} my-{name.replace('/', '-')}"
                 )
 
     def _join_remote(self, remote: str) -> None:
@@ -183,7 +191,7 @@ class Branch:
     def fetch(self) -> str | None:
         """The plan's branch and its attempts' from the remote. Returns the former's tip."""
         # Patterns, unlike plain names, are no error when they match nothing.
-        names = (f"{self.name}*", f"{self.places.attempt_branches}/*")
+        names = (f"{self.name}*", f"{self.names.attempt_branches}/*")
         specs = (f"+refs/heads/{name}:refs/remotes/{self.remote}/{name}" for name in names)
         options = ("--prune", "--no-prune-tags", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         self.git("fetch", *options, "--", self.remote or "", *specs, timeout=NETWORK_SECONDS)
@@ -196,12 +204,12 @@ class Branch:
 
     def kept(self, task: str) -> list[Kept]:
         """Newest first."""
-        numbers = {record.folder.name: number for number, record in records.of_task(self.places, task).items()}
+        local = {each.folder.name: (number, each) for number, each in attempts.of_task(self.names, task).items()}
         found = []
-        for branch, commit in self.attempt_branches(f"{places.readable(task)}-*").items():
-            name = branch.rpartition("/")[2]
-            if number := numbers.get(name) or self.places.attempt_of(name, task):
-                found.append(Kept(number, branch, commit))
+        for branch, commit in self.attempt_branches(f"{readable(task)}-*").items():
+            number, attempt = local.get(name := branch.rpartition("/")[2], (self.names.attempt_of(name, task), None))
+            if number:
+                found.append(Kept(number, branch, commit, attempt.state.base if attempt else None))
         return sorted(found, key=lambda kept: -kept.attempt)
 
     def attempt_branches(self, pattern: str = "*") -> dict[str, str]:
@@ -209,7 +217,7 @@ class Branch:
         return {
             ref.removeprefix(refs): commit
             for refs in filter(None, [self.remote and f"refs/remotes/{self.remote}/", "refs/heads/"])
-            for ref, commit in self.git.refs(f"{refs}{self.places.attempt_branches}/{pattern}").items()
+            for ref, commit in self.git.refs(f"{refs}{self.names.attempt_branches}/{pattern}").items()
         }
 
     def unmerged(self, task: str, tip: str) -> Kept | None:
@@ -218,17 +226,23 @@ class Branch:
         latest = next(iter(self.kept(task)), None)
         return latest if latest and latest.attempt > merged and not self.git.contains(tip, latest.commit) else None
 
+    def fork(self, kept: Kept, tip: str, base: str | None = None) -> str:
+        """The commit that this work builds on. After a rebase of the plan's branch, only its `base` can tell."""
+        known = [each for each in (kept.base, base) if each and self.git.commit(each)]
+        return self.git("merge-base", kept.commit, tip, *known)
+
     def share(self, branch: str) -> None:
         """Put an attempt's branch on the remote, so that another machine can go on from it."""
         ref = f"refs/heads/{branch}"
         if self.remote and (commit := self.git.commit(ref)) and (refusal := self._push("", commit, ref)):
             self.say(f"{branch} is only in this clone. {refusal}")
 
-    def drop_merged(self, task: str, tip: str) -> None:
-        """Delete the task's branches whose commits are all on the plan's."""
+    def retire(self, task: str, merged: str | None = None) -> None:
+        """Delete the task's branches. Their commits, but for the one that was `merged`, stay under hidden refs."""
         for kept in self.kept(task):
-            if self.git.contains(tip, kept.commit):
-                self.delete(kept.branch)
+            if kept.commit != merged:
+                self.git("update-ref", f"{self.names.attempt_refs}/{kept.branch.rpartition('/')[2]}", kept.commit)
+            self.delete(kept.branch)
 
     def delete(self, branch: str) -> bool:
         """Git leaves it if it is checked out."""

@@ -26,7 +26,7 @@ def hide(text: str) -> str:
 def for_commands(client: Client, plan: str) -> Iterator[dict[str, str]]:
     """What every command inherits, git included.
 
-    Its token is LONGPOLE_AGENT_TOKEN, or else a worker token that is limited to the plan and ends with the block.
+    Its token is LONGPOLE_AGENT_TOKEN, or else a run token that ends with the block.
     """
     own = _long_enough(credentials.find_token(client.url), credentials.owner_token(client.url))
     secrets = own | _long_enough(_variable("LONGPOLE_DATABASE_URL"), _variable("LONGPOLE_LISTEN_URL"))

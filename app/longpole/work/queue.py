@@ -5,14 +5,13 @@ without being merged, or another run moves the branch, the candidates built on i
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Condition, Event
 from typing import Protocol
 
-from longpole.work.attempt.state import Stopped
-from longpole.work.git.branch import Branch
-from longpole.work.git.merging import Conflict
+from longpole.client import Stopped
+from longpole.work.branch import Branch
+from longpole.work.git import Conflict
 from longpole.work.options import Halt
 
 _POLL_SECONDS = 0.2
@@ -21,17 +20,18 @@ _POLL_SECONDS = 0.2
 @dataclass(frozen=True, slots=True)
 class Failure:
     error: str
-    alone: bool  # no other check ran meanwhile, so it cannot have collided with one
     cannot_start: bool = False
     advice: str = ""  # if the worktree lacks packages that the checkout has
+    changed_tests: tuple[str, ...] = ()  # the check passes, but not with these files as they were
 
 
 class Check(Protocol):
-    def __call__(self, commit: str, stopped: Event, *, alone: bool) -> Failure | None: ...
+    def __call__(self, base: str, commit: str, stopped: Event, *, alone: bool) -> Failure | None:
+        """With `alone`, it has failed once. `base` is then the branch's tip, and no other check may run meanwhile."""
 
 
 class Rejected(Exception):
-    """The check failed on the work merged with `base`, and no other check was running."""
+    """The check failed twice on the work merged with `base`, the second time alone."""
 
     def __init__(self, failure: Failure, base: str) -> None:
         super().__init__(failure.error)
@@ -83,10 +83,10 @@ class Queue:
         raise Stopped
 
     def _try(self, candidate: _Candidate, check: Check, confirm: Callable[[str], None], stopped: Event) -> None:
-        failure = check(candidate.commit, candidate.outdated, alone=False)
+        failure = check(candidate.base, candidate.commit, candidate.outdated, alone=False)
         self._wait(lambda: self._candidates[:1] == [candidate], candidate.outdated)
-        if failure and not failure.alone:
-            failure = check(candidate.commit, candidate.outdated, alone=True)
+        if failure:
+            failure = check(candidate.base, candidate.commit, candidate.outdated, alone=True)
         if not failure:
             self._wait_for_user(stopped)
             confirm(candidate.base)
@@ -101,10 +101,12 @@ class Queue:
                 if ahead and tip not in (ahead[0].base, ahead[0].commit):
                     self._outdate(0)
                 base = ahead[-1].commit if ahead else tip
-                with suppress(Conflict):
+                try:
                     ahead.append(candidate := _Candidate(base, build(base), _Outdated(stopped)))
+                except Conflict:
+                    build(tip)  # raises if the conflict is with merged work, and not with work that may yet fail
+                else:
                     return candidate
-                build(tip)  # raises if the conflict is with merged work, and not with work that may yet fail
                 last = ahead[-1]
                 self._wait(lambda: last not in self._candidates, stopped)  # noqa: B023 - called at once
 

@@ -1,21 +1,71 @@
-"""Tells a task that fails from an agent that cannot work at all.
-
-A failure of the agent is suspect if it came quickly, or if the one before it had the same symptom. It is then held
-back, with its lease, until the next attempts show which of the two it was.
-"""
+"""Notices that the agent cannot work at all, so that the tasks are not blamed for it."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from longpole.core.wording import last_line, listing
-from longpole.work.attempt.state import Attempt, Ended
+from longpole.work.attempt import Attempt, Ended
 
+_FIRST_SECONDS, _LONGEST_SECONDS = 15, 900  # the back-off, for a limit that names no reset
+_FURTHEST_SECONDS = 31 * 86_400  # a reset beyond this was misread
 _ASIDE_SECONDS = 60
 
 
 @dataclass(slots=True)
+class Pause:
+    """Waits out a limit or an outage that the agent's provider has named.
+
+    Nothing starts until the reset. Then one trial attempt does, and the rest follow once the model has answered it.
+    """
+
+    until: float | None = None  # by the wall clock, which goes on while a laptop sleeps. None if there is no limit
+    _back_off: float = _FIRST_SECONDS
+    _trial: Attempt | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        return max((self.until or 0) - time.time(), 0)
+
+    def allowed(self, slots: int) -> int:
+        """How many attempts may start now, in so many free slots."""
+        if self._trial and self._trial.tokens:
+            self._lift()
+        if self.until is None:
+            return slots
+        return 0 if self.seconds_left or self._trial else min(slots, 1)
+
+    def started(self, attempt: Attempt) -> None:
+        if self.until is not None:
+            self._trial = attempt
+
+    def ended(self, ended: Ended) -> Ended:
+        """An attempt that met a limit gets its time to wait, so that explain says until when."""
+        if ended.attempt is self._trial and ended.status == "succeeded":
+            self._lift()
+        elif ended.attempt is self._trial or ended.limited:
+            self._trial = None
+        if not ended.limited:
+            return ended
+        now = time.time()
+        if ended.reset and now < ended.reset.timestamp() < now + _FURTHEST_SECONDS:
+            self.until = max(self.until or 0, ended.reset.timestamp())
+        elif not self.seconds_left:  # attempts that ran side by side met the same limit
+            self.until, self._back_off = now + self._back_off, min(2 * self._back_off, _LONGEST_SECONDS)
+        return replace(ended, retry_after=self.seconds_left)
+
+    def _lift(self) -> None:
+        self.until, self._back_off, self._trial = None, _FIRST_SECONDS, None
+
+
+@dataclass(slots=True)
 class Streak:
+    """Tells a task that fails from a command that would fail on any task.
+
+    A failure of the agent is suspect if it came quickly, or if the one before it had the same symptom. It is then held
+    back, with its lease, until the next attempts show which of the two it was.
+    """
+
     limit: int  # 0 never stops the run
     held: list[Ended] = field(default_factory=list)
     verdict: str | None = None  # why the run must stop

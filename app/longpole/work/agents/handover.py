@@ -8,13 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from longpole.work.attempt import prompt
-from longpole.work.attempt.state import Attempt, Job
+from longpole.work.agents import prompt
+from longpole.work.attempt import TASK_FILE, Job
 from longpole.work.options import Halt
 
-PROMPT, TASK = "prompt.md", "task.json"
+PROMPT = "prompt.md"
 RESULT = "result/result.json"  # in a folder of its own, which is all that a sandboxed agent is let into
-_PLACEHOLDER = re.compile(r"\{(plan|id|title|description|attempt|prompt|prompt_file|task_file|result_file)\}")
+_PLACEHOLDER = re.compile(
+    r"\{(plan|id|title|description|attempt|prompt|prompt_file|task_file|result_file|result_dir)\}"
+)
 _TEXT = re.compile(r"\{(id|title|description|prompt)\}")
 _ARGUMENT_BYTES = 100_000  # Linux allows 128 KiB
 
@@ -33,11 +35,10 @@ def runs_text_as_code(command: Sequence[str]) -> bool:
     return shell and any(re.fullmatch(r"-\w*c", flag) and _TEXT.search(script) for flag, script in pairs)
 
 
-def variables(attempt: Attempt) -> dict[str, str]:
+def variables(job: Job, folder: Path, slot: int) -> dict[str, str]:
     """Write the task's files. Returns the variables that lead to them."""
-    job, folder = attempt.job, attempt.folder
     public = {name: value for name, value in job.items() if not name.startswith("lease")}
-    (folder / TASK).write_bytes(msgspec.json.encode(public))
+    (folder / TASK_FILE).write_bytes(msgspec.json.encode(public))
     (folder / PROMPT).write_bytes(prompt.text(job).encode())
     (folder / RESULT).parent.mkdir(exist_ok=True)
     return {
@@ -45,8 +46,8 @@ def variables(attempt: Attempt) -> dict[str, str]:
         "LONGPOLE_TASK_ID": job["id"],
         "LONGPOLE_TASK_TITLE": job["title"],
         "LONGPOLE_ATTEMPT": str(job["attempt"]),
-        "LONGPOLE_SLOT": str(attempt.slot),
-        "LONGPOLE_TASK_FILE": str(folder / TASK),
+        "LONGPOLE_SLOT": str(slot),
+        "LONGPOLE_TASK_FILE": str(folder / TASK_FILE),
         "LONGPOLE_PROMPT_FILE": str(folder / PROMPT),
         "LONGPOLE_RESULT_FILE": str(folder / RESULT),
     }
@@ -57,7 +58,8 @@ def fill(command: Sequence[str], job: Job, folder: Path, text: str) -> tuple[lis
     (folder / PROMPT).write_bytes(text.encode(errors="replace"))
     values = {name: str(job.get(name, "")) for name in ("plan", "id", "title", "description", "attempt")}
     values |= {"prompt": text, "prompt_file": str(folder / PROMPT)}
-    values |= {"task_file": str(folder / TASK), "result_file": str(folder / RESULT)}
+    values |= {"task_file": str(folder / TASK_FILE), "result_file": str(folder / RESULT)}
+    values["result_dir"] = str((folder / RESULT).parent)
     pointer = f"Your task is too long to give here. It is on standard input, and in the file {folder / PROMPT}."
     argv, piped = [], not any("{prompt}" in argument for argument in command)
     for template in command:

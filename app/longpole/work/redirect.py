@@ -10,10 +10,11 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from glob import glob
 from pathlib import Path
 
-from longpole.work.attempt import import_hook
-from longpole.work.git.clone import Clone
+from longpole.work import import_hook
+from longpole.work.git import Clone
 from longpole.work.options import Halt
 
 _USERS_OWN = re.compile(r"HOME|XDG_\w+|LONGPOLE_\w+")
@@ -36,7 +37,7 @@ class Redirect:
         self._packages = dict(self._linked_packages(env.get("NODE_PATH", "")))
         self._editable = False
         self._stand_ins = {}
-        for number, entry in enumerate(filter(os.path.isabs, env.get("PATH", "").split(os.pathsep))):
+        for number, entry in enumerate(_readable(env.get("PATH", ""))):
             for name, script in self._scripts(Path(entry)):
                 self._stand_ins[entry] = stand_ins = folder / f"bin-{number}"
                 stand_ins.mkdir(exist_ok=True)
@@ -83,13 +84,13 @@ class Redirect:
 
     def _tracked_target(self, link: Path) -> str | None:
         """The tracked path that this links to, if it does."""
-        if not link.is_symlink() or not (real := Path(os.path.realpath(link))).is_relative_to(self._top):
+        if not os.path.islink(link) or not (real := Path(os.path.realpath(link))).is_relative_to(self._top):
             return None
         return name if self._is_tracked(name := str(real.relative_to(self._top))) else None
 
     def _linked_packages(self, node_path: str) -> Iterator[tuple[Path, str]]:
         """The packages that lead to the checkout, as those of a workspace or of `npm link` do."""
-        for folder in map(Path, filter(os.path.isabs, node_path.split(os.pathsep))):
+        for folder in map(Path, _readable(node_path)):
             for package in (*folder.glob("*"), *folder.glob("@*/*")):
                 if name := self._tracked_target(package):
                     yield package.relative_to(folder), name
@@ -104,20 +105,26 @@ class Redirect:
 
     def _scripts(self, folder: Path) -> Iterator[tuple[str, str]]:
         """A stand-in for each program in this folder that would lead to the checkout."""
-        editable, programs = self._has_editable_install(folder.parent), []
+        editable, hook = self._has_editable_install(folder.parent), shlex.quote(str(self._hook))
         self._editable |= editable
-        with suppress(OSError):
-            programs = list(folder.iterdir())
-        hook = shlex.quote(str(self._hook))
-        for program in programs:
+        for program in folder.iterdir():
             if (name := self._tracked_target(program)) and shutil.which(program):  # as `npm link` makes
                 yield program.name, f'exec "$LONGPOLE_WORKTREE"/{shlex.quote(name)}'
             elif editable and shutil.which(program):  # its caller may replace PYTHONPATH
                 yield program.name, f'PYTHONPATH={hook}"${{PYTHONPATH:+:$PYTHONPATH}}" exec {shlex.quote(str(program))}'
 
     def _has_editable_install(self, prefix: Path) -> bool:
-        for file in (file for sign in _EDITABLE_SIGNS for file in prefix.glob(f"lib/python*/site-packages/{sign}")):
+        names = (
+            name for sign in _EDITABLE_SIGNS for name in glob(f"lib/python*/site-packages/{sign}", root_dir=prefix)
+        )
+        for file in (prefix / name for name in names):
             with suppress(OSError):
                 if self._mention.search(text := file.read_text(errors="replace")) or self._top.as_uri() in text:
                     return True
         return False
+
+
+def _readable(path: str) -> list[str]:
+    """The folders of a search path that this user may look into. After `su`, PATH has some of another user's."""
+    folders = (each for each in path.split(os.pathsep) if os.path.isabs(each) and os.path.isdir(each))
+    return [folder for folder in folders if os.access(folder, os.R_OK | os.X_OK)]

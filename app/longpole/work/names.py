@@ -10,8 +10,10 @@ from tempfile import mkdtemp
 from typing import Any
 
 import platformdirs
+from platformdirs.unix import Unix
 
 PLAN_BRANCHES, ATTEMPT_BRANCHES = "longpole", "longpole-attempts"
+HIDDEN_REFS = "refs/longpole"  # these keep commits from `git gc`, and are not listed as branches
 _NAME_BYTES = 100
 
 
@@ -40,14 +42,14 @@ def plan_folder(plan: str) -> Path:
 
 
 @dataclass(frozen=True, slots=True)
-class Places:
-    """Where one plan's work goes."""
+class Names:
+    """The folders and branches of one plan."""
 
     plan: str
     created_at: str  # tells the plan from an earlier one with its id
 
     @classmethod
-    def of(cls, plan: Mapping[str, Any]) -> "Places":
+    def of(cls, plan: Mapping[str, Any]) -> "Names":
         """From the service's view of a plan, as JSON or as the typed client gives it."""
         at = plan["created_at"]
         return cls(plan["id"], at.isoformat().replace("+00:00", "Z") if isinstance(at, datetime) else at)
@@ -55,6 +57,11 @@ class Places:
     @property
     def folder(self) -> Path:
         return plan_folder(self.plan)
+
+    @property
+    def worktrees(self) -> Path:
+        """The state folder of macOS has a space in its path, which breaks Makefiles, so this is the one of Linux."""
+        return (Unix("longpole").user_state_path / "work" / plan_name(self.plan) / ".checkouts").resolve()
 
     @property
     def branch(self) -> str:
@@ -65,12 +72,17 @@ class Places:
         """An attempt's branch is this, a slash, and the name of its folder."""
         return f"{ATTEMPT_BRANCHES}/{plan_name(self.plan)}"
 
+    @property
+    def attempt_refs(self) -> str:
+        """For work that later work has replaced, and for agents' own commits. They last until `longpole clean`."""
+        return f"{HIDDEN_REFS}/attempts/{plan_name(self.plan)}"
+
     def mark(self, task: str) -> str:
         """Stands for the task in commit messages and names. Ids that read alike get different marks."""
         return digest(self.plan, self.created_at, task)[:20]
 
     def create(self) -> None:
-        for folder in (state(), self.folder):
+        for folder in (state(), self.folder, self.worktrees):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def attempt_folder(self, task: str, attempt: int) -> Path:

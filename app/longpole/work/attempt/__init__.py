@@ -1,1 +1,0 @@
-"""One attempt: its commands, what they are given, and what they leave."""

@@ -1,0 +1,226 @@
+"""Takes an attempt's finished work through the check, and to the plan's branch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import Event
+
+from longpole.core.wording import clip, last_line
+from longpole.work import history, protection
+from longpole.work.attempt import Attempt, Job
+from longpole.work.checks import FLAKY, HERE
+from longpole.work.context import Context
+from longpole.work.git import Change, Git
+from longpole.work.options import Halt
+from longpole.work.queue import Failure, Rejected
+from longpole.work.worktree import Worktree
+
+_PUT_OFF = "The check was put off: it fails now, and a later task must pass it."
+
+
+class Failed(Exception):
+    """The task is to blame. The text becomes the next attempt's last error."""
+
+
+class ChangedTests(Exception):
+    """The work passes only with its own changes to protected files, which the attempt's state lists."""
+
+
+def subject(job: Job) -> str:
+    return clip(job["title"] or job["id"], 200)
+
+
+def deferral(job: Job) -> bool | str:
+    """True if the user lets the check fail after this task. A string is import's guess, and excuses less."""
+    mark = job["metadata"].get("defer_check")
+    return mark if mark in (True, "if_failing") else False
+
+
+def landing_onto(job: Job) -> str | None:
+    """For the task of `longpole land --fix`: the commit of the user's that it has to merge."""
+    onto = job["metadata"].get("land_onto")
+    return onto if isinstance(onto, str) and onto.isalnum() else None
+
+
+def own_changes(git: Git, job: Job, old: str, new: str) -> list[Change]:
+    """Without those that came in from the user's branch."""
+    if not (onto := landing_onto(job)):
+        return git.changes(old, new)
+    merged, conflicts = git.merge(old, onto)
+    theirs = {each.path: each for each in git.changes(onto, new)}
+    own = (theirs.get(each.path) if each.path in conflicts else each for each in git.changes(merged, new))
+    return [each for each in own if each]
+
+
+@dataclass(slots=True)
+class Delivery:
+    context: Context
+    attempt: Attempt
+    tree: Worktree | None  # None outside a repository
+    tests_accepted: bool = False  # a person or a reviewer has agreed to the work's changes to tests
+    _built: dict[str, str] = field(default_factory=dict)  # the task's commit on each base
+    _passed: set[str] = field(default_factory=set)
+
+    def check(self) -> None:
+        """Check the work in place, or on the branch's tip, and move nothing. Raises as `finish` does."""
+        branch, stopped = self.context.branch, self.attempt.stopped
+
+        def check() -> None:
+            base = branch.tip(stopped) if branch else HERE
+            commit = self._build(base) if branch and self.attempt.state.work else base
+            if self._check(base, commit, stopped, alone=False) and (
+                failure := self._check(base, commit, stopped, alone=True)
+            ):
+                raise Rejected(failure, base)
+
+        self._until_passed(check)
+
+    def finish(self) -> None:
+        """Raises Conflict, Failed, ChangedTests, Halt or Stopped unless the task may be reported as a success."""
+        attempt, follower = self.attempt, self.context.follower
+        if follower and attempt.state.work:
+            branch, task = follower.branch, attempt.job["id"]
+            known = branch.merges(follower.follow(attempt.stopped), task)
+
+            def confirm(base: str) -> None:
+                if branch.merges(base, task) != known and attempt.lease:  # by a run that was frozen past its lease
+                    attempt.lease.stop("an earlier attempt was merged meanwhile")
+                attempt.step = "merging"
+                attempt.confirm()
+
+            def merge() -> None:
+                commit = follower.queue.merge(self._build, self._check, confirm, attempt.stopped)
+                if not landing_onto(attempt.job):
+                    base = next(base for base, built in self._built.items() if built == commit)
+                    branch.history.extend(base, commit, self._message())
+                attempt.note(merge=commit, branch=None)
+                branch.retire(task, attempt.state.work)
+
+            self._until_passed(merge)
+        else:
+            self.check()
+            if checkout := self.context.checks.checkout:
+                checkout.present.add(attempt.job["id"])
+        output = attempt.state.output
+        if attempt.state.check == "put off":
+            self.context.checks.forget_start()
+            attempt.remarks.append(_PUT_OFF)
+            if isinstance(output, str | None) and _PUT_OFF not in (output or ""):
+                output = f"{output or ''}\n\n{_PUT_OFF}".strip()
+        attempt.note(output=output, succeeded=True, finished=False, review=False)
+
+    def _message(self) -> str:
+        attempt, job = self.attempt, self.attempt.job
+        trailers = [history.trailer(self.context.names.mark(job["id"]), job["attempt"], attempt.folder.name)]
+        trailers += [history.MAY_FAIL] if deferral(job) else []
+        return history.message(subject(job), attempt.state.summary, *trailers)
+
+    def _build(self, base: str) -> str:
+        """The task's one commit: its work on top of `base`."""
+        tree, state = self.tree, self.attempt.state
+        assert tree and state.base and state.work
+        git = tree.clone.git
+        if base not in self._built or not git.commit(self._built[base]):
+            parents = filter(None, [base, landing_onto(self.attempt.job)])
+            self._built[base] = git.new_commit(git.applied(base, state.base, state.work), parents, self._message())
+        return tree.hold(self._built[base])
+
+    def _check(self, base: str, commit: str, stopped: Event, *, alone: bool) -> Failure | None:
+        attempt, checks, deferred = self.attempt, self.context.checks, deferral(self.attempt.job)
+        if not checks.options.check:
+            return None
+        failed_before = alone and commit not in self._passed
+        if failed_before and deferred and self._fails_only_new_tests(base, commit, stopped):
+            attempt.note(check="put off")
+            return None
+        if commit not in self._passed:
+            if failure := checks.run(attempt, self.tree, commit, stopped, alone=alone):
+                attempt.note(check="put off" if deferred is True else "failed", check_error=failure.error)
+                return None if deferred is True else failure
+            self._passed.add(commit)
+            attempt.note(check="flaky" if alone else "passed", check_error=None)
+            attempt.remarks += [FLAKY] if alone else []
+        if not (self.tests_accepted or checks.options.no_protect or deferred is True):
+            old = attempt.state.base if base == HERE else base
+            restored, files = self._with_tests_of(old, commit, only_if_weakened=True)
+            if restored:
+                # Like any failure, this one counts only if it happens twice.
+                judge = checks.judge if failed_before else partial(checks.run, alone=alone)
+                if failure := judge(attempt, self.tree, restored, stopped):
+                    return replace(failure, changed_tests=tuple(files))
+                attempt.remarks += [FLAKY] if alone and not failed_before else []
+        checks.note_pass(commit)
+        return None
+
+    def _with_tests_of(self, old: str | None, commit: str, *, only_if_weakened: bool) -> tuple[str | None, list[str]]:
+        """The commit with its protected files as in `old`, if that differs, and those that can weaken the check."""
+        options, tree = self.context.options, self.tree
+        if not (tree and old and (new := commit or self.attempt.state.work)):
+            return None, []
+        git = tree.clone.git
+        changes = own_changes(git, self.attempt.job, old, new)
+        scripts = protection.named_by(options.check or "", tree.clone.prefix, git, old)
+        edits, weakening = protection.as_they_were(git, old, changes, options.protect, scripts)
+        if not (weakening if only_if_weakened else edits):
+            return None, []
+        restored = git.new_commit(git.edited(f"{new}^{{tree}}", edits), [new], "With the tests as they were")
+        return tree.hold(restored), weakening
+
+    def _fails_only_new_tests(self, base: str, commit: str, stopped: Event) -> bool:
+        """Whether the check has never passed, or still passes with the tests as they were when it last did."""
+        attempt, checks, branch = self.attempt, self.context.checks, self.context.branch
+        if branch:
+            put_off = {each.commit for merges in branch.history.at(base).values() for each in merges if each.may_fail}
+            line = branch.git("rev-list", "--first-parent", f"-{len(put_off) + 1}", base).split()
+            good = next((each for each in line if each not in put_off or checks.passed(each)), line[-1])
+        else:
+            good = checks.last_passed() or attempt.state.base or HERE
+        if checks.need_no_task:
+            checks.before_work(good if branch else HERE, stopped)
+        elif good and not checks.last_passed() and not checks.judge(attempt, self.tree, good, stopped):
+            checks.note_pass(good)
+        if not checks.last_passed():
+            return True
+        restored, _ = self._with_tests_of(good, commit, only_if_weakened=False)
+        return bool(restored and not checks.judge(attempt, self.tree, restored, stopped))
+
+    def _until_passed(self, step: Callable[[], None]) -> None:
+        """If the check fails without this work too, the task is not to blame: wait for another task to mend it."""
+        checks, attempt = self.context.checks, self.attempt
+        while True:
+            passes = checks.passes
+            try:
+                return step()
+            except Rejected as rejection:
+                failure = rejection.failure
+                if failure.changed_tests:
+                    attempt.note(changed_tests=list(failure.changed_tests)[:100], check_error=failure.error)
+                    raise ChangedTests from None
+                unknowable = failure.cannot_start and not checks.need_no_task
+                if not (before := failure if unknowable else self._failure_before(rejection.base)):
+                    raise Failed(failure.error) from None
+                if not checks.wait_for_mend(attempt, passes):
+                    raise self._unmended(failure, before) from None
+
+    def _failure_before(self, base: str) -> Failure | None:
+        if branch := self.context.branch:
+            latest = next(iter(branch.history.at(base).values()), [])
+            if latest and latest[0].may_fail:  # the plan expects it to fail, and this task to mend it
+                return None
+        return self.context.checks.before_work(base, self.attempt.stopped)
+
+    def _unmended(self, failure: Failure, before: Failure) -> Exception:
+        if failure.cannot_start:
+            return Halt(f"--check could not start.\n{last_line(failure.error)}\n{failure.advice}".strip())
+        counts = self.context.service.plan(self.attempt.stopped)["counts"]
+        cause, _, output = failure.error.partition("\n")
+        # If all else waits for this task, it is the one to mend the check. But no task can mend missing packages.
+        if counts["ready"] + counts["running"] <= 1 and not failure.advice:
+            return Failed(f"{cause} It already failed before this task's work.\n{output}".strip())
+        advice = failure.advice or (
+            "Mend it or change --check, and run this again. If a task is to mend it, make the others wait for that one."
+        )
+        return Halt(
+            "The check already fails before any work, and no task has mended it. No try was spent.\n"
+            f"{before.error}\n{advice}"
+        )
