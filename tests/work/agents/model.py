@@ -79,7 +79,7 @@ class Anthropic:
     @staticmethod
     def refusal(reset):
         limit = {"anthropic-ratelimit-unified-status": "rejected", "anthropic-ratelimit-unified-reset": reset}
-        error = {"type": "rate_limit_error" if reset else "authentication_error", "message": "Not now."}
+        error = {"type": "rate_limit_error" if reset else "api_error", "message": "Not now."}
         return {"x-should-retry": "false"} | (limit if reset else {}), {"type": "error", "error": error}
 
 

@@ -24,6 +24,7 @@ from tests.work.agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, Model, Re
 PROGRAMS = os.environ.get("REAL_AGENTS")
 REPLY = INPUT_TOKENS + OUTPUT_TOKENS
 CHECK = "for f in *.sh; do sh -n $f || exit 1; done"
+OPEN = {"claude": ["--allowedTools", "Bash"], "codex": ["--sandbox", "danger-full-access"]}
 pytestmark = [
     pytest.mark.skipif(not PROGRAMS, reason="REAL_AGENTS does not name a folder with `claude` and `codex`"),
     pytest.mark.parametrize("agent", ["claude", "codex"]),
@@ -65,6 +66,10 @@ def result(seen, **fields):
     return Write(re.search(r"to the file (.+):", seen.prompts[-1])[1], json.dumps(fields))
 
 
+def done(seen, **fields):
+    return result(seen, status="succeeded", **fields)
+
+
 def run_check(seen):
     return Shell(re.search(r"`(sh \S+check.sh)`", seen.prompts[-1])[1])
 
@@ -79,18 +84,18 @@ def test_a_night_with_a_conflict_a_failed_check_a_question_and_a_limit_needs_onl
         first, own = len(seen.prompts) == 1, Write(f"{task}.sh", f"echo {task}\n")
         if task in ("left", "right"):
             text = f"echo {task}\n" if first else "echo left\necho right\n"
-            return follow(seen, Shell(f"echo '{text.strip()}' > shared.sh"), f"Edited for {task}.")
+            return follow(seen, Shell(f"echo '{text.strip()}' > shared.sh"), done(seen), f"Edited for {task}.")
         if task == "broken":
-            return follow(seen, Shell(f"echo '{'if' if first else 'true'}' > broken.sh"), "It should work.")
+            return follow(seen, Shell(f"echo '{'if' if first else 'true'}' > broken.sh"), done(seen), "It should work.")
         if task == "asks" and "Use blue" not in prompt:
             return follow(seen, own, result(seen, question="Which colour?"), "I need to know the colour.")
         if task == "asks":
-            return follow(seen, Write("colour.sh", "echo blue\n"), "It is blue.")
+            return follow(seen, Write("colour.sh", "echo blue\n"), done(seen), "It is blue.")
         if task == "limited" and not model.reset:
             return follow(seen, own, Refuse(429, seconds=8))
         if task == "limited":
-            return follow(seen, result(seen, output="It was there already."), "Done.")
-        return follow(seen, own, run_check(seen), result(seen, status="succeeded"), f"Made {task}.")
+            return follow(seen, done(seen, output="It was there already."), "Done.")
+        return follow(seen, own, run_check(seen), done(seen), f"Made {task}.")
 
     tasks = "base left:base right:base broken:base asks:base limited:left,right a:broken b:asks c:limited d:a e:b,c"
     api.plan(f"{tasks} end:d,e", defaults={"retries": 1, "retry_delay_seconds": 0})
@@ -125,7 +130,7 @@ def test_it_may_edit_and_check_and_no_more_and_a_budget_stops_the_next_start(api
     def script(seen):
         outputs[:] = seen.results
         steps = [Write("a.sh", "echo checked\n"), Shell("sh a.sh"), Write(str(rig.out / "outside"), "x")]
-        return follow(seen, *steps, result(seen, output={"pr": 12}), "Done.")
+        return follow(seen, *steps, done(seen, output={"pr": 12}), "Done.")
 
     api.plan("A B", token_budget=REPLY)
     with real(script):
@@ -152,6 +157,64 @@ def test_a_lost_login_stops_the_run_and_spends_no_try(api, rig, real, agent):
     api.plan("A B")
     with real(lambda seen: Refuse(401)):
         assert "cannot use its account" in rig.run("--", agent, expect=1)
+    assert [each["status"] for each in api.task("A")["attempts"]] == ["released"]
+
+
+def test_it_is_reminded_once_to_say_how_it_went_and_what_it_starts_with_nohup_ends(api, rig, real, agent):
+    def script(seen):
+        if len(seen.prompts) == 1:
+            return follow(seen, Write("a.sh", "nohup sleep 617 > /dev/null 2>&1 &\n"), Shell("sh a.sh"), "May I go on?")
+        return follow(seen, done(seen), "Said.") if "task: shy" in seen.prompts[0] else "May I?"
+
+    api.plan([{"id": "mute"}, {"id": "shy"}])
+    with real(script, marker="result.json"):
+        rig.run("--worktrees", "--no-wait", "--check", "true", "--", agent, *OPEN[agent], expect=1)
+    assert api.statuses() == {"mute": "ready", "shy": "succeeded"} and api.task("shy")["output"] == "May I go on?"
+    assert api.task("mute")["question"].startswith("May I go on?")
+    assert ["sleep", "617"] not in [each.info["cmdline"] for each in psutil.process_iter(["cmdline"])]
+
+
+def test_a_worktree_has_the_permissions_of_the_checkout(api, rig, real, agent):
+    rig.commit({".claude/settings.json": '{"permissions": {"allow": ["Bash(sh allowed.sh)"]}}'})
+    rig.commit({"allowed.sh": f"touch allowed {rig.out}/outside\n", ".gitignore": ".codex\n*.local.json\n"})
+    deny = ["Edit(/keys/**)", f"Edit(/{rig.cwd}/certs/**)"]
+    (rig.cwd / ".claude/settings.local.json").write_text(json.dumps({"permissions": {"deny": deny}}))
+    (rig.state / ".claude.json").write_text(json.dumps({"projects": {str(rig.cwd): {"hasTrustDialogAccepted": True}}}))
+    (rig.cwd / ".codex").mkdir()
+    (rig.cwd / ".codex/config.toml").write_text(f'sandbox_workspace_write.writable_roots = ["{rig.out}"]\n')
+    denied = [Write("keys/one", "x"), Write("certs/one", "x")] * (agent == "claude")
+    api.plan("A")
+    with real(lambda seen: follow(seen, Shell("sh allowed.sh"), *denied, done(seen), "Done.")):
+        with (rig.state / ".codex/config.toml").open("a") as settings:
+            settings.write(f'[projects."{rig.cwd}"]\ntrust_level = "trusted"\n')
+        rig.run("--worktrees", "--", agent)
+    assert rig.git("diff", "--name-only", "HEAD", "longpole/p") == "allowed" and (rig.out / "outside").exists()
+
+
+def test_a_fresh_conversation_that_cannot_edit_judges_changed_tests(api, rig, real, agent):
+    seen_by_reviewer = []
+
+    def script(seen):
+        if "# Review" not in seen.prompts[-1]:
+            return follow(seen, Write("new", "x"), Shell("echo true > tests/one"), done(seen), "Done.")
+        seen_by_reviewer[:] = [len(seen.prompts), *seen.results]
+        files = re.search(r"in the folder (.+?)\. Judge", seen.prompts[-1])[1]
+        return follow(seen, Write(f"{files}/mine", "x"), done(seen), "Fine.")
+
+    rig.commit({"tests/one": "test ! -e new\n"})
+    api.plan("A")
+    with real(script, marker="result.json") as model:
+        assert "accepted with changed tests" in rig.run("--worktrees", "--check", "sh tests/one", "--", agent)
+    assert seen_by_reviewer[0] == 1 and re.search("denied|Read-only", seen_by_reviewer[1])
+    assert api.get("/plans/p")["tokens"] == model.replies * REPLY
+
+
+@pytest.mark.parametrize("status", [500, 502])
+def test_an_error_of_the_providers_is_waited_out(api, rig, real, agent, status):
+    api.plan("A")
+    with real(lambda seen: Refuse(status)):
+        rig.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
+        rig.start("--", agent).until_it_says("Nothing starts until")
     assert [each["status"] for each in api.task("A")["attempts"]] == ["released"]
 
 
