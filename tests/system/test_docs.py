@@ -42,7 +42,8 @@ def test_the_readmes_import_work_and_sync_run_with_a_stand_in_agent(api, tmp_pat
     tools.mkdir()
     scripts = {
         "longpole": f'exec {" ".join(LONGPOLE)} "$@"',
-        "claude": 'echo done > "task-$LONGPOLE_TASK_ID"',
+        "claude": """echo done > "task-$LONGPOLE_TASK_ID"; echo '{"status": "succeeded"}' > "$LONGPOLE_RESULT_FILE"
+            echo '{"type": "result", "is_error": false}'""",
         "pytest": "",
     }
     for name, script in scripts.items():
