@@ -114,7 +114,9 @@ def test_a_notice_comes_for_what_waits_for_each_new_need_and_for_the_end(api, tm
         api.act("A", "answer", text="No")
         api.act("gate", "approve")
         api.drain()
-    first, second, last = file.read_text().splitlines()
+    lines = file.read_text().splitlines()
+    first, second, last = (line for line in lines if not line.startswith(f"{api.url}/#/plans/p"))
+    assert lines[-1] == f"{api.url}/#/plans/p"
     assert first == "p needs a person. gate: It needs approval." and "$(touch x)?" in second
     assert last == "p has succeeded: 2 succeeded."
     assert said[:2] == ["oops", "The --notify command exited with 1."]

@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from longpole.cli import commands, help
-from longpole.cli.commands import admin, plan_files, serve, work
+from longpole.cli import background, commands, help
+from longpole.cli.commands import admin, plan_files, run, serve, work
 from longpole.cli.demo import command as demo
 from longpole.client import Refused, Unreachable
 from longpole.console import refusals
@@ -19,11 +19,12 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks can show tokens
 )
 help.make_plain(cli)
-for module in (serve, demo, work, plan_files, commands, admin):
+for module in (run, serve, demo, work, plan_files, commands, admin):
     module.register(cli)
 
 
 def main() -> None:
+    background.use_service()
     try:
         cli()
     except (Refused, Unreachable) as error:

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Self
 
-from longpole.client import Client, Refused, Unreachable
+from longpole.client import Client, Refused, Unreachable, path
 from longpole.console import plans
 from longpole.core.wording import printable
 
@@ -30,7 +30,7 @@ class Notifier:
         self._client = client.patient(until=self._closed)
         self._seen = 0
         self._lock = Lock()
-        self._news: SimpleQueue[str | None] = SimpleQueue()
+        self._news: SimpleQueue[tuple[str, str | None] | None] = SimpleQueue()
         self._sender = Thread(target=self._send_all, daemon=True)
 
     def __enter__(self) -> Self:
@@ -40,7 +40,7 @@ class Notifier:
             if now["state"] in ("succeeded", "cancelled", "stuck"):
                 self.send(plans.standing(now))
             for item in self._client.inbox(self._plan)["items"]:
-                self._need(": ".join(filter(None, [item["task"], item["reason"]["message"]])))
+                self._need(": ".join(filter(None, [item["task"], item["reason"]["message"]])), item["task"])
             self._sender.start()
             Thread(target=self._follow, daemon=True).start()
         return self
@@ -55,9 +55,9 @@ class Notifier:
             self._news.put(None)
             self._sender.join()
 
-    def send(self, news: str) -> None:
+    def send(self, news: str, task: str | None = None) -> None:
         """This does not wait for the command."""
-        self._news.put(news)
+        self._news.put((news, task))
 
     def _follow(self) -> None:
         with suppress(Refused, Unreachable):  # the caller meets the same error, and reports it
@@ -71,23 +71,25 @@ class Notifier:
             if event["seq"] <= self._seen:
                 return
             if event["type"] == "plan.needs_person":
-                self._need(event["data"]["message"])
+                self._need(event["data"]["message"], event["task"])
             elif event["type"] in ("plan.finished", "plan.stuck"):
                 self.send(plans.standing(self._client.plan(self._plan)))
             self._seen = event["seq"]
 
-    def _need(self, message: str) -> None:
-        self.send(f"{self._plan} needs a person. {message}")
+    def _need(self, message: str, task: str | None) -> None:
+        self.send(f"{self._plan} needs a person. {message}", task)
 
     def _send_all(self) -> None:
         while True:
             gathered = [self._news.get()]
             self._closed.wait(_GATHER_SECONDS)
             gathered += [self._news.get() for _ in range(self._news.qsize())]
-            if news := [each for each in dict.fromkeys(gathered) if each]:
+            if about := dict(filter(None, gathered)):
+                news, tasks = list(about), set(about.values()) - {None}
+                page = path("plans", self._plan, *(["tasks", str(*tasks)] if len(tasks) == 1 else []))
                 if len(news) > _MOST_SHOWN:  # the last may say that the plan has ended
                     news[_MOST_SHOWN - 2 : -1] = [f"… {len(news) - _MOST_SHOWN + 1:,} more"]
-                self._run(printable("\n".join(news)) + "\n")
+                self._run(printable("\n".join([*news, f"{self._client.url}/#{page}"])) + "\n")
             if None in gathered:
                 return
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from longpole.cli import disk, links, output
+from longpole.cli import background, disk, links, output
 from longpole.cli.commands import batches
 from longpole.cli.commands.batches import FileFormat, Only, Tag
 from longpole.cli.output import Json, PlanId, Url
@@ -17,6 +17,7 @@ from longpole.client import DEFAULT_URL, Client, Refused, path
 from longpole.console.commands import command
 from longpole.core.problems import Problem
 from longpole.core.wording import listing
+from longpole.schemas.file_formats import Format
 
 if TYPE_CHECKING:
     from longpole.cli.plan_source import PlanSource
@@ -47,7 +48,7 @@ def import_(
     if file is None:
         _list_plans(url, json)
         return
-    client = Client(url)
+    client = Client(url := background.ensure_service(url))
     options: dict[str, Any] = {"format": format, "tag": tag, "only": only, "workspace": workspace, "dry_run": dry_run}
     options["retries"] = RETRIES if retries is None else retries
     plan = send(client, file, id, update=update, **options)
@@ -60,8 +61,13 @@ def import_(
         _show(plan, file, url, syncs=plan["format"] != "snapshot" and _is_kept(file), dry_run=dry_run)
 
 
-def send(client: Client, file: Path, id: str | None, *, update: bool, **options: Any) -> "Imported":
-    """Import a file, and remember which plan it became. Without `update`, a merge is only offered."""
+def send(
+    client: Client, file: Path, id: str | None, *, update: bool, alike: bool = False, **options: Any
+) -> "Imported":
+    """Import a file, and remember which plan it became. Without `update`, a merge is only offered.
+
+    With `alike`, the plan `id` must look like the file.
+    """
     from longpole.cli import plan_source
 
     root = disk.repository(file)
@@ -73,6 +79,8 @@ def send(client: Client, file: Path, id: str | None, *, update: bool, **options:
                 "wrong_state", f"Beads' database is newer, so this may show closed work as open. Run `{way}`."
             )
     options |= {"repository": (root and root.name) or None, **source.hints()}
+    if id and alike and _holds_other_work(client, source, id, None, options.get("tag")):
+        disk.refuse(f"{file} shares few titles with the plan {id}, so it looks like another plan. Give a new --id.")
     id = id or _earlier(client, source, options.get("tag"))
     try:
         plan = client.import_plan(source.body(), id=id, update=update, **options)
@@ -98,18 +106,27 @@ def _is_kept(file: Path) -> bool:
 
 def _earlier(client: Client, source: "PlanSource", tag: str | None) -> str | None:
     """The plan that this file was imported as here, unless it now holds other work."""
-    from longpole.core.editing.file_merge import are_alike
-    from longpole.formats import reading
-
-    place, plans = source.path.resolve(), []
-    for link in links.within(place, client):
-        if Path(link.file) == place and tag in (None, link.tag):
-            with disk.about(source.path):
-                filed = reading.read(source.body(), link.format, name=source.name, usual_tag=link.tag)
-            plans += [link.plan] if are_alike(client.tasks(link.plan), filed.tasks) else []
+    place = source.path.resolve()
+    plans = [
+        link.plan
+        for link in links.within(place, client)
+        if Path(link.file) == place and tag in (None, link.tag)
+        if not _holds_other_work(client, source, link.plan, link.format, link.tag)
+    ]
     if len(plans) > 1:
         disk.refuse(f"{source.path} was imported as {listing(plans)}. Choose one with --id.")
     return plans[0] if plans else None
+
+
+def _holds_other_work(client: Client, source: "PlanSource", plan: str, format: Format | None, tag: str | None) -> bool:
+    from longpole.core.editing.file_merge import are_alike
+    from longpole.formats import reading
+
+    with disk.about(source.path):
+        filed = reading.read(source.body(), format, name=source.name, usual_tag=tag)
+    with suppress(Refused):  # there is no such plan yet
+        return not are_alike(client.tasks(plan), filed.tasks)
+    return False
 
 
 def _show(plan: "Imported", file: Path, url: str, *, syncs: bool, dry_run: bool) -> None:
@@ -126,6 +143,7 @@ def _show(plan: "Imported", file: Path, url: str, *, syncs: bool, dry_run: bool)
     steps = {"See what runs first, and why": ["explain", plan["id"]], "Follow the work": ["watch", plan["id"]]}
     if plan["state"] == "draft":
         steps["Accept the draft"] = ["freeze", plan["id"]]
+    steps["Have agents do it"] = ["run", plan["id"]]
     if syncs:
         steps["Write progress to the file"] = ["sync", str(file)]
     if dry_run:
@@ -152,11 +170,12 @@ def show_steps(url: str, steps: dict[str, list[str]]) -> None:
         output.say(f"{words + ':':30}{command(url, *arguments)}")
 
 
-def _list_plans(url: str, json: bool) -> None:
+def plans_in(root: Path) -> list[dict[str, Any]]:
+    """The plan files in a folder, those with open tasks first."""
     from longpole.cli import plan_source
     from longpole.formats import reading
 
-    root, plans = disk.repository(Path.cwd()) or Path.cwd(), []
+    plans = []
     for place in plan_source.find(root):
         tags: list[str | None] = [None]
         for tag in tags:
@@ -170,7 +189,11 @@ def _list_plans(url: str, json: bool) -> None:
                 work = [task for task in found.tasks if not task.get("milestone")]
                 counts = {"open": sum(not task.get("status") for task in work), "tasks": len(work)}
                 plans.append({"file": os.path.relpath(place), "tag": tag, "format": found.format, **counts})
-    plans.sort(key=lambda plan: not plan["open"])
+    return sorted(plans, key=lambda plan: not plan["open"])
+
+
+def _list_plans(url: str, json: bool) -> None:
+    plans = plans_in(root := disk.repository(Path.cwd()) or Path.cwd())
     if json:
         output.as_json({"plans": plans})
     elif plans:

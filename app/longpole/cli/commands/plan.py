@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from longpole.cli import disk, links, output
+from longpole.cli import background, disk, links, output
 from longpole.cli.commands import batches, files
 from longpole.cli.output import Json, Url
 from longpole.client import DEFAULT_URL, Client, Refused
@@ -28,7 +28,7 @@ def plan(
 
     if not goal.strip():
         raise typer.BadParameter("The goal is empty.")
-    repository, client = disk.repository(Path.cwd()), Client(url)
+    repository, client = disk.repository(Path.cwd()), Client(url := background.ensure_service(url))
     root, id = repository or Path.cwd(), id or proposal.id_for(goal)
     file = to or Path(os.path.relpath(root / f"{id}.plan.yaml"))
     options = {"format": "longpole", "repository": (repository and repository.name) or None}

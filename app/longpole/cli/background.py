@@ -1,0 +1,181 @@
+"""The processes that Longpole leaves running: the service that a command starts when there is none, and detached runs.
+
+Each has a record in the user's state folder, and holds a lock on it. The kernel drops that lock however the process
+ends, so a locked record always names a live process of ours, and never one that has since been given its id.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from platformdirs import user_state_path
+
+from longpole.cli import output
+from longpole.cli.database import fail, load_settings
+from longpole.client import DEFAULT_URL, Client, Refused, Unreachable
+
+_START_SECONDS, _STOP_SECONDS = 120, 60
+_ANNOUNCED = re.compile(r"^Longpole is at (\S+) ", re.M)
+
+
+class Process(NamedTuple):
+    record: Path
+    pid: int
+
+    @property
+    def log(self) -> Path:
+        return self.record.with_suffix(".log")
+
+    def printed(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def is_alive(self) -> bool:
+        return _alive(self.record) == self
+
+    def stop(self) -> bool:
+        """Ask it to end, and say whether it has."""
+        if self.is_alive():
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGTERM)
+        return wait(lambda: not self.is_alive(), _STOP_SECONDS)
+
+
+def wait(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := bool(condition())) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return met
+
+
+def _folder() -> Path:
+    # In a shared home folder, another machine's locks show too.
+    return user_state_path("longpole") / "background" / socket.gethostname()
+
+
+def _alive(record: Path) -> Process | None:
+    with suppress(OSError, ValueError), record.open() as opened:
+        try:
+            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return Process(record, int(opened.readline()))
+    return None
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """Two commands at once must not both find nothing, and both start it."""
+    _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (_folder() / "starting").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _start(record: Path, words: Sequence[str], env: Mapping[str, str], cwd: Path, about: str = "") -> Process:
+    record.unlink(missing_ok=True)
+    with record.open("x") as opened, record.with_suffix(".log").open("w") as log:
+        fcntl.flock(opened, fcntl.LOCK_EX)
+        # With -P, a module of the user's repository cannot stand in for one of ours.
+        argv = [sys.executable, "-P", "-u", "-m", "longpole", *words]
+        child = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            pass_fds=[opened.fileno()],
+        )
+        opened.write(f"{child.pid}\n{about}")
+    return Process(record, child.pid)
+
+
+def service() -> Process | None:
+    return _alive(_folder() / "service.pid")
+
+
+def use_service() -> None:
+    """With no LONGPOLE_URL, point this process at the background service, if one runs."""
+    if not os.environ.get("LONGPOLE_URL") and (process := service()) and (url := _address(process)):
+        os.environ["LONGPOLE_URL"] = url
+
+
+def _address(process: Process) -> str | None:
+    with suppress(OSError), process.log.open(errors="replace") as log:
+        return found[1] if (found := _ANNOUNCED.search(log.read(100_000))) else None
+    return None
+
+
+def ensure_service(url: str) -> str:
+    """The address to use. If the user has named none and no service runs, one is started."""
+    if url != DEFAULT_URL or os.environ.get("LONGPOLE_URL"):
+        return url
+    from longpole.settings import ServiceSettings
+
+    settings = load_settings(ServiceSettings)
+    url = f"http://127.0.0.1:{settings.port}"
+    with _alone():
+        if not (process := service()):
+            if settings.port and _is_longpole(url):
+                return url
+            env = {"LONGPOLE_LOG_LEVEL": "warning", **os.environ}  # nobody rotates this log
+            if settings.data_dir:
+                env["LONGPOLE_DATA_DIR"] = str(settings.data_dir.expanduser().absolute())
+            if "port" not in settings.model_fields_set and _is_taken(settings.port):
+                env["LONGPOLE_PORT"] = "0"  # it is as likely the port of the user's own project
+            output.say("Starting Longpole in the background. `longpole stop --all` ends it.", err=True)
+            process = _start(_folder() / "service.pid", ["serve"], env, Path("/"))
+        wait(lambda: _address(process) or not process.is_alive(), _START_SECONDS)
+    if not (address := _address(process)):
+        output.block(process.printed()[-2000:], err=True)
+        fail("The service did not start. If you run one at another address, give that with --url or LONGPOLE_URL.")
+    os.environ["LONGPOLE_URL"] = address
+    return address
+
+
+def _is_longpole(url: str) -> bool:
+    """It is asked with no token, as any program may have the port."""
+    try:
+        with Client(url, "", timeout=5) as client:
+            client.call("GET", "/plans")
+    except Refused as refusal:
+        return refusal.code == "unauthorized"
+    except (Unreachable, ValueError):
+        pass
+    return False
+
+
+def _is_taken(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return False
+    return True
+
+
+def _run_record(url: str, plan: str) -> Path:
+    return _folder() / f"run-{hashlib.sha256(json.dumps([url, plan]).encode()).hexdigest()[:16]}.pid"
+
+
+def run_of(url: str, plan: str) -> Process | None:
+    return _alive(_run_record(url, plan))
+
+
+def start_run(url: str, plan: str, words: Sequence[str]) -> Process:
+    with _alone():
+        return run_of(url, plan) or _start(_run_record(url, plan), words, os.environ, Path.cwd(), plan)
+
+
+def runs() -> list[tuple[str, Process]]:
+    """Each detached run, with its plan."""
+    alive = filter(None, map(_alive, sorted(_folder().glob("run-*.pid"))))
+    return [(process.record.read_text().partition("\n")[2], process) for process in alive]
