@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from longpole.cli import project
 from longpole.cli.commands import attempts
 from longpole.cli.output import Notify, Url
 from longpole.client import DEFAULT_URL
@@ -168,5 +169,5 @@ def plan_files(plan: str, created_at: str) -> list[Path]:
 
 
 def register(cli: typer.Typer) -> None:
-    cli.command()(work)
+    cli.command(cls=project.Configured)(work)
     attempts.register(cli)
