@@ -98,7 +98,8 @@ class Branch:
                 f"HEAD has commits that {self.name} lacks, so agents and the check will not see them. "
                 f"To add them: {self.by_hand(f'git merge {theirs}')}"
             )
-        if git.using(GIT_OPTIONAL_LOCKS="0")("status", "--porcelain"):
+        # longpole.toml is read from the checkout, and a first run has only just written it.
+        if git.using(GIT_OPTIONAL_LOCKS="0")("status", "--porcelain", "--", ":/", ":(top,exclude)longpole.toml"):
             yield "Your checkout has uncommitted changes. Agents will not see them."
 
     def by_hand(self, *commands: str) -> str:

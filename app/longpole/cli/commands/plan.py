@@ -66,6 +66,6 @@ def plan(
     steps = {
         "After editing the file": ["sync", str(file)],
         "Accept the plan": ["freeze", id],
-        "Then run it": ["work", id, "-j", slots, "--check", "YOUR TESTS", "--", *command],
+        "Then run it": ["run", id, "-j", slots, "--", *command],
     }
     files.show_steps(url, steps)
