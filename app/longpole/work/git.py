@@ -27,6 +27,7 @@ _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _OLDEST = (2, 38)  # the first that merges without a checkout
 NETWORK_SECONDS = 600
 GITLINK = "160000"  # the mode of a submodule
+FETCH_NOTHING_ELSE = ("--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
 _FILES_NAMED = 20
 
 

@@ -15,7 +15,7 @@ import msgspec
 from longpole.core.wording import listing
 from longpole.work import loose_files, old_releases, worktree
 from longpole.work.attempt import Attempt
-from longpole.work.git import Change, Git, GitError, find
+from longpole.work.git import FETCH_NOTHING_ELSE, Change, Git, GitError, find
 from longpole.work.names import PLAN_BRANCHES, Names
 from longpole.work.worktree import Worktree
 
@@ -195,9 +195,8 @@ def _keep_own_commits(tree: Worktree, attempt: Attempt, given: Given, names: Nam
     if tips := sorted({each[0] for each in new} - {parent for each in new for parent in each[1:]}):
         ref = f"{names.attempt_refs}/{attempt.folder.name}.{'commits' if tips == [head] else 'aside'}"
         keeper = agents.new_commit(f"{head}^{{tree}}", tips, "The agent's own commits and stashes")
-        options = ("--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
         fetching = git.using("protocol.version=2", "protocol.file.allow=always")
-        fetching("fetch", *options, str(tree.path), f"+{keeper}:{ref}")
+        fetching("fetch", *FETCH_NOTHING_ELSE, str(tree.path), f"+{keeper}:{ref}")
         if tips != [head]:
             attempt.note(aside=ref)
             attempt.remarks.append(f"Only the files that it left count. For its other commits: git log --graph {ref}")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from longpole.cli import project
-from longpole.cli.commands import attempts
+from longpole.cli.commands import attempts, land
 from longpole.cli.output import Notify, Url
 from longpole.client import DEFAULT_URL
 
@@ -170,4 +170,5 @@ def plan_files(plan: str, created_at: str) -> list[Path]:
 
 def register(cli: typer.Typer) -> None:
     cli.command(cls=project.Configured)(work)
+    cli.command()(land.land)
     attempts.register(cli)
