@@ -16,8 +16,9 @@ from bench import graphs
 from longpole.core.account.history import History, PastAttempt
 from longpole.core.account.report import report
 from longpole.core.editing import actions
-from longpole.core.scheduling import dispatch
+from longpole.core.execution import rounds
 from longpole.core.scheduling.scene import Ask
+from longpole.core.state.board import Changes
 from tests.support.memory_plan import MemoryPlan
 
 PATHS = "src", "src/a", "src/b", "src/c", "docs", "tests/a", "tests/b"
@@ -54,13 +55,13 @@ class Run:
     def play(self):
         board, seen, failed = self.plan.board, set(), set()
         while True:
-            ready = list(board.by_status["ready"].values())
+            ready = board.having("ready")
             for name in (task.id for task in ready if task.id not in seen):
                 seen.add(name)
                 if self.tasks[name]["needs_approval"]:
                     self._hold(name, "awaiting_approval", self.rng.randint(1, 2_000))
             if free := self.workers - len(self.running):
-                served = self.plan.run(dispatch.serve(board, Ask(free), None, {"limit": free}))
+                served = rounds.serve(board, rounds.Request(Ask(free)))
                 for name in (task.id for task, _ in served.started):
                     fails = name not in failed and self.rng.random() < 0.1
                     self.running[name] = "failed_attempts" if fails else "running"
@@ -70,7 +71,7 @@ class Run:
             if not self.agenda:
                 return self
             seconds = self.agenda[0][0] - self.now
-            for name in [*self.running, *(task.id for task in board.by_status["ready"].values())]:
+            for name in [*self.running, *(task.id for task in board.having("ready"))]:
                 self.causes[name][self._cause(name)] += seconds
             self.now += seconds
             self.plan.wait(seconds)
@@ -92,9 +93,12 @@ class Run:
         heappush(self.agenda, (self.now + seconds, name))
 
     def _record(self):
-        board = self.plan.board
-        self.events += [(board.now, event) for event in board.events[len(self.events) :]]
-        self.rounds += [(board.now, record) for record in board.rounds[len(self.rounds) :]]
+        world = self.plan.world
+        world.mark()
+        for step in (entry for entry in world.journal if isinstance(entry, Changes)):
+            self.events += [(step.at, event) for event in step.events]
+            self.rounds += [(step.at, record) for record in step.rounds]
+        world.journal.clear()
 
     def _cause(self, name):
         if cause := self.running.get(name) or self.held.get(name):
@@ -125,7 +129,7 @@ class Run:
 
     def report(self):
         board = self.plan.board
-        stored = [attempt for by_serial in board.attempts.values() for attempt in by_serial.values()]
+        stored = [board.attempt(task.n, serial + 1) for task in board.tasks for serial in range(task.tally.serial)]
         attempts = msgspec.convert(stored, list[PastAttempt], from_attributes=True)
         return report(board, History(self.events, self.rounds, attempts, [], self.pools))
 

@@ -13,11 +13,11 @@ from pathlib import Path
 from random import Random
 from statistics import fmean
 
-from longpole.core.board import Board, at_once
 from longpole.core.editing import changes
 from longpole.core.forecast import order_search
 from longpole.core.forecast.simulate import chains, model_of, places_by, simulate
-from longpole.core.model import Plan
+from longpole.core.model import Plan, PlanSpec, Pool
+from longpole.core.state.world import World
 
 DEFAULT = "Longpole's default"
 RULES = {
@@ -32,14 +32,16 @@ RULES = {
 
 def board_of(tasks, pools=None, **settings):
     """A plan as the service creates it, without a database."""
-    now = datetime.now(UTC)
-    board = Board.for_new(Plan(0, "", now, "", pools=tuple(pools or ()), **settings), now)
-    at_once(changes.apply(board, changes.Edit(add_tasks=tasks), {}))
+    world = World(datetime.now(UTC))
+    for name in {name for task in tasks for name in task.get("uses") or ()}:
+        world.set_pool(name, Pool(name, (pools or {}).get(name, 1)))
+    board = world.new_board(Plan(0, "", world.now, "", pools=tuple(pools or ()), **settings), PlanSpec())
+    changes.apply(board, changes.Edit(add_tasks=tasks))
     return board
 
 
 def model_on(board, pools, slots):
-    return model_of(list(board.tasks.values()), board.graph(), pools, slots, board.plan.ledger.sizing)
+    return model_of(board.tasks, board.down, pools, slots, board.plan.ledger.sizing)
 
 
 def with_barriers(tasks):

@@ -10,8 +10,9 @@ from psycopg.conninfo import conninfo_to_dict
 from pydantic import AfterValidator, Field, StringConstraints, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from longpole.core import limits
+
 _PREFIX = "LONGPOLE_"
-_PGBOUNCER = " For PgBouncer, set LONGPOLE_PREPARE=off, and LONGPOLE_LISTEN_URL to the database itself."
 
 
 class SettingsError(Exception):
@@ -26,8 +27,7 @@ def _for_libpq(url: str) -> str:
     # The driver's own message could quote the password, as could anything before the last `@`.
     for name, value in parse_qsl(url.rpartition("@")[2].partition("?")[2]):
         if name.isidentifier() and not _parses(f"postgresql://?{name}={value if name == 'ssl' else ''}"):
-            advice = _PGBOUNCER if name == "pgbouncer" else ""
-            raise ValueError(f"Postgres has no connection parameter `{name}`. Remove it from the database URL.{advice}")
+            raise ValueError(f"Postgres has no connection parameter `{name}`. Remove it from the database URL.")
     raise ValueError("The database URL is not of the form postgresql://user:password@host/name.")
 
 
@@ -66,5 +66,4 @@ class ServiceSettings(DatabaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     log_level: Literal["debug", "info", "warning"] = "info"
     token: Annotated[str, StringConstraints(strip_whitespace=True)] = Field("", repr=False)
-    listen_url: DatabaseUrl | None = None  # where to LISTEN, if `database_url` is a pooler's
-    prepare: bool = True
+    max_tasks: int = Field(limits.UNFINISHED_TASKS, ge=1)

@@ -54,19 +54,16 @@ def test_a_dispatch_reads_nothing_after_its_commit(api, server, needs):
             reads.rollback()
 
 
-def test_leases_reach_the_caller_although_a_later_plan_fails(api, server, fail):
+@pytest.mark.parametrize("table", ["attempts", "replies"])
+def test_a_dispatch_whose_write_fails_does_nothing_in_any_plan_and_can_be_repeated(api, server, fail, table):
     api.plan("A")
-    api.plan("X", id="q")
-    fail("attempts", of_plan(server, "q"))
-    assert ids(api.take(2, None)) == ["A"]
-    assert (api.statuses(), api.statuses("q")) == ({"A": "running"}, {"X": "ready"})
-
-
-def test_leases_reach_the_caller_although_the_key_cannot_be_closed(api, fail):
-    api.plan("A")
-    fail("replies", "NEW.part > 0")
-    first = api.take(5, None, key="k")
-    assert ids(first) == ["A"] and api.take(5, None, key="k") == first
+    api.plan("X Y", id="q")
+    outcomes = [done(api.take(plan="q")[0])]
+    fail(table, "true")
+    api.dispatch(None, limit=2, outcomes=outcomes, key="k", expect=503)
+    assert (api.statuses(), api.statuses("q")) == ({"A": "ready"}, {"X": "running", "Y": "ready"})
+    sql(server.database, "DROP FUNCTION fail CASCADE")
+    assert sorted(ids(api.take(2, None, outcomes=outcomes, key="k"))) == ["A", "Y"]
 
 
 @pytest.mark.parametrize("plan", ["p", None])
@@ -77,15 +74,6 @@ def test_no_task_is_taken_while_an_outcome_cannot_be_applied(api, server, fail, 
     fail("events", of_plan(server, "q"))
     api.dispatch(plan, outcomes=[done(x)], expect=503)
     assert (api.statuses(), api.statuses("q")) == ({"A": "ready"}, {"X": "running"})
-
-
-def test_applied_outcomes_are_reported_although_no_task_can_be_taken(api, server, fail):
-    api.plan("A")
-    api.plan("X", id="q")
-    [x] = api.take(plan="q")
-    fail("attempts", of_plan(server, "p"))
-    reply = api.dispatch(outcomes=[done(x)])
-    assert (reply["outcomes"][0]["accepted"], reply["tasks"], reply["idle"]["state"]) == (True, [], "waiting")
 
 
 def test_applied_outcomes_are_reported_although_the_plan_is_deleted_during_the_wait(api):
@@ -173,31 +161,18 @@ USERS_OF_A_POOL = {
 
 
 @pytest.mark.parametrize("user", USERS_OF_A_POOL)
-def test_deleting_a_pool_waits_for_whoever_is_naming_it(api, server, user):
+def test_deleting_a_pool_waits_for_whoever_is_naming_it(api, other, server, user):
     api.put("/pools/gpu", {"capacity": 1})
     api.plan([])
     with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
         holder.execute("LOCK longpole.events")
         used = pool.submit(USERS_OF_A_POOL[user], api)
         until_blocked(server, 1)
-        deleted = pool.submit(api.delete, "/pools/gpu", expect=409)
+        deleted = pool.submit(other.delete, "/pools/gpu", expect=409)
         until_blocked(server, 2)
         holder.rollback()
         assert used.result() and deleted.result()["code"] == "pool_in_use"
     assert api.get("/pools/gpu")["capacity"] == 1
-
-
-@pytest.mark.parametrize("user", USERS_OF_A_POOL)
-def test_a_pool_that_is_being_deleted_cannot_be_named(api, server, user):
-    api.put("/pools/gpu", {"capacity": 1})
-    api.plan([])
-    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as deleter:
-        deleter.execute("DELETE FROM longpole.pools")
-        used = pool.submit(USERS_OF_A_POOL[user], api, expect=422)
-        until_blocked(server, 1)
-        deleter.commit()
-        assert used.result()["code"] == "unknown_pool"
-    assert [plan["tasks_total"] for plan in api.get("/plans")["plans"]] == [0]
 
 
 def test_a_pool_that_a_delegated_attempt_holds_cannot_be_deleted(api):
@@ -207,17 +182,3 @@ def test_a_pool_that_a_delegated_attempt_holds_cannot_be_deleted(api):
     assert api.delete("/pools/gpu", expect=409)["code"] == "pool_in_use"
     api.report(child)
     api.delete("/pools/gpu")
-
-
-@pytest.mark.parametrize(
-    ("path", "body", "read"), [("/pools/gpu", {"capacity": 1}, "holdings"), ("/agents/ada", {}, "attempts")]
-)
-def test_a_put_whose_reply_cannot_be_read_is_not_applied(api, server, path, body, read):
-    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
-        holder.execute(f"LOCK longpole.{read}")
-        put = pool.submit(api.put, path, body, expect=503)
-        until_blocked(server, 1)
-        waiting = "wait_event_type = 'Lock' AND datname = current_database()"
-        sql(server.database, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {waiting}")
-        put.result()
-    api.get(path, expect=404)

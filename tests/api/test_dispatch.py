@@ -108,12 +108,12 @@ def test_an_empty_dispatch_does_not_use_up_its_key(api):
     assert ids(api.take(key="k")) == ["A"]
 
 
-def test_across_plans_priority_comes_first_then_fewest_running_then_age(api):
+def test_across_plans_priority_comes_first_then_age(api):
     api.plan(many(3), id="old")
     api.plan(many(3), id="new")
     api.plan(many(1), id="urgent", priority=1)
     api.plan(many(1), id="far", workspace="other", priority=-1)
-    assert [api.take(plan=None)[0]["plan"] for _ in range(3)] == ["urgent", "old", "new"]
+    assert [api.take(plan=None)[0]["plan"] for _ in range(3)] == ["urgent", "old", "old"]
     assert sorted(job["plan"] for job in api.take(2, None)) == ["new", "old"]
     assert [job["plan"] for job in api.take(9, None, workspace="other")] == ["far"]
 
@@ -198,7 +198,7 @@ def test_paths_collide_exactly_when_a_writer_overlaps_another_task(api, first, s
 def test_paths_collide_across_plans_of_one_workspace_only(api):
     for name, workspace in ("p", "shop"), ("q", "shop"), ("r", "blog"):
         api.plan("A", id=name, workspace=workspace, defaults={"writes": ["src"]})
-    assert [job["plan"] for job in api.take(3, None)] == ["p", "r"]
+    assert {job["plan"] for job in api.take(3, None)} == {"p", "r"}
 
 
 def test_a_full_plan_names_who_holds_its_slots(api):

@@ -2,9 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 
 from tests.support.harness import eventually, graph, ids, sql
+from tests.support.polling import until_waiting
 
 GPU = {"uses": {"gpu": 1}}
 
@@ -14,7 +16,7 @@ def done(*jobs):
 
 
 def keeps_a_place(server, plan):
-    return sql(server.database, "SELECT 1 FROM longpole.plans WHERE id = %s AND kept_until IS NOT NULL", [plan])
+    return sql(server.database, "SELECT 1 FROM longpole.plans WHERE id = %s AND ledger->'kept' IS NOT NULL", [plan])
 
 
 @pytest.mark.parametrize("priority", [100, 0])
@@ -41,7 +43,7 @@ def test_a_task_that_needs_everything_is_among_the_first_dozen_of_322(api, large
 def test_two_plans_share_a_pool_of_one_each_with_its_own_worker_and_replica(api, other, server, priorities):
     api.put("/pools/gpu", {"capacity": 1})
     for name, priority in zip("pq", priorities, strict=True):
-        api.plan([{"id": f"t{n}", **GPU} for n in range(6)], id=name, priority=priority)
+        api.plan([{"id": f"t{n}", **GPU} for n in range(6)], id=name, priority=priority, workspace=name)
     order = []
 
     def work(client, plan, rival):
@@ -57,20 +59,6 @@ def test_two_plans_share_a_pool_of_one_each_with_its_own_worker_and_replica(api,
         work(api, "p", "q")
         second.result()
     assert "".join(order) == ("qppppppqqqqq" if priorities[0] else "qp" * 6)
-
-
-def test_an_older_place_for_something_else_gives_a_plan_no_head_start(api):
-    api.put("/pools/gpu", {"capacity": 1})
-    tasks = [{"id": f"t{n}", **GPU} for n in range(6)]
-    api.plan([{"id": "long", "writes": ["docs"], "priority": 1}, *tasks, {"id": "later", "writes": ["docs"]}])
-    api.plan(tasks, id="q")
-    _, job = api.take(3)
-    order = ""
-    for _ in range(6):
-        assert api.take(1, "q") == api.take(1, "p") == []
-        [job] = api.take(2, job["plan"], outcomes=done(job)) + api.take(2, "q") + api.take(2, "p")
-        order += job["plan"]
-    assert order in ("pqpqpq", "qpqpqp")
 
 
 @pytest.fixture
@@ -158,3 +146,50 @@ def test_places_that_cross_in_two_plans_do_not_deadlock(api, clock):
         jobs = api.take(1, "q") + api.take(1, "p")
         order += ids(jobs)
     assert order == ["P0", "Q", "P1"]
+
+
+def test_a_waiter_that_hangs_up_keeps_nothing(api, server, clock):
+    api.put("/pools/gpu", {"capacity": 1})
+    api.plan("A B", id="q", defaults=GPU)
+    api.plan("X", priority=1, defaults=GPU)
+    [job] = api.take(1, "q")
+    with pytest.raises(httpx2.ReadTimeout):
+        api.http.post("/dispatch", json={"plan": "p", "wait_seconds": 30}, timeout=0.5)
+    eventually(lambda: not keeps_a_place(server, "p"))
+    assert ids(api.take(1, "q", outcomes=done(job))) == ["B"]
+
+
+def test_a_rate_outlasts_its_tasks_and_plans_and_wakes_a_waiter_on_any_replica(api, other, clock):
+    api.put("/pools/gpu", {"capacity": 3, "per_seconds": 60})
+    api.plan("A B", defaults=GPU)
+    assert api.drain() == ["A", "B"]
+    api.delete("/plans/p")
+    clock.advance(10)
+    api.plan("X Y Z W", defaults=GPU)
+    assert other.drain() == ["X"]
+    [reason] = api.explain()["by_id"]["Y"]["reasons"]
+    assert (reason["code"], reason["until"]) == ("pool_full", "2030-01-01T00:01:00Z")
+    assert (api.dispatch()["idle"]["until"], api.get("/pools/gpu")["in_use"]) == (reason["until"], 3)
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(other.take, 9, wait_seconds=30)
+        until_waiting(other, 1)
+        clock.advance(50)
+        assert ids(waiter.result()) == ["Y", "Z"]
+
+
+def test_a_release_pauses_its_pools_for_every_plan_until_then_or_until_an_admin_ends_it(api, other, clock):
+    api.put("/pools/gpu", {"capacity": 9})
+    api.plan("A B", defaults=GPU)
+    api.plan("X Y", id="q", defaults=GPU)
+    a, b = api.take(2)
+    api.report(a, "released", pause_pools=True, expect=422)
+    api.report(a, "released", retry_after_seconds=30, pause_pools=True)
+    assert other.get("/pools/gpu").items() >= {"in_use": 1, "paused_until": "2030-01-01T00:00:30Z"}.items()
+    assert other.dispatch("q")["idle"]["until"] == "2030-01-01T00:00:30Z"
+    clock.advance(30)
+    assert ids(other.take(1, "q")) == ["X"]
+    api.report(b, "released", retry_after_seconds=1e6, pause_pools=True)
+    assert api.get("/pools/gpu")["paused_until"] == "2030-01-01T01:00:30Z"
+    assert other.take(1, "q") == []
+    api.put("/pools/gpu", {"capacity": 9})
+    assert ids(other.take(1, "q")) == ["Y"]

@@ -19,7 +19,7 @@ STEPS = {
     "cascade": lambda plan, name: plan.act(actions.reopen, name, cascade=True),
     "retry": lambda plan, name: plan.act(actions.retry, name),
     "reclaim": lambda plan, name: plan.act(actions.reclaim, name),
-    "plan": lambda plan, verb: plan.run(actions.control(plan.board, verb)),
+    "plan": lambda plan, verb: actions.control(plan.board, verb),
 }
 
 

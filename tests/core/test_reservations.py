@@ -4,7 +4,7 @@ import pytest
 
 from longpole.core.editing import actions
 from longpole.core.model import Agent
-from longpole.core.scheduling import ready_queue
+from longpole.core.scheduling.decide import choose
 from longpole.core.scheduling.scene import Ask
 from tests.support.memory_plan import MemoryPlan
 
@@ -96,6 +96,7 @@ def test_a_task_is_overtaken_four_times_by_those_of_its_own_priority():
 
 def test_a_place_holds_against_other_workers_only_while_an_able_one_asks():
     plan = waiting(["gpu=1"], "gpu=4", ["gpu=1"] * 3, requires=["go"])
+    plan.edit(add_tasks=[{"id": "other", "assignee": "ada", "needs_approval": True}])
     assert plan.take(1, ADA) == plan.take(1, BOB) == []
     plan.wait(9)
     assert plan.take(1, ADA) == []
@@ -105,7 +106,7 @@ def test_a_place_holds_against_other_workers_only_while_an_able_one_asks():
     assert plan.take(1, BOB) == ["T0"]
 
     assert plan.take(1, ADA) == []
-    plan.edit(add_tasks=[{"id": "other", "assignee": "ada"}])
+    plan.act(actions.approve, "other")
     assert plan.take(1, ADA) == ["other"]
     assert plan.take(1, BOB) == ["T1"]
 
@@ -123,7 +124,7 @@ def test_two_tasks_that_each_need_what_the_other_waits_for_both_run():
 
 
 @pytest.mark.parametrize("seconds", [None, lambda n: 1000 + n, lambda n: 100 + n / 100], ids=["none", "long", "near"])
-def test_a_crowd_behind_a_place_is_passed_over_unread_and_a_short_task_is_still_found(seconds):
+def test_a_crowd_behind_a_place_is_passed_over_whole_and_a_short_task_is_still_found(seconds):
     def timed(text, length):
         return f"{text} {length}s" if seconds else text
 
@@ -131,6 +132,6 @@ def test_a_crowd_behind_a_place_is_passed_over_unread_and_a_short_task_is_still_
     plan = waiting([timed("w:src/a", 99)], timed("w:src", 9), crowd)
     assert plan.take() == plan.take() == []
     assert plan.idle["reason_counts"]["reserved"] == 500
-    assert len(plan.run(ready_queue.choose(plan.board, Ask(1))).passed) < 70
+    assert len(choose(plan.board, Ask(1)).passed) < 70
     plan.edit(add_tasks=[{"id": "short", **needs(timed("w:src/short", 60))}])
     assert plan.take() == (["short"] if seconds else [])

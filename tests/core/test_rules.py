@@ -4,13 +4,12 @@ from typing import get_args
 
 import pytest
 
-from longpole.core.board import Board
 from longpole.core.editing import actions
-from longpole.core.model import Agent, Plan, Task, Terms
-from longpole.core.scheduling.decide import decide
-from longpole.core.scheduling.holdings import AGENT, POOL
-from longpole.core.scheduling.rules import RULES, Hold, Stop
+from longpole.core.model import Agent, Plan, Stop, Task, Terms
+from longpole.core.scheduling.decide import choose, decide
+from longpole.core.scheduling.rules import RULES, Hold
 from longpole.core.scheduling.scene import ANYONE, Ask, Scene
+from longpole.core.state.holdings import AGENT, POOL, Held
 from tests.support.memory_plan import START, MemoryPlan
 
 GPU, GO = {"uses": {"gpu": 1}}, {"requires": ("go",)}
@@ -20,7 +19,7 @@ ADA, BOB = Agent("ada", ("go",), max_running=1), Agent("bob", max_running=1)
 def decided(terms, limit=9, agents=ANYONE, in_use=None, **settings):
     """Tasks are named 0, 1, 2 in rank order. Returns each one's agent, or the rule that held it back."""
     plan = Plan(1, "p", START, "", **settings)
-    held = Board(plan, START).held
+    held = Held()
     held.capacity, held.units = {POOL + "gpu": 2}, in_use or {}
     tasks = [Task(n, str(n), Terms(**each), "ready") for n, each in enumerate(terms)]
     decision = decide(Scene(plan, held, Ask(limit, agents), START), tasks)
@@ -98,11 +97,11 @@ def test_a_task_without_a_slot_is_outranked_and_one_behind_it_waits():
     assert [plan.reasons(name, limit=1) for name in "BC"] == [{"outranked": ["A"]}, {"waiting_on_dependency": ["A"]}]
 
 
-def test_a_crowd_that_one_pool_holds_back_gets_a_lane_and_still_runs_in_order():
+def test_a_crowd_that_one_pool_holds_back_is_passed_over_whole_and_still_runs_in_order():
     names = [f"T{n}" for n in range(40)]
     plan = MemoryPlan(" ".join([*names, "free"]), dict.fromkeys(names, GPU), {"gpu": 1})
     assert plan.take(5) == ["T0", "free"]
-    assert sorted(lane.size for lane in plan.board.plan.lanes.values()) == [0, 39]
+    assert len(choose(plan.board, Ask(1)).passed) < 20
     assert (plan.take(), plan.idle["reason_counts"]["pool_full"]) == ([], 39)
     plan.report("T0")
     assert plan.drain() == names[1:]

@@ -2,14 +2,14 @@ from datetime import timedelta
 
 import pytest
 
+from longpole.core.explain.past_rounds import Round
 from longpole.core.forecast import workers
 from longpole.core.model import Agent
-from longpole.core.scheduling.dispatch import Record
 from tests.support.memory_plan import START
 
 
 def asked(minute, running=0, picks=1, **request):
-    record = Record(0, 0, 0, {"limit": 1} | request, running, 0, picks=[("t", 1, None)] * picks)
+    record = Round(0, 0, 0, {"limit": 1} | request, running, 0, picks=[("t", 1, None)] * picks)
     return START + timedelta(minutes=minute), record
 
 

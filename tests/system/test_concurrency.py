@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import psycopg
 
 from tests.api.test_mcp import call as use_tool
-from tests.support.harness import eventually, ids, lock_waiters
+from tests.support.harness import eventually, lock_waiters
 
 
 def test_32_callers_on_two_replicas_never_share_a_task_or_break_a_rule(api, other):
@@ -66,46 +66,18 @@ def test_32_callers_on_two_replicas_never_share_a_task_or_break_a_rule(api, othe
     assert sorted(started) == sorted(tasks)
 
 
-def test_a_locked_plan_does_not_hold_up_another_and_its_callers_share_a_transaction(api, server):
-    api.plan("A B C D")
-    api.plan("X", id="q")
-    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
-        holder.execute("SELECT FROM longpole.plans WHERE id = 'p' FOR UPDATE")
-        takes = [pool.submit(api.take) for _ in range(3)]
-        refused = pool.submit(api.dispatch, agents=["ghost"], expect=422)
-        eventually(lambda: lock_waiters(server.database))
-        assert ids(api.take(plan="q")) == ["X"]
-        assert len(lock_waiters(server.database)) == 1
-        holder.rollback()
-        assert sorted(take.result()[0]["id"] for take in takes) == ["A", "B", "C"]
-        assert refused.result()["code"] == "unknown_agent"
-
-
-def test_a_committed_transaction_is_answered_although_the_next_is_stuck_reading(api, server):
-    api.plan("A B", id="stuck")
-    url = server.database
-    with ThreadPoolExecutor() as pool, psycopg.connect(url) as writes, psycopg.connect(url) as reads:
-        writes.execute("SELECT FROM longpole.plans FOR UPDATE")
-        first = pool.submit(api.take, plan="stuck")
-        eventually(lambda: lock_waiters(url))
-        reads.execute("LOCK longpole.agents")
-        second = pool.submit(api.take, plan="stuck", agent="ada")
-        assert not wait([second], 0.3).done
-        writes.rollback()
-        assert ids(first.result(10)) == ["A"] and not second.done()
-        reads.rollback()
-        assert ids(second.result(10)) == ["B"]
-
-
 def test_large_requests_take_turns_and_small_ones_go_past(api, server):
-    api.plan("A")
+    api.plan([{"id": n} for n in range(4_000)])
     bulky = [{"id": n, "description": "x" * 250_000} for n in range(5)]
     api.plan([{"id": n} for n in range(26_000)], id="wide")
     assert use_tool(api, "create_plan", id="bulky", tasks=bulky)["counts"] == {"ready": 5}
     api.plan(bulky, id="bulky", expect=409)  # a refusal gives the turn back too
+    more = [{"id": f"m{n}"} for n in range(4_000)]  # so many that the edit is made beside the writer
     with ThreadPoolExecutor(30) as pool, psycopg.connect(server.database) as holder:
         holder.execute("SELECT FROM longpole.plans WHERE id = 'p' FOR UPDATE")
-        edit = pool.submit(api.post, "/plans/p/changes", {"add_tasks": bulky})
+        edit = pool.submit(
+            api.post, "/plans/p/changes", {"add_tasks": [*({**each, "id": f"b{each['id']}"} for each in bulky), *more]}
+        )
         eventually(lambda: lock_waiters(server.database))
         # More than there are connections.
         *batches, export = (pool.submit(api.get, f"/plans/wide/{view}") for view in ["batches"] * 17 + ["export"])
@@ -113,7 +85,7 @@ def test_large_requests_take_turns_and_small_ones_go_past(api, server):
         assert not wait([*batches, export, created], 1.5).done
         assert len(api.take(plan="wide")) == 1 and len(api.get("/plans/bulky/export")["tasks"]) == 5
         holder.rollback()
-        assert edit.result()["counts"]["ready"] == 6 and created.result()["counts"]["ready"] == 5
+        assert edit.result()["counts"]["ready"] == 8_005 and created.result()["counts"]["ready"] == 5
         assert (
             {each.result()["summary"]["total_tasks"] for each in batches} == {len(export.result()["tasks"])} == {26_000}
         )

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 from tests.conftest import Clock, wipe
-from tests.support.harness import ids, sql
+from tests.support.harness import ids
 from tests.support.model import AGENTS, POOL, Model, Task
 
 LEASE, DELAY = 10, 4
@@ -52,23 +52,13 @@ RIVALS = [
 ]
 ASKERS = st.sampled_from([None, None, *AGENTS])
 ESTIMATES = 8, 2, 16, 4  # powers of two, which the service never rounds
-LANES = """
-    SELECT l.key, (l.value->>0)::int, (SELECT count(*) FROM longpole.tasks WHERE status = 'ready' AND lane = l.key)
-    FROM longpole.plans, json_each(lanes) l"""
 is_open = precondition(lambda self: self.model.control in ("active", "paused"))
-WRONG_COUNTS = """
-    SELECT t.id FROM longpole.tasks t, LATERAL (
-        SELECT count(*) FILTER (WHERE a.status <> 'succeeded') AS unmet,
-            count(*) FILTER (WHERE a.status IN ('failed', 'skipped', 'stranded')) AS dead
-        FROM longpole.effective_edges e JOIN longpole.tasks a ON (a.plan, a.n) = (e.plan, e.depends_on)
-        WHERE (e.plan, e.task) = (t.plan, t.n)) c
-    WHERE (t.unmet, t.dead) <> (c.unmet, c.dead)"""
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, api, database, seen):
+    def __init__(self, api, other, database, seen):
         super().__init__()
-        self.seen = seen  # gathers the needs of the crowds that got a lane, and "reserved" if a place was kept
+        self.other, self.seen = other, seen  # `seen` gets "reserved" if a place was kept
         wipe(database)
         self.api, self.database, self.clock = api, database, Clock(database)
         self.model = Model("", None)
@@ -346,10 +336,10 @@ class Machine(RuleBasedStateMachine):
             return
         api = self.api
         api.dispatch(limit=0)
-        assert sql(self.database, WRONG_COUNTS) == []
-        for lane, size, members in sql(self.database, LANES):
-            assert size == members
-            self.seen.update(self.crowd if lane and size >= CROWD // 2 else ())
+        # The other replica has followed by reading rows, and an export is loaded afresh.
+        alike = {"page_size": 1000, "headers": {"Host": "localhost"}}
+        assert self.other.explain(**alike) == api.explain(**alike)
+        assert {task["id"]: task["status"] for task in api.get("/plans/p/export")["tasks"]} == api.statuses()
         self.seen.update(["reserved"] * self.model.reserved)
         plan = api.get("/plans/p")
         assert (plan["tokens"], plan["cost"]) == (self.model.tokens, self.model.cost)
@@ -360,7 +350,7 @@ class Machine(RuleBasedStateMachine):
             assert (copy["state"], api.statuses("copy")) == (self.model.state(), api.statuses())
 
 
-def test_the_service_agrees_with_a_model_that_recomputes_everything(api, server):
+def test_the_service_agrees_with_a_model_that_recomputes_everything(api, other, server):
     chosen = settings(
         max_examples=int(os.environ.get("STATE_MACHINE_RUNS", "30")),
         stateful_step_count=40,
@@ -372,6 +362,5 @@ def test_the_service_agrees_with_a_model_that_recomputes_everything(api, server)
         suppress_health_check=list(HealthCheck),
     )
     seen = set()
-    run_state_machine_as_test(lambda: Machine(api, server.database, seen), settings=chosen)
-    assert seen & {"uses", "requires"}
+    run_state_machine_as_test(lambda: Machine(api, other, server.database, seen), settings=chosen)
     assert "reserved" in seen

@@ -40,7 +40,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._stopping()
-        self._replica.long_polls.close()
+        self._replica.writer.close()
         await super().shutdown(sockets)
 
 

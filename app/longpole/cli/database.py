@@ -87,7 +87,7 @@ def on_replica(url: str, use_case: Callable[["Replica"], Awaitable[T]]) -> T:
             return await use_case(replica)
 
     try:
-        return asyncio.run(run(Replica(url, prepare=False)))
+        return asyncio.run(run(Replica(url)))
     except Problem as problem:
         fail(problem)
 

@@ -91,7 +91,7 @@ class Requests:
 
 
 def is_time(field: str) -> bool:
-    return field in ("at", "until") or field.endswith("_at")
+    return field in ("at", "until") or field.endswith(("_at", "_until"))
 
 
 def parse(reply: bytes | str) -> Any:

@@ -5,6 +5,7 @@ TEXT_BYTES = 256 * 1024
 JSON_DEPTH = 64
 TASKS = 200_000
 EDGES = 1_000_000
+UNFINISHED_TASKS, EDGES_A_TASK = 1_000_000, 5  # of all plans together; a setting changes the first
 DISPATCH = 1_000
 DISPATCH_BYTES = 8_000_000  # of the tasks in one reply, which always has room for one
 PREREQUISITES = 1_000  # the most that one task's inputs look at
@@ -26,6 +27,8 @@ DIFF_FILES = 100_000
 LOG_CHARACTERS = 1_000_000  # a longer log keeps its end
 PROGRESS_CHARACTERS = 500
 EXPIRIES = 3
+ASKED_PRECISION_SECONDS = 10  # of the time at which a worker last asked, so that idle polls seldom write
+PAUSE_SECONDS = 3_600  # the longest for which a release can pause a pool
 DELEGATION_DEPTH = 5
 # The largest integer that every JSON reader keeps exact.
 EXACT = 2**53 - 1

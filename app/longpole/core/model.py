@@ -1,7 +1,7 @@
 """Plans, tasks and attempts, as they are stored. Inside its plan a task is known by `n`, its position in plan order."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -14,9 +14,11 @@ Ending = Literal["succeeded", "failed", "released", "expired", "reclaimed", "aba
 NoteKind = Literal["question", "review", "answer", "accepted", "retry", "reopen", "approval"]
 Role = Literal["viewer", "worker", "planner", "admin"]
 # Lowest goes first: negated priority, the policy's two measures, plan order.
-Rank = tuple[float, float, float, float]
+Rank = tuple[float, float, float, int]
+Stop = Literal["plan_not_active", "budget_exhausted", "plan_at_capacity"]
 
 STATUSES: tuple[Status, ...] = ("blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded")
+EVENTS: dict[Status, str] = {status: f"task.{status}" for status in STATUSES} | {"running": "task.dispatched"}
 ROLES: tuple[Role, ...] = ("viewer", "worker", "planner", "admin")
 FINISHED = frozenset({"succeeded", "skipped"})
 # These follow from the prerequisites alone.
@@ -103,6 +105,23 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     ready_in: int = 0  # the plan's version when it last became ready
     patience: int = PATIENCE  # how many more times it may be overtaken before its place is kept
     flips: tuple[datetime, ...] = ()  # the times at which it finished, was reopened, finished again...
+    # The sizes of what stays in the database, as JSON, so that a reply can be kept within its limit before it is read.
+    text_bytes: int = 0
+    output_bytes: int = 0  # of the current attempt
+    error_bytes: int = 0  # of the last one that had an error
+
+
+class Claims(NamedTuple):
+    """What a task needs of the things that plans share, by their names in the holdings."""
+
+    pools: tuple[tuple[str, int], ...] = ()  # names and units
+    clashes: tuple[str, ...] = ()  # path locks that nobody may be holding
+    takes: tuple[tuple[str, int], ...] = ()  # all that it holds while it runs
+
+    @property
+    def names(self) -> list[str]:
+        """Those on which its start depends."""
+        return [*(name for name, _ in self.pools), *self.clashes]
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -110,13 +129,15 @@ class Task(Struct, array_like=True, gc=False):
     id: str
     terms: Terms
     status: Status = "blocked"
-    unmet: int = 0  # prerequisites that have not succeeded
-    dead: int = 0  # those of them that are failed, skipped or stranded
-    rank: Rank = (0, 0, 0, 0)
-    lane: str = ""
     due_at: datetime | None = None  # when its first lease or its back-off ends
     place: Place = Place()
     tally: Tally = Tally()
+    # The rest is not stored.
+    unmet: int = 0  # prerequisites that have not succeeded
+    dead: int = 0  # those of them that are failed, skipped or stranded
+    rank: Rank = (0, 0, 0, 0)
+    lane: Any = None  # while it is ready, a `lanes.Lane`
+    claims: Claims | None = None  # once they have been needed
 
     @property
     def gated(self) -> bool:
@@ -144,8 +165,21 @@ class Spec(Struct, gc=False):
     given: dict[str, Any] = {}  # the terms that it states itself
     notes: tuple[Note, ...] = ()  # oldest first
 
+    @property
+    def last_question(self) -> Note | None:
+        return next((note for note in reversed(self.notes) if note.kind in ("question", "review")), None)
 
-class Attempt(Struct, array_like=True, gc=False):
+
+class PlanSpec(Struct, frozen=True):
+    """What a plan says in words. Kept apart from the row that every round rewrites."""
+
+    title: str = ""
+    description: str = ""
+    defaults: dict[str, Any] = {}
+
+
+class Attempt(Struct, omit_defaults=True, gc=False):
+    plan: int
     task: int
     serial: int
     number: int
@@ -157,7 +191,7 @@ class Attempt(Struct, array_like=True, gc=False):
     agent: str | None = None
     actor: str | None = None
     parent: int | None = None  # serial of the attempt that delegated it
-    delegated: dict[str, Any] | None = None  # the delegated task's id and title
+    delegated: dict[str, Any] | None = None  # the delegated task's id and title, and what it `takes`
     ended_at: datetime | None = None
     ending: Ending | None = None
     report: str | None = None  # digest of the outcome, to tell a repeat from a contradiction
@@ -167,20 +201,38 @@ class Attempt(Struct, array_like=True, gc=False):
     progress: str | None = None
     progress_at: datetime | None = None  # when that text was first sent
     topic: str | None = None  # of a success: the kind or workspace whose forecasts learn from its duration
-    # A None in these three keeps what is stored. A board reads back no output, and only a part of the other two.
+    # A None in these three keeps what is stored. No output is read back, and only a part of the other two.
     output: str | None = None  # JSON text
     evidence: str | None = None  # JSON text
     error: str | None = None
 
 
-class Holding(Struct, gc=False):
-    """Pool units or a path lock of a live attempt."""
+class Pool(Struct, frozen=True):
+    """With `per_seconds` it is a rate: units come back that long after they were taken, whenever their task ends."""
 
     name: str
+    capacity: int
+    per_seconds: float | None = None
+    paused_until: datetime | None = None
+
+
+class Spend(Struct, frozen=True, gc=False):
+    """Units that were taken of a pool with a rate."""
+
+    pool: str
+    at: datetime
     units: int
-    task: int
-    serial: int
-    until: float = 0  # see `holdings.expected_end`
+    workspace: str
+
+
+class Turn(Struct, frozen=True, gc=False):
+    """How often a workspace has started a task at a pool, or with "", at all."""
+
+    workspace: str
+    pool: str
+    count: int = 0
+    last: int = 0  # the number of its last start among all starts
+    asked_at: datetime | None = None  # when a dispatch last asked the workspace, or with "", all of them
 
 
 class Sizing(Struct, frozen=True):
@@ -202,13 +254,6 @@ class Search(Struct, frozen=True):
     @property
     def saving(self) -> float:
         return self.plain_seconds - self.best_seconds
-
-
-class Lane(Struct, array_like=True):
-    """Ready tasks that share the needs named by the lane, and can be passed over together."""
-
-    size: int
-    floor: Rank  # no member ranks before this, so a read can skip the index entries of deleted rows
 
 
 class Kept(Struct, frozen=True):
@@ -235,7 +280,10 @@ class Ledger(Struct, omit_defaults=True):
     sizing: Sizing = Sizing()
     search: Search | None = None
     cycle: tuple[str, ...] = ()  # only in a draft
-    topology: str = field(default="", name="shape")  # a random name for the present graph, for caches
+    reshaped_in: int = 0  # the revision in which its graph last changed
+    grown_at: float = 0  # when a task was last added, in seconds since the epoch
+    waiting_since: int = 0  # the `Queue.starts` at which it last started a task, or came to have a ready one
+    text_bytes: int = 0  # of its title and description
     idle: dict[str, int] = {}  # the round of each distinct idle answer since the last event, by its digest
     asked_at: datetime | None = None
     has_gates: bool = False  # whether any task has ever needed approval
@@ -259,14 +307,10 @@ class Plan(Struct):
     workspace: str = "default"
     token_budget: int | None = None
     revision: int = 1  # counts edits, for `if_revision`
-    version: int = 0  # counts writes, so that a write can be refused if another came first
+    version: int = 0  # counts changes
     running: int = 0
-    offering: bool = False  # has ready tasks that wait for no person, and no rule stops the whole plan
-    due_at: datetime | None = None  # no task is due before this
-    kept_until: datetime | None = None  # when the last of `Ledger.kept` lapses, for other plans to find them by
     pools: tuple[str, ...] = ()  # every pool that a task has named
     has_paths: bool = False
-    lanes: dict[str, Lane] = {}
     ledger: Ledger = field(default_factory=Ledger)
 
     def count(self, *statuses: Status) -> int:
@@ -274,6 +318,22 @@ class Plan(Struct):
         for status in statuses:  # called often, and `sum` would take three times as long
             total += self.ledger.counts.get(status, 0)
         return total
+
+    def stops(self, running: int) -> list[Stop]:
+        """What holds back every task of the plan."""
+        found: list[Stop] = []
+        if self.control != "active":
+            found.append("plan_not_active")
+        if self.token_budget is not None and self.ledger.tokens >= self.token_budget:
+            found.append("budget_exhausted")
+        if self.max_running is not None and running >= self.max_running:
+            found.append("plan_at_capacity")
+        return found
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        """What it may compete for with other plans: its pools, and the paths of its workspace."""
+        return (*self.pools, f"/{self.workspace}") if self.has_paths else self.pools
 
 
 class Event(Struct, omit_defaults=True, gc=False):

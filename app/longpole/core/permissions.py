@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Literal
 
-from longpole.core.board import Board, Loading
 from longpole.core.model import STATUSES, Actor, Role, Task, Terms
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
 
 Verb = Literal[
     "retry", "skip", "reopen", "reclaim", "approve", "reject", "answer", "accept",
@@ -50,12 +50,12 @@ def require(actor: Actor | None, role: Role, action: str) -> None:
         raise Problem("forbidden", detail)
 
 
-def guard(board: Board, tasks: Collection[Task], action: str) -> Loading[None]:
+def guard(board: Board, tasks: Collection[Task], action: str) -> None:
     """Refuse to let work bypass these tasks if one awaits approval, or waits for one that does."""
     if not board.plan.ledger.has_gates or board.actor is None or board.actor.may(ROLE_FOR["approve"]):
         return
     start = [task.n for task in tasks if task.status != "succeeded"]
-    above = yield from board.reach(start, _UNMET, up=True)
+    above = board.reach(start, _UNMET, up=True)
     for n in sorted(above.union(start)):
         task = board.tasks[n]
         if task.gated and task.status != "succeeded":

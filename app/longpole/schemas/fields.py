@@ -15,7 +15,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError, core_schema
 
 from longpole.core import limits
-from longpole.core.scheduling import paths
+from longpole.core.state import paths
 
 STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 _JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))

@@ -2,9 +2,10 @@
 
 from datetime import datetime
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
-from longpole.schemas.fields import Body, Count, Names, Title, example
+from longpole.schemas.fields import Body, Count, LeaseSeconds, Names, Title, example
 from longpole.schemas.paging import Page
 
 
@@ -12,6 +13,8 @@ class PoolView(TypedDict):
     name: str
     capacity: int
     in_use: int
+    per_seconds: float | None
+    paused_until: datetime | None
 
 
 class Pools(Page):
@@ -44,6 +47,9 @@ class Agents(Page):
 class PoolIn(Body):
     model_config = example({"capacity": 2})
     capacity: Count
+    per_seconds: LeaseSeconds | None = Field(
+        None, description="Makes it a rate: units come back this long after they were taken, whenever the task ends."
+    )
 
 
 class AgentIn(Body):

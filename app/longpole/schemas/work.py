@@ -8,9 +8,9 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from longpole.core import limits
+from longpole.core.execution.rounds import Idle
 from longpole.core.model import Assignment
 from longpole.core.problems import Code
-from longpole.core.scheduling.dispatch import Idle
 from longpole.schemas.fields import (
     Body,
     Count,
@@ -37,6 +37,7 @@ class Outcome(Body):
     error: str | None = Field(None, description="Up to 256 KiB; the next attempt gets it as `last_error`.")
     retryable: bool = True
     retry_after_seconds: Seconds | None = None
+    pause_pools: bool = Field(False, description="With `released`: its pools give nothing until `retry_after_seconds`.")
     wait_for: Annotated[list[Id], Field(max_length=limits.PAGE)] | None = Field(
         None, description="With `released`: tasks that become its prerequisites."
     )

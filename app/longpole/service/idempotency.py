@@ -6,6 +6,7 @@ concurrent requests one commits, and the other fails, looks again and finds that
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import datetime
 from hashlib import sha256
 from typing import Any, TypeVar, cast
 
@@ -27,8 +28,14 @@ class Key:
     name: str
     request: str  # a digest of the body
 
-    def reply(self, value: Any, *, part: int = 0, last: bool = True) -> Reply:
-        return Reply(self.name, part, self.request, last, as_json(value))
+    def reply(self, value: Any, now: datetime) -> Reply:
+        return Reply(self.name, now, self.request, as_json(value))
+
+    def check(self, earlier: Reply) -> Reply:
+        if earlier.request != self.request and earlier.request.startswith(_MARK):
+            detail = "This Idempotency-Key was used for a different request. Give each new request a new key."
+            raise Problem("idempotency_mismatch", detail)
+        return earlier
 
 
 def key_of(header: str | None, actor: Actor, agent: str | None, *request: Any) -> Key | None:
@@ -45,25 +52,22 @@ def _stated(body: BaseModel) -> dict[str, Any]:
     return {name: values[name] for name in body.model_fields_set if values[name] != fields[name].default}
 
 
-async def earlier(db: Database, key: Key) -> list[Reply]:
+async def _earlier(db: Database, key: Key) -> Reply | None:
     async with db.connection() as conn:
         found = await stored_replies.find(conn, key.name)
-    if found and found[0].request != key.request and found[0].request.startswith(_MARK):
-        detail = "This Idempotency-Key was used for a different request. Give each new request a new key."
-        raise Problem("idempotency_mismatch", detail)
-    return found
+    return found and key.check(found)
 
 
 async def once(db: Database, key: Key | None, act: Callable[[], Awaitable[T]]) -> T:
     """`act` must store `key.reply(its result)` in its transaction."""
     if key is None:
         return await act()
-    if not (found := await earlier(db, key)):
+    if not (found := await _earlier(db, key)):
         try:
             return await act()
         except Exception as error:
             # A concurrent repeat that committed first either takes the key, or makes the work itself a conflict.
             lost_race = isinstance(error, Problem) or stored_replies.is_taken(error)
-            if not (lost_race and (found := await earlier(db, key))):
+            if not (lost_race and (found := await _earlier(db, key))):
                 raise
-    return cast(T, msgspec.json.decode(found[0].reply))
+    return cast(T, msgspec.json.decode(found.reply))

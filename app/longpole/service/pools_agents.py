@@ -1,24 +1,32 @@
 """Pools and agents."""
 
-from typing import Any
+from heapq import nsmallest
 
 from longpole.core import limits, wording
+from longpole.core.model import FINISHED, Agent, Pool
 from longpole.core.problems import Problem
+from longpole.core.state.holdings import AGENT, POOL
+from longpole.core.state.world import World
 from longpole.schemas.pools_agents import AgentIn, Agents, AgentView, HeldTask, PoolIn, Pools, PoolView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
-from longpole.service.runtime.notifications import Change
-from longpole.store import tables
-from longpole.store.connection import Connection
-from longpole.store.queries import pools_agents
+from longpole.service.session import Session
 
 
-def _pool(row: dict[str, Any]) -> PoolView:
-    return PoolView(name=row["name"], capacity=row["capacity"], in_use=row["in_use"])
+def pool_view(world: World, pool: Pool) -> PoolView:
+    return PoolView(
+        name=pool.name,
+        capacity=pool.capacity,
+        in_use=world.held.in_use(pool),
+        per_seconds=pool.per_seconds,
+        paused_until=pool.paused_until,
+    )
 
 
-def _no_pool(name: str) -> Problem:
-    return Problem("pool_not_found", f"There is no pool {name!r}.", advice="GET /pools lists them.")
+def _pool(world: World, name: str) -> Pool:
+    if (found := world.pool(name)) is None:
+        raise Problem("pool_not_found", f"There is no pool {name!r}.", advice="GET /pools lists them.")
+    return found
 
 
 def _no_agent(name: str) -> Problem:
@@ -26,88 +34,106 @@ def _no_agent(name: str) -> Problem:
 
 
 async def put_pool(replica: Replica, name: str, body: PoolIn) -> PoolView:
-    async with replica.db.connection() as conn, conn.transaction():
-        await pools_agents.put(conn, tables.Pools, name, vars(body))
-        found = await _read_pool(conn, name)
-    replica.notifications.send(Change(shared=True))
-    return found
+    async def act(session: Session) -> PoolView:
+        session.world.set_pool(name, new := Pool(name, body.capacity, body.per_seconds))
+        return pool_view(session.world, new)
 
-
-async def _read_pool(conn: Connection, name: str) -> PoolView:
-    for row in await pools_agents.page(conn, tables.Pools, "", 1, name):
-        return _pool(row)
-    raise _no_pool(name)
+    return await replica.call(None, act)
 
 
 async def pool(replica: Replica, name: str) -> PoolView:
-    async with replica.db.connection() as conn:
-        return await _read_pool(conn, name)
+    async def act(session: Session) -> PoolView:
+        return pool_view(session.world, _pool(session.world, name))
+
+    return await replica.call(None, act, writes=False)
 
 
 async def pools(replica: Replica, paging: Paging) -> Pools:
-    async with replica.db.connection() as conn:
-        rows = await pools_agents.page(conn, tables.Pools, paging.cursor or "", paging.size + 1)
-        items, cursor = paging.cut([(_pool(row), row["name"]) for row in rows])
-        return Pools(pools=items, total=await pools_agents.total(conn, tables.Pools), next_cursor=cursor)
+    async def act(session: Session) -> Pools:
+        world = session.world
+        later = (each.name for each in world.held.pools.values() if each.name > (paging.cursor or ""))
+        items, cursor = paging.cut(
+            [(pool_view(world, _pool(world, name)), name) for name in nsmallest(paging.size + 1, later)]
+        )
+        return Pools(pools=items, total=len(world.held.pools), next_cursor=cursor)
+
+    return await replica.call(None, act, writes=False)
 
 
 async def delete_pool(replica: Replica, name: str) -> None:
-    async with replica.db.connection() as conn, conn.transaction():
-        # Delete first: that waits for the edits that have locked the pool, so the check sees their tasks.
-        if not await pools_agents.remove(conn, tables.Pools, name):
-            raise _no_pool(name)
-        if plan_id := await pools_agents.plan_needing(conn, name):
-            detail = f"Unfinished tasks of plan {plan_id!r} use the pool {name!r}. Finish or change them first."
-            raise Problem("pool_in_use", detail)
+    async def act(session: Session) -> None:
+        world = session.world
+        _pool(world, name)
+        users = [holder.plan for holder in world.held.holders.get(POOL + name, {}).values()]
+        for board in (board for board in world.labelled("unfinished") if name in board.plan.pools):
+            if users or any(name in task.terms.uses and task.status not in FINISHED for task in board.tasks):
+                detail = f"Unfinished tasks of plan {next(iter(users), board.plan.id)!r} use the pool {name!r}."
+                raise Problem("pool_in_use", f"{detail} Finish or change them first.")
+        world.set_pool(name, None)
+
+    await replica.call(None, act)
 
 
-async def _agent(conn: Connection, name: str, row: dict[str, Any] | None, most: int) -> AgentView:
-    held = [HeldTask(**each) for each in await pools_agents.held_by(conn, name, most)]  # type: ignore[typeddict-item]
+def _agent(world: World, name: str, most: int) -> AgentView:
+    """Also answers for a name that is not registered, while it holds tasks."""
+    agent, held = world.agents.get(name), []
+    for (key, n, serial), holder in world.held.holders.get(AGENT + name, {}).items():
+        if attempt := world.boards[key].attempt(n, serial):
+            held.append(
+                HeldTask(
+                    plan=holder.plan,
+                    id=holder.task,
+                    attempt=attempt.number,
+                    delegated=attempt.parent is not None,
+                    started_at=attempt.started_at,
+                    lease_expires_at=attempt.expires_at,
+                )
+            )
+    if not (agent or held):
+        raise _no_agent(name)
     return AgentView(
         name=name,
-        registered=row is not None,
-        capabilities=row["capabilities"] if row else [],
-        description=row["description"] if row else "",
-        max_running=row["max_running"] if row else None,
-        running=row["running"] if row else sum(not each["delegated"] for each in held),
-        tasks=held,
+        registered=agent is not None,
+        capabilities=list(agent.capabilities) if agent else [],
+        description=agent.description if agent else "",
+        max_running=agent.max_running if agent else None,
+        running=world.held.units.get(AGENT + name, 0),
+        tasks=nsmallest(most, held, key=lambda each: each["started_at"]),
     )
 
 
 async def put_agent(replica: Replica, name: str, body: AgentIn) -> AgentView:
-    async with replica.db.connection() as conn, conn.transaction():
-        await pools_agents.put(conn, tables.Agents, name, vars(body))
-        found = await _read_agent(conn, name)
-    replica.notifications.send(Change(shared=True))
-    return found
+    async def act(session: Session) -> AgentView:
+        session.world.set_agent(name, Agent(name, tuple(body.capabilities), body.description, body.max_running))
+        return _agent(session.world, name, limits.PAGE)
 
-
-async def _read_agent(conn: Connection, name: str) -> AgentView:
-    rows = await pools_agents.page(conn, tables.Agents, "", 1, name)
-    found = await _agent(conn, name, rows[0] if rows else None, limits.PAGE)
-    if not rows and not found["tasks"]:
-        raise _no_agent(name)
-    return found
+    return await replica.call(None, act)
 
 
 async def agent(replica: Replica, name: str) -> AgentView:
-    """Also answers for a name that is not registered, while it holds tasks."""
-    async with replica.db.connection() as conn:
-        return await _read_agent(conn, name)
+    async def act(session: Session) -> AgentView:
+        return _agent(session.world, name, limits.PAGE)
+
+    return await replica.call(None, act, writes=False)
 
 
 async def agents(replica: Replica, paging: Paging) -> Agents:
-    async with replica.db.connection() as conn:
-        entries = []
-        for row in await pools_agents.page(conn, tables.Agents, paging.cursor or "", paging.size + 1):
-            row["description"] = wording.clip(row["description"])
-            entries.append((await _agent(conn, row["name"], row, limits.IDS_SHOWN), row["name"]))
-        items, cursor = paging.cut(entries)
-        return Agents(agents=items, total=await pools_agents.total(conn, tables.Agents), next_cursor=cursor)
+    async def act(session: Session) -> Agents:
+        world = session.world
+        names = nsmallest(paging.size + 1, (name for name in world.agents if name > (paging.cursor or "")))
+        views = [_agent(world, name, limits.IDS_SHOWN) for name in names]
+        for view in views:
+            view["description"] = wording.clip(view["description"])
+        items, cursor = paging.cut([(view, view["name"]) for view in views])
+        return Agents(agents=items, total=len(world.agents), next_cursor=cursor)
+
+    return await replica.call(None, act, writes=False)
 
 
 async def delete_agent(replica: Replica, name: str) -> None:
-    async with replica.db.connection() as conn, conn.transaction():
-        if not await pools_agents.remove(conn, tables.Agents, name):
+    async def act(session: Session) -> None:
+        if name not in session.world.agents:
             raise _no_agent(name)
-    replica.notifications.send(Change(shared=True))
+        session.world.set_agent(name, None)
+
+    await replica.call(None, act)

@@ -1,88 +1,193 @@
-"""One running copy of the service. It holds nothing that it could not read again from the database."""
+"""One running copy of the service, and the ways in which a use case gets at a plan."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
-from cachetools import FIFOCache
-
-from longpole.core.board import Board, Want
-from longpole.core.model import Actor
-from longpole.service.dispatch.long_poll import LongPolls
-from longpole.service.dispatch.plan_queue import PlanQueue
-from longpole.service.runtime import memory, metrics
-from longpole.service.runtime.deadlines import Deadlines
-from longpole.service.runtime.notifications import Change, Notifications
+from longpole.core import limits
+from longpole.core.execution import attempts
+from longpole.core.model import Actor, Plan
+from longpole.core.problems import Problem
+from longpole.core.state.board import Board, Heavy, Locked
+from longpole.core.state.world import World, no_plan
+from longpole.service.runtime import large_requests, memory
 from longpole.service.session import Session
 from longpole.service.tokens import TokenCache
-from longpole.store.database import Database
-from longpole.store.queries import plans
+from longpole.service.writer import Call, NotLoaded, Writer
+from longpole.store import commits, loading, writing
+from longpole.store.database import Connection, Database, one_moment
+from longpole.store.queries import plans, stored_replies
+from longpole.store.writing import Later, Rows
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+Act = Callable[[Session], Awaitable[T]]
+_LOCKED_SECONDS, _SWEEP_SECONDS = 0.05, 60
+
 
 class Replica:
-    def __init__(
-        self, url: str, token: str | None = None, listen_url: str | None = None, *, prepare: bool = True
-    ) -> None:
-        self.db = Database(url, prepare=prepare)
+    def __init__(self, url: str, token: str | None = None, most_tasks: int = limits.UNFINISHED_TASKS) -> None:
+        self.db = Database(url)
         self.token_cache = TokenCache(self.db, token)
-        self.queue = PlanQueue(self.db, self.committed)
-        self.long_polls = LongPolls()
-        self.notifications = Notifications(self.db, listen_url or url, self._hear)
-        self.deadlines = Deadlines(self.db, self.queue)
-        self.plan_ids = FIFOCache[int, str](10_000)  # by key; a key is never given out twice
+        self.writer = Writer(self.db, self.token_cache, most_tasks)
+        self._copies = asyncio.Semaphore(2)  # each takes the memory of a large plan, and a connection
 
-    def _hear(self, change: Change) -> None:
-        if change.tokens or change.unknown:
-            self.token_cache.forget()
-        self.long_polls.hear(change)
+    async def submit(self, call: Call) -> tuple[Any, Any]:
+        """Have the writer run a call, and wait out whatever keeps it from running. Returns its `Call.result`."""
+        spare, loaded = self.writer.spare, []
+        try:
+            while True:
+                try:
+                    return await self.writer.submit(call)
+                except Locked:
+                    await asyncio.sleep(_LOCKED_SECONDS)
+                except NotLoaded as error:
+                    async with self._copies, self.db.snapshot() as conn:
+                        if plan := await loading.plan_row(conn, error.key):
+                            [spare[plan.key]] = await loading.boards(conn, [plan], World(plan.created_at))
+                            loaded.append(plan.key)
+                call.result = asyncio.Future()
+        finally:
+            for key in loaded:
+                spare.pop(key, None)
 
-    def committed(self, board: Board) -> None:
-        plan = board.plan
-        metrics.count(board)
-        if plan.due_at is not None:
-            self.deadlines.expect((plan.due_at - board.now).total_seconds())
-        if board.events:
-            work = plan.offering or plan.state in ("succeeded", "cancelled")
-            shared = bool(board.ended or plan.kept_until)  # any event may have ended a place that it keeps
-            self.notifications.send(Change({plan.id: work}, shared=shared), urgent=work and not board.was_offering)
+    async def call(self, actor: Actor | None, act: Act[T], *, writes: bool = True) -> T:
+        """Run `act` on the plans in memory, between other calls. It returns once what it saw and did has committed."""
+        value: T
+        value, _ = await self.submit(Call(actor, act, writes))
+        return value
 
-    async def ping(self) -> None:
+    async def read(self, plan_id: str, actor: Actor | None, act: Act[T]) -> T:
+        """Run `act` on a plan, and keep none of its changes."""
+
+        async def undone(session: Session) -> T:
+            mark = session.world.mark()
+            session.open(plan_id)
+            result = await act(session)
+            session.world.undo(mark)
+            session.later.clear()
+            return result
+
+        try:
+            return await self.call(actor, undone, writes=False)
+        except Heavy:
+            async with self.snapshot(plan_id, actor) as session:
+                return await session.perform(act)
+
+    async def plan(self, plan_id: str, actor: Actor | None) -> Plan:
+        """The plan's row alone, for a view that reads the rest from the database."""
         async with self.db.connection() as conn:
-            await plans.now(conn)
+            if (plan := await loading.plan_row(conn, plan_id)) is None:
+                raise no_plan(plan_id)
+        Session.admit(actor, plan)
+        return plan
+
+    async def edit(self, plan_id: str, actor: Actor | None, act: Act[T], *, dry_run: bool = False) -> T:
+        """Run `act` on a plan, all or nothing. It must build the whole reply: a read after the commit could fail."""
+
+        async def opened(session: Session) -> T:
+            session.open(plan_id).open()
+            return await act(session)
+
+        if dry_run:
+            return await self.read(plan_id, actor, act)
+        try:
+            return await self.call(actor, opened)
+        except Heavy:
+            pass
+        async with self._copies, self.large_write() as (conn, save):
+            await commits.lock_plan(conn, await plans.key_of(conn, plan_id) or 0)
+            session = await self._copy(conn, plan_id, actor)
+            result = await session.perform(opened)
+            await save(session.board, session.later)
+        return result
 
     @asynccontextmanager
-    async def view(self, plan_id: str, actor: Actor, want: Want | None = None) -> AsyncIterator[Session]:
-        """The plan at one moment. Nothing done to this board is saved."""
-        async with self.db.snapshot() as conn:
-            yield await Session.open(conn, plan_id, actor, want)
+    async def large_write(self) -> AsyncIterator[tuple[Connection, Callable[[Board, list[Later]], Awaitable[None]]]]:
+        """A transaction beside the writer, and the function that saves a copy in it. The writer then takes that in."""
+        saved: list[int] = []
+
+        async def save(board: Board, later: list[Later]) -> None:
+            board.world.mark()
+            rows = await asyncio.to_thread(Rows, board.world, (), later)
+            await asyncio.to_thread(board.world.review)
+            if rows.writes:
+                await writing.commit_large(conn, rows)
+                board.forget_text()
+                self.writer.spare[board.plan.key] = board
+                saved.append(board.plan.key)
+
+        try:
+            async with self.db.connection() as conn, conn.transaction():
+                yield conn, save
+            with suppress(Problem):
+                await self.call(None, _nothing, writes=False)
+        finally:
+            for key in saved:
+                self.writer.spare.pop(key, None)
+
+    @asynccontextmanager
+    async def snapshot(self, plan_id: str, actor: Actor | None, *, expire: bool = True) -> AsyncIterator[Session]:
+        """A copy of a whole plan at one moment, for long work in a thread. Nothing done to it is saved."""
+        async with self.db.connection() as conn, one_moment(conn):
+            yield await self._copy(conn, plan_id, actor, expire=expire)
+
+    async def _copy(self, conn: Connection, plan_id: str, actor: Actor | None, *, expire: bool = True) -> Session:
+        if (plan := await loading.plan_row(conn, plan_id)) is None:
+            raise no_plan(plan_id)
+        Session.admit(actor, plan)
+        await large_requests.for_whole(plan)
+        world = await self.empty_world(conn, plan.workspace)
+        if plan.key in self.writer.world.boards and plan.state not in ("succeeded", "cancelled"):
+            world.tasks, world.edges = world.tasks - plan.ledger.size, world.edges - plan.ledger.edges
+        [board] = await loading.boards(conn, [plan], world)
+        world.put(board)
+        if expire:
+            attempts.expire_all(world)
+        session = Session(world, conn, actor)
+        session.board = board
+        return session
+
+    async def empty_world(self, conn: Connection, workspace: str) -> World:
+        """A world for a copy: the time, pools and agents, and of other plans only their size."""
+        world, live = World(await plans.now(conn)), self.writer.world
+        await loading.shared(conn, world)
+        await loading.turns(conn, world, [workspace])
+        world.most_tasks, world.tasks, world.edges = self.writer.most_tasks, live.tasks, live.edges
+        return world
+
+    async def ping(self) -> None:
+        """Returns once the plans are loaded, if the database takes writes."""
+        await self.call(None, lambda session: plans.require_writable(session.conn), writes=False)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        loops = (
-            self.notifications.speak,
-            self.notifications.listen,
-            self.deadlines.keep,
-            self.long_polls.look_again,
-            memory.keep_small,
-        )
         async with self.db.pool:
-            tasks = [asyncio.create_task(_for_ever(loop)) for loop in loops]
+            self.writer.open()
+            tasks = [asyncio.create_task(self._sweep()), asyncio.create_task(memory.keep_small())]
             try:
                 yield
             finally:
-                await self.queue.finish()
+                self.writer.close()
+                await self.writer.finish()
                 for task in tasks:
                     task.cancel()
                 await asyncio.wait(tasks, timeout=1)
 
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            try:
+                async with self.db.connection() as conn:
+                    await stored_replies.sweep(conn)
+                    await commits.sweep(conn)
+            except Exception as error:
+                if not isinstance(error, Problem):
+                    log.exception("Could not delete expired rows")
 
-async def _for_ever(loop: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        try:
-            await loop()
-        except Exception:
-            log.exception("A background task failed and starts again")
-            await asyncio.sleep(1)
+
+async def _nothing(_: Session) -> None:
+    pass

@@ -14,7 +14,7 @@ from longpole.core.problems import Problem
 from longpole.schemas.access import RunToken
 from longpole.service.replica import Replica
 from longpole.service.tokens import TEMPORARY, Holder, digest, new, plan_key
-from longpole.store.connection import Connection
+from longpole.store.database import Connection
 from longpole.store.queries import tokens
 
 LINK_LIFE, SESSION_LIFE = timedelta(minutes=10), timedelta(days=30)
@@ -73,9 +73,9 @@ async def keep_run(
             raise Problem("not_found", f"This token has made no run token {name!r} for plan {plan_id!r}.")
     gone, deadline = asyncio.ensure_future(left()), time.monotonic() + seconds
     try:
-        while not (gone.done() or replica.long_polls.closing) and time.monotonic() < deadline:
+        while not (gone.done() or replica.writer.closing) and time.monotonic() < deadline:
             await asyncio.wait([gone], timeout=0.25)
-        if gone.done() and not replica.long_polls.closing:
+        if gone.done() and not replica.writer.closing:
             async with replica.db.connection() as conn:
                 await tokens.expire(conn, which, until)
                 await replica.token_cache.forget_everywhere(conn)

@@ -13,17 +13,16 @@ from cachetools import TTLCache
 
 from longpole.core.model import Actor, Role
 from longpole.core.problems import Problem
-from longpole.service.runtime.notifications import Change, notify
-from longpole.store.board.reads import no_plan
-from longpole.store.connection import Connection
-from longpole.store.database import Database
+from longpole.core.state.world import no_plan
+from longpole.store import commits
+from longpole.store.database import Connection, Database
 from longpole.store.queries import plans, tokens
 
 # The names under which events record the holder of LONGPOLE_TOKEN, and recorded callers with no token in 0.1.0.
 ROOT, LOCAL = "root", "local"
 # The start of a token says which table holds it.
 NAMED, TEMPORARY = "lp_", "lpt_"
-_FRESH_SECONDS = 1  # a revocation whose notification was lost takes this long
+_FRESH_SECONDS = 1  # a revocation takes at most this long to reach an idle replica
 
 
 class Holder(Actor, frozen=True):
@@ -50,16 +49,18 @@ class TokenCache:
 
     def __init__(self, db: Database, root_token: str | None) -> None:
         self._db = db
+        self.generation = 0  # rises whenever a token may have ended
         self._root = Holder(ROOT, "admin", digest=digest(root_token)) if root_token else None
         # Tasks rather than results, so that requests which arrive together share one query.
         self._lookups: TTLCache[str, asyncio.Task[Holder | None]] = TTLCache(10_000, _FRESH_SECONDS)
 
     def forget(self) -> None:
+        self.generation += 1
         self._lookups.clear()
 
     async def forget_everywhere(self, conn: Connection) -> None:
-        """Call after ending a token. In a transaction, the replicas hear of it at the commit."""
-        await notify(conn, Change(tokens=True))
+        """Call after ending a token."""
+        await _announce(conn)
         self.forget()
 
     async def holder(self, token: str) -> Holder | None:
@@ -91,6 +92,11 @@ class TokenCache:
     def _drop_unless_valid(self, hashed: str, lookup: asyncio.Task[Holder | None]) -> None:
         if lookup.cancelled() or lookup.exception() or lookup.result() is None:
             self._lookups.pop(hashed, None)
+
+
+async def _announce(conn: Connection) -> None:
+    async with conn.transaction():
+        await commits.add(conn, [], shared=True)
 
 
 async def plan_key(conn: Connection, plan_id: str) -> int:
@@ -142,7 +148,7 @@ async def revoke(db: Database, name: str) -> None:
     async with db.connection() as conn:
         if not await tokens.revoke(conn, name):
             raise Problem("not_found", f"There is no token {name!r}. `longpole token list` shows them.")
-        await notify(conn, Change(tokens=True))
+        await _announce(conn)
 
 
 async def listing(db: Database) -> list[dict[str, Any]]:

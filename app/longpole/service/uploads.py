@@ -9,8 +9,7 @@ from longpole.core.execution import attempts, leases
 from longpole.core.model import Attempt, Plan
 from longpole.core.problems import Problem
 from longpole.schemas.uploads import ChangedFile, Diff, DiffIn, Log, LogIn
-from longpole.store.connection import Connection
-from longpole.store.database import Database, as_json, rows, value
+from longpole.store.database import Connection, Database, as_json, rows, value
 
 _OF_TASK = "plan = %(plan)s AND task = %(task)s"
 _OF_ATTEMPT = f"{_OF_TASK} AND attempt = %(attempt)s"

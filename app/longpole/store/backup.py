@@ -20,7 +20,7 @@ from longpole.store.embedded.programs import MAJOR_VERSION, binaries
 Connection = psycopg.Connection[TupleRow]
 
 # What a service that was only started leaves behind is nobody's data: these tables, and its owner's token.
-_NOT_DATA = {"alembic_version", "clock", "resources", "temporary_tokens"}
+_NOT_DATA = {"alembic_version", "clock", "commits", "resources", "turns", "temporary_tokens"}
 _DATA_ROW = "SELECT 1 FROM {} t WHERE to_jsonb(t)->>'owner' IS DISTINCT FROM 'true' LIMIT 1"
 _OMITTED_LINE = re.compile(
     rb"\\(un)?restrict longpole$"  # For psql only.

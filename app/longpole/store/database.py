@@ -2,26 +2,31 @@
 
 import logging
 import math
+import re
 import select
 import sys
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import dict_row
+from psycopg.rows import TupleRow, dict_row
 from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
 from sqlalchemy import ClauseElement
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from longpole.core.problems import Problem
-from longpole.store.connection import Connection
 from longpole.store.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
+
+Connection = psycopg.AsyncConnection[TupleRow]
+LOCKS = 1819307883  # the first half of the key of each of our advisory locks
 
 # Every query here is a handful of index lookups. A plan loaded a moment ago has no statistics, and
 # the planner would otherwise keep a scan that suited the table when it was small.
@@ -34,7 +39,6 @@ SESSION = {
     "plan_cache_mode": "force_generic_plan",
     "jit": "off",
     "max_parallel_workers_per_gather": "0",
-    "timezone": "UTC",
     "default_transaction_isolation": "read committed",
     "extra_float_digits": "1",
     # A frozen replica must not keep a plan locked.
@@ -49,6 +53,7 @@ _CONNECT = {
     "tcp_user_timeout": 5_000,
     "application_name": "longpole",
     "client_encoding": "UTF8",
+    "target_session_attrs": "read-write",
 }
 _CONNECTIONS = 16
 _WAIT_SECONDS = 4  # for a connection
@@ -57,7 +62,7 @@ _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
 
 class Conflict(Exception):
-    """Someone else changed the plan since it was read. Start again, holding its lock."""
+    """Another replica has committed since memory was brought up to date. Start again, holding the lock."""
 
 
 def options(url: str) -> dict[str, Any]:
@@ -73,8 +78,8 @@ async def _check(conn: Connection) -> None:
 
 
 class Database:
-    def __init__(self, url: str, *, prepare: bool = True) -> None:
-        self._prepare, self._failed_at = prepare, -math.inf
+    def __init__(self, url: str) -> None:
+        self._failed_at = -math.inf
         self.pool = AsyncConnectionPool[Connection](
             kwargs=options(url),
             min_size=2,
@@ -89,15 +94,15 @@ class Database:
         self._watchdog = Watchdog(options(url), self._note_failure)
 
     async def _configure(self, conn: Connection) -> None:
-        if self._prepare:
-            conn.prepare_threshold = sys.maxsize  # only the statements of `store.prepared`, which ask for it
-        await conn.execute("; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items()))
+        # A pooler makes up the id that it reports. Behind one, the next statement may go to another connection, which
+        # would lack what was prepared or set on this one. Poolers do carry the time zone over.
+        if await value(conn, "SELECT pg_backend_pid()") == conn.info.backend_pid:
+            conn.prepare_threshold = sys.maxsize  # only the statements of `prepared`, which ask for it
+            await conn.execute("; ".join(f"SET {name} = '{setting}'" for name, setting in SESSION.items()))
+        await conn.execute("SET timezone = 'UTC'")
 
     def _note_failure(self, *_: object) -> None:
         self._failed_at = time.monotonic()
-
-    def crowded(self) -> bool:
-        return self.pool.get_stats()["requests_waiting"] > 0
 
     async def _take(self) -> Connection:
         while True:
@@ -118,6 +123,9 @@ class Database:
             self._watchdog.add(conn)
             try:
                 yield conn
+            except psycopg.errors.ReadOnlySqlTransaction:
+                await conn.close()  # after a failover, the name that it was opened by may lead to the new primary
+                raise
             finally:
                 self._watchdog.remove(conn)
                 await self.pool.putconn(conn)
@@ -128,20 +136,21 @@ class Database:
             log.warning("The database is away: %s", type(error).__name__)
             raise _away() from None
 
-    def beside(self, conn: Connection) -> AbstractAsyncContextManager[Connection]:
-        """A second connection if one is free, or else `conn`. Waiting while holding one could starve the pool."""
-        return self.connection() if self.pool.get_stats()["pool_available"] else nullcontext(conn)
-
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Connection]:
-        """A connection that sees one moment, and can change nothing."""
-        async with self.connection() as conn:
-            await conn.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            try:
-                yield conn
-            finally:
-                if not conn.broken:
-                    await conn.execute("COMMIT")
+        async with self.connection() as conn, one_moment(conn):
+            yield conn
+
+
+@asynccontextmanager
+async def one_moment(conn: Connection) -> AsyncIterator[None]:
+    """A transaction that sees one moment, and can change nothing."""
+    await conn.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    try:
+        yield
+    finally:
+        if not conn.broken:
+            await conn.execute("COMMIT")
 
 
 def _away() -> Problem:
@@ -154,6 +163,32 @@ def overloaded() -> Problem:
 
 def as_json(thing: Any) -> str:
     return msgspec.json.encode(thing).decode()
+
+
+def array(values: Sequence[Any]) -> str:
+    """An array literal of numbers or hex digests, which JSON and Postgres spell alike."""
+    return f"{{{as_json(values)[1:-1]}}}"
+
+
+def statement(name: str) -> str:
+    """A file of the folder `sql`. Read it on import, so that an upgrade on disk cannot change a running service's."""
+    return files("longpole.store").joinpath(f"sql/{name}.sql").read_text()
+
+
+@cache
+def numbered(sql: str) -> tuple[bytes, tuple[str, ...]]:
+    """The statement with $1 for `%(name)s`, and the names in order. psycopg would parse a long one at every run."""
+    names: dict[str, int] = {}
+    query = re.sub(r"%\((\w+)\)s", lambda found: f"${names.setdefault(found[1], len(names) + 1)}", sql)
+    return query.encode(), tuple(names)
+
+
+async def prepared(conn: Connection, sql: str, params: Mapping[str, Any]) -> bytes | None:
+    """For the statements that run all day: the first column of the first row, as text. Parameters go as text too."""
+    query, names = numbered(sql)
+    values = [None if (given := params[name]) is None else str(given) for name in names]
+    result = (await psycopg.AsyncRawCursor(conn).execute(query, values, prepare=True)).pgresult
+    return result.get_value(0, 0) if result and result.ntuples and result.nfields else None
 
 
 async def value(conn: Connection, sql: str, params: Mapping[str, Any] | None = None) -> Any:

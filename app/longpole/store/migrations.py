@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Engine, NullPool, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
-from longpole.store.database import options
+from longpole.store.database import LOCKS, options
 from longpole.store.tables import SCHEMA
 
 _PACKAGE = Path(__file__).parent.parent
@@ -56,7 +56,7 @@ def _upgrade(url: str, older: bool) -> None:
             raise SchemaError("Longpole needs PostgreSQL 15 or later.")
         if conn.scalar(text("SHOW server_encoding")) != "UTF8":
             raise SchemaError("The database's encoding must be UTF8. Create one with ENCODING 'UTF8'.")
-        conn.execute(text("SELECT pg_advisory_xact_lock(1819307883, 0)"))
+        conn.execute(text(f"SELECT pg_advisory_xact_lock({LOCKS}, 0)"))
         if conn.scalar(text(f"SELECT to_regnamespace('{SCHEMA}')")) is None:
             conn.execute(text(f"CREATE SCHEMA {SCHEMA}"))
         found = MigrationContext.configure(conn, opts={"version_table_schema": SCHEMA}).get_current_revision()

@@ -3,15 +3,13 @@
 Rows that are written in bulk name their plan without a foreign key, which would double the time to
 create a plan. They are only ever written together with the plan's row, and deleted with it.
 
-A second index of a table is on expressions such as `plan + 0`, which only its own queries spell out.
-On a small table the planner finds any index that mentions `plan` as good as the right one, and a
-prepared statement would keep that choice when a large plan arrives.
+No index covers a column that a dispatch or an outcome changes, so Postgres can update those rows in place.
 """
 
 from datetime import datetime
 from typing import Any, get_args
 
-from sqlalchemy import ARRAY, JSON, BigInteger, CheckConstraint, Double, Identity, Index, MetaData, Text, text
+from sqlalchemy import ARRAY, JSON, BigInteger, CheckConstraint, Identity, Index, MetaData, Text, text
 from sqlmodel import Field, SQLModel
 
 from longpole.core import model
@@ -41,12 +39,7 @@ class Plans(Table, table=True):
     __table_args__ = (
         _one_of("control", model.Control),
         _one_of("state", model.State),
-        Index("plans_offering", text("priority DESC"), "running", "key", postgresql_where=text("offering")),
-        Index("plans_due", "due_at", postgresql_where=text("due_at IS NOT NULL")),
-        Index("plans_keeping", "kept_until", postgresql_where=text("kept_until IS NOT NULL")),
-        Index(
-            "plans_open", text("(running = 0)"), "key", postgresql_where=text("state NOT IN ('succeeded', 'cancelled')")
-        ),
+        Index("plans_unfinished", "key", postgresql_where=text("state NOT IN ('succeeded', 'cancelled')")),
     )
     key: int = _big(primary_key=True, sa_column_args=[Identity()])
     id: str = Field(unique=True)
@@ -62,13 +55,9 @@ class Plans(Table, table=True):
     revision: int = _big()
     version: int = _big()
     running: int
-    offering: bool
-    due_at: datetime | None
     pools: list[str] = Field(sa_type=ARRAY(Text))
     has_paths: bool
-    lanes: dict[str, Any] = _json()
     ledger: dict[str, Any] = _json()
-    kept_until: datetime | None  # when the places that it keeps lapse
 
 
 class PlanSpecs(Table, table=True):
@@ -83,27 +72,20 @@ class PlanSpecs(Table, table=True):
 class Tasks(Table, table=True):
     __table_args__ = (
         _one_of("status", model.Status),
-        CheckConstraint("dead BETWEEN 0 AND unmet AND (status <> 'ready' OR unmet = 0)", name="counts_fit"),
         CheckConstraint("status <> 'running' OR due_at IS NOT NULL", name="running_has_lease"),
-        Index("tasks_by_status", text("(plan + 0)"), "status", text("(n + 0)")),
-        Index("tasks_ready", text("(plan + 1)"), "lane", "rank", postgresql_where=text("status = 'ready'")),
-        Index("tasks_due", text("(plan + 2)"), "due_at", postgresql_where=text("due_at IS NOT NULL")),
     )
     plan: int = _big(primary_key=True)
     n: int = Field(primary_key=True)
-    unmet: int
-    dead: int
     due_at: datetime | None
     id: str
     status: str = Field(sa_type=Text(collation="C"))
-    lane: str = Field(sa_type=Text(collation="C"))
-    rank: list[float] = Field(sa_type=ARRAY(Double))
     terms: dict[str, Any] = _json()
     place: list[float] = _json()
     tally: dict[str, Any] = _json()
 
 
 class Specs(Table, table=True):
+    # On `plan + 0`, or on a small table the planner would take this index for the primary key, and keep that choice.
     __table_args__ = (Index("specs_by_id", text("(plan + 0)"), "id", unique=True),)
     plan: int = _big(primary_key=True)
     n: int = Field(primary_key=True)
@@ -119,16 +101,7 @@ class Specs(Table, table=True):
 class Edges(Table, table=True):
     """`added_in` and `revoked_in` are revisions. The view `effective_edges` shows those in force."""
 
-    __table_args__ = (
-        CheckConstraint("(revoked_in IS NULL) = (revoked_at IS NULL)", name="revoked_has_time"),
-        # Not partial, or a scan of all of it would tempt the planner. Still, one edge at most is in force.
-        Index(
-            "edges_down",
-            *(text(f"({column} + 0)") for column in ("plan", "depends_on", "task", "revoked_in")),
-            unique=True,
-            postgresql_nulls_not_distinct=True,
-        ),
-    )
+    __table_args__ = (CheckConstraint("(revoked_in IS NULL) = (revoked_at IS NULL)", name="revoked_has_time"),)
     plan: int = _big(primary_key=True)
     task: int = Field(primary_key=True)
     depends_on: int = Field(primary_key=True)
@@ -143,8 +116,7 @@ class Edges(Table, table=True):
 class Attempts(Table, table=True):
     __table_args__ = (
         CheckConstraint("(ending IS NULL) = (ended_at IS NULL)", name="ended_has_time"),
-        Index("attempts_by_topic", "topic", "ended_at", postgresql_where=text("topic IS NOT NULL")),
-        Index("attempts_live", "agent", postgresql_where=text("ending IS NULL")),
+        Index("attempts_by_topic", "topic", "started_at", postgresql_where=text("topic IS NOT NULL")),
     )
     plan: int = _big(primary_key=True)
     task: int = Field(primary_key=True)
@@ -173,26 +145,16 @@ class Attempts(Table, table=True):
     progress_at: datetime | None
 
 
-class Holdings(Table, table=True):
-    """The pool units and path locks of live attempts."""
-
-    __table_args__ = (Index("holdings_by_name", text("(name || ''::text)")),)
-    plan: int = _big(primary_key=True)
-    task: int = Field(primary_key=True)
-    serial: int = Field(primary_key=True)
-    name: str = Field(primary_key=True, sa_type=Text(collation="C"))
-    units: int
-    until: float = Field(sa_type=Double, sa_column_kwargs={"server_default": "0"})  # its expected end, in epoch seconds
-
-
 class Events(Table, table=True):
     """A run of one transaction's events. `seq` is that of the last, and `tasks` are all that it names."""
 
+    __table_args__ = (Index("events_by_version", "version"),)
     plan: int = _big(primary_key=True)
     seq: int = _big(primary_key=True)
     at: datetime
     tasks: list[str] = Field(sa_type=ARRAY(Text))
     events: list[Any] = _json()
+    version: int | None = _big()  # of its commit, which orders the events of all plans
 
 
 class Rounds(Table, table=True):
@@ -205,13 +167,11 @@ class Rounds(Table, table=True):
 
 
 class Replies(Table, table=True):
-    """What an idempotency key was answered. A dispatch that spans plans has one part for each."""
+    """What an idempotency key was answered."""
 
     key: str = Field(primary_key=True, sa_type=Text(collation="C"))
-    part: int = Field(primary_key=True)
     at: datetime = Field(index=True)
     request: str
-    last: bool
     reply: str  # JSON text
 
 
@@ -219,6 +179,8 @@ class Pools(Table, table=True):
     __table_args__ = (CheckConstraint("capacity >= 0", name="capacity_fits"),)
     name: str = Field(primary_key=True)
     capacity: int
+    per_seconds: float | None
+    paused_until: datetime | None
 
 
 class Agents(Table, table=True):
@@ -228,15 +190,37 @@ class Agents(Table, table=True):
     max_running: int
 
 
-class Resources(Table, table=True):
-    """What plans share: a pool, a registered agent, or the paths of a workspace.
+class Spends(Table, table=True):
+    """Units that were taken of a pool with a rate. They outlast their plan, until they have come back."""
 
-    Whoever may take some of one, or changes it, raises its version. A missing row counts as version 0, so no row is
-    ever deleted: its version would come round again.
-    """
+    id: int = _big(primary_key=True, sa_column_args=[Identity()])
+    version: int = _big(index=True)
+    pool: str
+    at: datetime
+    units: int
+    workspace: str
 
-    name: str = Field(primary_key=True, sa_type=Text(collation="C"))
-    version: int = _big()
+
+class Turns(Table, table=True):
+    """See `model.Turn`."""
+
+    workspace: str = Field(primary_key=True)
+    pool: str = Field(primary_key=True)
+    count: int = _big()
+    last: int = _big()
+    asked_at: datetime | None
+
+
+class Commits(Table, table=True):
+    """See `commits.Commit`."""
+
+    version: int = _big(primary_key=True, sa_column_kwargs={"autoincrement": False})
+    stamp: int = _big()
+    plans: list[int] = Field(sa_type=ARRAY(BigInteger))
+    tasks: list[int] = Field(sa_type=ARRAY(BigInteger))
+    edges: list[int] = Field(sa_type=ARRAY(BigInteger))
+    whole: list[int] = Field(sa_type=ARRAY(BigInteger))
+    shared: bool
 
 
 class Tokens(Table, table=True):

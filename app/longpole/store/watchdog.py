@@ -15,8 +15,9 @@ from contextlib import suppress
 from typing import Any
 
 import psycopg
+from psycopg.rows import TupleRow
 
-from longpole.store.connection import Connection
+Connection = psycopg.AsyncConnection[TupleRow]
 
 log = logging.getLogger(__name__)
 

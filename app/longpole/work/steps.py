@@ -16,7 +16,7 @@ import msgspec
 from longpole.client import Refused, Stopped, Unreachable
 from longpole.console import refusals
 from longpole.console.commands import command
-from longpole.core.scheduling import paths
+from longpole.core.state import paths
 from longpole.core.wording import clip, count, listing
 from longpole.work import agents, checks, delivery, environment, loose_files, protection, saving, uploads
 from longpole.work import attempt as attempts

@@ -80,8 +80,10 @@ async def get_inbox(replica: ThisReplica, caller: Caller, page: Page, curl: Curl
 
 
 @routes.get("/plans/{id}/rounds")
-async def list_rounds(replica: ThisReplica, plan: PlanId, page: Page, at: AwareDatetime | None = None) -> Rounds:
+async def list_rounds(
+    replica: ThisReplica, caller: Caller, plan: PlanId, page: Page, at: AwareDatetime | None = None
+) -> Rounds:
     """Newest first. With `at`, from the last round at or before that time."""
     if at and not 1970 < at.year < 9000:
         raise Problem("invalid", "at: The year is out of range.")
-    return await history.rounds(replica, plan, page, at)
+    return await history.rounds(replica, caller, plan, page, at)

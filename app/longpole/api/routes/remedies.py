@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from fastapi import Depends, Request
 
-from longpole.core.explain.details import Action
 from longpole.core.explain.reasons import Remedy
+from longpole.core.scheduling.details import Action
 
 
 def _call(action: Action) -> tuple[str, list[str]]:

@@ -44,8 +44,10 @@ async def list_events(
 ) -> Any:
     """A page of events, or with `Accept: text/event-stream`, all of them as they come."""
     if "text/event-stream" not in request.headers.get("accept", ""):
-        return await history.events(replica, plan, after, page)
-    pages = await event_feed.follow(replica, plan, after if last_event_id is None else last_event_id, _as_stream)
+        return await history.events(replica, caller, plan, after, page)
+    pages = await event_feed.follow(
+        replica, caller, plan, after if last_event_id is None else last_event_id, _as_stream
+    )
 
     async def stream() -> AsyncIterator[bytes]:
         pinged = 0.0

@@ -62,15 +62,17 @@ def of_tasks(tasks: Any, max_size: int | None = None) -> dict[str, Any]:
     """Creates the plan in memory, as the service would."""
     from datetime import UTC, datetime
 
-    from longpole.core.board import Board, at_once
     from longpole.core.editing import changes
     from longpole.core.explain import batches
-    from longpole.core.model import Plan
+    from longpole.core.model import Plan, PlanSpec, Pool
+    from longpole.core.state.world import World
 
-    now = datetime.now(UTC)
-    board = Board.for_new(Plan(0, "file", now, ""), now)
-    at_once(changes.apply(board, changes.Edit(add_tasks=tasks, recording=True), {}))
-    return batches.batches(list(board.tasks.values()), board.graph(), max_size)._asdict()
+    world = World(datetime.now(UTC))
+    for name in {name for task in tasks for name in task.get("uses") or ()}:
+        world.set_pool(name, Pool(name, 1))
+    board = world.new_board(Plan(0, "file", world.now, ""), PlanSpec())
+    changes.apply(board, changes.Edit(add_tasks=tasks, recording=True))
+    return batches.batches(board.tasks, board.down, max_size)._asdict()
 
 
 def _show(found: dict[str, Any]) -> None:

@@ -40,7 +40,7 @@ def serve(
         except OSError as error:
             fail(serving.cannot_save(error))
         serving.run(
-            Replica(url, settings.token, settings.listen_url, prepare=settings.prepare),
+            Replica(url, settings.token, settings.max_tasks),
             settings.host,
             settings.port,
             lambda address, link: typer.echo(_welcome(address, link, owned=owner is not None)),

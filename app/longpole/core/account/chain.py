@@ -15,12 +15,12 @@ from typing import Literal, NamedTuple
 from longpole.core import limits
 from longpole.core.account.history import History, Hold, wasted
 from longpole.core.account.rewind import Rewind
-from longpole.core.board import Board
+from longpole.core.explain.past_rounds import Round
 from longpole.core.explain.reasons import Reason, ReasonCode
 from longpole.core.model import Task
 from longpole.core.scheduling import rules
-from longpole.core.scheduling.dispatch import Record
-from longpole.core.scheduling.holdings import Holder, subject
+from longpole.core.state.board import Board
+from longpole.core.state.holdings import Holder, subject
 
 Cause = Literal[ReasonCode, "failed_attempts", "no_worker"]
 _BLOCKED = ("blocked", "stranded")
@@ -50,7 +50,7 @@ class Link:
 
 
 def chain(board: Board, history: History) -> list[Link]:
-    """From the plan's creation to its end or to now, without a gap. The board is whole."""
+    """From the plan's creation to its end or to now, without a gap."""
     events, end = history.events, board.now
     if board.plan.state in ("succeeded", "cancelled"):
         end = next((at for at, event in reversed(events) if event.type == "plan.finished"), events[0][0])
@@ -68,14 +68,14 @@ class _Walk:
         self.links: list[Link] = []  # newest first
         self._board, self._events, self._past, self._cursor = board, history.events, Rewind(board, history), end
         self._attempts = {(each.task, each.number): each for each in history.attempts if each.parent is None}
-        self._rounds: defaultdict[int, list[tuple[datetime, Record]]] = defaultdict(list)  # by the last event seen
+        self._rounds: defaultdict[int, list[tuple[datetime, Round]]] = defaultdict(list)  # by the last event seen
         for at, record in history.rounds:
             self._rounds[record.seq + len(record.picks)].append((at, record))
         ends = [(hold.end or max(board.now, hold.start), True, hold) for hold in history.holds]
         starts = [(hold.start, False, hold) for hold in history.holds]
         self._holds: list[tuple[datetime, bool, Hold]] = sorted(starts + ends, key=lambda entry: entry[:2])
         # The tasks followed, each a prerequisite of the one before, and where each stands in that list.
-        heads = (task for task in board.tasks.values() if task.status in ("running", "ready", "failed"))
+        heads = (task for task in board.tasks if task.status in ("running", "ready", "failed"))
         self._path = [task.n for task in nlargest(1, heads, key=lambda task: task.place.weight)]
         self._depth = dict.fromkeys(self._path, 0)
         self._touched: set[int] = set()  # those of them that an event may have freed from the next
@@ -156,7 +156,7 @@ class _Walk:
     def _running(self) -> Iterator[Holder]:
         return (Holder(self._board.plan.id, self._board.tasks[n].id) for n in self._past.unfinished["running"])
 
-    def _recorded(self, task: Task, record: Record) -> _Found | None:
+    def _recorded(self, task: Task, record: Round) -> _Found | None:
         """Why a round did not take a task that, by the events, nothing held back. None if it just had enough."""
         if reasons := record.stops or record.passed.get(task.id):
             return self._found(reasons[0])
@@ -168,13 +168,13 @@ class _Walk:
         plans = reason.get("plans") or [self._board.plan.id] * len(reason["tasks"])
         return _Found(reason["code"], None, map(Holder, plans, reason["tasks"]))
 
-    def _by_others(self, task: Task, record: Record) -> _Found:
+    def _by_others(self, task: Task, record: Round) -> _Found:
         """A record names only the first tasks that its round passed over, but they may tell about this one too."""
         past, plan = self._past, self._board.plan.id
-        claims, kept_for = past.held.claims(task), list[Holder]()
+        claims, kept_for = self._board.claims(task), list[Holder]()
         for name, reasons in record.passed.items():
             other, shared = self._board.ids[name], [each for each in reasons if each["code"] in rules.SHARED]
-            theirs = past.held.claims(other)
+            theirs = self._board.claims(other)
             alike = (theirs, other.terms.requires, other.terms.assignee)
             if shared and alike == (claims, task.terms.requires, task.terms.assignee):
                 return self._found(shared[0])

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from longpole.core.explain.past_rounds import Round
 from longpole.core.model import Ending, Event, Task
-from longpole.core.scheduling.dispatch import Record
-from longpole.core.scheduling.holdings import Holder
+from longpole.core.state.holdings import Holder
 
 FAILED_ENDINGS: tuple[Ending, ...] = ("failed", "expired", "reclaimed")
 
@@ -38,7 +38,7 @@ class History(NamedTuple):
     """All in order of time. `rounds` need only hold those that passed over a task, and `pools` are today's."""
 
     events: Sequence[tuple[datetime, Event]]
-    rounds: Sequence[tuple[datetime, Record]]
+    rounds: Sequence[tuple[datetime, Round]]
     attempts: Sequence[PastAttempt]
     holds: Sequence[Hold]
     pools: Mapping[str, int]

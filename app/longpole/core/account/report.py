@@ -13,8 +13,8 @@ from longpole.core.account import totals
 from longpole.core.account.chain import Cause, Link, chain
 from longpole.core.account.history import History
 from longpole.core.account.totals import Durations, Parallelism, Spent
-from longpole.core.board import Board
 from longpole.core.model import State
+from longpole.core.state.board import Board
 
 _LINKS_SHOWN, _HOLDER_CHARACTERS, _ROWS_SHOWN = 40, 100, 20
 _NAMED, _WORTH_NAMING = 3, 0.05  # the summary names this many causes besides running, if they have this share
@@ -86,7 +86,6 @@ class Report(TypedDict):
 
 
 def report(board: Board, history: History) -> Report:
-    """The board is whole."""
     links, now = chain(board, history), board.now
     by_cause: defaultdict[Cause, list[Link]] = defaultdict(list)
     for link in links:

@@ -10,12 +10,11 @@ from msgspec.structs import replace
 
 from longpole.core import limits
 from longpole.core.account.history import History
-from longpole.core.board import Board
-from longpole.core.execution.lifecycle import EVENTS
-from longpole.core.model import Control, Event, Status, Tally, Task
+from longpole.core.model import EVENTS, Control, Event, Status, Stop, Tally, Task
 from longpole.core.scheduling import rules
-from longpole.core.scheduling.holdings import POOL, Held, Holder
 from longpole.core.scheduling.scene import Ask, Scene
+from longpole.core.state.board import Board
+from longpole.core.state.holdings import POOL, Held, Holder
 
 _STATUS_AFTER = {kind: status for status, kind in EVENTS.items()}
 _CONTROL_AFTER: dict[str, Control] = {"plan.active": "active", "plan.paused": "paused", "plan.draining": "draining"}
@@ -37,21 +36,21 @@ class _Controls(Struct, frozen=True):
 
 
 class Rewind:
-    """`undo` takes the events from the last to the first. The board is whole, and is left unchanged."""
+    """`undo` takes the events from the last to the first. The board is left unchanged."""
 
     def __init__(self, board: Board, history: History) -> None:
         self.board, self._events = board, history.events
         self.plan = replace(board.plan)
-        self.up = {n: dict(above) for n, above in board.up.items()}
+        self.up = [dict(above) for above in board.up]
         self.standing = [Standing()] * len(board.tasks)
         # Unlike a dict, an OrderedDict finds its first key at once after many deletions.
         self.unfinished: dict[Status | None, OrderedDict[int, None]] = {each: OrderedDict() for each in _UNFINISHED}
         self.holders: defaultdict[str, dict[Holder, None]] = defaultdict(dict)
-        self.held = Held(self.plan.workspace)
+        self.held = Held()
         # A pool that has been deleted is taken to have had room. Only the rounds can tell otherwise.
         self.held.capacity = {POOL + name: history.pools.get(name, limits.EXACT) for name in self.plan.pools}
         self.scene = Scene(self.plan, self.held, Ask(1), board.now)
-        tasks = board.tasks.values()
+        tasks = board.tasks
         self.gated = {task.n for task in tasks if task.gated}
         self.asking = {task.n for task in tasks if task.tally.question}
         self.backoffs = {task.n: task.due_at for task in tasks if task.due_at and task.status != "running"}
@@ -135,7 +134,7 @@ class Rewind:
         if new in self.unfinished:
             self.unfinished[new][task.n] = None
         if (old == "running") != (new == "running") and task.n not in self.edited:
-            claims, capacity = self.held.claims(task), self.held.capacity
+            claims, capacity = self.board.claims(task), self.held.capacity
             for name, _ in claims.pools if old == "running" else ():
                 # It started here, so the pool had room for all that it then held, even if it has since been cut.
                 capacity[name] = max(capacity.get(name, 0), self.scene.units[name])
@@ -144,7 +143,7 @@ class Rewind:
     def hold(self, holder: Holder, takes: Iterable[tuple[str, int]], *, holding: bool) -> None:
         units = self.scene.units
         for name, amount in takes:
-            units[name] = units.get(name, 0) + (amount if holding else -amount)
+            units[name] += amount if holding else -amount
             if holding:
                 self.holders[name][holder] = None
             else:
@@ -153,7 +152,7 @@ class Rewind:
     def claims_known(self, task: Task) -> bool:
         return task.n not in self.edited and not (self.defaults_edited and (self.plan.pools or self.plan.has_paths))
 
-    def held_back(self, task: Task, at: datetime) -> Sequence[tuple[rules.Stop | rules.Hold, str]]:
+    def held_back(self, task: Task, at: datetime) -> Sequence[tuple[Stop | rules.Hold, str]]:
         """The codes of the rules that held back a ready task, each with the name that was held, if any.
 
         Which agents asked is not in the events, so the rules about agents are left out.
@@ -164,7 +163,7 @@ class Rewind:
         tally = Tally(question="?" if task.n in self.asking else None)
         then = Task(task.n, task.id, terms, "ready", due_at=self.backoffs.get(task.n), tally=tally)
         self.scene.now = at
-        stops = rules.stops(self.plan, len(self.unfinished["running"]))
+        stops = self.plan.stops(len(self.unfinished["running"]))
         return [(code, "") for code in stops] + [(each.code, each.name) for each in rules.holdbacks(then, self.scene)]
 
 

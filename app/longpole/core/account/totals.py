@@ -1,7 +1,7 @@
 """What a plan's attempts add up to: time, tokens and cost, how many ran at once, and how good the estimates were."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import accumulate
 from math import fsum
@@ -62,7 +62,7 @@ def spent(attempts: Sequence[PastAttempt], now: datetime) -> Spent:
     )
 
 
-def failed(attempts: Sequence[PastAttempt], tasks: Mapping[int, Task]) -> list[PastAttempt]:
+def failed(attempts: Sequence[PastAttempt], tasks: Sequence[Task]) -> list[PastAttempt]:
     """The wasted attempts, with those that they delegated."""
     lost = {(each.task, each.number) for each in _own(attempts) if wasted(each, tasks[each.task])}
     return [each for each in attempts if (each.task, each.number) in lost]
@@ -78,7 +78,7 @@ def parallelism(attempts: Sequence[PastAttempt], now: datetime) -> Parallelism:
     return Parallelism(mean=round(mean, 2), peak=max([*counts, sum(not each.ending for each in own)]))
 
 
-def durations(attempts: Sequence[PastAttempt], tasks: Mapping[int, Task], now: datetime) -> list[Durations]:
+def durations(attempts: Sequence[PastAttempt], tasks: Sequence[Task], now: datetime) -> list[Durations]:
     """The largest groups first."""
     took: defaultdict[int, float] = defaultdict(float)
     done: defaultdict[tuple[str | None, float | None], list[Task]] = defaultdict(list)

@@ -3,27 +3,27 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from longpole.core import limits, permissions, wording
-from longpole.core.board import Board, Loading
+from longpole.core import permissions, wording
 from longpole.core.editing import changes, steps
 from longpole.core.execution import attempts, notes
 from longpole.core.execution.lifecycle import move, put_back, settle, spread
-from longpole.core.model import Control, NoteKind, Task
+from longpole.core.model import Control, NoteKind, PlanSpec, Task
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.core.problems import Problem
 from longpole.core.scheduling import ranking
+from longpole.core.state.board import Board
 
 
 def _wrong(task: Task, way_out: str) -> Problem:
     return Problem("wrong_state", f"{task.id} is {task.status}. {way_out}")
 
 
-def _note_rerun(board: Board, tasks: list[Task], kind: NoteKind, reason: str | None) -> Loading[None]:
+def _note_rerun(board: Board, tasks: list[Task], kind: NoteKind, reason: str | None) -> None:
     """With no reason, a note is added only after an acceptance, which must not pass for that of the next attempt."""
     tasks = [task for task in tasks if not task.terms.milestone and (reason or task.tally.accepted)]
-    yield from board.read_specs(tasks)
+    board.need_specs(tasks)
     for task in tasks:
-        yield from notes.add(board, task, kind, reason or "")
+        notes.add(board, task, kind, reason or "")
 
 
 def _start_over(board: Board, task: Task, action: str, reason: str | None) -> None:
@@ -34,7 +34,7 @@ def _start_over(board: Board, task: Task, action: str, reason: str | None) -> No
     put_back(board, task)
 
 
-def retry(board: Board, task: Task, reason: str | None) -> Loading[None]:
+def retry(board: Board, task: Task, reason: str | None) -> None:
     """Let a failed or skipped task run again, or end a ready one's wait, which after a usage limit can last days."""
     steps.require_open(board)
     if task.tally.stopping:
@@ -44,63 +44,62 @@ def retry(board: Board, task: Task, reason: str | None) -> Loading[None]:
         _start_over(board, task, "task.retried", reason)
     elif task.status == "ready" and task.due_at:
         board.set_due(task, board.now)
-        yield from attempts.expire(board)
+        attempts.expire(board, [task.n])
     else:
         raise _wrong(task, "Only a failed, skipped or delayed task can be retried; its explanation says what it needs.")
-    yield from _note_rerun(board, [task], "retry", reason)
-    yield from settle(board)
+    _note_rerun(board, [task], "retry", reason)
+    settle(board)
 
 
-def retry_all(board: Board, reason: str | None = None) -> Loading[list[str]]:
+def retry_all(board: Board, reason: str | None = None) -> list[str]:
     steps.require_open(board)
-    failed = yield from board.having("failed", limits.TASKS)
-    yield from _note_rerun(board, failed, "retry", reason)
+    failed = board.having("failed")
+    _note_rerun(board, failed, "retry", reason)
     for task in failed:
         _start_over(board, task, "task.retried", reason)
-    yield from settle(board)
+    settle(board)
     return [task.id for task in failed]
 
 
-def skip(board: Board, task: Task, reason: str | None, *, bypass: bool) -> Loading[None]:
+def skip(board: Board, task: Task, reason: str | None, *, bypass: bool) -> None:
     """Strands its dependents, unless `bypass`. A running task is asked to stop."""
-    yield from changes.apply(board, changes.Edit(skip_tasks=[{"id": task.id, "reason": reason, "bypass": bypass}]), {})
+    changes.apply(board, changes.Edit(skip_tasks=[{"id": task.id, "reason": reason, "bypass": bypass}]))
 
 
-def reopen(board: Board, task: Task, reason: str | None, *, cascade: bool) -> Loading[None]:
+def reopen(board: Board, task: Task, reason: str | None, *, cascade: bool) -> None:
     """Undo a wrong success."""
     steps.require_open(board)
     if task.status != "succeeded":
         raise _wrong(task, "Only a succeeded task can be reopened.")
     if task.terms.milestone and not task.unmet:
         raise _wrong(task, "It is a milestone and would succeed again at once. Reopen a prerequisite.")
-    below = (yield from board.reach([task.n], {"succeeded"}, up=False)) if cascade else set()
+    below = board.reach([task.n], {"succeeded"}, up=False) if cascade else set()
     if running := board.names(n for n in below if board.tasks[n].status == "running"):
         detail = f"{wording.listing(running)} is running on the result of {task.id}. Reclaim or skip it first."
         raise Problem("wrong_state", detail)
     undone = [task, *(board.tasks[n] for n in below - {task.n} if board.tasks[n].status == "succeeded")]
-    yield from _note_rerun(board, undone, "reopen", reason)
+    _note_rerun(board, undone, "reopen", reason)
     # Prerequisites first, so that none is ready for a moment while one of its own is still to come.
     for each in sorted(undone, key=lambda each: (-each.place.height, each.n)):
         if each.status == "succeeded":
             _start_over(board, each, "task.reopened", reason)
-            yield from spread(board)
-    yield from settle(board)
+            spread(board)
+    settle(board)
 
 
-def reclaim(board: Board, task: Task, reason: str | None) -> Loading[None]:
+def reclaim(board: Board, task: Task, reason: str | None) -> None:
     """End the lease of a dead worker. A worker may end only its own token's."""
     if task.status != "running":
         raise _wrong(task, "Only a running task has a lease to reclaim.")
-    yield from attempts.load(board, [task])
-    attempt = attempts.live(board, task)[0]
+    attempt = board.live[task.n][0]
     if board.actor and board.actor.name != attempt.actor:
         permissions.require(board.actor, "planner", "Reclaiming a task that another token took")
     attempts.end(board, task, attempt, "reclaimed")
     attempts.set_status_after(board, task, attempt, data={"agent": attempt.agent, "reason": reason})
-    yield from settle(board)
+    settle(board)
 
 
-def approve(board: Board, task: Task, reason: str | None) -> Loading[None]:
+def approve(board: Board, task: Task, reason: str | None) -> None:
     """Let a task that needs approval be dispatched."""
     steps.require_open(board)
     if not task.terms.needs_approval:
@@ -108,14 +107,14 @@ def approve(board: Board, task: Task, reason: str | None) -> Loading[None]:
     if task.gated:
         board.set_approved(task, True)
         if reason:
-            yield from notes.add(board, task, "approval", reason)
+            notes.add(board, task, "approval", reason)
         board.emit("task.approved", task, {"reason": reason} if reason else None)
         if task.tally.rejected:
             _start_over(board, task, "task.retried", None)
-    yield from settle(board)
+    settle(board)
 
 
-def reject(board: Board, task: Task, reason: str | None) -> Loading[None]:
+def reject(board: Board, task: Task, reason: str | None) -> None:
     """Skip a task that needs approval. Other branches go on."""
     steps.require_open(board)
     if not task.terms.needs_approval or task.status in ("running", "succeeded"):
@@ -127,36 +126,36 @@ def reject(board: Board, task: Task, reason: str | None) -> Loading[None]:
         board.emit("task.rejected", task, {"reason": reason} if reason else None)
         if task.status != "skipped":
             move(board, task, "skipped")
-    yield from settle(board)
+    settle(board)
 
 
-def answer(board: Board, task: Task, text: str) -> Loading[None]:
+def answer(board: Board, task: Task, text: str) -> None:
     """Answer a task's question, or send reviewed work back with this feedback. It may then run again."""
     steps.require_open(board)
     if not task.tally.question:
         raise _wrong(task, "It has no open question.")
     board.emit("task.answered", task, {"text": text})
-    yield from _close_question(board, task, "answer", text)
+    _close_question(board, task, "answer", text)
 
 
-def accept(board: Board, task: Task, reason: str | None) -> Loading[None]:
+def accept(board: Board, task: Task, reason: str | None) -> None:
     """Accept work that awaits review. The task is dispatched again, and its last note tells the worker so."""
     steps.require_open(board)
     if not task.tally.review:
         raise _wrong(task, "It asks a question, so answer it." if task.tally.question else "It awaits no review.")
     board.emit("task.accepted", task, {"reason": reason} if reason else None)
-    yield from _close_question(board, task, "accepted", reason or "")
+    _close_question(board, task, "accepted", reason or "")
 
 
-def _close_question(board: Board, task: Task, kind: NoteKind, text: str) -> Loading[None]:
-    yield from notes.add(board, task, kind, text)
+def _close_question(board: Board, task: Task, kind: NoteKind, text: str) -> None:
+    notes.add(board, task, kind, text)
     board.set_question(task, None)
     board.set_due(task, None)
-    yield from settle(board)
+    settle(board)
 
 
 # Each takes the board, the task and the fields of its request. Its docstring goes into the API's reference.
-ON_TASK: dict[Verb, Callable[..., Loading[None]]] = {
+ON_TASK: dict[Verb, Callable[..., None]] = {
     "retry": retry,
     "skip": skip,
     "reopen": reopen,
@@ -176,7 +175,8 @@ CONTROLS: dict[str, tuple[Control, tuple[Control, ...]]] = {
 }
 
 
-def control(board: Board, verb: str, reason: str | None = None) -> Loading[None]:
+def control(board: Board, verb: str, reason: str | None = None) -> None:
+    board.open()
     plan = board.plan
     target, sources = CONTROLS[verb]
     if plan.control not in sources or (verb == "cancel" and plan.state == "succeeded"):
@@ -187,17 +187,19 @@ def control(board: Board, verb: str, reason: str | None = None) -> Loading[None]
         if plan.ledger.cycle:
             raise ranking.cycle_problem(plan.ledger.cycle)
         for status in ("ready", "failed"):  # only a snapshot brings failed tasks into a draft
-            board.recheck((yield from board.having(status, limits.TASKS)))
+            board.recheck(board.having(status))
     if plan.control not in (target, "cancelled"):
         plan.control = target
         plan.state = plan.state if plan.state == "succeeded" else target
         board.emit(f"plan.{target}", None, {"state": target, "reason": reason})
-    yield from settle(board)
+    settle(board)
 
 
-def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, Any]) -> Loading[None]:
-    """Change a plan's own fields. `defaults` are its present ones."""
-    plan = board.plan
+def configure(board: Board, fields: Mapping[str, Any]) -> None:
+    """Change a plan's own fields."""
+    board.open()
+    plan, spec = board.plan, board.own_spec()
+    workspace, defaults = plan.workspace, spec.defaults
     if fields.get("token_budget", plan.token_budget) != plan.token_budget:
         permissions.require(board.actor, ROLE_FOR["set_budget"], "Changing the token budget")
     if fields.get("workspace", plan.workspace) != plan.workspace and plan.has_paths and plan.count("running"):
@@ -209,14 +211,19 @@ def configure(board: Board, fields: Mapping[str, Any], defaults: Mapping[str, An
         board.rank_afresh()
     for name in ("policy", "max_running", "priority", "workspace", "token_budget"):
         setattr(plan, name, fields.get(name, getattr(plan, name)))
+    if plan.workspace != workspace:
+        board.set_plan(plan)
+    if fields.keys() & PlanSpec.__struct_fields__:
+        title, description = (fields.get(name, getattr(spec, name)) or "" for name in ("title", "description"))
+        board.set_plan_spec(PlanSpec(title, description, fields.get("defaults", defaults)))
     if fields.get("defaults", defaults) != defaults:
         new = fields["defaults"]
         steps.check_defaults(new, plan.ledger.size)
         permissions.guard_terms(board.actor, "new tasks", steps.terms_of({}, defaults), steps.terms_of({}, new))
-        board.pools_named.update(new.get("uses", ()))
-        tasks = yield from board.everything(specs=True)
+        steps.note_pools(board, new.get("uses", ()))
+        board.need_specs(tasks := board.everything())
         for task in tasks:
             steps.set_terms(board, task, steps.terms_of(board.specs[task.n].given, new))
     board.emit("plan.updated", None, {"fields": sorted(fields)})
     steps.revise(board)
-    yield from settle(board)
+    settle(board)

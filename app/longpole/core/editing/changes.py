@@ -1,13 +1,13 @@
 """One edit of a plan, all or nothing. Creating a plan is an edit of an empty one."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from msgspec import Struct
 
 from longpole.core import limits, permissions
-from longpole.core.board import Board, Loading
 from longpole.core.editing import steps
 from longpole.core.editing.steps import known
 from longpole.core.execution.lifecycle import move, reopen_milestone, settle
@@ -15,6 +15,7 @@ from longpole.core.execution.outcomes import finish_elsewhere
 from longpole.core.model import Spec, Task
 from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
 
 Fields = Mapping[str, Any]
 
@@ -36,33 +37,34 @@ class Edit(Struct):
         return len(tasks) + len(self.add_edges) + len(self.revoke_edges)
 
 
-def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
+def apply(board: Board, edit: Edit) -> list[Task]:
     """Returns the tasks that were added."""
     steps.require_open(board)
     if edit.update_tasks or edit.skip_tasks or edit.revoke_edges or edit.finish_tasks:
         permissions.require(board.actor, ROLE_FOR["update_task"], "Changing or removing tasks and edges")
+    board.world.weigh(edit.size)
+    defaults = board.own_spec().defaults if edit.add_tasks or edit.update_tasks else {}
     if edit.add_tasks:
         steps.check_defaults(defaults, board.plan.ledger.size + len(edit.add_tasks))
-    before = len(board.events)
-    yield from steps.load_ids(board, _mentioned(edit))
+    changes, before, stored = board.open(), board.plan.ledger.events, len(board.tasks)
     added = []
     for fields in edit.add_tasks:
-        name = fields.get("id") or (yield from _free_id(board))
-        added.append(_add(board, name, fields, defaults))
+        name = fields.get("id") or _free_id(board)
+        added.append(_add(board, name, fields, defaults, stored))
     updated = [known(board, fields["id"], "`update_tasks`") for fields in edit.update_tasks]
-    yield from board.read_specs(updated)
+    board.need_specs(updated)
     for task, fields in zip(updated, edit.update_tasks, strict=True):
         _update(board, task, fields, defaults)
-    yield from _check_groups(board, added + updated)
+    _check_groups(board, added + updated)
 
     skipped = [(known(board, fields["id"], "`skip_tasks`"), fields) for fields in edit.skip_tasks]
     finished = [(known(board, fields["id"], "The file"), fields) for fields in edit.finish_tasks]
-    yield from permissions.guard(board, [task for task, _ in finished], "Marking this task as done")
-    yield from _revoke_edges(board, edit, updated)
-    yield from _add_edges(board, edit, added, updated)
+    permissions.guard(board, [task for task, _ in finished], "Marking this task as done")
+    _revoke_edges(board, edit, updated)
+    _add_edges(board, edit, added, updated)
     for task, fields in skipped:
         if fields.get("bypass"):
-            yield from _bypass(board, task)
+            _bypass(board, task)
 
     for task, fields in zip(added, edit.add_tasks, strict=True):
         if status := fields.get("status"):
@@ -73,45 +75,32 @@ def apply(board: Board, edit: Edit, defaults: Fields) -> Loading[list[Task]]:
         if task.status != "succeeded":
             finish_elsewhere(board, task, json.dumps(fields["evidence"]))
     if not board.creating:
-        gaining = {n for n, above in board.linked if n < board.stored and board.tasks[above].status != "succeeded"}
+        gaining = {n for n, above in changes.linked if n < stored and board.tasks[above].status != "succeeded"}
         for n in sorted(gaining.difference(task.n for task, _ in finished)):
             reopen_milestone(board, board.tasks[n])
     for task, fields in skipped:
         steps.skip(board, task, fields.get("reason"), left_file=fields.get("left_file", False))
-    if before != len(board.events) and not board.creating:
+    if before != board.plan.ledger.events and not board.creating:
         steps.revise(board)
-    yield from settle(board)
+    settle(board)
     if not edit.recording:
         _check_started(board)
+    if added or changes.linked:
+        board.world.require_room()
     return added
 
 
-def _mentioned(edit: Edit) -> Iterator[str]:
-    for fields in (*edit.add_tasks, *edit.update_tasks, *edit.skip_tasks, *edit.finish_tasks):
-        yield from filter(None, [fields.get("id"), fields.get("group")])
-        yield from fields.get("depends_on") or ()
-        yield from fields.get("needed_by") or ()
-    for edge in (*edit.add_edges, *edit.revoke_edges):
-        yield from (edge["task"], edge["depends_on"])
-
-
-def _free_id(board: Board) -> Loading[str]:
-    number = board.plan.ledger.size + 1
-    while True:
-        name = f"task-{number}"
-        yield from steps.load_ids(board, [name])
-        if name not in board.ids:
-            return name
-        number += 1
+def _free_id(board: Board) -> str:
+    return next(name for number in count(len(board.tasks) + 1) if (name := f"task-{number}") not in board.ids)
 
 
 def _metadata(fields: Fields) -> str | None:
     return json.dumps(fields["metadata"], ensure_ascii=False) if fields.get("metadata") else None
 
 
-def _add(board: Board, name: str, fields: Fields, defaults: Fields) -> Task:
+def _add(board: Board, name: str, fields: Fields, defaults: Fields, stored: int) -> Task:
     if twin := board.ids.get(name):
-        if twin.n < board.stored:
+        if twin.n < stored:
             raise Problem("task_exists", f"The plan already has a task {name!r}. Choose another id.")
         raise Problem("duplicate_id", f"Two tasks have the id {name!r}. Give each its own.")
     given = {key: value for key, value in fields.items() if key in steps.TERMS and value is not None}
@@ -146,12 +135,11 @@ def _update(board: Board, task: Task, fields: Fields, defaults: Fields) -> None:
     permissions.withdraw_approval(board, task)
 
 
-def _check_groups(board: Board, tasks: list[Task]) -> Loading[None]:
+def _check_groups(board: Board, tasks: list[Task]) -> None:
     level = {task.terms.group: task.id for task in tasks if task.terms.group}
     for _ in range(limits.GROUP_DEPTH + 1):
         if not level:
             return
-        yield from steps.load_ids(board, level)
         groups = [known(board, name, f"The `group` of {member}") for name, member in level.items()]
         level = {group.terms.group: group.id for group in groups if group.terms.group}
     detail = f"The group {next(iter(level), '')!r} contains itself, or groups nest over {limits.GROUP_DEPTH} deep."
@@ -166,47 +154,39 @@ def _ends(board: Board, edge: Fields) -> tuple[Task, Task, str | None]:
     )
 
 
-def _revoke_edges(board: Board, edit: Edit, updated: list[Task]) -> Loading[None]:
+def _revoke_edges(board: Board, edit: Edit, updated: list[Task]) -> None:
     going = [_ends(board, edge) for edge in edit.revoke_edges]
     replaced = [
         (task, set(fields["depends_on"] or ()))
         for task, fields in zip(updated, edit.update_tasks, strict=True)
         if "depends_on" in fields
     ]
-    yield from board.neighbours(up=[each[0].n for each in going] + [task.n for task, _ in replaced])
     for task, above, _ in going:
         if above.n not in board.up[task.n]:
             advice = f"GET /plans/{board.plan.id}/edges lists the edges."
             raise Problem("edge_not_found", f"{task.id} does not wait for {above.id}.", advice=advice, status=422)
     for task, kept in replaced:
         going += [(task, board.tasks[n], None) for n in sorted(board.up[task.n]) if board.tasks[n].id not in kept]
-    yield from permissions.guard(board, [above for _, above, _ in going], "Revoking this edge")
-    yield from board.neighbours(down=[above.n for _, above, _ in going])
+    permissions.guard(board, [above for _, above, _ in going], "Revoking this edge")
     for task, above, reason in going:
         if above.n in board.up[task.n]:
             steps.unlink(board, task, above, reason)
 
 
-def _add_edges(board: Board, edit: Edit, added: list[Task], updated: list[Task]) -> Loading[None]:
-    def coming() -> Iterator[tuple[Task, Task, str | None]]:
-        yield from (_ends(board, edge) for edge in edit.add_edges)
-        for task, fields in zip(added + updated, [*edit.add_tasks, *edit.update_tasks], strict=True):
-            for name in fields.get("depends_on") or ():
-                yield task, board.ids.get(name) or known(board, name, f"The `depends_on` of {task.id}"), None
-            for name in fields.get("needed_by") or ():
-                yield known(board, name, f"The `needed_by` of {task.id}"), task, None
-
-    yield from board.neighbours(up=(task.n for task, _, _ in coming()), down=(above.n for _, above, _ in coming()))
-    for task, above, reason in coming():
-        steps.link(board, task, above, reason)
+def _add_edges(board: Board, edit: Edit, added: list[Task], updated: list[Task]) -> None:
+    for edge in edit.add_edges:
+        steps.link(board, *_ends(board, edge))
+    for task, fields in zip(added + updated, [*edit.add_tasks, *edit.update_tasks], strict=True):
+        for name in fields.get("depends_on") or ():
+            steps.link(board, task, board.ids.get(name) or known(board, name, f"The `depends_on` of {task.id}"), None)
+        for name in fields.get("needed_by") or ():
+            steps.link(board, known(board, name, f"The `needed_by` of {task.id}"), task, None)
 
 
-def _bypass(board: Board, task: Task) -> Loading[None]:
-    yield from permissions.guard(board, [task] if task.gated else [], f"Bypassing {task.id}")
-    yield from board.neighbours(down=[task.n], up=[task.n])
+def _bypass(board: Board, task: Task) -> None:
+    permissions.guard(board, [task] if task.gated else [], f"Bypassing {task.id}")
     below = [board.tasks[n] for n in sorted(board.down[task.n].keys() - {task.n})]
     above = [board.tasks[n] for n in sorted(board.up[task.n].keys() - {task.n})]
-    yield from board.neighbours(up=[t.n for t in below], down=[t.n for t in above])
     reason = f"{task.id} was bypassed"
     for dependent in below:
         if dependent.status != "succeeded":
@@ -216,7 +196,7 @@ def _bypass(board: Board, task: Task) -> Loading[None]:
 
 
 def _check_started(board: Board) -> None:
-    for task, above in ((board.tasks[n], board.tasks[above]) for n, above in board.linked):
+    for task, above in ((board.tasks[n], board.tasks[above]) for n, above in board.open().linked):
         if task.status in ("running", "succeeded") and above.status != "succeeded":
             way = "Have its worker release it with `wait_for`" if task.status == "running" else "Reopen it first"
             detail = f"{task.id} is {task.status}, so it cannot wait for {above.id}, which is not done. {way}."

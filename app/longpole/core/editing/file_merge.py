@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from longpole.core import wording
-from longpole.core.board import Board, Loading
 from longpole.core.editing import actions, changes
 from longpole.core.editing.changes import Edit, Fields
 from longpole.core.model import FINISHED, WAITING, Task
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
 
 _LEFT = "it left the file"
 _NOT_TEXT = ("id", "depends_on", "status")
@@ -40,11 +40,9 @@ NOTES = {
 }
 
 
-def merge(
-    board: Board, old: Mapping[str, Fields], tasks: Sequence[Fields], defaults: Fields, *, whole_file: bool
-) -> Loading[Merged]:
+def merge(board: Board, old: Mapping[str, Fields], tasks: Sequence[Fields], *, whole_file: bool) -> Merged:
     """`whole_file` says that a task missing from `tasks` has left the file."""
-    yield from board.everything(specs=True)
+    board.need_specs(board.everything())
     new = {fields["id"]: fields for fields in tasks}
     _refuse_renumbering(board, old, new)
     _refuse_moved_titles(board, old, new)
@@ -61,7 +59,7 @@ def merge(
         was = old.get(name, {})
         if task.tally.left_file and not fields.get("status"):
             was = _as_filed(board, task)
-            yield from actions.retry(board, task, "it is back in the file")
+            actions.retry(board, task, "it is back in the file")
             noted["returned"].append(name)
         if not _compare_text(task, was, fields, lists, noted) and was:
             baseline[name] = {**_text(was), **{key: fields[key] for key in _NOT_TEXT if key in fields}}
@@ -75,7 +73,7 @@ def merge(
     for kind, edges in (("edges_added", "add_edges"), ("edges_revoked", "revoke_edges")):
         noted[kind] = list(dict.fromkeys(edge["task"] for edge in lists[edges]))
     if any(lists.values()):
-        yield from changes.apply(board, Edit(**lists, recording=True), defaults)
+        changes.apply(board, Edit(**lists, recording=True))
     return Merged(baseline, {kind: ids for kind, ids in noted.items() if ids}, lists)
 
 

@@ -10,12 +10,12 @@ from typing import Any
 from msgspec import Struct
 
 from longpole.core import graph
-from longpole.core.board import Board
 from longpole.core.editing import steps
 from longpole.core.editing.changes import Fields
 from longpole.core.model import WAITING
 from longpole.core.problems import Problem
 from longpole.core.scheduling.ranking import cycle_problem
+from longpole.core.state.board import Board
 
 MOST_TASKS = 5_000  # each task has a bit for every other
 FIELDS = ("depends_on", "writes", "needs_approval", "complexity")

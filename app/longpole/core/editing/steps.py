@@ -1,24 +1,22 @@
 """The steps from which every edit of a graph is made.
 
-They leave consequences for `lifecycle.settle`, so an edit is judged on its end result. They may
-refuse half-way, so an edit needs a transaction of its own. Edges must change before statuses do:
-an edge is counted by its prerequisite's present status.
+They leave consequences for `lifecycle.settle`, so an edit is judged on its end result. They may refuse half-way, so
+the caller of an edit must undo a refused one.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
 
 from longpole.core import limits, wording
-from longpole.core.board import Board, Loading, Pair, Want
-from longpole.core.execution import notes
 from longpole.core.execution.lifecycle import move
 from longpole.core.model import Spec, Task, Terms
 from longpole.core.permissions import guard_terms, withdraw_approval
 from longpole.core.problems import Problem, suggestion
-from longpole.core.scheduling import ranking
-from longpole.core.scheduling.sizing import keeps_sizing
+from longpole.core.state.board import Board
+from longpole.core.state.lanes import WHOLE_PLAN_POLICIES
+from longpole.core.state.sizing import keeps_sizing
 
 TERMS = frozenset(Terms.__struct_fields__)
 _PLAIN = Terms()
@@ -26,29 +24,23 @@ _BYTES_A_NAME = 32  # beyond its text
 
 
 def require_open(board: Board) -> None:
+    board.open()
     if board.plan.control in ("draining", "cancelled"):
         detail = f"Plan {board.plan.id!r} is {board.plan.control} and takes no more changes. Create a new plan."
         raise Problem("wrong_state", detail)
 
 
-def check_seen(board: Board, task: Task, attempt: int | None, question: str | None = None) -> Loading[None]:
+def check_seen(board: Board, task: Task, attempt: int | None, question: str | None = None) -> None:
     """Refuse an action if the attempt or the question that its author saw is no longer the task's."""
     if attempt not in (None, task.tally.attempts):
         detail = f"The latest attempt of {task.id} is number {task.tally.attempts}, not {attempt}."
         raise Problem("task_changed", f"{detail} Look at it again before you act.")
-    if question is not None:
-        yield from board.read_specs([task])
-        if question != notes.open_question(board, task):
-            raise Problem("task_changed", f"{task.id} no longer asks that question. Look at it again before you act.")
-
-
-def load_ids(board: Board, ids: Iterable[str]) -> Loading[None]:
-    if not board.whole and (missing := {name for name in ids if name not in board.ids}):
-        yield Want(ids=missing)
+    if question is not None and question != board.open_question(task):
+        raise Problem("task_changed", f"{task.id} no longer asks that question. Look at it again before you act.")
 
 
 def known(board: Board, task_id: str, where: str) -> Task:
-    """A task that a request body names, once `load_ids` has looked for it."""
+    """A task that a request body names."""
     task = board.ids.get(task_id)
     if task is None:
         hint = suggestion(task_id, board.ids) if len(board.ids) <= 2_000 else ""
@@ -71,10 +63,16 @@ def check_defaults(defaults: Mapping[str, Any], tasks: int) -> None:
         raise Problem("too_large", f"{cause} That allows {most:,} tasks, not {tasks:,}. Name folders, or fewer.")
 
 
-def _note_needs(board: Board, terms: Terms) -> None:
+def note_pools(board: Board, names: Collection[str]) -> None:
+    for name in names:
+        board.world.require_pool(name)
+        if name not in board.plan.pools:
+            board.plan.pools = tuple(sorted({*board.plan.pools, name}))
+
+
+def note_needs(board: Board, terms: Terms) -> None:
     plan = board.plan
-    if terms.uses:
-        board.pools_named.update(terms.uses)
+    note_pools(board, terms.uses)
     if terms.reads or terms.writes:
         plan.has_paths = True
     if terms.needs_approval:
@@ -89,7 +87,7 @@ def add_task(board: Board, spec: Spec, terms: Terms) -> Task:
         raise Problem("too_large", f"A plan holds at most {limits.TASKS:,} tasks. Split it in two.")
     task = board.create(spec, terms)
     if terms is not _PLAIN:
-        _note_needs(board, terms)
+        note_needs(board, terms)
     if not board.stale_all and not keeps_sizing(terms, ledger.sizing):
         board.rank_afresh()
     if not board.creating:
@@ -108,17 +106,13 @@ def set_terms(board: Board, task: Task, terms: Terms) -> None:
         raise Problem("wrong_state", detail)
     board.set_terms(task, terms)
     withdraw_approval(board, task)
-    _note_needs(board, terms)
+    note_needs(board, terms)
     sized = (terms.estimate_seconds, terms.complexity, terms.kind, terms.milestone)
     if sized != (old.estimate_seconds, old.complexity, old.kind, old.milestone):
         sizing = board.plan.ledger.sizing
         # With no median in use, this task's size can change without changing any other task's.
         if not (sizing.fill is None and old.milestone == terms.milestone and keeps_sizing(terms, sizing)):
             board.rank_afresh()
-
-
-def load_ends(board: Board, pairs: Collection[Pair]) -> Loading[None]:
-    yield from board.neighbours(up=(task for task, _ in pairs), down=(above for _, above in pairs))
 
 
 def link(board: Board, task: Task, above: Task, reason: str | None) -> None:
@@ -136,13 +130,11 @@ def unlink(board: Board, task: Task, above: Task, reason: str | None) -> None:
     board.unlink(task, above, reason)
 
 
-def wait_for(board: Board, task: Task, ids: Collection[str]) -> Loading[None]:
+def wait_for(board: Board, task: Task, ids: Collection[str]) -> None:
     """Give a task that is being released more prerequisites."""
     if not ids or task.tally.stopping or board.plan.control == "draining":
         return
-    yield from load_ids(board, ids)
     wanted = [known(board, name, "`wait_for`") for name in ids]
-    yield from load_ends(board, [(task.n, above.n) for above in wanted])
     for above in wanted:
         link(board, task, above, "its worker found that it needs this first")
     revise(board)
@@ -150,9 +142,13 @@ def wait_for(board: Board, task: Task, ids: Collection[str]) -> Loading[None]:
 
 def revise(board: Board) -> None:
     """Count one edit of the plan."""
-    board.plan.revision += 1
-    if board.topology_changed and board.plan.policy in ranking.WHOLE_PLAN_POLICIES:
-        board.rank_afresh()
+    changes, plan = board.open(), board.plan
+    plan.revision += 1
+    milestones = (old.terms.milestone != board.tasks[n].terms.milestone for n, old in changes.tasks.items())
+    if changes.linked or changes.unlinked or changes.plan.ledger.size < plan.ledger.size or any(milestones):
+        plan.ledger.reshaped_in = plan.revision
+        if plan.policy in WHOLE_PLAN_POLICIES:
+            board.rank_afresh()
 
 
 def skip(board: Board, task: Task, reason: str | None, *, left_file: bool = False) -> None:

@@ -7,65 +7,43 @@ from typing import Any
 from msgspec import Struct
 
 from longpole.core import limits, wording
-from longpole.core.board import Board, Loading, Want
 from longpole.core.execution import leases, spending
 from longpole.core.execution.lifecycle import move, put_back, settle
 from longpole.core.model import Attempt, Ending, Task
 from longpole.core.problems import Problem
-from longpole.core.scheduling import lanes
+from longpole.core.state.board import Board
+from longpole.core.state.world import World
 
 
 def begin(
-    board: Board, task: Task, agent: str | None, seconds: float, why: str, takes: Iterable[tuple[str, int]]
+    board: Board,
+    task: Task,
+    agent: str | None,
+    seconds: float,
+    why: str,
+    **fields: Any,
 ) -> Attempt:
-    """A new attempt on the task, holding `takes`."""
-    board.record(task, serial=task.tally.serial + 1)
-    tally, now = task.tally, board.now
-    expires_at = now + timedelta(seconds=seconds)
-    actor = board.actor.name if board.actor else None
-    attempt = Attempt(task.n, tally.serial, tally.attempts, now, now, expires_at, seconds, why, agent, actor)
-    board.begin(attempt, takes)
+    """A new attempt on the task. Unless `fields` give it a `parent`, it supersedes every earlier one."""
+    tally, now, serial = task.tally, board.now, task.tally.serial + 1
+    if "parent" in fields:
+        board.record(task, serial=serial)
+    else:
+        board.record(task, serial=serial, attempts=tally.attempts + 1, current=serial, late_ok=False, output_bytes=0)
+    until, actor = now + timedelta(seconds=seconds), board.actor.name if board.actor else None
+    number = task.tally.attempts
+    attempt = Attempt(board.plan.key, task.n, serial, number, now, now, until, seconds, why, agent, actor, **fields)
+    board.begin(attempt)
     return attempt
 
 
-def begin_own(
-    board: Board, task: Task, agent: str | None, seconds: float, why: str, takes: Iterable[tuple[str, int]]
-) -> Attempt:
-    """A new attempt that is not delegated. It supersedes every earlier one."""
-    board.record(task, attempts=task.tally.attempts + 1, current=task.tally.serial + 1, late_ok=False)
-    return begin(board, task, agent, seconds, why, takes)
-
-
-def load(board: Board, tasks: Iterable[Task]) -> Loading[None]:
-    """Put each task's current attempt on the board, with those that it delegated."""
-    missing = [
-        (task.n, task.tally.current)
-        for task in tasks
-        if task.tally.current and task.tally.current not in board.attempts.get(task.n, ())
-    ]
-    if missing:
-        yield Want(attempts=missing)
-
-
-def live(board: Board, task: Task) -> list[Attempt]:
-    """The running attempt, then its child, and so on."""
-    attempts = board.attempts.get(task.n, {})
-    return [attempts[serial] for serial in sorted(attempts) if attempts[serial].ending is None]
-
-
-def find(board: Board, lease: str, task_id: str | None) -> Loading[tuple[Task, Attempt]]:
+def find(board: Board, lease: str, task_id: str | None) -> tuple[Task, Attempt]:
     """The attempt that a lease names, live or not."""
-    named = None if task_id is None else (yield from board.find(task_id))
+    named = None if task_id is None else board.find(task_id)
     at = leases.address(lease)
     if at and at.plan == board.plan.key and (named is None or named.n == at.task):
-        if at.serial not in board.attempts.get(at.task, ()):
-            yield Want(attempts=[(at.task, at.serial)])
-        attempt = board.attempts.get(at.task, {}).get(at.serial)
+        attempt = board.attempt(at.task, at.serial)
         if attempt and leases.opens(lease, board.plan, attempt):
-            task = board.tasks[at.task]
-            if attempt.parent is not None:
-                yield from load(board, [task])
-            return task, attempt
+            return board.tasks[at.task], attempt
     raise unknown_lease()
 
 
@@ -86,7 +64,7 @@ def renew(board: Board, task: Task, attempt: Attempt) -> None:
     """Extend a live attempt's lease, and those of the attempts that wait for it."""
     until = board.now + timedelta(seconds=attempt.lease_seconds)
     board.update(attempt, seen_at=board.now, expires_at=until)
-    chain = live(board, task)
+    chain = board.live[task.n]
     for above in chain:
         if above.serial < attempt.serial:
             own = board.now + timedelta(seconds=above.lease_seconds)
@@ -105,12 +83,13 @@ class Beat(Struct, frozen=True):
     evidence: str | None = None  # JSON text
 
 
-def heartbeat(board: Board, beat: Beat) -> Loading[tuple[Task, Attempt]]:
+def heartbeat(board: Board, beat: Beat) -> tuple[Task, Attempt]:
     """A refusal changes nothing but the count of tokens."""
-    task, attempt = yield from find(board, beat.lease, beat.task)
+    board.open()
+    task, attempt = find(board, beat.lease, beat.task)
     if beat.tokens is not None:
         spending.count_tokens(board, attempt, beat.tokens, so_far=True)
-        yield from settle(board)
+        settle(board)
     if attempt.ending is not None:
         raise stale(task, attempt)
     progress = wording.clip(beat.progress or "", limits.PROGRESS_CHARACTERS)
@@ -125,7 +104,7 @@ def heartbeat(board: Board, beat: Beat) -> Loading[tuple[Task, Attempt]]:
 def end(board: Board, task: Task, attempt: Attempt, ending: Ending) -> None:
     """End a live attempt and all that it delegated, giving back what they hold."""
     due = None
-    for link in live(board, task):
+    for link in board.live[task.n]:
         if link.serial < attempt.serial:
             due = min(due or link.expires_at, link.expires_at)
             continue
@@ -153,25 +132,29 @@ def set_status_after(
         put_back(board, task)
 
 
-def expire(board: Board) -> Loading[None]:
-    """End the leases and back-offs whose time has come."""
-    plan = board.plan
-    if plan.due_at is None or plan.due_at > board.now:
-        return
-    yield Want(due=True)
-    due = [task for task in board.tasks.values() if task.due_at and task.due_at <= board.now]
-    yield from load(board, [task for task in due if task.status == "running"])
-    board.advance_due()
-    for task in sorted(due, key=lambda task: task.n):
+def expire(board: Board, numbers: Iterable[int]) -> None:
+    """End the leases and back-offs of these tasks, whose time has come."""
+    for task in (board.tasks[n] for n in sorted(numbers)):
         if task.status != "running":
             board.emit("task.backoff_ended", task, {"until": task.due_at and task.due_at.isoformat()})
             board.set_due(task, None)
-            lanes.reset(board, task)
             continue
-        attempt = next(link for link in live(board, task) if link.expires_at <= board.now)
+        attempt = next(link for link in board.live[task.n] if link.expires_at <= board.now)
         end(board, task, attempt, "expired")
         if attempt.parent is None:
             board.record(task, expiries=task.tally.expiries + 1, late_ok=True)
             failed = task.tally.expiries >= limits.EXPIRIES
             set_status_after(board, task, attempt, failed=failed, data={"agent": attempt.agent, "expired": True})
-    yield from settle(board)
+    settle(board)
+
+
+def expire_all(world: World) -> None:
+    """End every lease, back-off, pause and use of a rate whose time has come."""
+    world.freed.update(world.held.advance(world.now))
+    due: dict[int, list[int]] = {}
+    for at, key, n in world.deadlines:
+        if at > world.now:
+            break
+        due.setdefault(key, []).append(n)
+    for key in due.keys() - world.locked:
+        expire(world.boards[key], due[key])

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from longpole.core import limits, wording
-from longpole.core.board import Board, Loading
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason, ReasonCode
 from longpole.core.model import Task
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.rules import Case
 from longpole.core.scheduling.scene import Ask, Scene
+from longpole.core.state.board import Board
 
 
 def update(board: Board, task: Task) -> None:
@@ -20,21 +20,21 @@ def update(board: Board, task: Task) -> None:
         board.set_need(task, None if board.plan.control == "draft" else need)
 
 
-def announce(board: Board) -> Loading[None]:
+def announce(board: Board) -> None:
     """Send an event for each new cause. Tasks that one change leaves waiting for the same reason share one."""
     if board.new_needs:
-        yield from _announce_tasks(board)
+        _announce_tasks(board)
     plan = board.plan
-    stops = rules.stops(plan, running=0)  # these hold even once all running work has ended
+    stops = plan.stops(0)  # these hold even once all running work has ended
     if stops and not (plan.state in ("active", "paused") and plan.count("ready", "blocked")):
         stops = []
     for code in stops:
         if code not in plan.ledger.halts:
-            _emit(board, (yield from reasons.of_rule(code, _case(board))))
+            _emit(board, reasons.of_rule(code, _case(board)))
     plan.ledger.halts = tuple(stops)
 
 
-def _announce_tasks(board: Board) -> Loading[None]:
+def _announce_tasks(board: Board) -> None:
     groups: dict[tuple[str | None, bool], list[Task]] = {}
     for task in board.new_needs.values():
         groups.setdefault((task.tally.need, task.tally.review), []).append(task)
@@ -42,13 +42,13 @@ def _announce_tasks(board: Board) -> Loading[None]:
     for tasks in groups.values():
         first = tasks[0]
         if first.status == "ready" and (holdback := rules.first_awaited(first)):
-            _emit(board, (yield from reasons.of_rule(holdback.code, _case(board, first))), tasks)
+            _emit(board, reasons.of_rule(holdback.code, _case(board, first)), tasks)
         else:
             _emit(board, reasons.of_result(board, first), tasks)
 
 
 def _case(board: Board, task: Task | None = None) -> Case:
-    return Case(board, Scene(board.plan, board.held, Ask(0), board.now), task)
+    return Case(board, Scene(board.plan, board.world.held, Ask(0), board.now), task)
 
 
 def announce_stuck(board: Board) -> None:

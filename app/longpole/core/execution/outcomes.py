@@ -4,16 +4,18 @@ from datetime import timedelta
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from longpole.core import limits, permissions, wording
-from longpole.core.board import Board, Loading
 from longpole.core.editing import steps
 from longpole.core.execution import attempts, notes, spending
 from longpole.core.execution.lifecycle import move, settle
 from longpole.core.forecast.learning import topic_of
 from longpole.core.model import Attempt, Task, Terms
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
 
 
 class Report(Struct, frozen=True):
@@ -32,6 +34,12 @@ class Report(Struct, frozen=True):
     question: str | None = None
     review: bool = False
     attempt: int | None = None  # with `done_elsewhere`, the latest one as its author saw it
+    pause_pools: bool = False
+
+    @property
+    def edits(self) -> bool:
+        """Whether it can be refused half-way."""
+        return bool(self.wait_for) or self.status == "done_elsewhere"
 
     def digest(self) -> str:
         said = (self.status, self.content, self.error, self.retryable, self.wait_for)
@@ -46,22 +54,23 @@ class Accepted(NamedTuple):
     repeat: bool
 
 
-def report(board: Board, said: Report) -> Loading[Accepted]:
+def report(board: Board, said: Report) -> Accepted:
     """Apply one outcome. A refusal changes nothing but the tokens and cost.
 
-    The exception is `wait_for`, which edits the graph and so needs a transaction of its own.
+    The exception is one that `edits`, whose caller must undo what it did.
     """
-    since = len(board.events)
+    events = board.open().events
+    since = len(events)
     if said.status == "done_elsewhere":
-        task = yield from board.find(said.task or "")
-        repeat = yield from _done_elsewhere(board, task, said)
+        task = board.find(said.task or "")
+        repeat = _done_elsewhere(board, task, said)
         status = ""
     else:
-        task, attempt = yield from attempts.find(board, said.lease, said.task)
-        repeat = yield from _leased(board, task, attempt, said)
+        task, attempt = attempts.find(board, said.lease, said.task)
+        repeat = _leased(board, task, attempt, said)
         status = said.status if attempt.parent is not None else ""
-    yield from settle(board)
-    woken = [e.task for e in board.events[since:] if e.type == "task.ready" and e.task and e.task != task.id]
+    settle(board)
+    woken = [e.task for e in events[since:] if e.type == "task.ready" and e.task and e.task != task.id]
     return Accepted(task.id, status or task.status, woken, repeat)
 
 
@@ -70,7 +79,7 @@ def _spend(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
     spending.count_cost(board, task, attempt, said.cost)
 
 
-def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading[bool]:
+def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
     if said.wait_for and attempt.parent is not None:
         raise Problem("invalid", "A delegated attempt has no prerequisites. Its parent can use `wait_for`.")
     if said.question and attempt.parent is not None:
@@ -89,7 +98,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading
         board.update(attempt, ending="succeeded", ended_at=board.now)
         board.record(task, late_ok=False)
     else:
-        yield from settle(board)  # its tokens may have spent the budget
+        settle(board)  # its tokens may have spent the budget
         raise attempts.stale(task, attempt)
     board.update(
         attempt,
@@ -100,22 +109,41 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading
         seen_at=board.now,
     )
 
+    if said.pause_pools:
+        _pause_pools(board, task, said.retry_after_seconds or 0)
     if attempt.parent is not None:
-        attempts.renew(board, task, board.attempts[task.n][attempt.parent])
-    elif said.status == "succeeded" and not task.tally.stopping:
+        attempts.renew(board, task, board.live[task.n][-1])
+        return False
+
+    note_sizes(board, task, said.output, said.error)
+    if said.status == "succeeded" and not task.tally.stopping:
         board.update(attempt, topic=topic_of(task.terms, board.plan.workspace))
         move(board, task, "succeeded")
     elif said.status == "failed":
         _fail(board, task, attempt, said)
     else:
-        yield from _release(board, task, attempt, said)
+        _release(board, task, attempt, said)
     return False
 
 
-def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> Loading[None]:
-    yield from steps.wait_for(board, task, said.wait_for)
+def note_sizes(board: Board, task: Task, output: str | None, error: str | None) -> None:
+    if output or task.tally.output_bytes:
+        board.record(task, output_bytes=len((output or "").encode()))
+    if error:
+        board.record(task, error_bytes=len(msgspec.json.encode(error)))
+
+
+def _pause_pools(board: Board, task: Task, seconds: float) -> None:
+    until = board.now + timedelta(seconds=min(seconds, limits.PAUSE_SECONDS))
+    for pool in filter(None, map(board.world.pool, task.terms.uses)):
+        if until > (pool.paused_until or board.now):
+            board.world.set_pool(pool.name, replace(pool, paused_until=until))
+
+
+def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
+    steps.wait_for(board, task, said.wait_for)
     if said.question:
-        yield from notes.add(board, task, "review" if said.review else "question", said.question, attempt.agent)
+        notes.add(board, task, "review" if said.review else "question", said.question, attempt.agent)
         notes.await_answer(board, task)
     why = {
         "question": said.question,
@@ -145,19 +173,19 @@ def _back_off(board: Board, task: Task, seconds: float | None, error: str | None
         board.set_due(task, board.now + timedelta(seconds=seconds), error and wording.last_line(error))
 
 
-def _done_elsewhere(board: Board, task: Task, said: Report) -> Loading[bool]:
+def _done_elsewhere(board: Board, task: Task, said: Report) -> bool:
     permissions.require(board.actor, "planner", "Marking work as done elsewhere")
     if task.status == "succeeded":
-        yield from attempts.load(board, [task])
         last = board.current(task)
         if last and last.report == said.digest():
             return True
         raise Problem("outcome_conflict", f"{task.id} has already succeeded. Reopen it if that was wrong.")
     steps.require_open(board)
-    yield from steps.check_seen(board, task, said.attempt)
-    yield from permissions.guard(board, [task], "Marking this task as done")
+    steps.check_seen(board, task, said.attempt)
+    permissions.guard(board, [task], "Marking this task as done")
     attempt = finish_elsewhere(board, task, said.evidence)
     board.update(attempt, report=said.digest(), output=said.output)
+    note_sizes(board, task, said.output, said.error)
     _spend(board, task, attempt, said)
     return False
 
@@ -166,8 +194,8 @@ def finish_elsewhere(board: Board, task: Task, evidence: str | None) -> Attempt:
     if task.status == "running":
         detail = f"{task.id} is running. Wait for its worker's report, or reclaim it first."
         raise Problem("wrong_state", detail)
-    attempt = attempts.begin_own(board, task, None, 0, "It was done elsewhere.", ())
-    board.update(attempt, ending="done_elsewhere", ended_at=board.now, evidence=evidence)
+    ended = {"ending": "done_elsewhere", "ended_at": board.now, "evidence": evidence}
+    attempt = attempts.begin(board, task, None, 0, "It was done elsewhere.", **ended)
     board.set_rejected(task, False)
     move(board, task, "succeeded", {"done_elsewhere": True})
     return attempt

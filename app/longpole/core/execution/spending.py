@@ -1,8 +1,8 @@
 """Tokens and dollars. Each attempt counts once, even if its lease has ended: what it spent is spent."""
 
 from longpole.core import limits
-from longpole.core.board import Board
 from longpole.core.model import Attempt, Task
+from longpole.core.state.board import Board
 
 
 def count_tokens(board: Board, attempt: Attempt, tokens: int | None, *, so_far: bool = False) -> None:

@@ -7,7 +7,8 @@ from typing_extensions import TypedDict
 
 from longpole.core import graph
 from longpole.core.model import FINISHED, Task
-from longpole.core.scheduling.ranking import USUAL_COMPLEXITY, cycle_problem
+from longpole.core.scheduling.ranking import cycle_problem
+from longpole.core.state.lanes import USUAL_COMPLEXITY
 
 
 class Summary(TypedDict):

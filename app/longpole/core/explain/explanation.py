@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from functools import reduce
+from itertools import islice
 from operator import or_
 from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from longpole.core import limits, wording
-from longpole.core.board import Board, Loading, Want
-from longpole.core.execution import attempts, notes
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason, reason
 from longpole.core.graph import Chains
 from longpole.core.model import DEAD, FINISHED, Rank, Status, Task
-from longpole.core.scheduling import ready_queue, rules
+from longpole.core.scheduling import rules
 from longpole.core.scheduling.decide import Decision
+from longpole.core.state.board import Board
 
 SECTIONS = ("chosen", "running", "ready", "failed", "stranded", "blocked", "succeeded", "skipped")
 # A place in the listing: a section, and the rank or plan order of the last task before it.
@@ -50,7 +50,7 @@ class Explained(TypedDict):
 
 def listing(
     board: Board, decision: Decision, only: Status | None, cursor: Cursor, most: int
-) -> Loading[list[tuple[Task, Cursor]]]:
+) -> list[tuple[Task, Cursor]]:
     """Tasks in the order of an explanation, each with the cursor that follows it."""
     picked = {pick.task.n for pick in decision.scene.picks}
     found: list[tuple[Task, Cursor]] = []
@@ -60,28 +60,24 @@ def listing(
         if not room or only not in (None, status):
             continue
         if status != "ready":
-            tasks = yield from board.having(status, room, int(after[3]) + 1)
+            tasks = board.having(status, room, after[3] + 1)
+        elif section == "chosen":
+            tasks = [pick.task for pick in decision.scene.picks if pick.task.rank > after][:room]
         else:
-            if section == "ready" and board.horizons:
-                starts = {lane: max(edge, after) for lane, edge in board.horizons.items()}
-                yield Want(page=room + len(picked) + len(board.changed) + 1, lanes=starts)
-            ranked = (task for task in ready_queue.ready(board) if task.rank > after)
-            tasks = [task for task in ranked if (task.n in picked) == (section == "chosen")][:room]
+            tasks = list(islice((task for task in board.ready(after) if task.n not in picked), room))
         found += [(task, (at, task.rank)) for task in tasks]
     return found
 
 
-def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> Loading[dict[int, list[Reason]]]:
+def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> dict[int, list[Reason]]:
     """The reasons of each of these tasks."""
     scene = decision.scene
     waiting = [task for task in tasks if task.status in ("blocked", "stranded")]
-    yield from board.neighbours(up=[task.n for task in waiting])
-    yield from attempts.load(board, [t for t in tasks if t.status in ("running", "succeeded", "failed")])
-    if want := ready_queue.unread(board, waiting + [task for task in tasks if task.status == "ready"], scene.ask):
-        yield want
-        scene.units = board.held.units | scene.units
-    roots = yield from _roots(board, [task for task in waiting if task.status == "stranded"])
-    shared = yield from reasons.of_plan(board, scene)
+    ended = (task for task in tasks if task.status in ("succeeded", "failed"))
+    board.need_attempts((task.n, task.tally.current) for task in ended)
+    board.need_specs(asking := [task for task in tasks if task.tally.question])
+    roots = _roots(board, [task for task in waiting if task.status == "stranded"])
+    shared = reasons.of_plan(board, scene)
     picks = {pick.task.n: pick for pick in scene.picks}
 
     found: dict[int, list[Reason]] = {}
@@ -89,25 +85,23 @@ def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> Loading[
         if task.n in picks:
             found[task.n] = [reason("chosen", reasons.why(picks[task.n], scene))]
         elif task.status == "ready":
-            found[task.n] = yield from reasons.of_ready(board, decision, task, shared)
+            found[task.n] = reasons.of_ready(board, decision, task, shared)
         elif task.status in ("blocked", "stranded"):
-            own = yield from reasons.of_task(board, scene, task)
+            own = reasons.of_task(board, scene, task)
             found[task.n] = _unmet(board, task, roots.get(task.n, []))
             found[task.n] += [each for each in own + shared if each["code"] in rules.LASTING]
         else:
             found[task.n] = [reasons.of_result(board, task)]
-    asking = [task for task in tasks if task.tally.question]
-    yield from board.read_specs(asking)
     for task in asking:
         for each in found[task.n]:
             if each["code"] == "awaiting_answer":
-                each["question"] = notes.open_question(board, task) or ""
+                each["question"] = board.open_question(task) or ""
     return found
 
 
-def _roots(board: Board, stranded: list[Task]) -> Loading[dict[int, list[Task]]]:
+def _roots(board: Board, stranded: list[Task]) -> dict[int, list[Task]]:
     """The failed or skipped tasks at the root of each stranding."""
-    above = yield from board.reach([task.n for task in stranded], {"stranded"}, up=True)
+    above = board.reach([task.n for task in stranded], {"stranded"}, up=True)
     tasks = [board.tasks[n] for n in sorted(above.union(task.n for task in stranded))]
     roots = [task for task in tasks if task.status in ("failed", "skipped")]
     bit = {task.n: at for at, task in enumerate(roots)}
@@ -144,9 +138,8 @@ def waits_for(ids: list[str]) -> Reason:
 
 def describe(
     board: Board, decision: Decision, chains: Chains | None, found: dict[int, list[Reason]], tasks: list[Task]
-) -> Loading[list[Explained]]:
-    yield from board.neighbours(down=[task.n for task in tasks if task.status != "succeeded"])
-    yield from board.read_specs(tasks)
+) -> list[Explained]:
+    """Their titles are left for the caller to fill in."""
     agents = {pick.task.n: pick.agent.name for pick in decision.scene.picks}
     items = []
     for task in tasks:
@@ -154,11 +147,11 @@ def describe(
         unlocks = board.names(t.n for t in below if t.unmet == 1 and t.status in ("blocked", "stranded"))
         item = Explained(
             id=task.id,
-            title=wording.clip(board.specs[task.n].title),
+            title="",
             status=task.status,
             chosen=task.n in agents,
             chain=0 if task.status in FINISHED else task.place.chain,
-            on_longest_chain=bool(chains and chains.members[task.n]),
+            on_longest_chain=bool(chains and any(chains.members[task.n : task.n + 1])),
             unlocks=wording.shown(unlocks),
             unlocks_total=len(unlocks),
             reasons=found[task.n],
@@ -174,17 +167,17 @@ def describe(
     return items
 
 
-def root_blockers(board: Board, task: Task) -> Loading[list[Task]]:
+def root_blockers(board: Board, task: Task) -> list[Task]:
     """The tasks behind a task's unmet prerequisites that wait for nothing themselves."""
     waiting: set[Status] = {"blocked", "stranded"}
-    above = yield from board.reach([task.n] if task.status in waiting else [], waiting, up=True)
+    above = board.reach([task.n] if task.status in waiting else [], waiting, up=True)
     tasks = (board.tasks[n] for n in above)
     roots = [root for root in tasks if root.status not in waiting and root.status != "succeeded"]
     return sorted(roots, key=lambda root: (root.status not in DEAD, root.rank))
 
 
 def _unasked(board: Board) -> str:
-    if (asked := board.plan.ledger.asked_at) is None:
+    if (asked := board.world.asked_at(board.plan)) is None:
         return "yet"
     seconds = (board.now - asked).total_seconds()
     return f"for {wording.duration(seconds)}" if seconds >= _LONG_UNASKED_SECONDS else "for it yet"

@@ -1,17 +1,20 @@
-"""What a plan needs a person for, found by reading a bounded part of it."""
+"""What plans need a person for. Finding it costs what is found, not the number of plans or of their tasks."""
 
-from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
-from longpole.core.board import Board, Loading, Want
 from longpole.core.explain import explanation, reasons
 from longpole.core.explain.reasons import Reason
 from longpole.core.model import Plan, Task
-from longpole.core.scheduling import ready_queue, rules
+from longpole.core.scheduling import rules
+from longpole.core.scheduling.decide import choose
 from longpole.core.scheduling.scene import Ask
+from longpole.core.state.board import Board
+from longpole.core.state.holdings import POOL
+from longpole.core.state.lanes import Lane
+from longpole.core.state.world import World
 
-_EACH = 100  # failed tasks, and ready tasks of each lane
-_READY, _SKIPPED = 300, 1_000
+_EACH, _SKIPPED = 100, 1_000  # failed tasks, questions and approvals; skipped tasks
 
 
 class Needs(NamedTuple):
@@ -20,45 +23,46 @@ class Needs(NamedTuple):
     more: bool
 
 
-def may_have_needs(plan: Plan) -> bool:
-    """False where the plan's row alone shows that it has none."""
-    ledger = plan.ledger
-    if plan.state in ("succeeded", "draining", "cancelled"):
-        return False
-    may_lack = plan.count("ready") and (plan.pools or ledger.has_requirements)
-    return bool(ledger.needs or ledger.rejected or plan.count("stranded") or may_lack or rules.stops(plan, 0))
+def plans(world: World, workspaces: Collection[str] | None) -> list[Board]:
+    """Those that may have needs, the ones with a task that waits for a person first."""
+    found = set(world.labelled("troubled", workspaces))
+    for lane, lines in world.queue.lanes.items():
+        if (firsts := world.queue.firsts(lane, workspaces)) and _may_lack(world.boards[firsts[0]], lane):
+            visible = (workspace for workspace in lines if workspaces is None or workspace in workspaces)
+            found.update(world.boards[key] for workspace in visible for key in world.queue.keys(lane, workspace))
+    return sorted(found, key=lambda board: (not board.plan.ledger.needs, board.plan.key))
 
 
-def find(board: Board) -> Loading[Needs]:
+def _may_lack(board: Board, lane: Lane) -> bool:
+    """Whether the tasks of a lane need more than a pool has, or an agent that is not registered."""
+    world, uses = board.world, board.tasks[board.lanes[lane][0][3]].terms.uses
+    if any(units > world.held.capacity.get(POOL + pool, 0) for pool, units in uses.items()):
+        return True
+    return bool(lane.requires or lane.assignee) and not any(rules.eligible(lane, a) for a in world.agents.values())
+
+
+def find(board: Board) -> Needs:
     plan = board.plan
-    decision = yield from ready_queue.choose(board, Ask(0))
-    shared = yield from reasons.of_plan(board, decision.scene)
+    if plan.state in ("succeeded", "draining", "cancelled"):
+        return Needs([], [], more=False)
+    decision = choose(board, Ask(0))
+    shared = reasons.of_plan(board, decision.scene)
     # A cap or a budget matters only to tasks that have yet to start.
     shared = [each for each in shared if "action" in each and (plan.control != "active" or unstarted(plan))]
     if plan.control == "draft":
         return Needs(shared, [], more=False)
-    tasks = (yield from board.having("failed", _EACH)) + (yield from _ready(board))
+    tasks = board.having("failed", _EACH)
+    for lane, ranks in board.lanes.items():
+        if lane.needs & rules.OF_PEOPLE or (lane.offered and _may_lack(board, lane)):
+            tasks += [board.tasks[rank[3]] for rank in ranks[:_EACH]]
     more = plan.ledger.needs > sum(bool(task.tally.need) for task in tasks)
     if plan.ledger.rejected or plan.count("stranded"):
-        tasks += yield from board.having("skipped", _SKIPPED)
+        tasks += board.having("skipped", _SKIPPED)
         more |= plan.count("skipped") > _SKIPPED
-    found = yield from explanation.explain(board, decision, tasks)
+    found = explanation.explain(board, decision, tasks)
     own = [(task, each) for task in tasks for each in found[task.n] if "action" in each and "whole_plan" not in each]
     return Needs(shared, own, more)
 
 
 def unstarted(plan: Plan) -> int:
     return plan.count("ready", "blocked")
-
-
-def _ready(board: Board) -> Loading[list[Task]]:
-    """The first of every lane. Gates and questions have lanes of their own, so no other work can hide them."""
-    if board.horizons:
-        yield Want(page=_EACH)
-    seen: Counter[str] = Counter()
-    heads = []
-    for task in ready_queue.ready(board):
-        if task.tally.need or task.terms.uses or task.terms.requires or task.terms.assignee:
-            seen[task.lane] += 1
-            heads.append((not task.tally.need, seen[task.lane], task.rank, task))
-    return [task for *_, task in sorted(heads, key=lambda head: head[:3])[:_READY]]

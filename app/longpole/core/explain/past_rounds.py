@@ -1,16 +1,34 @@
 """Why a task was or was not chosen in a past round, from the round's record and the events before it."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec import Struct
 
 from longpole.core import wording
-from longpole.core.execution.lifecycle import EVENTS
 from longpole.core.explain import reasons
 from longpole.core.explain.explanation import waits_for
 from longpole.core.explain.reasons import Reason, reason
-from longpole.core.model import Event, Status
-from longpole.core.scheduling.dispatch import Record
+from longpole.core.model import EVENTS, Event, Status
 
 _STATUS_AFTER = {kind: status for status, kind in EVENTS.items()}
+
+
+class Round(Struct, omit_defaults=True):
+    """What a round saw and did. Its size does not depend on the plan's."""
+
+    seq: int  # the last event before it
+    revision: int
+    size: int
+    request: dict[str, Any]
+    running: int
+    ready: int
+    max_running: int | None = None
+    picks: list[tuple[str, int, str | None]] = []  # task, serial, agent
+    stops: list[Reason] = []
+    passed: dict[str, list[Reason]] = {}
+    cut: bool = False  # more were passed over than `passed` holds
+    idle: str | None = None
 
 
 def statuses(events: Iterable[Event]) -> dict[str, Status]:
@@ -18,7 +36,7 @@ def statuses(events: Iterable[Event]) -> dict[str, Status]:
     return {e.task: _STATUS_AFTER[e.type] for e in events if e.task and e.type in _STATUS_AFTER}
 
 
-def explain(record: Record, task: str, status: Status, above: Mapping[str, Status], why: str | None) -> list[Reason]:
+def explain(record: Round, task: str, status: Status, above: Mapping[str, Status], why: str | None) -> list[Reason]:
     """`above` holds its prerequisites at the time, and `why` the reason of its attempt, if it was picked."""
     if why is not None:
         return [reason("chosen", why)]
@@ -36,7 +54,7 @@ def explain(record: Record, task: str, status: Status, above: Mapping[str, Statu
     return found
 
 
-def _ready(record: Record, task: str) -> list[Reason]:
+def _ready(record: Round, task: str) -> list[Reason]:
     if task in record.passed:
         return record.stops + record.passed[task]
     winners = [name for name, _, _ in record.picks]

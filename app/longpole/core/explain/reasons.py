@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NotRequired, cast
 
 from longpole.core import limits, wording
-from longpole.core.board import Board, Loading
-from longpole.core.explain.details import Action, Details, details
-from longpole.core.model import Plan, Task
+from longpole.core.model import Plan, Stop, Task
 from longpole.core.permissions import Verb
 from longpole.core.scheduling import ranking, rules
 from longpole.core.scheduling.decide import Decision
-from longpole.core.scheduling.holdings import AGENT
-from longpole.core.scheduling.rules import RULES, Case, Hold, Stop
+from longpole.core.scheduling.details import Action, Details, details
+from longpole.core.scheduling.rules import RULES, Case, Hold
 from longpole.core.scheduling.scene import Pick, Scene
+from longpole.core.state.board import Board
+from longpole.core.state.holdings import AGENT
 
 ReasonCode = Literal[
     Stop, Hold,
@@ -57,34 +57,28 @@ def why(pick: Pick, scene: Scene) -> str:
     return f"{text} It goes to {pick.agent.name} because {pick.why_agent}." if pick.why_agent else text
 
 
-def of_rule(code: Stop | Hold, case: Case) -> Loading[Reason]:
-    rule = RULES[code]
-    if rule.read:
-        yield from rule.read(case.board)
-    return _coded(code, rule.say(case))
+def of_rule(code: Stop | Hold, case: Case) -> Reason:
+    return _coded(code, RULES[code].say(case))
 
 
-def of_plan(board: Board, scene: Scene) -> Loading[list[Reason]]:
+def of_plan(board: Board, scene: Scene) -> list[Reason]:
     """What holds back every task of the plan, once the picks have started."""
     found = []
-    for stop in rules.stops(board.plan, scene.running):
-        found.append((yield from of_rule(stop, Case(board, scene))))
+    for stop in board.plan.stops(scene.running):
+        found.append(of_rule(stop, Case(board, scene)))
         found[-1]["whole_plan"] = True
     return found
 
 
-def of_task(board: Board, scene: Scene, task: Task) -> Loading[list[Reason]]:
-    """What holds back this task alone. Its holdings must be on the board."""
+def of_task(board: Board, scene: Scene, task: Task) -> list[Reason]:
+    """What holds back this task alone."""
     names: dict[Hold, list[str]] = {}
     for holdback in rules.holdbacks(task, scene):
         names.setdefault(holdback.code, []).append(holdback.name)
-    found = []
-    for code, held in names.items():
-        found.append((yield from of_rule(code, Case(board, scene, task, held))))
-    return found
+    return [of_rule(code, Case(board, scene, task, held)) for code, held in names.items()]
 
 
-def all_busy(board: Board, scene: Scene) -> Loading[Reason]:
+def all_busy(board: Board, scene: Scene) -> Reason:
     return of_rule("agent_busy", Case(board, scene, None, [f"{AGENT}{agent.name}" for agent in scene.ask.agents]))
 
 
@@ -92,9 +86,9 @@ def outranked(winners: Sequence[str], total: int = 0) -> Reason:
     return _coded("outranked", details(f"It is outranked by {wording.listing(winners, total)}.", winners, total))
 
 
-def of_ready(board: Board, decision: Decision, task: Task, shared: list[Reason]) -> Loading[list[Reason]]:
+def of_ready(board: Board, decision: Decision, task: Task, shared: list[Reason]) -> list[Reason]:
     """Every reason why a ready task was not picked. `shared` is the result of `of_plan`."""
-    found = shared + (yield from of_task(board, decision.scene, task))
+    found = shared + of_task(board, decision.scene, task)
     picks = decision.scene.picks
     only_lacks_room = all(each["code"] in rules.CROWDED for each in found)
     if decision.full and picks and only_lacks_room and task.rank > picks[-1].task.rank:
@@ -109,11 +103,12 @@ def action_on(verb: Verb, board: Board, task: Task) -> Action | None:
 
 
 def of_result(board: Board, task: Task) -> Reason:
-    """For a task that is running or has ended. Its current attempt must be on the board."""
-    attempt, tally = board.current(task), task.tally
+    """For a task that is running or has ended."""
+    tally = task.tally
     if task.status == "skipped":
         message = f"It was {'rejected' if tally.rejected else 'skipped'}{f': {tally.note}' if tally.note else ''}."
         return reason("skipped", message, action=action_on("approve" if tally.rejected else "retry", board, task))
+    attempt = board.current(task)
     if attempt is None and task.status == "failed":  # a snapshot need not have its attempts
         return reason("failed", "It failed.", action=action_on("retry", board, task))
     if attempt is None or (task.terms.milestone and attempt.ending != "done_elsewhere"):

@@ -9,14 +9,14 @@ import msgspec
 from typing_extensions import TypedDict
 
 from longpole.core import wording
-from longpole.core.board import Board
-from longpole.core.explain.details import Action
 from longpole.core.forecast import candidates
 from longpole.core.forecast.candidates import Kind, Step
 from longpole.core.forecast.race import Saving
 from longpole.core.forecast.simulate import Model
 from longpole.core.model import Task
-from longpole.core.scheduling import paths
+from longpole.core.scheduling.details import Action
+from longpole.core.state import paths
+from longpole.core.state.board import Board
 
 _CLOSE = 0.15  # of a saving; a wider margin is put in its sentence
 _STARTED = ("running", "succeeded")  # such a task can get no new prerequisite

@@ -8,12 +8,14 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from longpole.core.board import Board
 from longpole.core.forecast.remaining import Remaining
 from longpole.core.forecast.simulate import Model, chains, model_of
 from longpole.core.model import Task, Terms
-from longpole.core.scheduling import paths, ranking, rules
-from longpole.core.scheduling.sizing import size_of
+from longpole.core.scheduling import rules
+from longpole.core.state import paths
+from longpole.core.state.board import Board
+from longpole.core.state.lanes import USUAL_COMPLEXITY, rank_of
+from longpole.core.state.sizing import size_of
 
 Kind = Literal["approve", "answer", "retry", "add_agent", "grow_pool", "revoke_edge", "narrow_path", "split_task"]
 BY_PERSON: tuple[Kind, ...] = ("approve", "answer", "retry")
@@ -125,7 +127,7 @@ def narrowed(model: Model, path: str) -> dict[int, Terms]:
 def halved(terms: Terms) -> Terms:
     if terms.estimate_seconds is not None:
         return replace(terms, estimate_seconds=terms.estimate_seconds / 2)
-    return replace(terms, complexity=max((terms.complexity or ranking.USUAL_COMPLEXITY) / 2, 1))
+    return replace(terms, complexity=max((terms.complexity or USUAL_COMPLEXITY) / 2, 1))
 
 
 def after(step: Step, board: Board, left: Remaining, pools: Mapping[str, int]) -> Remaining:
@@ -166,7 +168,7 @@ def after(step: Step, board: Board, left: Remaining, pools: Mapping[str, int]) -
         sizing = board.plan.ledger.sizing
         for task, weight in zip(tasks, chains(changed, [size_of(task.terms, sizing) for task in tasks]), strict=True):
             if abs(weight - task.place.weight) > 1e-3:
-                task.rank = ranking.rank_of(task, replace(task.place, weight=weight), board.plan)
+                task.rank = rank_of(replace(task, place=replace(task.place, weight=weight)), board.plan)
     return Remaining(changed, left.beliefs, fifo=left.fifo)
 
 

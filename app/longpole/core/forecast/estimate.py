@@ -13,8 +13,8 @@ from longpole.core import wording
 from longpole.core.forecast.learning import UNTESTED_DOUBT, USUAL_SPREAD, Belief, Lessons
 from longpole.core.forecast.remaining import NORMAL, Remaining
 from longpole.core.forecast.simulate import Meter, Model, OverBudget, chains, exclusive, loads, simulate
-from longpole.core.scheduling.holdings import POOL, subject
-from longpole.core.scheduling.ranking import USUAL_COMPLEXITY
+from longpole.core.state.holdings import POOL, subject
+from longpole.core.state.lanes import USUAL_COMPLEXITY
 
 _LOOKS, _CURVE_LOOKS = 500_000, 500_000  # budgets for a `Meter`; together about half a second
 _FEWEST, _MOST = 2, 300  # simulated runs

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from longpole.core.model import Task, Terms
-from longpole.core.scheduling.ranking import USUAL_COMPLEXITY
-from longpole.core.scheduling.sizing import class_of
+from longpole.core.state.lanes import USUAL_COMPLEXITY
+from longpole.core.state.sizing import class_of
 
 OWN_PLAN = ""  # the topic of tasks that say nothing of their size: they learn only from their own plan
 _ENOUGH = 3  # samples that make a class of its own

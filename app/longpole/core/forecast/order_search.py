@@ -14,7 +14,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from longpole.core import limits, wording
-from longpole.core.board import Board
 from longpole.core.forecast.simulate import (
     Meter,
     Model,
@@ -27,8 +26,8 @@ from longpole.core.forecast.simulate import (
     simulate,
 )
 from longpole.core.model import PATIENCE, Plan, Search
-from longpole.core.scheduling import ranking
-from longpole.core.scheduling.sizing import size_of
+from longpole.core.state.board import Board
+from longpole.core.state.sizing import size_of
 
 LOOKS = 300_000  # the budget of the `Meter`
 LOOKS_WITH_LOCKS = 1_200_000  # with pools or paths, where a simulation costs more and the order matters more
@@ -58,10 +57,9 @@ def obstacle(plan: Plan) -> str | None:
 
 
 def search(board: Board, pools: Mapping[str, int], noise: Callable[[], float]) -> Found:
-    """The board is whole and ranked. `noise` gives seeded numbers between 0 and 1."""
+    """`noise` gives seeded numbers between 0 and 1."""
     plan = board.plan
-    tasks = [board.tasks[n] for n in range(plan.ledger.size)]
-    model = model_of(tasks, board.graph(), pools, plan.max_running, plan.ledger.sizing)
+    model = model_of(board.tasks, board.down, pools, plan.max_running, plan.ledger.sizing)
     seconds = [size_of(task.terms, plan.ledger.sizing) for task in model.sources]
     locks = plan.pools or plan.has_paths
     looks = LOOKS_WITH_LOCKS if locks else LOOKS
@@ -87,10 +85,11 @@ def search(board: Board, pools: Mapping[str, int], noise: Callable[[], float]) -
 
 
 def adopt(board: Board, found: Found) -> None:
+    board.open()
     board.plan.ledger.search = found.search
-    for task in board.tasks.values():
-        ranking.put(board, task, replace(task.place, score=found.shifts.get(task.n, 0)))
-        if task.tally.patience != found.patience and board.held.claims(task).takes:
+    for task in board.everything():
+        board.set_place(task, replace(task.place, score=found.shifts.get(task.n, 0)))
+        if task.tally.patience != found.patience and board.claims(task).takes:
             board.record(task, patience=found.patience)
 
 

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
 
-from longpole.core.board import Board
 from longpole.core.forecast import candidates
 from longpole.core.forecast.candidates import Step
 from longpole.core.forecast.race import LEAST, Race, Saving
 from longpole.core.forecast.remaining import Remaining
 from longpole.core.forecast.trials import Trials
+from longpole.core.state.board import Board
 
 MOST_STEPS = 5
 MOST_TASKS = 20_000  # beyond this, even the fewest simulations take many seconds

@@ -10,11 +10,11 @@ from heapq import heappop, heappush, merge
 from longpole.core import graph, limits
 from longpole.core.model import FINISHED, PATIENCE, Ledger, Plan, Sizing, Task, Terms
 from longpole.core.scheduling.decide import decide
-from longpole.core.scheduling.holdings import POOL, Held
 from longpole.core.scheduling.reservations import MOST_PLACES
 from longpole.core.scheduling.rules import holdbacks, rounded_up
 from longpole.core.scheduling.scene import ANYONE, Ask, Pick, Scene
-from longpole.core.scheduling.sizing import size_of
+from longpole.core.state.holdings import POOL, Held, claims
+from longpole.core.state.sizing import size_of
 
 _CROWD = 64  # this many tasks with the same needs are passed over together, like a lane
 _NO_TIME = datetime.fromtimestamp(1, UTC)  # no simulated task backs off
@@ -69,7 +69,7 @@ def model_of(
     for at, dependents in enumerate(below):
         for n in dependents:
             above[n].append(at)
-    held, plain = Held(""), Terms()
+    held, plain = Held(), Terms()
     held.capacity = {POOL + name: capacity for name, capacity in pools.items()}
     copies = []
     for at, task in enumerate(sources):
@@ -83,16 +83,16 @@ def model_of(
                 milestone=terms.milestone,
             )
         copies.append(Task(at, task.id, kept, "ready", rank=(task.rank[0], 0, 0, 0)))
-        for name, units in held.claims(copies[-1]).pools:
+        for name, units in claims(copies[-1], "").pools:
             held.capacity[name] = max(held.capacity.get(name, 0), units)
     timed = sizing.basis == "estimate_seconds"
-    claims = [(held.claims(task), timed and rounded_up(task.terms.estimate_seconds or 0)) for task in copies]
-    common = [each for each, count in Counter(claims).items() if count >= _CROWD and each[0].takes]
+    needs = [(claims(task, ""), timed and rounded_up(task.terms.estimate_seconds or 0)) for task in copies]
+    common = [each for each, count in Counter(needs).items() if count >= _CROWD and each[0].takes]
     crowd = {each: number for number, each in enumerate(common, 1)}
     running = [at for at, task in enumerate(sources) if task.status == "running"]
     patience = {at: task.tally.patience for at, task in enumerate(sources) if task.tally.patience != PATIENCE}
-    crowds = [crowd.get(each, 0) for each in claims]
-    takes, order = sum(len(each.takes) for each, _ in claims) / (len(claims) or 1), graph.order(below)
+    crowds = [crowd.get(each, 0) for each in needs]
+    takes, order = sum(len(each.takes) for each, _ in needs) / (len(needs) or 1), graph.order(below)
     return Model(sources, copies, below, above, order, running, held, crowds, slots or None, sizing, patience, takes)
 
 
@@ -212,6 +212,6 @@ def loads(model: Model, seconds: Sequence[float]) -> dict[str, float]:
 
 def exclusive(model: Model, task: Task) -> Iterator[tuple[str, float]]:
     """The pools and written paths that a task takes, each with its share of the whole."""
-    for name, units in model.held.claims(task).takes:
+    for name, units in claims(task, "").takes:
         if name.startswith((POOL, "write\t")):
             yield name, units / model.held.capacity.get(name, 1)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 
-from longpole.core.board import Board
 from longpole.core.forecast import candidates
 from longpole.core.forecast.candidates import BY_PERSON, Step
 from longpole.core.forecast.remaining import Remaining
+from longpole.core.state.board import Board
 
 
 class Trials:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from longpole.core.explain.past_rounds import Round
 from longpole.core.model import Agent, Plan
-from longpole.core.scheduling.dispatch import Record
 
 # A worker that runs nothing counts if it asked this shortly before the latest round: once, or more than once.
 # Some callers take a new name for every task, and those names must not add up.
@@ -31,13 +31,13 @@ def last_worked(plans: Iterable[Plan], now: datetime) -> Plan | None:
 
 
 def count(
-    rounds: Sequence[tuple[datetime, Record]], runners: Collection[str | None], registered: Mapping[str, Agent]
+    rounds: Sequence[tuple[datetime, Round]], runners: Collection[str | None], registered: Mapping[str, Agent]
 ) -> Workers | None:
     """`rounds` are newest first, and `runners` has the agent of each running task. None if there is no sign of any."""
     if not rounds:
         slots = sum(agent.max_running or 0 for agent in registered.values())
         return Workers(slots, "registered") if slots else None
-    asks: dict[str | None, list[tuple[datetime, Record]]] = {}
+    asks: dict[str | None, list[tuple[datetime, Round]]] = {}
     for at, record in rounds:
         earlier = asks.setdefault(record.request.get("agent"), [])
         # With another number of slots it was another run of that worker.
@@ -53,19 +53,19 @@ def count(
     return Workers(max(total, peak, 1), "workers")
 
 
-def _cap(record: Record, registered: Mapping[str, Agent]) -> int | None:
+def _cap(record: Round, registered: Mapping[str, Agent]) -> int | None:
     names = record.request.get("agents") or [record.request.get("agent")]
     return sum(registered[name].max_running or 0 for name in names) if set(names) <= registered.keys() else None
 
 
-def _room(record: Record, registered: Mapping[str, Agent]) -> int:
+def _room(record: Round, registered: Mapping[str, Agent]) -> int:
     """The slots of the worker that asked: as many as it said, else as many as it asked for."""
     said: int = record.request.get("slots") or record.request.get("limit", 1)
     cap = _cap(record, registered)
     return said if cap is None else min(said, cap)
 
 
-def _together(record: Record, registered: Mapping[str, Agent]) -> int:
+def _together(record: Round, registered: Mapping[str, Agent]) -> int:
     """What all workers were ready to run at that moment. This also counts those that share a name."""
     bounded = "slots" in record.request or _cap(record, registered) is not None
     return record.running + (len(record.picks) if bounded else record.request.get("limit", 1))

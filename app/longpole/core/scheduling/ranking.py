@@ -6,25 +6,13 @@ from math import fsum
 from msgspec.structs import replace
 
 from longpole.core import graph, wording
-from longpole.core.board import Board, Loading
-from longpole.core.model import FINISHED, Place, Plan, Rank, Task
+from longpole.core.model import FINISHED, Place, Plan, Task
 from longpole.core.problems import Problem
-from longpole.core.scheduling.sizing import size_of, sizing_of
+from longpole.core.state.board import Board
+from longpole.core.state.lanes import USUAL_COMPLEXITY
+from longpole.core.state.sizing import size_of, sizing_of
 
-USUAL_COMPLEXITY = 5
-# Their measure is over the whole graph, so any change of its edges or tasks ranks the whole plan again.
-WHOLE_PLAN_POLICIES = ("longest_chain", "most_dependents")
 OFF_CHAIN = 2**20  # added to the position in id order; above any plan's size
-
-
-def rank_of(task: Task, place: Place, plan: Plan) -> Rank:
-    if plan.ledger.cycle or plan.policy in WHOLE_PLAN_POLICIES:
-        return -place.priority, place.score, 0, task.n
-    if plan.policy == "remaining_chain":
-        return -place.priority, -place.weight - place.score, -place.follows, task.n
-    if plan.policy == "simplest_first":
-        return -place.priority, task.terms.complexity or USUAL_COMPLEXITY, 0, task.n
-    return -place.priority, task.tally.ready_in, 0, task.n
 
 
 def _place(board: Board, task: Task, follows: float, score: float) -> Place:
@@ -48,35 +36,31 @@ def _place(board: Board, task: Task, follows: float, score: float) -> Place:
     return Place(height + 1, chain + (not task.terms.milestone), weight, priority, follows, score)
 
 
-def put(board: Board, task: Task, place: Place) -> None:
-    """Give a task its place and the rank that follows from it."""
-    board.set_rank(task, place, rank_of(task, place, board.plan))
-
-
-def refresh(board: Board) -> Loading[None]:
+def refresh(board: Board) -> None:
     """Bring ranks up to date, moving up from the stale tasks only as far as something changes.
 
     A task's height is above its dependents', so on a cycle this would never end. Once it has done as much
     work as a pass over the whole plan would, it makes that pass, which finds any cycle.
     """
-    budget = 0 if board.stale_all or board.plan.ledger.cycle else board.plan.ledger.size
-    while budget > 0 and not board.whole and (board.stale or board.stale_above):
-        yield from board.neighbours(up=board.stale_above)
+    size = board.plan.ledger.size
+    budget = 0 if board.stale_all or board.plan.ledger.cycle else size
+    while budget > 0 and (board.stale or board.stale_above):
         stale = board.stale.union(*(board.up[n] for n in board.stale_above))
-        yield from board.neighbours(down=stale)
         board.stale, board.stale_above = set(), set()
         for task in sorted((board.tasks[n] for n in stale), key=lambda task: task.place.height):
             budget -= 1 + len(board.down[task.n]) // 8
+            board.world.weigh(size - budget)
             place = _place(board, task, task.place.follows, task.place.score)
             if place != task.place:
                 board.stale_above.add(task.n)
-            put(board, task, place)
+            board.set_place(task, place)
     if board.stale_all or board.stale or board.stale_above:
-        _rank_all(board, (yield from board.everything()))
+        board.rank_afresh()
+        _rank_all(board, board.everything())
 
 
 def _rank_all(board: Board, tasks: list[Task]) -> None:
-    ledger, down = board.plan.ledger, board.graph()
+    ledger, down = board.plan.ledger, board.down
     board.stale, board.stale_above, board.stale_all = set(), set(), False
     ledger.sizing, ledger.cycle = sizing_of(tasks, ledger.sizing.learned), ()
     try:
@@ -87,14 +71,14 @@ def _rank_all(board: Board, tasks: list[Task]) -> None:
         if board.plan.control in ("active", "paused"):
             raise cycle_problem(ledger.cycle) from None
         for task, position in zip(tasks, _id_order(tasks), strict=True):
-            put(board, task, Place(score=position))
+            board.set_place(task, Place(score=position))
         return
     scores = _scores(board.plan, tasks, down)
     shares = [0.0] * len(tasks)  # a task and what follows it, divided among its prerequisites
     for n in reversed(order):
         follows = fsum([shares[dependent] for dependent in down[n]])
         shares[n] = (follows + (not tasks[n].terms.milestone)) / (len(board.up[n]) or 1)
-        put(board, tasks[n], _place(board, tasks[n], round(follows, 3), scores[n]))
+        board.set_place(tasks[n], _place(board, tasks[n], round(follows, 3), scores[n]))
 
 
 def _scores(plan: Plan, tasks: list[Task], down: graph.Graph) -> Sequence[float]:
@@ -117,10 +101,10 @@ def _id_order(tasks: list[Task]) -> list[int]:
     return positions
 
 
-def refuse_cycle(board: Board) -> Loading[None]:
-    tasks = yield from board.everything()
+def refuse_cycle(board: Board) -> None:
+    tasks = board.everything()
     try:
-        graph.order(board.graph())
+        graph.order(board.down)
     except graph.CycleError as error:
         if board.plan.control != "draft":
             raise cycle_problem([tasks[n].id for n in error.cycle]) from None

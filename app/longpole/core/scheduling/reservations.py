@@ -1,21 +1,24 @@
 """A place kept for a task that waits for a pool or a path, and what others may take in the meantime."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from longpole.core.model import Rank, Task
-from longpole.core.scheduling.holdings import Claims, Holder
+from longpole.core.model import Claims, Task
+from longpole.core.state.holdings import Holder
+from longpole.core.state.queue import Order
 
 MOST_PLACES = 8  # in one plan, since each later task is checked against them all
+_STALL_SECONDS = 5
 
 
 class Reservation(Struct, frozen=True, eq=False, gc=False):
     plan: str
     task: Task
     claims: Claims
-    start: Rank  # it holds back the deciding plan's tasks from this rank on
+    since: float
+    order: Order | None = None  # its plan's, where that is not the deciding one
 
 
 class Leeway(NamedTuple):
@@ -36,8 +39,8 @@ def leeway(
 
     If they are overdue or have no estimate, that can be at any moment, so nothing is lent for a time.
     """
-    awaited = [holder for name in claims.clashes if in_use.get(name) for holder in holders(name)]
-    spare = {name: capacity.get(name, 0) - in_use.get(name, 0) - units for name, units in claims.pools}
+    awaited = [holder for name in claims.clashes if in_use[name] for holder in holders(name)]
+    spare = {name: capacity.get(name, 0) - in_use[name] - units for name, units in claims.pools}
     pools = {name: holders(name) for name in spare}
     for name, left in spare.items():
         for holder in sorted(pools[name], key=_soonest) if left < 0 else ():
@@ -52,6 +55,33 @@ def leeway(
             [each.units for each in found if 0 < each.until <= until or (each.plan, each.task) in ending]
         )
     return Leeway(until, spare)
+
+
+def has_stalled(
+    reservation: Reservation,
+    capacity: Mapping[str, int],
+    holders: Callable[[str], Iterable[Holder]],
+    grown_at: float,
+    now: float,
+) -> bool:
+    """Whether the holders that it waits for may themselves be waiting, for a task that the reservation holds back.
+
+    Any may be that has run for a while, if a task has been added since it began. The later it began, the longer that
+    while is. So of tasks that do end, one soon ends within it, and the reservation's task cannot starve.
+    """
+
+    def stalled(name: str) -> int:
+        return sum(
+            holder.units
+            for holder in holders(name)
+            if holder.since < grown_at
+            if now > reservation.since + _STALL_SECONDS + 3 * max(holder.since - reservation.since, 0)
+        )
+
+    if now <= reservation.since + _STALL_SECONDS:
+        return False
+    pools, clashes, _ = reservation.claims
+    return any(stalled(name) + units > capacity.get(name, 0) for name, units in pools) or any(map(stalled, clashes))
 
 
 def _soonest(holder: Holder) -> tuple[bool, float, int, str]:

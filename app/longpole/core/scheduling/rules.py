@@ -1,31 +1,32 @@
 """The hard rules: when each one holds a task back, and what is then said. Rank never overrides a rule.
 
 To add one, name its code in `Hold` (or `Stop`, if it holds back the whole plan), check it in `holdbacks`
-(or `stops`), and give it a row in `RULES`.
+(or `Plan.stops`), and give it a row in `RULES`.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from itertools import islice
 from math import ceil
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from longpole.core import limits, wording
-from longpole.core.board import Board, Loading, Want
-from longpole.core.explain.details import Action, Details, details
-from longpole.core.model import Agent, Plan, Task, Terms
-from longpole.core.scheduling.holdings import AGENT, Claims, expected_seconds, subject
+from longpole.core.model import Agent, Claims, Stop, Task, Terms
+from longpole.core.scheduling.details import Action, Details, details
 from longpole.core.scheduling.reservations import Reservation
 from longpole.core.scheduling.scene import Scene
+from longpole.core.state.board import Board
+from longpole.core.state.holdings import AGENT, expected_seconds, subject
+from longpole.core.state.lanes import Lane, agent_need, pool_need
 
-Stop = Literal["plan_not_active", "budget_exhausted", "plan_at_capacity"]
 Hold = Literal[
     "awaiting_answer", "awaiting_approval", "backing_off", "exceeds_pool", "pool_full", "path_conflict",
     "reserved", "no_eligible_agent", "agent_busy",
 ]  # fmt: skip
-OF_PEOPLE = {"awaiting_answer": "answer", "awaiting_approval": "approval"}  # the need of each code
+OF_PEOPLE = frozenset({"awaiting_answer", "awaiting_approval"})
 _RUNNERS_READ = 200  # the running tasks among whose agents an able one is looked for
-_NEAR_MISSES = 32  # after this many in a round, durations are rounded up, so that lanes can be passed over unread
+_NEAR_MISSES = 32  # after this many in a round, durations are rounded up, so that lanes can be passed over whole
 
 
 class Holdback(Struct, frozen=True, gc=False):
@@ -42,46 +43,34 @@ class Holdback(Struct, frozen=True, gc=False):
         return not (self.first_in_line or self.near_miss)
 
 
-def stops(plan: Plan, running: int) -> list[Stop]:
-    """What holds back every task of the plan."""
-    found: list[Stop] = []
-    if plan.control != "active":
-        found.append("plan_not_active")
-    if plan.token_budget is not None and plan.ledger.tokens >= plan.token_budget:
-        found.append("budget_exhausted")
-    if plan.max_running is not None and running >= plan.max_running:
-        found.append("plan_at_capacity")
-    return found
-
-
 def holdbacks(task: Task, scene: Scene) -> Iterator[Holdback]:
     """What holds back this task, the longest-lasting first."""
     terms = task.terms
     if terms.needs_approval or task.tally.question:
         yield from _awaited(task)
     if task.due_at is not None and task.due_at > scene.now:
-        yield Holdback("backing_off", "back-off")
+        yield Holdback("backing_off", "backing_off")
     if terms.milestone:
         return
     able = scene.ask.agents
     if terms.requires or terms.assignee is not None:
         able = tuple(agent for agent in able if eligible(terms, agent))
         if not able:
-            yield Holdback("no_eligible_agent", _agent_need(terms))
+            yield Holdback("no_eligible_agent", agent_need(terms))
     if terms.uses or terms.reads or terms.writes:
-        yield from collisions(scene.held.claims(task), scene.units, scene.held.capacity, scene.awaited)
-        if scene.reservations:
+        yield from collisions(scene.claims(task), scene.units, scene.held.capacity, scene.awaited)
+        if scene.reservations or scene.rivals:
             yield from delays(task, scene)
     if scene.capped and not any(map(scene.has_room, able)):
         for agent in able:
-            yield Holdback("agent_busy", _agent_need(terms), f"{AGENT}{agent.name}")
+            yield Holdback("agent_busy", agent_need(terms), f"{AGENT}{agent.name}")
 
 
 def _awaited(task: Task) -> Iterator[Holdback]:
     if task.tally.question:
-        yield Holdback("awaiting_answer", OF_PEOPLE["awaiting_answer"])
+        yield Holdback("awaiting_answer", "awaiting_answer")
     if task.gated:
-        yield Holdback("awaiting_approval", OF_PEOPLE["awaiting_approval"])
+        yield Holdback("awaiting_approval", "awaiting_approval")
 
 
 def first_awaited(task: Task) -> Holdback | None:
@@ -90,41 +79,41 @@ def first_awaited(task: Task) -> Holdback | None:
 
 
 def collisions(
-    claims: Claims, in_use: dict[str, int], capacity: dict[str, int], awaited: Container[str] = ()
+    claims: Claims, in_use: Mapping[str, int], capacity: Mapping[str, int], awaited: Container[str] = ()
 ) -> Iterator[Holdback]:
     for name, units in claims.pools:
         size = capacity.get(name, 0)
         if units > size:
-            yield Holdback("exceeds_pool", f"{units} {name}", name)
-        elif units + in_use.get(name, 0) > size:
-            yield Holdback("pool_full", f"{units} {name}", name, name not in awaited)
+            yield Holdback("exceeds_pool", pool_need(name, units), name)
+        elif units + in_use[name] > size:
+            yield Holdback("pool_full", pool_need(name, units), name, name not in awaited)
     for name in claims.clashes:
-        if in_use.get(name):
+        if in_use[name]:
             yield Holdback("path_conflict", name, name, name not in awaited)
 
 
 def delays(task: Task, scene: Scene, *, binding: bool = True) -> Iterator[Holdback]:
     """The reservations whose tasks this one might delay by taking what is free: those that bind it, or the others."""
-    claims, reservations = scene.held.claims(task), scene.reservations
-    wanted = [(name, units) for name, units in claims.pools if name in reservations]
-    wanted += [(name, 0) for name in claims.clashes if name in reservations]
-    for name, units in wanted:
-        if units + scene.units.get(name, 0) > scene.held.capacity.get(name, 0):
-            continue  # it is not free
-        for reservation in reservations[name]:
-            if reservation.task is task or task.rank < reservation.start or scene.binds(reservation, task) != binding:
+    claims = scene.claims(task)
+    for name, units in (*claims.pools, *((name, 0) for name in claims.clashes)):
+        if not (scene.rivals or name in scene.reservations) or units + scene.units[name] > scene.held.capacity.get(
+            name, 0
+        ):
+            continue  # nothing is kept of it, or it is not free
+        for reservation in scene.kept_at(name, task):
+            if scene.binds(reservation, task) != binding or not (leeway := scene.leeway(reservation)):
                 continue
-            until, spare = scene.leeway(reservation)
+            until, spare = leeway
             if units and units <= spare[name]:
                 continue
             # With no time to lend, the need is that of a collision, so both share a lane.
-            need, near_miss = f"{units} {name}" if units else name, False
+            need, near_miss = pool_need(name, units) if units else name, False
             if until and (seconds := expected_seconds(task.terms, scene.plan)) is not None:
                 rounded, exact = rounded_up(seconds), scene.near_misses < _NEAR_MISSES
                 if scene.clock + (seconds if exact else rounded) <= until:
                     continue
                 need, near_miss = f"{need}\t{rounded}", exact and scene.clock + rounded // 2 < until
-            first = reservation.plan != scene.plan.id and name not in scene.awaited
+            first = bool(reservation.order) and name not in scene.awaited
             yield Holdback("reserved", need, name, first, reservation, near_miss)
 
 
@@ -133,14 +122,10 @@ def rounded_up(seconds: float) -> int:
     return 1 << max(ceil(seconds) - 1, 0).bit_length()
 
 
-def eligible(terms: Terms, agent: Agent) -> bool:
+def eligible(terms: Terms | Lane, agent: Agent) -> bool:
     if terms.assignee is not None and terms.assignee != agent.name:
         return False
     return not terms.requires or set(terms.requires).issubset(agent.capabilities)
-
-
-def _agent_need(terms: Terms) -> str:
-    return repr((terms.assignee, terms.requires))
 
 
 class Case(NamedTuple):
@@ -179,17 +164,12 @@ def _who(holders: list[str], total: int, picks: list[str], picked: int) -> str:
     return ", and ".join(parts)
 
 
-def _read_running(board: Board) -> Loading[None]:
-    if len(board.by_status["running"]) < limits.IDS_SHOWN:
-        yield from board.having("running", limits.IDS_SHOWN)
-
-
 def _at_capacity(case: Case) -> Details:
     plan, scene = case.scene.plan, case.scene
     if not plan.max_running:
         one = Action(verb="set_max_running", plan=plan.id, fields={"max_running": 1})
         return details("The plan's max_running is 0.", action=one)
-    running = [task.id for task in case.board.with_status("running")[: limits.IDS_SHOWN]]
+    running = [task.id for task in case.board.having("running", limits.IDS_SHOWN)]
     picks = [pick.task.id for pick in scene.picks[: limits.IDS_SHOWN]]
     who = _who(running, scene.running - len(scene.picks), picks, len(scene.picks))
     return details(f"The plan has {wording.count(plan.max_running, 'slot')}: {who}.", running + picks, scene.running)
@@ -240,8 +220,10 @@ def _in_use(sentence: str) -> Callable[[Case], Details]:
 
     def say(case: Case) -> Details:
         held, own, names = case.scene.held, case.scene.plan.id, sorted(case.names)
-        holders = list(dict.fromkeys((each.plan, each.task) for name in names for each in held.holders.get(name, ())))
-        total = len(holders) + sum(held.unnamed.get(name, 0) for name in names)
+        groups = [held.holders.get(name, {}).values() for name in names]
+        first = (each for group in groups for each in islice(group, limits.IDS_SHOWN) if each.units)
+        holders = list(dict.fromkeys((each.plan, each.task) for each in first))
+        total = len(holders) + sum(max(len(group) - limits.IDS_SHOWN, 0) for group in groups)
         picks = list(dict.fromkeys(each.task for name in names for each in case.scene.takers.get(name, {}).values()))
         what = wording.listing(sorted({subject(name) for name in names}))
         message = sentence.format(
@@ -250,6 +232,19 @@ def _in_use(sentence: str) -> Callable[[Case], Details]:
         return _naming(message, own, holders + [(own, name) for name in picks], total + len(picks))
 
     return say
+
+
+def _pool_full(case: Case) -> Details:
+    scene = case.scene
+    for name in case.names:
+        if pool := scene.held.timed.get(name):
+            in_use = scene.units[name] - (pool.capacity if pool.paused_until else 0)
+            rate = f"has given its {pool.capacity:,} for {wording.duration(pool.per_seconds or 0)}"
+            found = details(f"The pool {pool.name} {'is paused' if pool.paused_until else rate}.")
+            if until := scene.held.free_at(name, in_use + case.task.terms.uses[pool.name] - pool.capacity):
+                found["until"] = until
+            return found
+    return _in_use("The pool {what} has no room for it: {who}.")(case)
 
 
 def _kept(case: Case) -> Details:
@@ -261,30 +256,23 @@ def _kept(case: Case) -> Details:
     return _naming(message, own, tasks, len(tasks))
 
 
-def _read_agents(board: Board) -> Loading[None]:
-    if not board.has_roster:
-        yield Want(roster=True)
-    if len(board.by_status["running"]) < _RUNNERS_READ:
-        yield from board.having("running", _RUNNERS_READ)
-
-
 def _no_agent(case: Case) -> Details:
     board, terms = case.board, case.task.terms
     needs = [f"the agent {terms.assignee}"] if terms.assignee else []
     needs += [f"an agent with {wording.listing(terms.requires)}"] if terms.requires else []
     message = f"It needs {', '.join(needs)}"
-    known = [*board.agents.values(), *filter(None, (task.tally.runner for task in board.by_status["running"].values()))]
+    agents = board.world.agents
+    known = [*agents.values(), *filter(None, (task.tally.runner for task in board.having("running", _RUNNERS_READ)))]
     if able := sorted({agent.name or "an unnamed agent" for agent in known if eligible(terms, agent)}):
         return details(f"{message}, so it waits for {wording.listing(able)} to ask.")
     name = terms.assignee or "new-agent"
-    has = board.agents[name].capabilities if name in board.agents else ()
+    has = agents[name].capabilities if name in agents else ()
     register = Action(verb="set_agent", agent=name, fields={"capabilities": sorted({*has, *terms.requires})})
     return details(f"{message}, and no such agent is registered or at work on the plan.", action=register)
 
 
 class Rule(NamedTuple):
     say: Callable[[Case], Details]
-    read: Callable[[Board], Loading[None]] | None = None  # puts on the board what `say` needs
     lasting: bool = False  # it will not pass by itself, so it is also given for tasks that are not ready yet
     crowded: bool = False  # it passes when running work ends
     shared: bool = False  # a change outside the plan can lift it
@@ -294,15 +282,15 @@ class Rule(NamedTuple):
 RULES: dict[Stop | Hold, Rule] = {
     "plan_not_active": Rule(_not_active, lasting=True),
     "budget_exhausted": Rule(_budget_spent, lasting=True),
-    "plan_at_capacity": Rule(_at_capacity, _read_running, crowded=True),
+    "plan_at_capacity": Rule(_at_capacity, crowded=True),
     "awaiting_answer": Rule(_needs_answer, lasting=True),
     "awaiting_approval": Rule(_needs_approval, lasting=True),
     "backing_off": Rule(_backing_off),
     "exceeds_pool": Rule(_exceeds_pool, lasting=True, shared=True),
-    "pool_full": Rule(_in_use("The pool {what} has no room for it: {who}."), crowded=True, shared=True),
+    "pool_full": Rule(_pool_full, crowded=True, shared=True),
     "path_conflict": Rule(_in_use("It cannot have the path {what}: {who}."), crowded=True, shared=True),
     "reserved": Rule(_kept, crowded=True, shared=True),
-    "no_eligible_agent": Rule(_no_agent, _read_agents, shared=True, personal=True),
+    "no_eligible_agent": Rule(_no_agent, shared=True, personal=True),
     "agent_busy": Rule(
         _in_use("No agent that may take it ({what}) has room: {who}."), crowded=True, shared=True, personal=True
     ),

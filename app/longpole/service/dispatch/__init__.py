@@ -1,1 +1,1 @@
-"""Handing out work and taking outcomes, from the request to its transaction."""
+"""Taking work and reporting on it."""

@@ -1,34 +1,35 @@
-"""POST /dispatch: apply the outcomes that it carries, then find work, waiting for it if asked to.
-
-A request can take several transactions. Once one of them has committed, an error in a later step ends
-the search for work, and the reply says what was done.
-"""
+"""POST /dispatch: apply the outcomes that it carries, then find work, waiting for it if asked to."""
 
 import asyncio
-import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
-from longpole.core import limits
-from longpole.core.board import Want
+from longpole.core import wording
+from longpole.core.execution import across_plans, leases, rounds
 from longpole.core.execution.outcomes import Report
-from longpole.core.model import Actor
+from longpole.core.execution.rounds import Idle, Request, Served
+from longpole.core.model import Actor, Agent
 from longpole.core.problems import Problem
-from longpole.core.scheduling.dispatch import Idle
-from longpole.schemas.work import Dispatch, Dispatched, Job
+from longpole.core.scheduling import kept
+from longpole.core.scheduling.scene import Ask
+from longpole.core.state.board import Board, Heavy, Locked
+from longpole.core.state.world import World
+from longpole.schemas.work import Dispatch, Dispatched, Refused, Reported, Weights
 from longpole.service import idempotency
-from longpole.service.dispatch import across_plans, payload, reports
-from longpole.service.dispatch.long_poll import Poll
-from longpole.service.dispatch.request import DispatchRequest
+from longpole.service.dispatch import reports
+from longpole.service.dispatch.jobs import Jobs
+from longpole.service.idempotency import Key
 from longpole.service.replica import Replica
-from longpole.store.database import overloaded
-from longpole.store.queries import plans, stored_replies
-from longpole.store.queries.stored_replies import Reply
+from longpole.service.session import Session, Wait
+from longpole.service.writer import Call, NotLoaded
 
-log = logging.getLogger(__name__)
+_USUAL_WEIGHTS = Weights()
+_RENEWAL_SECONDS = 2  # a waiting dispatch asks again this often, which keeps its places
+_SLICE_SECONDS = 0.005
 
 
 async def dispatch(
@@ -43,135 +44,229 @@ async def dispatch(
         detail = "`agents` takes at least one registered agent, and does not go with `agent` or `capabilities`."
         raise Problem("invalid", detail)
     key = None if body.dry_run else idempotency.key_of(key_header, actor, body.agent, "dispatch", body)
-    request = DispatchRequest(replica, actor, body, key)
+    request = _Dispatch(replica, actor, body, key, await _reports(body))
+    call = request.call()
+    reply: Dispatched
     try:
-        await request.sort_outcomes()
-        if body.wait_seconds and body.limit and not body.dry_run:
-            return await _wait(request, left)
-        return (await _poll(request)).reply
-    except Exception as error:
-        refused = isinstance(error, Problem) and error.status != 503
-        if request.has_reported and refused:  # the plan was deleted or moved after the names were checked
-            await request.report_pending()
-        # With an outcome still to apply, only an error makes the worker send it again.
-        if not request.has_reported or not all(request.results) or request.must_repeat:
-            raise
-        _log_if_unexpected(error)
-        cause = error.detail if isinstance(error, Problem) else "The service's log has the cause."
-        return _without_tasks(request, f"The outcomes were applied, but no task could be given. {cause}")
+        reply, later = await replica.submit(call)
+    except Heavy:
+        await request.report_singly()
+        reply, later = await replica.submit(call := request.call())
+    return await request.wait(call, later, left) if later else reply
 
 
-def _log_if_unexpected(error: Exception) -> None:
-    if not isinstance(error, Problem):
-        log.error("A dispatch failed after a part of it was committed", exc_info=error)
-
-
-def _without_tasks(request: DispatchRequest, message: str) -> Dispatched:
-    return {**request.reply(), "idle": Idle(state="waiting", message=message, reason_counts={})}
-
-
-async def _wait(request: DispatchRequest, left: Callable[[], Awaitable[None]]) -> Dispatched:
-    replica, actor, body = request.replica, request.actor, request.body
-
-    async def poll() -> Poll:
-        await replica.token_cache.confirm(actor)
-        return await _poll(request)
-
-    gone = asyncio.ensure_future(left())
-    try:
-        scope = body.plan, None if body.plan else body.workspace
-        reply = await replica.long_polls.wait(scope, body.wait_seconds, poll, gone)
-        for job in reply["tasks"] if gone.done() else ():
-            with suppress(Problem):
-                await reports.apply(replica, actor, job["plan"], Report("released", job["lease"] or ""))
-    finally:
-        gone.cancel()
-    # An idle reply may be one that another waiter got.
-    return {**reply, "outcomes": request.reply()["outcomes"]}
-
-
-async def _poll(request: DispatchRequest) -> Poll:
-    """Look for work once. Whatever fails, the leases that were taken reach the caller."""
-    try:
-        return await (_poll_with_key(request) if request.key else _take(request, []))
-    except Exception as error:
-        if not request.jobs or request.body.dry_run:
-            raise
-        _log_if_unexpected(error)
-        return Poll(request.reply(), more=True)
-
-
-async def _poll_with_key(request: DispatchRequest) -> Poll:
-    """Most keys are new, so the request goes ahead and its write checks that.
-
-    A repeat of it may be running too. Whichever loses a race starts again from what the other stored.
-    """
-    assert request.key
-    db, key = request.replica.db, request.key
-    looked = bool(request.alone)  # the writes of those outcomes do not check the key
-    parts = await idempotency.earlier(db, key) if looked else []
-    while True:
-        found, refusal = None, None
+async def _reports(body: Dispatch) -> list[Report | Reported | Refused]:
+    found: list[Report | Reported | Refused] = []
+    pause_at = time.monotonic() + _SLICE_SECONDS
+    for outcome in body.outcomes or ():
+        if time.monotonic() > pause_at:  # megabytes of outputs would stall other callers
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + _SLICE_SECONDS
         try:
-            found = await _take(request, parts)
-            if parts or request.jobs:
-                return found
-        except Exception as error:
-            if isinstance(error, Problem) and error.status != 503 and not looked:
-                refusal = error  # the first request may have been accepted
-            elif not stored_replies.is_taken(error):
-                raise
-        known, parts = len(parts), await idempotency.earlier(db, key)
-        if found and not parts:  # no repeat took the work that this one missed
-            return found
-        if refusal and not parts:
-            raise refusal
-        if looked and len(parts) <= known:  # each new start needs a new part, and a key has at most one for each task
-            raise overloaded()
-        looked = True
+            found.append(reports.report_of(outcome))
+        except Problem as problem:
+            found.append(_shown(problem))
+    return found
 
 
-async def _take(request: DispatchRequest, parts: list[Reply]) -> Poll:
-    """Apply the outcomes and take tasks, going on from the `parts` that are stored under the request's key."""
-    body, closed = request.body, bool(parts and parts[-1].last)
-    request.answers = {}
-    if not request.jobs:
-        request.round = None
-    wanted = body.limit - await _replay(request, parts) if parts else body.limit
-    await request.begin()
-    if not closed and body.plan is not None:
-        await request.report_pending(but=body.plan)
-        await request.ask(body.plan, wanted)
-    elif not closed:
-        await across_plans.take(request, wanted, len(parts))
-
-    if request.jobs:
-        return Poll(request.reply(), more=body.plan is None or any(each.more for each in request.answers.values()))
-    if parts or not body.limit:
-        ended = "The leases given for this Idempotency-Key have ended. Ask again with a new key."
-        return Poll(_without_tasks(request, ended if parts else "No task was asked for."), final=True)
-    served = [answer.served for answer in request.answers.values() if answer.served]
-    idle = (body.plan and served[0].idle) or await across_plans.idle(request)
-    final = body.plan is not None and idle["state"] == "finished"
-    return Poll({**request.reply(), "idle": idle}, personal=any(each.personal for each in served), final=final)
+def _shown(outcome: Reported | Problem) -> Reported | Refused:
+    return (
+        Refused(accepted=False, code=outcome.code, detail=outcome.detail) if isinstance(outcome, Problem) else outcome
+    )
 
 
-async def _replay(request: DispatchRequest, parts: list[Reply]) -> int:
-    """Put the live leases of the stored parts in the reply. Returns how many tasks the parts had in all."""
-    stored: list[dict[str, Any]] = [part for each in parts if (part := msgspec.json.decode(each.reply))]
-    jobs, room = list[Job](), limits.DISPATCH_BYTES
-    for part in stored:
-        async with request.replica.db.connection() as conn:
-            plan_id = await plans.id_of(conn, part["plan"])
-        if plan_id is None:
-            continue
-        async with request.replica.view(plan_id, request.actor, Want(attempts=part["picks"])) as session:
-            board = session.board
-            given = [(board.tasks[n], board.attempts[n][serial]) for n, serial in part["picks"]]
-            found = await payload.read(session.conn, board, [each for each in given if not each[1].ending], room)
-        jobs += found
-        room -= sum(map(payload.size, found))
-    # Only now, so that an error above does not leave a part of the leases to be sent as if they were all.
-    request.round, request.results, request.pending = stored[0]["round"], stored[0]["outcomes"], {}
-    request.jobs, request.room, request.has_begun = jobs, room, True
-    return sum(len(part["picks"]) for part in stored)
+def _idle(message: str) -> Idle:
+    return Idle(state="waiting", message=message, reason_counts={})
+
+
+def ask_of(world: World, body: Dispatch) -> Ask:
+    if body.agents:
+        if unknown := [name for name in body.agents if name not in world.agents]:
+            detail = f"`agents` names {unknown[0]!r}, which is not registered."
+            raise Problem("unknown_agent", detail, advice=f"PUT /agents/{unknown[0]} first.")
+        agents = tuple(world.agents[name] for name in dict.fromkeys(body.agents))
+    else:
+        agent = world.agents.get(body.agent or "") or Agent(body.agent)
+        if body.capabilities:
+            agent = Agent(agent.name, (*agent.capabilities, *body.capabilities), "", agent.max_running)
+        agents = (agent,)
+    weights = body.weights or _USUAL_WEIGHTS
+    return Ask(body.limit, agents, body.assignment, weights.fit, weights.load)
+
+
+def _for_the_record(body: Dispatch) -> dict[str, Any]:
+    said: dict[str, Any] = {}
+    if body.agent:
+        said["agent"] = body.agent
+    if body.slots:
+        said["slots"] = body.slots
+    if body.capabilities:
+        said["capabilities"] = wording.shown(body.capabilities)
+    if body.agents:
+        said |= {"agents": wording.shown(body.agents), "assignment": body.assignment}
+    return said
+
+
+class _Dispatch:
+    def __init__(
+        self, replica: Replica, actor: Actor, body: Dispatch, key: Key | None, said: list[Report | Reported | Refused]
+    ) -> None:
+        self._replica, self._actor, self._body, self._key = replica, actor, body, key
+        self._outcomes = said  # each becomes its result once that has committed
+        self._workspaces = None if body.workspace is None else (body.workspace,)
+        self._until = time.monotonic() + (0 if body.dry_run else body.wait_seconds)
+        self._has_waited = self._has_left = self._is_patient = False
+
+    def call(self) -> Call:
+        weight = 20 + self._body.limit + len(self._outcomes)
+        return Call(self._actor, self._act, weight=weight, key=self._key.name if self._key else None)
+
+    async def _act(self, session: Session) -> Dispatched:
+        """One look for work. The writer may run it many times, and only what commits counts."""
+        world, body = session.world, self._body
+        if session.earlier and self._key:
+            return _replay(session, msgspec.json.decode(self._key.check(session.earlier).reply))
+        if self._has_waited:
+            await self._replica.token_cache.confirm(self._actor)
+        if self._is_patient or body.dry_run:
+            world.most_work = None
+        board, ask, mark = self._board(session), ask_of(world, body), world.mark()
+        results = self._report(world)
+        world.most_work = None
+        jobs = Jobs(session.texts)
+        reply = Dispatched(round=None, tasks=jobs.jobs, outcomes=results)
+        if self._has_left:
+            for each in [board] if board else [world.boards[key] for key in world.keepers()]:
+                kept.leave(each, ask)
+        if self._has_left or not body.limit:
+            reply["idle"] = _idle("No task was asked for.")
+        else:
+            self._take(session, board, Request(ask, body.lease_seconds, _for_the_record(body), jobs.fits), jobs, reply)
+        if body.dry_run:
+            world.undo(mark)
+            reply["round"] = None
+            for job in jobs.jobs:
+                job["lease"] = job["lease_expires_at"] = None
+
+        def committed() -> None:
+            self._outcomes = list(results)
+            jobs.fill()
+
+        session.committed, session.reply_bytes = committed, jobs.size
+        return reply
+
+    def _board(self, session: Session) -> Board | None:
+        if (name := self._body.plan) is None:
+            return None
+        board = session.open(name)
+        if self._body.workspace not in (None, board.plan.workspace):
+            detail = f"Plan {name!r} is in the workspace {board.plan.workspace!r}. Leave `workspace` out."
+            raise Problem("plan_not_found", detail)
+        return board
+
+    def _report(self, world: World) -> list[Reported | Refused]:
+        """One refusal spoils nothing else."""
+        if len(self._outcomes) > 1:
+            reports.read_ahead(world, [said for said in self._outcomes if isinstance(said, Report)])
+        return [_shown(reports.by_lease(world, said)) if isinstance(said, Report) else said for said in self._outcomes]
+
+    def _take(self, session: Session, board: Board | None, request: Request, jobs: Jobs, reply: Dispatched) -> None:
+        world = session.world
+        served = [rounds.serve(board, request)] if board else across_plans.serve(world, request, self._workspaces)
+        for each in served:
+            for task, attempt in each.started:
+                jobs.add(each.board, task, attempt)
+        reply["round"] = served[0].round if served else None
+        if jobs.jobs:
+            session.reply = self._key.reply(_stored(served, reply), world.now) if self._key else None
+            return
+        idle = served[0].idle if served else None
+        if (
+            time.monotonic() < self._until
+            and not self._replica.writer.closing
+            and not (idle and idle["state"] == "finished")
+        ):
+            key, agents = board.plan.key if board else None, request.ask.agents
+            alike = tuple((agent.capabilities, agent.max_running is None or agent.name) for agent in agents)
+            session.wait = Wait(key, request.ask, (key, self._workspaces, alike))
+        elif idle:
+            reply["idle"] = idle
+        if not (session.wait or idle) or not (self._has_waited or idle):
+            reply["round"], reply["idle"] = across_plans.idle(world, request, self._workspaces)
+
+    async def report_singly(self) -> None:
+        """For when an outcome changes much of a large plan. The request's names have been checked by then."""
+        self._is_patient = True
+        for at, said in enumerate(self._outcomes):
+            address = isinstance(said, Report) and leases.address(said.lease)
+            if isinstance(said, Report) and address and (board := self._replica.writer.world.boards.get(address.plan)):
+                try:
+                    self._outcomes[at] = await reports.apply(self._replica, self._actor, board.plan.id, said)
+                except Problem as problem:
+                    if problem.status == 503:  # a worker would take a refusal as final, and drop its result
+                        raise
+
+    async def wait(self, call: Call, later: Any, left: Callable[[], Awaitable[None]]) -> Dispatched:
+        """Stand in line until there is work, the plan has finished, the time is up or the client has gone."""
+        replica, gone = self._replica, asyncio.ensure_future(left())
+        self._has_waited = True
+        try:
+            while True:
+                try:
+                    if later is None:
+                        reply, later = await replica.submit(call := self.call())
+                    else:
+                        seconds = min(_RENEWAL_SECONDS, self._until - time.monotonic())
+                        await asyncio.wait([later, gone], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+                        self._has_left = gone.done()
+                        replica.writer.wake(call)
+                        reply, later = await later
+                    if later is None:
+                        break
+                except (Problem, Locked, NotLoaded) as error:
+                    later = None
+                    if isinstance(error, Problem) and (reply_now := await self._after(error, gone)):
+                        return reply_now
+        finally:
+            replica.writer.waiting.remove(call)
+            has_gone = gone.done()
+            gone.cancel()
+        for job in reply["tasks"] if has_gone else ():
+            with suppress(Problem):
+                await reports.apply(replica, self._actor, job["plan"], Report("released", job["lease"] or ""))
+        return cast(Dispatched, reply)
+
+    async def _after(self, problem: Problem, gone: asyncio.Future[None]) -> Dispatched | None:
+        """The reply to a wait that met this refusal, or None to go on, as when the database is away for a moment."""
+        if (
+            problem.status == 503
+            and time.monotonic() < self._until
+            and not (self._replica.writer.closing or gone.done())
+        ):
+            await asyncio.sleep(0.25)
+            return None
+        if problem.status == 503 or not self._outcomes:
+            raise problem
+        idle = _idle(f"The outcomes were applied, but no task could be given. {problem.detail}")
+        return Dispatched(round=None, tasks=[], outcomes=[o for o in self._outcomes if isinstance(o, dict)], idle=idle)
+
+
+def _stored(served: list[Served], reply: Dispatched) -> dict[str, Any]:
+    """What a repeat with the same Idempotency-Key needs in order to get this reply again."""
+    picks = [(attempt.plan, attempt.task, attempt.serial) for each in served for _, attempt in each.started]
+    return {"round": reply["round"], "picks": picks, "outcomes": reply["outcomes"]}
+
+
+def _replay(session: Session, stored: dict[str, Any]) -> Dispatched:
+    """The first reply, with those of its leases that are still live."""
+    jobs = Jobs(session.texts)
+    for key, n, serial in stored["picks"]:
+        board = session.world.boards.get(key)
+        for attempt in board.live.get(n, ()) if board else ():
+            if board and attempt.serial == serial and jobs.fits(board, board.tasks[n]):
+                jobs.add(board, board.tasks[n], attempt)
+    session.committed, session.reply_bytes = jobs.fill, jobs.size
+    reply = Dispatched(round=stored["round"], tasks=jobs.jobs, outcomes=stored["outcomes"])
+    if not jobs.jobs:
+        reply["idle"] = _idle("The leases given for this Idempotency-Key have ended. Ask again with a new key.")
+    return reply

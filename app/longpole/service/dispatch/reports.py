@@ -1,25 +1,25 @@
 """What a worker does with a lease: report, heartbeat, delegate."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from longpole.core.execution import attempts, delegation, leases
+from longpole.core import wording
+from longpole.core.execution import attempts, delegation, leases, outcomes
 from longpole.core.execution.outcomes import Report
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
+from longpole.core.state.world import World
 from longpole.schemas import parsing
 from longpole.schemas.fields import NoteText, Text, json_text
 from longpole.schemas.work import Delegate, Delegated, Heartbeat, Outcome, Renewed, Reported
-from longpole.service.dispatch import calls
-from longpole.service.dispatch.calls import Call
 from longpole.service.replica import Replica
 from longpole.service.session import Session
-from longpole.store import locks
-from longpole.store.queries import plans
 
 # Fields that would be dropped silently with any other status.
-_ONLY_WITH = {"wait_for": "released", "question": "released", "attempt": "done_elsewhere"}
+_ONLY_WITH = {"wait_for": "released", "question": "released", "pause_pools": "released", "attempt": "done_elsewhere"}
 
 
 def _stored(name: str, value: Any) -> str | None:
@@ -42,6 +42,8 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
             raise Problem("invalid", f"`{name}` goes only with the status `{status}`.")
     if body.review and not body.question:
         raise Problem("invalid", "`review` needs a `question` that says what is to be accepted.")
+    if body.pause_pools and not body.retry_after_seconds:
+        raise Problem("invalid", "`pause_pools` needs `retry_after_seconds`, which says for how long.")
     output, evidence = _stored("output", body.output), _stored("evidence", body.evidence)
     return Report(
         body.status,
@@ -59,39 +61,48 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
         None if body.question is None else parsing.validate(NoteText, body.question, "`question`"),
         body.review,
         body.attempt,
+        body.pause_pools,
     )
 
 
-def can_share(said: Report) -> bool:
-    """Whether it can share a transaction. One that can be refused half-way must be able to roll back alone."""
-    return not said.wait_for and said.status != "done_elsewhere"
+def report(board: Board, said: Report) -> Reported | Problem:
+    """A refusal is returned, not raised, so that the tokens of a stale report are still committed."""
+    mark = board.world.mark() if said.edits else None
+    try:
+        task, status, woken, repeat = outcomes.report(board, said)
+    except Problem as problem:
+        if mark is not None and problem.code != "stale_lease":
+            board.world.undo(mark)
+        return problem
+    return Reported(
+        plan=board.plan.id,
+        task=task,
+        status=status,
+        accepted=True,
+        code=None,
+        repeat=repeat,
+        now_ready=woken and wording.shown(woken),
+        now_ready_total=len(woken),
+    )
 
 
-async def plan_of(replica: Replica, lease: str) -> str:
-    if (at := leases.address(lease)) is None:
-        raise attempts.unknown_lease()
-    if (found := replica.plan_ids.get(at.plan)) is None:
-        async with replica.db.connection() as conn:
-            found = await plans.id_of(conn, at.plan)
-        if found is None:
-            raise attempts.unknown_lease()
-        replica.plan_ids[at.plan] = found
-    return found
+def by_lease(world: World, said: Report) -> Reported | Problem:
+    board = (address := leases.address(said.lease)) and world.find(address.plan)
+    return report(board, said) if board else attempts.unknown_lease()
+
+
+def read_ahead(world: World, reports: Sequence[Report]) -> None:
+    """Ask now for all that these need from the database, or each would start the others again."""
+    wanted: dict[Board, list[tuple[int, int]]] = {}
+    for address in filter(None, (leases.address(said.lease) for said in reports)):
+        if board := world.find(address.plan):
+            wanted.setdefault(board, []).append((address.task, address.serial))
+    for board, keys in wanted.items():
+        board.need_attempts(keys)
 
 
 async def apply(replica: Replica, actor: Actor, plan_id: str, said: Report) -> Reported:
-    async def alone(session: Session) -> Reported | Problem:
-        try:
-            return await session.run(calls.report(session.board, said))
-        except Problem as problem:
-            if problem.code != "stale_lease":
-                raise
-            return problem  # not raised here, so that the tokens that it spent are committed
-
-    if can_share(said):
-        [result] = (await replica.queue.share(plan_id, Call(actor, [said]))).outcomes
-    else:
-        result = await replica.queue.edit(plan_id, actor, alone)
+    result = await replica.edit(plan_id, actor, lambda session: session.run(report, session.board, said))
     if isinstance(result, Problem):
         raise result
     return result
@@ -104,20 +115,23 @@ async def outcome(replica: Replica, actor: Actor, plan_id: str, task_id: str, bo
 async def heartbeat(replica: Replica, actor: Actor, plan_id: str, task_id: str, body: Heartbeat) -> Renewed:
     evidence = _stored("evidence", body.evidence)
     beat = attempts.Beat(body.lease, task_id, body.lease_seconds, body.progress, body.tokens, evidence)
-    answer = await replica.queue.share(plan_id, Call(actor, heartbeat=beat))
-    if answer.renewed is None:
-        raise answer.refusal or attempts.unknown_lease()
-    return answer.renewed
+
+    async def act(session: Session) -> Renewed | Problem:
+        try:
+            task, attempt = attempts.heartbeat(session.board, beat)
+        except Problem as problem:
+            return problem  # its tokens still count
+        return Renewed(lease_expires_at=attempt.expires_at, stop=task.tally.stopping)
+
+    if isinstance(result := await replica.edit(plan_id, actor, act), Problem):
+        raise result
+    return result
 
 
 async def delegate(replica: Replica, actor: Actor, plan_id: str, task_id: str, body: Delegate) -> Delegated:
-    fields = body.task
-
     async def act(session: Session) -> Delegated:
-        board = session.board
-        board.pools_named.update(fields.get("uses") or ())
-        await session.check_pools()
-        task, child = await session.run(delegation.delegate(board, body.lease, task_id, fields, body.agent))
+        board, fields = session.board, body.task
+        task, child = delegation.delegate(board, body.lease, task_id, fields, body.agent)
         return Delegated(
             plan=plan_id,
             task=task_id,
@@ -126,11 +140,9 @@ async def delegate(replica: Replica, actor: Actor, plan_id: str, task_id: str, b
             description=fields.get("description") or "",
             agent=child.agent,
             attempt=child.number,
-            depth=len(attempts.live(board, task)) - 1,
+            depth=len(board.live[task.n]) - 1,
             lease=leases.issue(board.plan, child),
             lease_expires_at=child.expires_at,
         )
 
-    paths = bool(fields.get("reads") or fields.get("writes"))
-    lock = locks.everything(plan_id, (), fields.get("uses") or (), paths=paths)
-    return await replica.queue.edit(plan_id, actor, act, lock)
+    return await replica.edit(plan_id, actor, act)

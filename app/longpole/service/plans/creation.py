@@ -1,29 +1,29 @@
-"""Creating a plan. It is checked, ranked and searched in memory first, and then stored in one transaction."""
+"""Creating a plan. It is checked, ranked and searched in a world of its own, and then handed to the writer."""
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+
+from psycopg.errors import UniqueViolation
 
 from longpole.core import limits, permissions
-from longpole.core.board import Board, Loading, at_once
-from longpole.core.editing import changes
-from longpole.core.editing.changes import Edit, Fields
-from longpole.core.forecast import order_search
-from longpole.core.model import Actor, Plan
+from longpole.core.editing import changes, steps
+from longpole.core.editing.changes import Edit
+from longpole.core.model import Actor, Plan, PlanSpec, Pool
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board, Changes
 from longpole.schemas.plans import PlanIn, PlanView
 from longpole.service import idempotency
 from longpole.service.idempotency import Key
 from longpole.service.plans import optimize
 from longpole.service.plans.manage import given, view
 from longpole.service.replica import Replica
-from longpole.service.session import Session
-from longpole.store import tables
-from longpole.store.connection import Connection
-from longpole.store.queries import plans, pools_agents, stored_replies
-from longpole.store.queries.plans import PlanSpec
+from longpole.service.session import MOST_WORK, Session
+from longpole.store.queries import plans, stored_replies
+from longpole.store.writing import Later
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +32,9 @@ class Extras:
 
     source: str | None = None
     created_at: datetime | None = None
-    pools: Mapping[str, int] = field(default_factory=dict)  # capacities of pools to create where they are missing
-    build: Callable[[Board, Fields], Loading[object]] | None = None  # instead of adding the body's tasks
-    store: Callable[[Connection, int], Awaitable[None]] | None = None  # writes further rows, given the plan's key
+    pools: Sequence[Pool] = ()  # to create where they are missing
+    build: Callable[[Board], object] | None = None  # instead of adding the body's tasks
+    store: Callable[..., Awaitable[None]] | None = None  # writes further rows, given a connection and the plan's `key`
 
 
 def _exists(plan_id: str) -> Problem:
@@ -63,45 +63,53 @@ async def _create(
 ) -> PlanView:
     name = body.id or f"plan-{secrets.token_hex(5)}"
     async with replica.db.connection() as conn:
-        now = await plans.now(conn)
         if await plans.key_of(conn, name):
             raise _exists(name)
-    spec = PlanSpec(body.title or "", body.description or "", given(body.defaults))
+        world, number = await replica.empty_world(conn, body.workspace), await plans.new_key(conn)
+    world.actor = actor
+    if missing := {pool.name: pool for pool in extras.pools if not world.pool(pool.name)}:
+        permissions.require(actor, "admin", f"Creating the pool {min(missing)}")
+    for pool in missing.values():
+        world.set_pool(pool.name, pool)
     settings = body.model_dump(include={"policy", "max_running", "priority", "workspace", "token_budget"})
-    plan = Plan(0, name, extras.created_at or now, secrets.token_hex(16), body.state, body.state, **settings)
-    board = Board.for_new(plan, now, actor)
-    board.pools_named.update(spec.defaults.get("uses", ()))
-    if extras.build:
-        steps = extras.build(board, spec.defaults)
-    else:
-        steps = changes.apply(board, Edit(add_tasks=body.tasks, recording=True), spec.defaults)
-    await asyncio.to_thread(at_once, steps)
+    plan = Plan(number, name, extras.created_at or world.now, secrets.token_hex(16), body.state, body.state, **settings)
+    spec = PlanSpec(body.title or "", body.description or "", given(body.defaults))
+    board = world.new_board(plan, spec)
+    steps.note_pools(board, spec.defaults.get("uses", ()))
+    await asyncio.to_thread(extras.build or partial(changes.apply, edit=Edit(body.tasks, recording=True)), board)
+    found = view(board)
+    if dry_run:
+        return found
+    await optimize.improve(replica, board)
+    board.creating = False
 
-    async with replica.db.connection() as conn:
-        session = Session(conn, board)
-        present = await pools_agents.capacities(conn, extras.pools) if extras.pools else {}
-        if missing := {pool: capacity for pool, capacity in extras.pools.items() if pool not in present}:
-            permissions.require(actor, "admin", f"Creating the pool {min(missing)}")
-        await session.check_pools(coming=missing)
-        found = await view(session, spec)
-        if dry_run:
-            return found
-        pools = missing | await optimize.prepare(session)
-    if order := await optimize.find(board, pools):
-        order_search.adopt(board, order)
+    later: list[Later] = [partial(extras.store, key=number)] if extras.store else []
+    later += [partial(stored_replies.add, reply=key.reply(found, world.now))] if key else []
+    later += [partial(plans.set_source, key=number, text=extras.source)] if extras.source else []
+    world.mark()
+    created = next(entry for entry in world.journal if isinstance(entry, Changes))
 
-    async with replica.db.connection() as conn, conn.transaction():
-        if not await plans.insert(conn, plan):
+    async def add(session: Session) -> None:
+        live = session.world
+        if live.find(name):
             raise _exists(name)
-        await plans.set_spec(conn, plan.key, spec)
-        if key:
-            await stored_replies.add(conn, key.reply(found))
-        if extras.source:
-            await plans.set_source(conn, plan.key, extras.source)
-        for pool in sorted(missing):
-            await pools_agents.put(conn, tables.Pools, pool, {"capacity": missing[pool]}, replace=False)
-        if extras.store:
-            await extras.store(conn, plan.key)
-        await Session(conn, board).save()
-    replica.committed(board)
+        for pool in missing.values():
+            if not live.pool(pool.name):
+                live.set_pool(pool.name, pool)
+        for pool_name in board.plan.pools:
+            live.require_pool(pool_name)
+        live.now, board.plan.ledger.waiting_since = max(live.now, world.now), live.queue.starts
+        live.put(board)
+        live.journal.append(created)
+        live.require_room()
+        session.later += later
+
+    if plan.ledger.size + plan.ledger.edges // 4 + sum(t.tally.text_bytes for t in board.tasks) // 1_000 <= MOST_WORK:
+        await replica.call(actor, add)
+        return found
+    try:
+        async with replica.large_write() as (_, save):
+            await save(board, later)
+    except UniqueViolation as error:
+        raise (_exists(name) if error.diag.table_name == "plans" else error) from None
     return found

@@ -1,15 +1,14 @@
 """Changes to a plan's tasks and edges, and actions on one task."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from functools import partial
 
 from longpole.core import permissions, wording
-from longpole.core.board import Board
 from longpole.core.editing import actions, changes, steps
 from longpole.core.editing.changes import Edit
 from longpole.core.model import STATUSES, Actor, Plan, Task
 from longpole.core.permissions import Verb
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
 from longpole.schemas.plans import (
     Changed,
     Changes,
@@ -27,21 +26,15 @@ from longpole.service.idempotency import Key
 from longpole.service.plans import manage, tasks
 from longpole.service.replica import Replica
 from longpole.service.session import Session
-from longpole.store.queries import plans as stored_plans
 from longpole.store.queries import stored_replies
 
 
-async def apply(session: Session, edit: Edit, coming_pools: Collection[str] = ()) -> list[Task]:
-    defaults: Mapping[str, Any] = {}
-    if edit.add_tasks or edit.update_tasks:
-        defaults = (await stored_plans.spec(session.conn, session.board.plan.key)).defaults
-    added = await session.run(changes.apply(session.board, edit, defaults), edit.size)
-    await session.check_pools(coming_pools)
-    return added
+async def apply(session: Session, edit: Edit) -> list[Task]:
+    return await session.run(changes.apply, session.board, edit)
 
 
 def _readied(board: Board) -> Readied:
-    woken = dict.fromkeys(event.task for event in board.events if event.type == "task.ready")
+    woken = dict.fromkeys(event.task for event in board.open().events if event.type == "task.ready")
     ready = [name for name in woken if name and board.ids[name].status == "ready"]
     return Readied(now_ready=wording.shown(ready), now_ready_total=len(ready))
 
@@ -72,13 +65,12 @@ async def change(replica: Replica, actor: Actor, plan_id: str, body: Changes, ke
             dry_run=body.dry_run,
         )
         if key and not body.dry_run:
-            await stored_replies.add(session.conn, key.reply(result))
+            session.later.append(partial(stored_replies.add, reply=key.reply(result, session.world.now)))
         return result
 
     if body.dry_run:
-        async with replica.view(plan_id, actor) as session:
-            return await act(session)
-    return await idempotency.once(replica.db, key, lambda: replica.queue.edit(plan_id, actor, act))
+        return await replica.read(plan_id, actor, act)
+    return await idempotency.once(replica.db, key, lambda: replica.edit(plan_id, actor, act))
 
 
 async def add_task(replica: Replica, actor: Actor, plan_id: str, fields: NewTask) -> Acted:
@@ -86,16 +78,16 @@ async def add_task(replica: Replica, actor: Actor, plan_id: str, fields: NewTask
         [task] = await apply(session, Edit(add_tasks=[fields]))
         return await _acted(session, task)
 
-    return await replica.queue.edit(plan_id, actor, act)
+    return await replica.edit(plan_id, actor, act)
 
 
 async def patch_task(replica: Replica, actor: Actor, plan_id: str, task_id: str, fields: TaskFields) -> Acted:
     async def act(session: Session) -> Acted:
-        task = await session.run(session.board.find(task_id))
+        task = session.board.find(task_id)
         await apply(session, Edit(update_tasks=[{**fields, "id": task_id}]))
         return await _acted(session, task)
 
-    return await replica.queue.edit(plan_id, actor, act)
+    return await replica.edit(plan_id, actor, act)
 
 
 async def perform(replica: Replica, actor: Actor, plan_id: str, task_id: str, verb: Verb, body: Seen) -> Acted:
@@ -104,12 +96,12 @@ async def perform(replica: Replica, actor: Actor, plan_id: str, task_id: str, ve
 
     async def act(session: Session) -> Acted:
         board = session.board
-        task = await session.run(board.find(task_id))
-        await session.run(steps.check_seen(board, task, body.attempt, body.question))
-        await session.run(actions.ON_TASK[verb](board, task, **body.model_dump(exclude=set(Seen.model_fields))))
+        board.need_specs([task := board.find(task_id)])
+        steps.check_seen(board, task, body.attempt, body.question)
+        await session.run(actions.ON_TASK[verb], board, task, **body.model_dump(exclude=set(Seen.model_fields)))
         return await _acted(session, task)
 
-    return await replica.queue.edit(plan_id, actor, act)
+    return await replica.edit(plan_id, actor, act)
 
 
 def _edge_changed(board: Board, edge: EdgeIn, words: str) -> EdgeChanged:
@@ -129,31 +121,28 @@ async def add_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn) -
 
     async def act(session: Session) -> tuple[EdgeChanged, bool]:
         await apply(session, Edit(add_edges=[edge]))
-        new = bool(session.board.linked)
+        new = bool(session.board.open().linked)
         return _edge_changed(session.board, edge, "now waits for" if new else "already waits for"), new
 
-    return await replica.queue.edit(plan_id, actor, act)
+    return await replica.edit(plan_id, actor, act)
 
 
 async def revoke_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn, *, dry_run: bool) -> EdgeRevoked:
     async def act(session: Session) -> EdgeRevoked:
         board, unmet = session.board, frozenset(STATUSES) - {"succeeded"}
-        task, above = [await session.run(board.find(name)) for name in (edge["task"], edge["depends_on"])]
-        before = await session.run(board.reach([task.n], unmet, up=True))
+        task, above = [board.find(name) for name in (edge["task"], edge["depends_on"])]
+        before = board.reach([task.n], unmet, up=True)
         try:
             await apply(session, Edit(revoke_edges=[edge]))
         except Problem as problem:
             # Here the edge is named by the path, not by a body.
             problem.status = 404 if problem.code == "edge_not_found" else problem.status
             raise
-        lost = before - {above.n} - await session.run(board.reach([task.n], unmet, up=True))
+        lost = before - {above.n} - board.reach([task.n], unmet, up=True)
         unfinished = (n for n in lost if board.tasks[n].status in unmet)
         freed = [board.tasks[n].id for n in sorted(unfinished, key=lambda n: (not board.tasks[n].gated, n))]
         changed = _edge_changed(board, edge, "would no longer wait for" if dry_run else "no longer waits for")
         changed["message"] += f", nor for {wording.listing(freed)}" if freed else ""
         return EdgeRevoked(**changed, also_freed_from=wording.shown(freed), also_freed_from_total=len(freed))
 
-    if dry_run:
-        async with replica.view(plan_id, actor) as session:
-            return await act(session)
-    return await replica.queue.edit(plan_id, actor, act)
+    return await replica.edit(plan_id, actor, act, dry_run=dry_run)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, Literal, cast
 
@@ -12,12 +13,12 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from longpole.core import wording
-from longpole.core.board import Board, Loading
 from longpole.core.editing import actions, changes, file_merge, refinement
 from longpole.core.editing.refinement import Refinement
 from longpole.core.explain import batches
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
 from longpole.formats import reading
 from longpole.schemas import parsing
 from longpole.schemas.fields import Id, Name, Title
@@ -29,7 +30,6 @@ from longpole.service.replica import Replica
 from longpole.service.session import Session
 from longpole.store.database import as_json
 from longpole.store.queries import plans as stored_plans
-from longpole.store.queries.plans import PlanSpec
 
 
 class Options(BaseModel):
@@ -133,9 +133,9 @@ async def _read(data: bytes, options: Options, **usual: str | None) -> reading.R
     return await asyncio.to_thread(reading.read, data, format, **hints, **usual)
 
 
-def _summary(board: Board) -> Loading[batches.Summary | None]:
-    tasks = yield from board.everything()
-    return None if board.plan.ledger.cycle else batches.batches(tasks, board.graph()).summary
+def _summary(board: Board) -> batches.Summary | None:
+    tasks = board.everything()
+    return None if board.plan.ledger.cycle else batches.batches(tasks, board.down).summary
 
 
 def _reply(view: PlanView, format: str, notes: list[Note], *, created: bool, **optional: object) -> Imported:
@@ -177,10 +177,10 @@ async def _create(replica: Replica, actor: Actor, found: reading.Reading, option
         body.defaults = {"retries": options.retries, **(body.defaults or {})}
     notes, summary = list[Note](), None
 
-    def build(board: Board, defaults: changes.Fields) -> Loading[None]:
+    def build(board: Board) -> None:
         nonlocal summary
-        yield from changes.apply(board, changes.Edit(add_tasks=found.tasks, recording=True), defaults)
-        summary = yield from _summary(board)
+        changes.apply(board, changes.Edit(add_tasks=found.tasks, recording=True))
+        summary = _summary(board)
 
     extras = creation.Extras(await asyncio.to_thread(_to_store, found, options.only, found.tasks), build=build)
     try:
@@ -218,9 +218,11 @@ async def _update(
 ) -> Imported:
     async def act(session: Session) -> Imported:
         conn, board, key = session.conn, session.board, session.board.plan.key
-        spec, stored = await stored_plans.spec(conn, key), await stored_plans.source(conn, key)
+        board.world.weigh(len(sent.tasks))
+        board.need_specs(board.everything())
+        present, stored = manage.view(board), await stored_plans.source(conn, key)
         if stored:
-            last = await asyncio.to_thread(_stored, stored)
+            last = await session.run(_stored, stored)
         elif isinstance(sent, Refine):
             raise Problem("wrong_state", f"Plan {plan_id!r} did not come from a file, so all its edges are stated.")
         else:
@@ -228,7 +230,6 @@ async def _update(
         if isinstance(sent, Refine):
             if sent.if_revision not in (None, board.plan.revision):
                 raise Problem("revision_conflict", f"Plan {plan_id!r} has changed meanwhile. Look at it again.")
-            await session.run(board.everything())
             found, options.only = last.as_reading(), last.only
             refined = refinement.of(board, found.tasks, sent.tasks, last.refinement) if sent.tasks else None
         else:
@@ -238,32 +239,23 @@ async def _update(
             origin = f"a {last.format} file" + (f" with the tag {last.tag!r}" if last.tag else "")
             way = "If this is that file, give the same `format` and `tag`. Otherwise import it under another id."
             raise Problem("wrong_state", f"Plan {plan_id!r} came from {origin}. {way}")
-        old, before = {str(task["id"]): task for task in last.tasks}, len(board.events)
-        if fields := _changed_fields(last, found, await manage.view(session, spec)):
-            await session.run(actions.configure(board, fields, spec.defaults))
-            spec = PlanSpec(*(fields.get(name, getattr(spec, name)) for name in ("title", "description", "defaults")))
-        steps = file_merge.merge(board, old, tasks, spec.defaults, whole_file=options.only == last.only)
-        merged = await session.run(steps, len(found.tasks))
-        await session.check_pools()
-        if not options.dry_run:
-            if fields:
-                await stored_plans.set_spec(conn, key, spec)
-            # Parts taken one after another add up, so from then on the plan follows the whole file.
-            only = options.only if options.only == last.only else None
-            if (source := _to_store(found, only, list(merged.baseline.values()), refined)) != stored:
-                await stored_plans.set_source(conn, key, source)
+        old, before = {str(task["id"]): task for task in last.tasks}, board.plan.ledger.events
+        if fields := _changed_fields(last, found, present):
+            await session.run(actions.configure, board, fields)
+        merged = await session.run(file_merge.merge, board, old, tasks, whole_file=options.only == last.only)
+        # Parts taken one after another add up, so from then on the plan follows the whole file.
+        only = options.only if options.only == last.only else None
+        if (source := _to_store(found, only, list(merged.baseline.values()), refined)) != stored:
+            session.later.append(partial(stored_plans.set_source, key=key, text=source))
         noted = merged.noted | {"plan_updated": list(fields)}
         notes = [_note(kind, file_merge.NOTES[kind], ids) for kind, ids in noted.items() if ids]
-        summary = await session.run(_summary(board))
-        view = await manage.view(session, spec)
+        summary = await session.run(_summary, board)
+        view = manage.view(board)
         reply = _reply(view, found.format, found.notes + notes, created=False, tag=found.tag, summary=summary)
-        reply["changed"] = len(board.events) > before
+        reply["changed"] = board.plan.ledger.events > before
         if isinstance(sent, Refine):
             edit = {name: merged.edit[name] for name in ("update_tasks", "add_edges", "revoke_edges")}
             return Refined(**reply, changes=edit)
         return reply
 
-    if options.dry_run:
-        async with replica.view(plan_id, actor) as session:
-            return await act(session)
-    return await replica.queue.edit(plan_id, actor, act)
+    return await replica.edit(plan_id, actor, act, dry_run=options.dry_run)

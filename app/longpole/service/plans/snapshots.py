@@ -2,20 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from longpole.core import limits
-from longpole.core.board import Board, Loading, Want
 from longpole.core.editing import actions, changes
-from longpole.core.editing.changes import Edit, Fields
+from longpole.core.editing.changes import Edit
 from longpole.core.editing.steps import known
-from longpole.core.execution import lifecycle, notes, spending
-from longpole.core.model import FINISHED, WAITING, Actor, Attempt, Note, Task
+from longpole.core.execution import lifecycle, notes, outcomes, spending
+from longpole.core.model import FINISHED, WAITING, Actor, Attempt, Note, Pool, Task
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board, Unread
 from longpole.schemas import parsing
 from longpole.schemas.fields import json_text
 from longpole.schemas.plans import PlanIn, PlanPatch, PlanView, TaskFields
@@ -24,10 +23,10 @@ from longpole.service.plans import creation
 from longpole.service.replica import Replica
 from longpole.service.runtime import large_requests
 from longpole.service.session import Session
-from longpole.store.board import writes
-from longpole.store.board.writes import PastEdge
+from longpole.store import loading, writing
 from longpole.store.queries import plans as stored_plans
-from longpole.store.queries import pools_agents, records
+from longpole.store.queries import records
+from longpole.store.writing import Edge
 
 _SLICE = 2_000  # tasks read and encoded at a time
 _ENDS = ("task", "depends_on")
@@ -75,7 +74,7 @@ async def export(session: Session, *, force: bool) -> bytes:
     tasks: list[msgspec.Raw] = []
     edges: list[msgspec.Raw] = []
     for numbers in slices:
-        await session.fill(Want(tasks=numbers, specs=numbers))
+        await loading.fill(conn, Unread(board, specs=numbers))
         attempts = defaultdict(list)
         for row in await records.attempts_between(conn, plan.key, numbers[0], numbers[-1]):
             attempts[row["task"]].append(_saved_attempt(row))
@@ -84,7 +83,8 @@ async def export(session: Session, *, force: bool) -> bytes:
     for numbers in slices:
         rows = await records.edges_between(conn, plan.key, numbers[0], numbers[-1])
         edges += _encoded([_present(row) | {end: board.tasks[row[end]].id for end in _ENDS} for row in rows])
-    spec, source = await stored_plans.spec(conn, plan.key), await stored_plans.source(conn, plan.key)
+    await loading.fill(conn, Unread(board))
+    spec, source = board.own_spec(), await stored_plans.source(conn, plan.key)
     named = {name: getattr(spec if hasattr(spec, name) else plan, name) for name in PlanPatch.model_fields}
     state = {"state": plan.state, "paused": plan.control == "paused", "tokens": plan.ledger.tokens}
     head = {
@@ -92,7 +92,7 @@ async def export(session: Session, *, force: bool) -> bytes:
         "version": VERSION,
         "plan": {"id": plan.id, **named, **state, "created_at": plan.created_at},
         # Finished tasks may name a pool that has been deleted since.
-        "pools": dict.fromkeys(plan.pools, 0) | (await pools_agents.capacities(conn, plan.pools) if plan.pools else {}),
+        "pools": dict.fromkeys(plan.pools, 0) | session.world.capacities(plan.pools),
     }
     body = msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
     if not force:
@@ -145,18 +145,18 @@ async def restore(
     # It starts as a draft, so that nothing moves before all of its progress is back.
     body = PlanIn(id=plan_id or saved.plan.id, state="draft", **settings)
 
-    edges: list[PastEdge] = []
+    edges: list[Edge] = []
     extras = creation.Extras(
         saved.source.model_dump_json() if saved.source else None,
         saved.plan.created_at,
-        saved.pools,
-        lambda board, defaults: _rebuild(board, saved, defaults, edges),
-        lambda conn, key: writes.restore_edges(conn, key, edges),
+        [Pool(name, capacity) for name, capacity in saved.pools.items()],
+        lambda board: _rebuild(board, saved, edges),
+        lambda conn, key: writing.add_edges(conn, edges),
     )
     return await creation.create(replica, actor, body, dry_run=dry_run, extras=extras)
 
 
-def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[PastEdge]) -> Loading[None]:
+def _rebuild(board: Board, saved: Snapshot, rows: list[Edge]) -> None:
     """Fills `rows` with the edges, which keep their own times."""
     adding = []
     for task in saved.tasks:
@@ -164,7 +164,7 @@ def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[PastEdg
         status = "skipped" if task.get("progress", {}).get("stopping") else task["status"]
         adding.append(fields | {"id": task["id"], "status": None if status in WAITING | {"running"} else status})
     in_force = [edge for edge in saved.edges if "revoked_at" not in edge]
-    yield from changes.apply(board, Edit(add_tasks=adding, add_edges=in_force, recording=True), defaults)
+    changes.apply(board, Edit(add_tasks=adding, add_edges=in_force, recording=True))
     for n, task in enumerate(saved.tasks):
         _restore_progress(board, board.tasks[n], task)
     for filed in saved.source.tasks if saved.source else ():
@@ -173,22 +173,22 @@ def _rebuild(board: Board, saved: Snapshot, defaults: Fields, rows: list[PastEdg
 
     for at, edge in enumerate(saved.edges):
         pair = known(board, edge["task"], "An edge").n, known(board, edge["depends_on"], "An edge").n
-        row: dict[str, Any] = {**edge, "task": pair[0], "depends_on": pair[1]}
+        row: dict[str, Any] = {**edge, "plan": board.plan.key, "task": pair[0], "depends_on": pair[1]}
         if "revoked_at" in edge:
             # Revisions start again at 1, so what was revoked lies before them all, in its old order.
-            rows.append(PastEdge(**row, added_in=at - len(saved.edges), revoked_in=at - len(saved.edges)))
-        elif pair in board.linked:
-            del board.linked[pair]
-            rows.append(PastEdge(**row, added_in=1))
+            rows.append(Edge(**row, added_in=at - len(saved.edges), revoked_in=at - len(saved.edges)))
+        elif pair in board.open().linked:
+            del board.open().linked[pair]
+            rows.append(Edge(**row, added_in=1))
 
     board.plan.ledger.tokens = saved.plan.tokens
-    yield from lifecycle.settle(board)
+    lifecycle.settle(board)
     if saved.plan.state in ("draining", "cancelled"):
-        yield from actions.control(board, "cancel")
+        actions.control(board, "cancel")
     elif saved.plan.state != "draft":
-        yield from actions.control(board, "freeze")
+        actions.control(board, "freeze")
         if saved.plan.paused or saved.plan.state == "paused":
-            yield from actions.control(board, "pause")
+            actions.control(board, "pause")
 
 
 def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
@@ -217,15 +217,16 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
     for each in sorted(saved.get("attempts", ()), key=lambda each: each["serial"]):
         if ("parent" in each) != ("delegated" in each) or each["serial"] == task.tally.serial:
             raise Problem("invalid_file", f"The attempts of {task.id} contradict each other. Export it again.")
-        board.begin(attempt := _restored_attempt(task, each, board.now))
+        board.begin(attempt := _restored_attempt(board, task, each))
         board.record(task, serial=attempt.serial)
         spending.count_cost(board, task, attempt, each.get("cost"))
         if attempt.parent is None:
             board.record(task, current=attempt.serial, attempts=attempt.number)
+            outcomes.note_sizes(board, task, attempt.output, attempt.error)
 
 
-def _restored_attempt(task: Task, saved: SavedAttempt, now: datetime) -> Attempt:
-    fields: dict[str, Any] = {"ending": "abandoned", "ended_at": now, **saved, "cost": None}
+def _restored_attempt(board: Board, task: Task, saved: SavedAttempt) -> Attempt:
+    fields: dict[str, Any] = {"ending": "abandoned", "ended_at": board.now, **saved, "cost": None}
     for name in fields.keys() & {"output", "evidence"}:
         fields[name] = None if fields[name] is None else json_text(fields[name])
-    return Attempt(task=task.n, **fields)
+    return Attempt(board.plan.key, task.n, **fields)

@@ -1,43 +1,38 @@
 """Tasks as callers see them."""
 
 import json
+from collections.abc import Collection
+from heapq import nsmallest
 from typing import Any
 
 import msgspec
 
 from longpole.core import limits, wording
-from longpole.core.board import Board, Want
-from longpole.core.execution import notes
 from longpole.core.model import Actor, Status, Task
+from longpole.core.state.board import Board
 from longpole.schemas.tasks import AttemptView, NoteView, TaskItem, Tasks, TaskView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.session import Session
-from longpole.store.queries import records
+from longpole.store.queries import dashboard, records
 
 _ATTEMPTS_SHOWN = 50
 
 
-def _item(board: Board, task: Task) -> TaskItem:
-    above = board.names(board.up[task.n])
+def _item(board: Board, task: Task, title: str) -> TaskItem:
+    above = board.names(nsmallest(limits.IDS_SHOWN, board.up[task.n]))
     return TaskItem(
         id=task.id,
-        title=wording.clip(board.specs[task.n].title),
+        title=title,
         status=task.status,
         group=task.terms.group,
         milestone=task.terms.milestone,
         awaiting_approval=task.gated and task.status in ("blocked", "ready", "stranded"),
         awaiting_answer=bool(task.tally.question),
         depends_on=wording.shown(above),
-        depends_on_total=len(above),
+        depends_on_total=len(board.up[task.n]),
         attempts_total=task.tally.attempts,
     )
-
-
-async def _load(session: Session, tasks: list[Task]) -> None:
-    board = session.board
-    up = [task.n for task in tasks if task.n not in board.up]
-    await session.fill(Want(up=up, specs=[task.n for task in tasks if task.n not in board.specs]))
 
 
 def _loaded(text: str | None) -> Any:
@@ -51,12 +46,16 @@ async def _attempts(session: Session, task: Task) -> dict[int, AttemptView]:
         since = tally.serial - _ATTEMPTS_SHOWN + 1
         stored = await records.attempts(session.conn, board.plan.key, task.n, since, tally.current)
     rows = {row["serial"]: row for row in stored}
-    for (n, serial), attempt in board.changed_attempts.items():
-        if n == task.n:
-            texts = {name: text for name in ("output", "evidence", "error") if (text := rows.get(serial, {}).get(name))}
-            rows[serial] = msgspec.structs.asdict(attempt) | texts
+    # Memory may be ahead of the database, but has only the text that is not stored yet.
+    ended = [each for (n, _), each in board.ended.items() if each and n == task.n]
+    for attempt in (*ended, *board.live.get(task.n, ())):
+        row = rows.get(attempt.serial, {})
+        texts = {name: row[name] for name in ("output", "evidence", "error") if row.get(name)}
+        if attempt.evidence and attempt.ending != "done_elsewhere":
+            texts["evidence"] = attempt.evidence
+        rows[attempt.serial] = msgspec.structs.asdict(attempt) | texts
     views: dict[int, AttemptView] = {}
-    for serial, row in rows.items():
+    for serial, row in sorted(rows.items()):
         views[serial] = AttemptView(
             attempt=row["number"],
             status=row["ending"] or "running",
@@ -81,13 +80,12 @@ async def _attempts(session: Session, task: Task) -> dict[int, AttemptView]:
 
 
 async def view(session: Session, task: Task) -> TaskView:
-    await _load(session, [task])
     board = session.board
-    spec, terms, tally = board.specs[task.n], task.terms, task.tally
+    spec, terms, tally = board.spec(task), task.terms, task.tally
     attempts = await _attempts(session, task)
     result = attempts.get(tally.current) if task.status == "succeeded" else None
     return TaskView(
-        **_item(board, task) | {"title": spec.title},
+        **_item(board, task, spec.title),
         plan=board.plan.id,
         description=spec.description,
         metadata=_loaded(spec.meta) or {},
@@ -112,7 +110,7 @@ async def view(session: Session, task: Task) -> TaskView:
         evidence=result and result["evidence"],
         cost=tally.cost,
         progress=attempts[tally.current]["progress"] if task.status == "running" else None,
-        question=notes.open_question(board, task),
+        question=board.open_question(task),
         review=tally.review,
         notes=[NoteView(kind=note.kind, text=note.text, by=note.by, at=note.at) for note in spec.notes],
         attempts=list(attempts.values()),
@@ -120,21 +118,24 @@ async def view(session: Session, task: Task) -> TaskView:
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str, task_id: str) -> TaskView:
-    async with replica.view(plan_id, actor, Want(ids=[task_id])) as session:
-        return await view(session, await session.run(session.board.find(task_id)))
+    return await replica.read(plan_id, actor, lambda session: view(session, session.board.find(task_id)))
 
 
 async def listing(replica: Replica, actor: Actor, plan_id: str, paging: Paging, status: Status | None) -> Tasks:
     start, most = min(max(paging.numbers(-1)[0] + 1, 0), limits.TASKS), paging.size + 1
-    async with replica.view(plan_id, actor) as session:
+
+    async def act(session: Session) -> Tasks:
         board = session.board
-        if status:
-            found = await session.run(board.having(status, most, start))
-        else:
-            numbers = range(start, min(start + most, board.plan.ledger.size))
-            await session.fill(Want(tasks=numbers))
-            found = [board.tasks[n] for n in numbers]
-        await _load(session, found)
-    items, cursor = paging.cut([(_item(board, task), task.n) for task in found])
-    total = board.plan.count(status) if status else board.plan.ledger.size
-    return Tasks(tasks=items, total=total, next_cursor=cursor)
+        found = board.having(status, most, start) if status else board.tasks[start : start + most]
+        named = await titles(session, [task.n for task in found])
+        items, cursor = paging.cut([(_item(board, task, named[task.n]), task.n) for task in found])
+        return Tasks(tasks=items, total=board.plan.count(status) if status else len(board.tasks), next_cursor=cursor)
+
+    return await replica.read(plan_id, actor, act)
+
+
+async def titles(session: Session, numbers: Collection[int]) -> dict[int, str]:
+    """Each as one short line, without reading the rest of a task's text."""
+    board = session.board
+    stored = await dashboard.titles(session.conn, board.plan.key, numbers) if numbers else {}
+    return {n: wording.clip(board.specs[n].title if n in board.specs else stored.get(n, "")) for n in numbers}

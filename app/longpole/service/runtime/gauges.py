@@ -1,20 +1,22 @@
-"""Gauges read from the database at each scrape, the same on every replica."""
+"""Gauges read at each scrape, the same on every replica."""
 
 from collections import Counter
 from contextlib import suppress
+from itertools import islice
 
 from prometheus_client.core import GaugeMetricFamily
 
-from longpole.core.model import STATUSES, Actor
+from longpole.core.model import STATUSES, Actor, Plan
 from longpole.core.problems import Problem
+from longpole.schemas.pools_agents import PoolView
 from longpole.schemas.work import Dispatch
+from longpole.service import pools_agents
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
+from longpole.service.session import Session
 from longpole.service.views import explain
-from longpole.store import tables
-from longpole.store.queries import plans, pools_agents
 
-_PLANS_COUNTED, _PLANS_EXPLAINED, _POOLS = 10_000, 20, 100
+_PLANS_EXPLAINED, _POOLS = 20, 100
 
 
 def _gauge(name: str, about: str, label: str, values: dict[str, int]) -> GaugeMetricFamily:
@@ -25,9 +27,12 @@ def _gauge(name: str, about: str, label: str, values: dict[str, int]) -> GaugeMe
 
 
 async def read(replica: Replica, actor: Actor) -> list[GaugeMetricFamily]:
-    async with replica.db.connection() as conn:
-        unfinished = await plans.open_plans(conn, None, _PLANS_COUNTED)
-        pools = await pools_agents.page(conn, tables.Pools, "", _POOLS)
+    async def look(session: Session) -> tuple[list[Plan], list[PoolView]]:
+        world = session.world
+        pools = [pools_agents.pool_view(world, pool) for pool in islice(world.held.pools.values(), _POOLS)]
+        return [board.plan for board in world.labelled("unfinished")], pools
+
+    unfinished, pools = await replica.call(actor, look, writes=False)
     reasons: Counter[str] = Counter()
     for plan in unfinished[:_PLANS_EXPLAINED]:
         with suppress(Problem):  # deleted meanwhile

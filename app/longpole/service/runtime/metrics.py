@@ -1,10 +1,12 @@
 """Counters of this process. No label names a plan, a task or an agent."""
 
+from collections.abc import Sequence
+
 from prometheus_client import Counter, Gauge, Histogram
 
-from longpole.core.board import Board
+from longpole.core.state.board import Changes
 
-TRANSACTIONS = Counter("longpole_transactions", "Transactions on plans. Many rounds can share one.")
+TRANSACTIONS = Counter("longpole_transactions", "Commits. Many calls can share one.")
 ROUNDS = Counter("longpole_rounds", "Recorded dispatch decisions.")
 DISPATCHED = Counter("longpole_tasks_dispatched", "Tasks handed out.")
 EXPIRED = Counter("longpole_leases_expired", "Leases that ran out.")
@@ -17,10 +19,14 @@ REQUESTS = Histogram(
 )
 
 
-def count(board: Board) -> None:
-    TRANSACTIONS.inc()
-    if board.rounds:
-        ROUNDS.inc(len(board.rounds))
-        DISPATCHED.inc(sum(len(record.picks) for record in board.rounds))
-    if expired := sum(attempt.ending == "expired" for attempt in board.ended):
-        EXPIRED.inc(expired)
+def count(changes: Sequence[Changes], waiting: int) -> None:
+    """Call after each batch."""
+    WAITING.set(waiting)
+    if changes:
+        TRANSACTIONS.inc()
+        ROUNDS.inc(sum(len(each.rounds) for each in changes))
+        DISPATCHED.inc(sum(len(record.picks) for each in changes for record in each.rounds))
+    for each in changes:
+        for key, before in each.attempts.items():
+            if before and not before.ending and (after := each.board.ended.get(key)) and after.ending == "expired":
+                EXPIRED.inc()

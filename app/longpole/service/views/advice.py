@@ -12,7 +12,6 @@ from longpole.core.forecast import advice, estimate, savings
 from longpole.core.forecast.advice import Setting
 from longpole.core.forecast.candidates import BY_PERSON
 from longpole.core.model import Actor
-from longpole.core.scheduling import rules
 from longpole.schemas.advice import Advice
 from longpole.service.replica import Replica
 from longpole.service.views import remaining
@@ -31,7 +30,7 @@ class _Source(msgspec.Struct):
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str, slots: int | None, remedy: Remedy | None = None) -> Advice:
-    async with replica.view(plan_id, actor) as session:
+    async with replica.snapshot(plan_id, actor) as session:
         known = await remaining.read(session, slots)
         source = await plans.source(session.conn, session.board.plan.key)
     reply = await asyncio.to_thread(_advise, known, source or "{}")
@@ -58,11 +57,11 @@ def _advise(known: Known, source: str) -> Advice:
     setting = Setting(board, model, known.pools, known.workers and known.workers.slots, implied)
     found = savings.best(board, left, known.pools, Random(0).random)
     # Where nothing can run without a person, every other step's saving assumes that one has acted.
-    idle = not (board.plan.running or board.plan.offering)
+    idle = not (board.live or board.offering)
     steps = sorted(found, key=lambda step: idle and step.kind not in BY_PERSON)
     reply["advice"] = [advice.describe(step, found[step], setting) for step in steps]
     reply["basis"] = f"With {known.slots_in_words()}: {estimate.basis(left, known.lessons)}"
     reply["summary"] = reply["advice"][0]["message"] if found else "No single step would finish it clearly sooner."
-    if first := (f"{_STOPPED} After that:" if rules.stops(board.plan, 0) else known.standstill):
+    if first := (f"{_STOPPED} After that:" if board.plan.stops(0) else known.standstill):
         reply["summary"], reply["basis"] = f"{first} {reply['summary']}", f"{first} {reply['basis']}"
     return reply

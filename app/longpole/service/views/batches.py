@@ -15,9 +15,9 @@ _ROOM = limits.REPLY_CHARACTERS - 1_000
 async def read(replica: Replica, actor: Actor, plan_id: str, max_size: int | None, paging: Paging) -> BatchesView:
     """With no `page_size`, as many as fit in a default reply."""
     first, skip = (max(number, 0) for number in paging.numbers(0, 0))
-    async with replica.view(plan_id, actor) as session:
-        tasks = await session.run(session.board.everything())
-    found, summary = await asyncio.to_thread(levels.batches, tasks, session.board.graph(), max_size)
+    async with replica.snapshot(plan_id, actor) as session:
+        tasks = session.board.everything()
+    found, summary = await asyncio.to_thread(levels.batches, tasks, session.board.down, max_size)
     page: list[list[str]] = []
     at, room = first, _ROOM
     while at < len(found) and len(page) != paging.page_size and room > 0:

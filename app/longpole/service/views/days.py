@@ -6,10 +6,10 @@ from datetime import date
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from longpole.core import limits, wording
-from longpole.core.board import Board
 from longpole.core.explain import days
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
 from longpole.formats.writers.escaping import markdown_text
 from longpole.schemas.history import DayView
 from longpole.service.paging import Paging
@@ -25,10 +25,11 @@ async def _day(replica: Replica, actor: Actor, plan_id: str, day: date, tz: str)
         start, end = days.bounds(day, ZoneInfo(tz))
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise Problem("invalid", f"{tz!r} is not a time zone. Use a name such as Asia/Shanghai.") from None
-    async with replica.view(plan_id, actor) as session:
+    async with replica.snapshot(plan_id, actor) as session:
         plan = session.board.plan
         await large_requests.for_whole(plan, await plans.text_bytes(session.conn, plan.key))
-        tasks = await session.run(session.board.everything(specs=True))
+        await session.read_text()
+    tasks = session.board.tasks
     specs = session.board.specs
     dated = ((task, specs[task.n].created_at) for task in tasks)
     return session.board, await asyncio.to_thread(days.day_of, dated, start, end)

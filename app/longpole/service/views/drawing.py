@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Collection
+from copy import copy
 from dataclasses import dataclass, field
-from itertools import compress, zip_longest
+from itertools import compress, islice, zip_longest
 
-from longpole.core import graph, wording
-from longpole.core.board import Board, Loading, Want
+from longpole.core import graph
 from longpole.core.model import FINISHED, STATUSES, Actor, Status, Task
-from longpole.core.scheduling import ranking, ready_queue
+from longpole.core.scheduling import ranking
+from longpole.core.state.board import Board
 from longpole.schemas.dashboard import Drawing, DrawingOptions, DrawnEdge, DrawnGroup, DrawnTask
+from longpole.service.plans.tasks import titles
 from longpole.service.replica import Replica
 from longpole.service.session import Session
 from longpole.service.views import folding, layout, longest_chains
 from longpole.service.views.folding import Box
-from longpole.store.queries import dashboard
 
 _DRAWN_BOXES, _DRAWN_EDGES = 300, 1_500
 _FOLDED_TASKS, _FOLDED_EDGES = 2_000, 20_000  # folding reads the whole plan
@@ -47,21 +48,28 @@ class _Picture:
         return {(box_of[a], box_of[b]) for a, b in edges if a in box_of and b in box_of and box_of[a] != box_of[b]}
 
 
-def _busiest(board: Board) -> Loading[Task]:
+_Titled = tuple[_Picture, dict[int, str], int]  # with the titles, and the size of the plan
+
+
+def _busiest(board: Board) -> Task:
     """A task where the work is: a running one, else a failed one, else the next."""
     if board.plan.count("ready") and not board.plan.count("running", "failed"):
-        yield Want(page=1)
-        return ready_queue.ready(board)[0]
+        return next(board.ready())
     status = next(each for each in ("running", "failed", *STATUSES) if board.plan.count(each))
-    return (yield from board.having(status, 1))[0]
+    return board.having(status, 1)[0]
 
 
-async def _near(session: Session, centre: int) -> list[int]:
+def _edges_at(board: Board, tasks: Collection[int], most: int) -> list[Edge]:
+    """The first few that lead to each of these tasks, and from it."""
+    leading = [(above, n) for n in tasks for above in sorted(islice(board.up[n], most))]
+    return leading + [(n, below) for n in tasks for below in sorted(islice(board.down[n], most))]
+
+
+def _near(board: Board, centre: int) -> list[int]:
     """What leads to the task and what follows from it, nearest first."""
     found, above, below = {centre: None}, [centre], [centre]
     for step in range(_NEAR_STEPS):
-        most = _NEAR_FURTHER if step else _NEAR_FIRST
-        edges = await dashboard.neighbours(session.conn, session.board.plan.key, {*above, *below}, most)
+        edges = _edges_at(board, {*above, *below}, _NEAR_FURTHER if step else _NEAR_FIRST)
         above = [n for n, task in edges if task in above and n not in found][:_NEAR_FIRST]
         below = [task for n, task in edges if n in below and task not in found][:_NEAR_FIRST]
         found |= dict.fromkeys(n for pair in zip_longest(above, below) for n in pair if n is not None)
@@ -107,7 +115,7 @@ def _whole(board: Board, tasks: list[Task], options: DrawingOptions, chosen: Tas
         named = [board.ids[name] for name in options.open if name in board.ids] + ([chosen] if chosen else [])
         opened = {group for task in named for group in (task.n, *groups.above[task.n])}
     boxes = groups.boxes(opened)
-    edges = [(above, task) for above, below in enumerate(board.graph()) for task in below]
+    edges = [(above, task) for above, below in enumerate(board.down) for task in below]
     picture = _Picture(boxes if options.finished else folding.unfinished(boxes, chosen), edges, members=groups.members)
     if len(picture.boxes) > _DRAWN_BOXES or len(picture.between_boxes(edges)) > _DRAWN_EDGES:
         return None
@@ -116,28 +124,33 @@ def _whole(board: Board, tasks: list[Task], options: DrawingOptions, chosen: Tas
     return picture
 
 
-async def _neighbourhood(session: Session, centre: Task, *, chains: bool) -> _Picture:
-    board, numbers = session.board, await _near(session, centre.n)
-    await session.fill(Want(tasks=numbers))
-    edges = await dashboard.neighbours(session.conn, board.plan.key, numbers, _EDGES_READ)
-    longest = (await longest_chains.of(session)).chains if chains else None
-    on_chain = {n for n in numbers if longest and longest.members[n]}
-    return _Picture([Box(board.tasks[n]) for n in numbers], edges, on_chain, around=centre)
+async def _neighbourhood(replica: Replica, actor: Actor, plan_id: str, options: DrawingOptions) -> _Titled:
+    large = await longest_chains.of_large(replica, actor, plan_id) if options.chains else None
+
+    async def act(session: Session) -> _Titled:
+        board = session.board
+        centre = board.find(options.around) if options.around else _busiest(board)
+        numbers = _near(board, centre.n)
+        longest = (large or longest_chains.of(board)).chains if options.chains else None
+        on_chain = {n for n in numbers if longest and any(longest.members[n : n + 1])}
+        boxes = [Box(copy(board.tasks[n])) for n in numbers]
+        picture = _Picture(boxes, _edges_at(board, numbers, _EDGES_READ), on_chain, around=centre)
+        return picture, await titles(session, numbers), len(board.tasks)
+
+    return await replica.read(plan_id, actor, act)
 
 
 async def draw(replica: Replica, actor: Actor, plan_id: str, options: DrawingOptions) -> Drawing:
-    async with replica.view(plan_id, actor) as session:
-        board, ledger, picture = session.board, session.board.plan.ledger, None
-        chosen = await session.run(board.find(options.around)) if options.around else None
-        most_tasks, most_edges = (_FOLDED_TASKS, _FOLDED_EDGES) if options.fold else (_DRAWN_BOXES, _DRAWN_EDGES)
-        if ledger.size <= most_tasks and ledger.edges <= most_edges:
-            tasks = await session.run(board.everything())
-            picture = await asyncio.to_thread(_whole, board, tasks, options, chosen)
-        if picture is None:
-            centre = chosen or await session.run(_busiest(board))
-            picture = await _neighbourhood(session, centre, chains=options.chains)
-        titles = await dashboard.titles(session.conn, board.plan.key, [box.task.n for box in picture.boxes])
-    return await _laid_out(picture, {n: wording.clip(title) for n, title in titles.items()}, ledger.size)
+    ledger = (await replica.plan(plan_id, actor)).ledger
+    most_tasks, most_edges = (_FOLDED_TASKS, _FOLDED_EDGES) if options.fold else (_DRAWN_BOXES, _DRAWN_EDGES)
+    found: _Titled | None = None
+    if ledger.size <= most_tasks and ledger.edges <= most_edges:
+        async with replica.snapshot(plan_id, actor) as session:
+            board = session.board
+            chosen = board.find(options.around) if options.around else None
+            if picture := await asyncio.to_thread(_whole, board, board.tasks, options, chosen):
+                found = picture, await titles(session, [box.task.n for box in picture.boxes]), len(board.tasks)
+    return await _laid_out(*(found or await _neighbourhood(replica, actor, plan_id, options)))
 
 
 async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Drawing:

@@ -6,34 +6,35 @@ from itertools import chain
 import msgspec
 
 from longpole.core import limits, wording
-from longpole.core.board import Want
 from longpole.core.explain import explanation, reasons
-from longpole.core.explain.explanation import START
-from longpole.core.explain.reasons import Remedy
+from longpole.core.explain.explanation import START, Cursor, Explained
+from longpole.core.explain.reasons import Reason, Remedy
 from longpole.core.forecast import order_search
-from longpole.core.model import Actor, Status
-from longpole.core.scheduling import ready_queue
-from longpole.core.scheduling.decide import Decision
+from longpole.core.model import Actor, Status, Task
+from longpole.core.scheduling.decide import Decision, choose
 from longpole.schemas.explain import Blocker, Explanation, Searched, TaskExplanation
 from longpole.schemas.work import Dispatch
-from longpole.service.dispatch import calls
+from longpole.service.dispatch.handler import ask_of
 from longpole.service.paging import Paging
-from longpole.service.plans import manage
+from longpole.service.plans import manage, tasks
 from longpole.service.replica import Replica
 from longpole.service.session import Session
 from longpole.service.views import longest_chains
+from longpole.service.views.longest_chains import ChainSummary
 
 SLOTS = 100
 _COUNTED = 250  # tasks behind `reason_counts`
 _NEXT_CHARACTERS = 8_000
 
 
-def _first_want(asker: Dispatch) -> Want:
-    return Want(page=asker.limit + 1, agents=calls.agent_names([asker]))
-
-
-async def _decide(session: Session, asker: Dispatch) -> Decision:
-    return await session.run(ready_queue.choose(session.board, calls.ask_of(session.board, asker, asker.limit)))
+async def _describe(
+    session: Session, decision: Decision, longest: ChainSummary, found: dict[int, list[Reason]], listed: list[Task]
+) -> list[Explained]:
+    items = explanation.describe(session.board, decision, longest.chains, found, listed)
+    named = await tasks.titles(session, [task.n for task in listed])
+    for item, task in zip(items, listed, strict=True):
+        item["title"] = named[task.n]
+    return items
 
 
 async def plan(
@@ -47,28 +48,41 @@ async def plan(
 ) -> Explanation:
     """`asker` is the dispatch whose decision is explained."""
     section, *rank = paging.numbers(START[0], *map(float, START[1]))
-    cursor = (max(section, 0), (rank[0], rank[1], rank[2], min(max(rank[3], -1), limits.TASKS)))
-    async with replica.view(plan_id, actor, _first_want(asker)) as session:
-        board, longest = session.board, await longest_chains.of(session)
-        decision = await _decide(session, asker)
-        head = await session.run(explanation.listing(board, decision, None, START, _COUNTED))
-        page = head[: paging.size + 1]
-        if status or paging.cursor or paging.size >= _COUNTED:
-            page = await session.run(explanation.listing(board, decision, status, cursor, paging.size + 1))
-        tasks = {task.n: task for task, _ in head + page}
-        found = await session.run(explanation.explain(board, decision, list(tasks.values())))
-        listed = [task for task, _ in page]
-        items = await session.run(explanation.describe(board, decision, longest.chains, found, listed))
+    cursor = (max(section, 0), (rank[0], rank[1], rank[2], int(min(max(rank[3], -1), limits.TASKS))))
+    large = await longest_chains.of_large(replica, actor, plan_id)
+    return await replica.read(
+        plan_id, actor, lambda session: _plan(session, large, asker, paging, cursor, status, remedy)
+    )
+
+
+async def _plan(
+    session: Session,
+    longest: ChainSummary | None,
+    asker: Dispatch,
+    paging: Paging,
+    cursor: Cursor,
+    status: Status | None,
+    remedy: Remedy | None,
+) -> Explanation:
+    board = session.board
+    decision = choose(board, ask_of(session.world, asker))
+    head = explanation.listing(board, decision, None, START, _COUNTED)
+    page = head[: paging.size + 1]
+    if status or paging.cursor or paging.size >= _COUNTED:
+        page = explanation.listing(board, decision, status, cursor, paging.size + 1)
+    found = explanation.explain(board, decision, list({task.n: task for task, _ in head + page}.values()))
+    longest = longest or longest_chains.of(board)
+    items = await _describe(session, decision, longest, found, [task for task, _ in page])
 
     reasons.add_remedies(chain(*found.values()), remedy)
     ledger, picks = board.plan.ledger, [pick.task.id for pick in decision.scene.picks]
     counted = {task.n: found[task.n] for task, _ in head}
     reply = Explanation(
-        plan=plan_id,
+        plan=board.plan.id,
         state=board.plan.state,
         policy=board.plan.policy,
         summary=explanation.summary(board, decision, counted),
-        asked_at=ledger.asked_at,
+        asked_at=session.world.asked_at(board.plan),
         counts=manage.counts(board.plan),
         next=picks if paging.page_size else wording.shown(picks, len(picks), _NEXT_CHARACTERS),
         next_total=len(picks),
@@ -92,16 +106,18 @@ async def plan(
 async def task(
     replica: Replica, actor: Actor, plan_id: str, task_id: str, asker: Dispatch, remedy: Remedy | None = None
 ) -> TaskExplanation:
-    async with replica.view(plan_id, actor, _first_want(asker)) as session:
+    large = await longest_chains.of_large(replica, actor, plan_id)
+
+    async def act(session: Session) -> TaskExplanation:
         board = session.board
-        subject = await session.run(board.find(task_id))
-        longest = await longest_chains.of(session)
-        decision = await _decide(session, asker)
-        roots = await session.run(explanation.root_blockers(board, subject))
+        subject, decision = board.find(task_id), choose(board, ask_of(session.world, asker))
+        roots = explanation.root_blockers(board, subject)
         shown = roots[: limits.IDS_SHOWN]
-        found = await session.run(explanation.explain(board, decision, [subject, *shown]))
-        [item] = await session.run(explanation.describe(board, decision, longest.chains, found, [subject]))
-    reasons.add_remedies(chain(*found.values()), remedy)
-    blockers = [(Blocker(id=root.id, status=root.status, reasons=found[root.n]), 0) for root in shown]
-    kept, _ = Paging().cut(blockers, len(msgspec.json.encode(item).decode()))
-    return TaskExplanation(**item, plan=plan_id, root_blockers=kept, root_blockers_total=len(roots))
+        found = explanation.explain(board, decision, [subject, *shown])
+        [item] = await _describe(session, decision, large or longest_chains.of(board), found, [subject])
+        reasons.add_remedies(chain(*found.values()), remedy)
+        blockers = [(Blocker(id=root.id, status=root.status, reasons=found[root.n]), 0) for root in shown]
+        kept, _ = Paging().cut(blockers, len(msgspec.json.encode(item).decode()))
+        return TaskExplanation(**item, plan=plan_id, root_blockers=kept, root_blockers_total=len(roots))
+
+    return await replica.read(plan_id, actor, act)

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Literal
 
-from longpole.core.board import Want
 from longpole.core.explain import batches as levels
 from longpole.core.model import Actor
 from longpole.formats.writers import exports
@@ -11,8 +10,6 @@ from longpole.formats.writers.exports import ExportFormat, ExportPlan, ExportTas
 from longpole.service.plans import snapshots
 from longpole.service.replica import Replica
 from longpole.service.runtime import large_requests
-from longpole.service.session import Session
-from longpole.store.board import reads
 from longpole.store.queries import plans
 
 
@@ -21,20 +18,18 @@ async def export(
 ) -> tuple[bytes, str]:
     """The body and its media type."""
     if form == "snapshot":
-        async with replica.db.snapshot() as conn:
-            session = Session(conn, await reads.open_board(conn, plan_id, Want()))
+        async with replica.snapshot(plan_id, actor, expire=False) as session:
             return await snapshots.export(session, force=force), "application/json"
-    async with replica.view(plan_id, actor) as session:
+    async with replica.snapshot(plan_id, actor) as session:
         plan = session.board.plan
         await large_requests.for_whole(plan, await plans.text_bytes(session.conn, plan.key))
-        tasks = await session.run(session.board.everything(specs=True))
-        spec = await plans.spec(session.conn, plan.key)
-    board = session.board
+        await session.read_text()
+    board, tasks, spec = session.board, session.board.tasks, session.board.own_spec()
 
     def write() -> tuple[bytes, str]:
         # A draft's cycle has no batches, but it can still be drawn.
         unordered = board.plan.ledger.cycle and form not in ("handoff", "schedule")
-        found, summary = levels.batches(*(([], []) if unordered else (tasks, board.graph())))
+        found, summary = levels.batches(*(([], []) if unordered else (tasks, board.down)))
         items = [
             ExportTask(
                 task.id,

@@ -1,15 +1,16 @@
 """GET and POST /plans/{id}/forecast."""
 
 import asyncio
+from functools import partial
 from random import Random
 
 from longpole.core import wording
-from longpole.core.board import Board
 from longpole.core.forecast import estimate
 from longpole.core.forecast.estimate import Outlook
-from longpole.core.model import Actor, Task
+from longpole.core.model import Actor, Pool, Task
 from longpole.core.problems import Problem, suggestion
 from longpole.core.scheduling import rules
+from longpole.core.state.board import Board
 from longpole.schemas.advice import WhatIf
 from longpole.schemas.forecast import Bottleneck, CurvePoint, Forecast
 from longpole.service.plans import editing
@@ -20,22 +21,25 @@ from longpole.service.views.remaining import Known
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str, what_if: WhatIf) -> Forecast:
-    async with replica.view(plan_id, actor) as session:
-        await _suppose(session, what_if)
+    async with replica.snapshot(plan_id, actor) as session:
+        await session.perform(partial(_suppose, what_if=what_if))
         known = await remaining.read(session, what_if.slots, what_if.pools)
     return await asyncio.to_thread(_forecast, known)
 
 
 async def _suppose(session: Session, what_if: WhatIf) -> None:
-    board, plan = session.board, session.board.plan
+    plan = session.board.plan
     edit = editing.edit_of(what_if, plan)
     if what_if.changes:
         if edit.size:
             raise Problem("invalid", "Give the changes either under `changes` or beside `slots`, not both.")
         edit = editing.edit_of(what_if.changes, plan)
     if edit.size:
-        board.actor = None  # nothing is stored, so no role is needed to ask
-        await editing.apply(session, edit, what_if.pools)
+        world = session.world
+        world.actor = world.most_tasks = None  # nothing is stored, so no role or room is needed to ask
+        for name in what_if.pools.keys() - world.capacities(what_if.pools):
+            world.set_pool(name, Pool(name, what_if.pools[name]))
+        await editing.apply(session, edit)
     for name in sorted(what_if.pools.keys() - plan.pools):
         raise Problem("unknown_pool", f"No task of this plan uses a pool {name!r}.{suggestion(name, plan.pools)}")
 
@@ -92,10 +96,10 @@ def _caveats(known: Known, waiting: list[str]) -> list[str]:
     found = [standstill] if (standstill := known.standstill) else []
     if waiting:
         found.append(f"Not counted: the wait for a person to act on {wording.listing(waiting)}.")
-    if delays := {task.id: task.due_at - board.now for task in board.with_status("ready") if task.due_at}:
+    if delays := {task.id: task.due_at - board.now for task in board.having("ready") if task.due_at}:
         longest = wording.duration(max(delays.values()).total_seconds())
         found.append(f"Not counted: up to {longest} before the next attempt of {wording.listing(list(delays))}.")
-    if plan.state not in ("succeeded", "cancelled") and rules.stops(plan, 0):
+    if plan.state not in ("succeeded", "cancelled") and plan.stops(0):
         why = "its explanation says why" if plan.control == "active" else f"its state is {plan.control}"
         found.append(f"Not counted: the plan dispatches nothing at present; {why}.")
     return found

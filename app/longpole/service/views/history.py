@@ -1,19 +1,19 @@
 """What has happened in a plan: events, rounds, and why a task was or was not chosen in one."""
 
+from copy import copy, deepcopy
 from datetime import datetime
 
 from longpole.core import wording
-from longpole.core.board import Want
 from longpole.core.explain import past_rounds
 from longpole.core.explain.reasons import reason
-from longpole.core.model import Actor, Event
+from longpole.core.model import Actor, Event, Plan, Task
 from longpole.core.problems import Problem
 from longpole.schemas.explain import PastExplanation
 from longpole.schemas.history import Events, EventView, PassedOver, Rounds, RoundView
 from longpole.schemas.plans import Edges, EdgeView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
-from longpole.store.board import reads
+from longpole.service.session import Session
 from longpole.store.queries import records
 from longpole.store.queries.records import PastRound
 
@@ -22,10 +22,11 @@ def event_view(seq: int, at: datetime, event: Event) -> EventView:
     return EventView(seq=seq, type=event.type, task=event.task, at=at, actor=event.actor, data=event.data or {})
 
 
-async def events(replica: Replica, plan_id: str, after: int, paging: Paging) -> Events:
-    async with replica.db.snapshot() as conn:
-        plan = (await reads.open_board(conn, plan_id, Want())).plan
-        found = await records.events(conn, plan.key, paging.numbers(after)[0], paging.size + 1)
+async def events(replica: Replica, actor: Actor, plan_id: str, after: int, paging: Paging) -> Events:
+    plan = await replica.plan(plan_id, actor)
+    async with replica.db.connection() as conn:
+        start = paging.numbers(after)[0]
+        found = await records.events(conn, plan.key, start, min(paging.size + 1, plan.ledger.events - start))
     items, cursor = paging.cut([(event_view(*entry), entry[0]) for entry in found])
     return Events(events=items, total=max(plan.ledger.events - after, 0), next_cursor=cursor)
 
@@ -48,20 +49,26 @@ def _round(past: PastRound) -> RoundView:
     )
 
 
-async def rounds(replica: Replica, plan_id: str, paging: Paging, at: datetime | None) -> Rounds:
+async def rounds(replica: Replica, actor: Actor, plan_id: str, paging: Paging, at: datetime | None) -> Rounds:
     """Newest first, from the last one at or before `at`."""
-    async with replica.db.snapshot() as conn:
-        plan = (await reads.open_board(conn, plan_id, Want())).plan
+    plan = await replica.plan(plan_id, actor)
+    async with replica.db.connection() as conn:
         last = paging.numbers(plan.ledger.rounds + 1)[0] - 1
         found = await records.rounds(conn, plan.key, last, paging.size + 1, at)
     items, cursor = paging.cut([(_round(past), past.number) for past in found])
     return Rounds(rounds=items, total=plan.ledger.rounds, next_cursor=cursor)
 
 
+async def _find(replica: Replica, actor: Actor, plan_id: str, task_id: str) -> tuple[Plan, Task]:
+    async def act(session: Session) -> tuple[Plan, Task]:
+        return deepcopy(session.board.plan), copy(session.board.find(task_id))
+
+    return await replica.read(plan_id, actor, act)
+
+
 async def explain(replica: Replica, actor: Actor, plan_id: str, task_id: str, number: int) -> PastExplanation:
-    async with replica.view(plan_id, actor) as session:
-        conn, plan = session.conn, session.board.plan
-        task = await session.run(session.board.find(task_id))
+    plan, task = await _find(replica, actor, plan_id, task_id)
+    async with replica.db.connection() as conn:
         if not 1 <= number <= plan.ledger.rounds:
             detail = f"Plan {plan_id!r} has no round {number}."
             raise Problem("round_not_found", detail, advice=f"GET /plans/{plan_id}/rounds lists them.")
@@ -90,9 +97,9 @@ async def explain(replica: Replica, actor: Actor, plan_id: str, task_id: str, nu
 async def edges(
     replica: Replica, actor: Actor, plan_id: str, paging: Paging, task_id: str | None, *, revoked: bool
 ) -> Edges:
-    async with replica.view(plan_id, actor) as session:
-        conn, plan = session.conn, session.board.plan
-        n = None if task_id is None else (await session.run(session.board.find(task_id))).n
+    plan = await replica.plan(plan_id, actor)
+    n = None if task_id is None else (await _find(replica, actor, plan_id, task_id))[1].n
+    async with replica.db.snapshot() as conn:
         rows = await records.edges(conn, plan.key, paging.numbers(-1, 0, 0), paging.size + 1, n, revoked=revoked)
         total = plan.ledger.edges
         if revoked or n is not None:

@@ -1,16 +1,17 @@
-"""A plan's longest chains, worked out once for each topology."""
+"""A plan's longest chains. Those of a large plan are worked out on a copy, once for each shape of its graph."""
 
 import asyncio
 from dataclasses import dataclass, replace
-from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from longpole.core import graph, limits, wording
-from longpole.core.board import Board, Want
+from longpole.core.model import Actor
+from longpole.core.scheduling.ranking import work_sizes
+from longpole.core.state.board import Board
 from longpole.schemas.explain import LongestChains
-from longpole.service.session import Session
-from longpole.store.board import reads
+from longpole.service.replica import Replica
+from longpole.service.session import MOST_WORK
 
 _CHAIN_CHARACTERS = 300
 
@@ -21,32 +22,38 @@ class ChainSummary:
     shown: LongestChains
 
 
-# By `Ledger.topology`, which names a committed topology and is never reused.
-_summaries: LRUCache[str, ChainSummary] = LRUCache(64)
-_at_work: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+# Of large plans, by the plan's secret and the revision in which its graph last changed.
+_summaries: LRUCache[tuple[str, int], asyncio.Task[ChainSummary]] = LRUCache(64)
 
 
-async def of(session: Session) -> ChainSummary:
-    ledger = session.board.plan.ledger
-    if ledger.cycle:
+async def of_large(replica: Replica, actor: Actor, plan_id: str) -> ChainSummary | None:
+    """None for a plan that is small enough for `of`. The graph may have changed again by the time it returns."""
+    board = replica.writer.world.by_id.get(plan_id)
+    plan = board.plan if board else await replica.plan(plan_id, actor)
+    if plan.ledger.size + plan.ledger.edges // 4 <= MOST_WORK:
+        return None
+    plan = await replica.plan(plan_id, actor)
+    name = plan.secret, plan.ledger.reshaped_in
+
+    async def work_out() -> ChainSummary:
+        try:
+            async with replica.snapshot(plan_id, actor) as session:
+                copy = session.board
+            return await asyncio.to_thread(of, copy)
+        except BaseException:
+            _summaries.pop(name, None)
+            raise
+
+    if name not in _summaries:
+        _summaries[name] = asyncio.create_task(work_out())
+    return await asyncio.shield(_summaries[name])
+
+
+def of(board: Board) -> ChainSummary:
+    if board.plan.ledger.cycle:
         return ChainSummary(None, LongestChains(length=0, total=0, total_is_exact=True, shown=[]))
-    async with _at_work.setdefault(ledger.topology, asyncio.Lock()):
-        if ledger.topology not in _summaries:
-            _summaries[ledger.topology] = await _work_out(session)
-        return _summaries[ledger.topology]
-
-
-async def _work_out(session: Session) -> ChainSummary:
-    chains = await asyncio.to_thread(graph.longest_chains, *await reads.topology(session.conn, session.board))
-    # Only the ends of a long chain are shown, so only they are read.
-    ends = [
-        chain if len(chain) <= 2 * limits.IDS_SHOWN else chain[: limits.IDS_SHOWN] + chain[-1:]
-        for chain in chains.shown
-    ]
-    names = Board(session.board.plan, session.board.now)
-    await reads.fill(session.conn, names, Want(tasks={n for chain in ends for n in chain}))
-    shown = [wording.shortened([names.tasks[n].id for n in chain], _CHAIN_CHARACTERS) for chain in ends]
-    summary = LongestChains(
-        length=chains.length, total=chains.total, total_is_exact=chains.total < limits.EXACT, shown=shown
-    )
+    chains = graph.longest_chains(board.down, work_sizes(board.tasks))
+    shown = [wording.shortened([board.tasks[n].id for n in chain], _CHAIN_CHARACTERS) for chain in chains.shown]
+    exact = chains.total < limits.EXACT
+    summary = LongestChains(length=chains.length, total=chains.total, total_is_exact=exact, shown=shown)
     return ChainSummary(replace(chains, shown=[]), summary)

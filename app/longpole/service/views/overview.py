@@ -1,5 +1,6 @@
 """The first page of the dashboard: the plans that matter most, and how many tasks wait for each pool."""
 
+from collections import Counter
 from typing import get_args
 
 from longpole.core import wording
@@ -7,9 +8,8 @@ from longpole.core.model import Plan, State
 from longpole.schemas.dashboard import Overview, PlanCard
 from longpole.service.plans import manage
 from longpole.service.replica import Replica
+from longpole.service.session import Session
 from longpole.store.queries import dashboard
-
-_READY_COUNTED = 5_000  # of each plan, so that a poll does not cost the size of a plan
 
 
 def _card(plan: Plan, title: str) -> PlanCard:
@@ -26,14 +26,24 @@ def _card(plan: Plan, title: str) -> PlanCard:
     )
 
 
+async def _waiting(session: Session) -> dict[str, int]:
+    """How many ready tasks of active plans use each pool."""
+    found: Counter[str] = Counter()
+    for board in session.world.labelled("unfinished"):
+        for lane, ranks in board.lanes.items() if board.plan.pools and board.plan.state == "active" else ():
+            if lane.offered:  # so its tasks all use the same pools
+                found.update(dict.fromkeys(board.tasks[ranks[0][3]].terms.uses, len(ranks)))
+    return dict(found)
+
+
 async def read(replica: Replica, text: str, states: list[State] | None, most: int) -> Overview:
+    waiting = await replica.call(None, _waiting, writes=False)
     async with replica.db.snapshot() as conn:
         found, total = await dashboard.plans(conn, text, states or get_args(State), most)
-        waiting, partial = await dashboard.waiting(conn, _READY_COUNTED)
         return Overview(
             plans=[_card(plan, title) for plan, title in found],
             total=total,
             states=await dashboard.states(conn),
             waiting=waiting,
-            waiting_partial=partial,
+            waiting_partial=False,
         )

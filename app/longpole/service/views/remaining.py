@@ -6,8 +6,6 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from longpole.core import wording
-from longpole.core.board import Board, Want
-from longpole.core.execution import attempts
 from longpole.core.explain import reasons
 from longpole.core.forecast import workers
 from longpole.core.forecast.learning import Belief, Lessons
@@ -15,9 +13,10 @@ from longpole.core.forecast.remaining import Failures, Remaining
 from longpole.core.forecast.simulate import Model, model_of
 from longpole.core.forecast.workers import SlotsFrom, Workers
 from longpole.core.scheduling import ranking
+from longpole.core.state.board import Board
 from longpole.service.plans import optimize
 from longpole.service.session import Session
-from longpole.store.queries import durations, plans, pools_agents, records
+from longpole.store.queries import durations, plans, records
 
 _NEIGHBOURS = 200  # plans made just before this one, and as many after, among which workers are looked for
 _GONE = timedelta(minutes=1)  # a worker that leaves ready work untaken for so long
@@ -48,7 +47,12 @@ class Known(NamedTuple):
         plan, now = self.board.plan, self.board.now
         if plan.state == "stuck":
             return f"The plan is stuck: {reasons.trouble(plan)}."
-        if plan.offering and not plan.running and (asked := plan.ledger.asked_at) and now - asked > _GONE:
+        if (
+            self.board.offering
+            and not plan.running
+            and (asked := self.board.world.asked_at(plan))
+            and now - asked > _GONE
+        ):
             return f"No worker has asked for {wording.duration((now - asked).total_seconds())}, so start one."
         return ""
 
@@ -65,7 +69,7 @@ class Known(NamedTuple):
 
     def remaining(self, beliefs: list[Belief]) -> Remaining:
         board, model = self.board, self.model
-        started = {n: attempts.live(board, model.sources[n])[0].started_at for n in model.running}
+        started = {n: board.live[model.sources[n].n][0].started_at for n in model.running}
         elapsed = {n: max((board.now - at).total_seconds(), 0) for n, at in started.items()}
         return Remaining(model, beliefs, elapsed, self.failures, board.plan.policy == "fifo")
 
@@ -78,7 +82,7 @@ async def _workers(session: Session, runners: list[str | None]) -> Workers | Non
     latest = await records.rounds(
         session.conn, plan.key, plan.ledger.rounds, workers.rounds_needed(plan.count("running"))
     )
-    found = workers.count([(each.at, each.record) for each in latest], runners, board.agents)
+    found = workers.count([(each.at, each.record) for each in latest], runners, board.world.agents)
     return found._replace(source="workspace") if found and plan is not board.plan else found
 
 
@@ -87,13 +91,10 @@ async def read(session: Session, slots: int | None, pool_sizes: Mapping[str, int
     conn, board, plan = session.conn, session.board, session.board.plan
     if plan.ledger.cycle:
         raise ranking.cycle_problem(plan.ledger.cycle)
-    tasks = await session.run(board.everything())
-    running = list(board.by_status["running"].values())
-    await session.run(attempts.load(board, running))
-    await session.fill(Want(roster=True))
-    present = await _workers(session, [attempts.live(board, task)[0].agent for task in running])
+    tasks = board.everything()
+    present = await _workers(session, [chain[0].agent for chain in board.live.values()])
     given, slots = bool(slots), slots or min(filter(None, [plan.max_running, present and present.slots]), default=None)
-    pools = (await pools_agents.capacities(conn, plan.pools) if plan.pools else {}) | dict(pool_sizes or {})
-    model = await asyncio.to_thread(model_of, tasks, board.graph(), pools, slots, plan.ledger.sizing)
-    lessons = await optimize.lessons(session, (task.terms for task in model.sources if not task.terms.milestone))
+    pools = session.world.capacities(plan.pools) | dict(pool_sizes or {})
+    model = await asyncio.to_thread(model_of, tasks, board.down, pools, slots, plan.ledger.sizing)
+    lessons = await optimize.lessons(conn, plan, (task.terms for task in model.sources if not task.terms.milestone))
     return Known(board, model, pools, present, lessons, await durations.failures(conn, plan.key), given)

@@ -9,17 +9,16 @@ from longpole.core.account.history import History
 from longpole.core.account.report import Report
 from longpole.core.model import Actor
 from longpole.service.replica import Replica
-from longpole.store.queries import account, pools_agents
+from longpole.store.queries import account
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str) -> Report:
-    async with replica.view(plan_id, actor) as session:
+    async with replica.snapshot(plan_id, actor) as session:
         conn, board, plan = session.conn, session.board, session.board.plan
-        await session.run(board.everything())
         events = await account.events(conn, plan)
         # The view has ended overdue leases and back-offs, which the database does not know yet.
-        events += [(board.now, event) for event in board.events]
-        expired = {(each.task, each.number): each.ending for each in board.ended if each.parent is None}
+        events += [(board.now, event) for event in board.open().events]
+        expired = {(each.task, each.number): each.ending for each in board.ended.values() if each and not each.parent}
         attempts = await account.attempts(conn, plan)
         for at, each in enumerate(attempts if expired else ()):
             if not each.ending and (ending := expired.get((each.task, each.number))):
@@ -30,6 +29,6 @@ async def get(replica: Replica, actor: Actor, plan_id: str) -> Report:
             await account.refusing_rounds(conn, plan),
             attempts,
             await account.holds(conn, plan, end),
-            await pools_agents.capacities(conn, plan.pools) if plan.pools else {},
+            session.world.capacities(plan.pools),
         )
     return await asyncio.to_thread(report.report, board, history)

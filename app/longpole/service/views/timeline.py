@@ -1,11 +1,12 @@
 """Who worked on what, and when."""
 
-from typing import cast
+from heapq import nsmallest
 
 from longpole.core import wording
-from longpole.core.board import Want
-from longpole.core.model import Actor, Status
+from longpole.core.model import Actor, Attempt, Status
+from longpole.core.state.board import Board
 from longpole.schemas.dashboard import LiveAttempt, Running, Span, Timeline
+from longpole.service.plans import tasks
 from longpole.service.replica import Replica
 from longpole.service.session import Session
 from longpole.store.queries import dashboard, records
@@ -21,28 +22,27 @@ async def _recent(session: Session) -> list[int]:
         return list(range(ledger.size))
     events = await records.events(session.conn, board.plan.key, max(ledger.events - _EVENTS, 0), _EVENTS)
     ids = [event.task for _, _, event in events if event.task and event.type == "task.dispatched"][-_ATTEMPTS:]
-    await session.fill(Want(ids=set(ids)))
     # A restored or pruned plan has attempts without events.
     statuses: list[Status] = ["running"] if len(ids) == _ATTEMPTS else ["running", "failed", "succeeded"]
     for status in statuses:
-        ids += [task.id for task in await session.run(board.having(status, _ATTEMPTS))]
+        ids += [task.id for task in board.having(status, _ATTEMPTS)]
     return list({board.ids[name].n for name in ids})
 
 
 async def read(replica: Replica, actor: Actor, plan_id: str) -> Timeline:
-    async with replica.view(plan_id, actor) as session:
-        board, key = session.board, session.board.plan.key
-        rows = await dashboard.latest_attempts(session.conn, key, await _recent(session), _OF_ONE_TASK, _ATTEMPTS)
-        numbers = {row["task"] for row in rows}
-        await session.fill(Want(tasks=numbers))
-        titles = await dashboard.titles(session.conn, key, numbers)
-    spans = []
+    return await replica.read(plan_id, actor, _timeline)
+
+
+async def _timeline(session: Session) -> Timeline:
+    board, key = session.board, session.board.plan.key
+    rows = await dashboard.latest_attempts(session.conn, key, await _recent(session), _OF_ONE_TASK, _ATTEMPTS)
+    titles, spans = await tasks.titles(session, {row["task"] for row in rows}), []
     for row in sorted(rows, key=lambda row: (row["started_at"], row["task"], row["serial"])):
-        if expired := board.changed_attempts.get((row["task"], row["serial"])):
-            row["ending"], row["ended_at"] = expired.ending, expired.ended_at
+        if ended := board.ended.get((row["task"], row["serial"])):  # just now, so it is not stored yet
+            row["ending"], row["ended_at"] = ended.ending, ended.ended_at
         span = Span(
             task=board.tasks[row["task"]].id,
-            title=wording.clip(titles[row["task"]]),
+            title=titles[row["task"]],
             attempt=row["number"],
             delegated=row["parent"] is not None,
             agent=row["agent"],
@@ -56,7 +56,33 @@ async def read(replica: Replica, actor: Actor, plan_id: str) -> Timeline:
 
 
 async def running(replica: Replica, plan_id: str | None) -> Running:
+    async def act(session: Session) -> tuple[list[tuple[int, int, LiveAttempt]], bool]:
+        world = session.world
+        boards = [board for board in world.labelled("running") if plan_id in (None, board.plan.id)]
+        live = [(board, each) for board in boards for chain in board.live.values() for each in chain]
+        first = nsmallest(_ATTEMPTS, live, key=lambda pair: (pair[1].agent is None, pair[1].agent or ""))
+        return [(each.plan, each.task, _live(board, each)) for board, each in first], len(live) > _ATTEMPTS
+
+    found, more = await replica.call(None, act, writes=False)
     async with replica.db.connection() as conn:
-        rows = await dashboard.live_attempts(conn, plan_id, _ATTEMPTS + 1)
-    attempts = [cast(LiveAttempt, row | {"title": wording.clip(row["title"])}) for row in rows[:_ATTEMPTS]]
-    return Running(attempts=attempts, more=len(rows) > _ATTEMPTS)
+        titles = await dashboard.titles_across(conn, [(key, n) for key, n, _ in found])
+    for key, n, attempt in found:
+        attempt["title"] = wording.clip(titles.get((key, n), ""))
+    return Running(attempts=[attempt for _, _, attempt in found], more=more)
+
+
+def _live(board: Board, attempt: Attempt) -> LiveAttempt:
+    now = board.now
+    return LiveAttempt(
+        plan=board.plan.id,
+        task=board.tasks[attempt.task].id,
+        title="",
+        delegated=attempt.parent is not None,
+        agent=attempt.agent,
+        registered=attempt.agent in board.world.agents,
+        elapsed_seconds=(now - attempt.started_at).total_seconds(),
+        silent_seconds=(now - attempt.seen_at).total_seconds(),
+        progress_age_seconds=(now - attempt.progress_at).total_seconds() if attempt.progress_at else None,
+        progress=attempt.progress,
+        tokens=attempt.tokens,
+    )

@@ -9,11 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from longpole.core.account.history import Hold, PastAttempt
+from longpole.core.explain.past_rounds import Round
 from longpole.core.model import Event, Plan, Terms
-from longpole.core.scheduling.dispatch import Record
-from longpole.core.scheduling.holdings import Holder, claims_of
-from longpole.store.connection import Connection
-from longpole.store.database import value
+from longpole.core.state.holdings import Holder, claims_of
+from longpole.store.database import Connection, value
 
 _ROWS = 500  # of events or rounds, each the run of one transaction
 _TASKS = 5_000
@@ -51,7 +50,7 @@ class _Run(Struct):
     place: int
     at: datetime
     events: list[Event] = []
-    records: list[Record] = []
+    records: list[Round] = []
 
 
 class _Held(Struct):
@@ -76,7 +75,7 @@ async def events(conn: Connection, plan: Plan) -> list[tuple[datetime, Event]]:
     return [(run.at, event) async for run in _runs(conn, _EVENTS, plan.key) for event in run.events]
 
 
-async def refusing_rounds(conn: Connection, plan: Plan) -> list[tuple[datetime, Record]]:
+async def refusing_rounds(conn: Connection, plan: Plan) -> list[tuple[datetime, Round]]:
     """Those that held back a task, and some that did not."""
     return [(run.at, record) async for run in _runs(conn, _ROUNDS, plan.key) for record in run.records]
 

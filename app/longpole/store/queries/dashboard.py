@@ -7,8 +7,7 @@ import msgspec
 from sqlmodel import and_, case, col, func, or_, select
 
 from longpole.core.model import Plan, State
-from longpole.store.connection import Connection
-from longpole.store.database import rows
+from longpole.store.database import Connection, rows
 from longpole.store.tables import Plans, PlanSpecs
 
 Row = dict[str, Any]
@@ -47,36 +46,17 @@ async def states(conn: Connection) -> dict[State, int]:
     return {row["state"]: row["plans"] for row in found}
 
 
-async def waiting(conn: Connection, most: int) -> tuple[dict[str, int], bool]:
-    """How many ready tasks of active plans use each pool, and whether some plan has more than the `most` read of it."""
-    query = """
-        SELECT pool, count(*) AS tasks, bool_or((ledger->'counts'->>'ready')::int > %(most)s) AS partial
-        FROM longpole.plans p,
-            LATERAL (SELECT terms FROM longpole.tasks WHERE plan + 0 = p.key AND status = 'ready' LIMIT %(most)s) t,
-            json_object_keys(terms->'uses') AS pool
-        WHERE state = 'active' AND pools <> '{}' GROUP BY pool"""
-    found = await rows(conn, query, {"most": most})
-    return {row["pool"]: row["tasks"] for row in found}, any(row["partial"] for row in found)
-
-
-async def neighbours(conn: Connection, key: int, tasks: Collection[int], most: int) -> list[tuple[int, int]]:
-    """Edges as (prerequisite, task): the first few that lead to each of these tasks, and from it."""
-    query = """
-        SELECT e.* FROM unnest(%(tasks)s::int[]) AS w (n), LATERAL (
-            (SELECT depends_on, task FROM longpole.effective_edges
-             WHERE plan = %(key)s AND task = w.n ORDER BY depends_on LIMIT %(most)s::int)
-            UNION ALL
-            (SELECT depends_on, task FROM longpole.effective_edges
-             WHERE plan + 0 = %(key)s AND depends_on + 0 = w.n ORDER BY task + 0 LIMIT %(most)s::int)) e"""
-    found = await rows(conn, query, {"key": key, "tasks": list(tasks), "most": most})
-    return [(row["depends_on"], row["task"]) for row in found]
+async def titles_across(conn: Connection, tasks: Collection[tuple[int, int]]) -> dict[tuple[int, int], str]:
+    """By a plan's key and a task's `n`."""
+    query = f"""
+        SELECT w.*, title FROM unnest(%(keys)s::bigint[], %(tasks)s::int[]) AS w (key, n),
+        LATERAL (SELECT {_TITLE} FROM longpole.specs WHERE plan = w.key AND n = w.n LIMIT 1) s"""
+    found = await rows(conn, query, {"keys": [key for key, _ in tasks], "tasks": [n for _, n in tasks]})
+    return {(row["key"], row["n"]): row["title"] for row in found}
 
 
 async def titles(conn: Connection, key: int, tasks: Collection[int]) -> dict[int, str]:
-    query = f"""
-        SELECT w.n, title FROM unnest(%(tasks)s::int[]) AS w (n),
-        LATERAL (SELECT {_TITLE} FROM longpole.specs WHERE plan = %(key)s AND n = w.n LIMIT 1) s"""
-    return {row["n"]: row["title"] for row in await rows(conn, query, {"key": key, "tasks": list(tasks)})}
+    return {n: title for (_, n), title in (await titles_across(conn, [(key, n) for n in tasks])).items()}
 
 
 async def matching(conn: Connection, key: int, text: str, most: int) -> list[int]:
@@ -97,22 +77,3 @@ async def latest_attempts(conn: Connection, key: int, tasks: Collection[int], ea
             WHERE plan = %(key)s AND task = w.n ORDER BY serial DESC LIMIT %(each)s::int) a
         ORDER BY ended_at IS NULL DESC, started_at DESC, task DESC, serial DESC LIMIT %(most)s::int"""
     return await rows(conn, query, {"key": key, "tasks": list(tasks), "each": each, "most": most})
-
-
-async def live_attempts(conn: Connection, plan_id: str | None, most: int) -> list[Row]:
-    """In the order of the index `attempts_live`, so that no ended attempt is read."""
-    query = """
-        SELECT (SELECT id FROM longpole.plans WHERE key = a.plan) AS plan,
-            (SELECT id FROM longpole.tasks WHERE plan = a.plan AND n = a.task) AS task,
-            (SELECT left(title, 480) FROM longpole.specs WHERE plan = a.plan AND n = a.task) AS title,
-            parent IS NOT NULL AS delegated, agent,
-            (SELECT true FROM longpole.agents WHERE name = a.agent) IS NOT NULL AS registered,
-            extract(epoch FROM (SELECT at FROM longpole.now) - started_at)::float AS elapsed_seconds,
-            extract(epoch FROM (SELECT at FROM longpole.now) - seen_at)::float AS silent_seconds,
-            extract(epoch FROM (SELECT at FROM longpole.now) - progress_at)::float AS progress_age_seconds,
-            progress, tokens
-        FROM longpole.attempts a
-        WHERE ending IS NULL
-            AND (%(plan)s::text IS NULL OR a.plan + 0 = (SELECT key FROM longpole.plans WHERE id = %(plan)s))
-        ORDER BY agent LIMIT %(most)s::int"""
-    return await rows(conn, query, {"plan": plan_id, "most": most})

@@ -7,8 +7,7 @@ import msgspec
 from longpole.core.account.history import FAILED_ENDINGS
 from longpole.core.forecast.learning import OWN_PLAN, Sample
 from longpole.core.forecast.remaining import Failures
-from longpole.store.connection import Connection
-from longpole.store.database import as_json, rows, value
+from longpole.store.database import Connection, as_json, rows, value
 
 _SAMPLES = 300  # a topic
 
@@ -25,7 +24,7 @@ def _samples(attempts: str) -> str:
 _OWN = _samples("plan = %(key)s AND ending = 'succeeded' AND parent IS NULL ORDER BY task DESC")
 _QUERY = f"""
     SELECT json_object_agg(v, CASE WHEN v = '{OWN_PLAN}' THEN ({_OWN})
-        ELSE ({_samples("topic = v ORDER BY ended_at DESC")}) END)::text
+        ELSE ({_samples("topic = v ORDER BY started_at DESC")}) END)::text
     FROM json_array_elements_text(%(topics)s::json) AS w (v)"""
 
 

@@ -10,12 +10,11 @@ from sqlalchemy import ARRAY, BigInteger, ColumnElement, Integer, ScalarSelect
 from sqlalchemy.dialects.postgresql import array
 from sqlmodel import any_, col, func, literal, or_, select, tuple_
 
+from longpole.core.explain.past_rounds import Round
 from longpole.core.model import Event
-from longpole.core.scheduling.dispatch import Record
-from longpole.store.board.writes import RUN
-from longpole.store.connection import Connection
-from longpole.store.database import rows, value
+from longpole.store.database import Connection, rows, value
 from longpole.store.tables import Attempts, Edges, Tasks
+from longpole.store.writing import RUN
 
 Row = dict[str, Any]
 _EDGE_HISTORY = col(Edges.added_at), col(Edges.reason), col(Edges.revoked_at), col(Edges.revoke_reason)
@@ -30,7 +29,7 @@ class _Run(Struct):
 class PastRound(Struct):
     number: int
     at: datetime
-    record: Record
+    record: Round
 
 
 async def _runs(conn: Connection, where: str, params: Row) -> list[tuple[int, datetime, Event]]:

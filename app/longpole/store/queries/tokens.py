@@ -6,8 +6,7 @@ from typing import Any
 from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import col, delete, func, select, update
 
-from longpole.store.connection import Connection
-from longpole.store.database import rows
+from longpole.store.database import Connection, rows
 from longpole.store.tables import Plans, TemporaryTokens, Tokens
 
 Row = dict[str, Any]

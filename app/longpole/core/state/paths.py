@@ -8,6 +8,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterable
+from hashlib import blake2b
 from typing import Literal
 
 Mode = Literal["write", "read", "write-below", "read-below"]
@@ -19,6 +20,7 @@ CLASHES: dict[Mode, tuple[Mode, ...]] = {
     "read-below": ("write",),
 }
 ROOT = "."
+_LONGEST_NAME = 120
 _PLAIN = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)*", re.ASCII)  # only its letter case can need changing
 
 
@@ -42,10 +44,17 @@ def locks(reads: Iterable[str], writes: Iterable[str]) -> list[tuple[Mode, str]]
     )
     for paths, mode, below in kinds:
         for path in map(normalize, paths):
-            found[mode, path] = None
+            found[mode, _short(path)] = None
             while path != ROOT:
                 path = path.rpartition("/")[0] or ROOT
-                if (below, path) in found:  # and so is every folder above it
+                if (lock := (below, _short(path))) in found:  # and so is every folder above it
                     break
-                found[below, path] = None
+                found[lock] = None
     return list(found)
+
+
+def _short(path: str) -> str:
+    """A long path is named by a digest and its end. Or its folders together would take the square of its length."""
+    if len(path) <= _LONGEST_NAME:
+        return path
+    return f"{blake2b(path.encode(), digest_size=8).hexdigest()}...{path[-16:]}"

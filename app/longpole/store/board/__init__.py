@@ -1,1 +1,0 @@
-"""Loading the part of a plan that a transaction needs, and saving what it changed."""

@@ -1,0 +1,209 @@
+"""Reads plans into memory, and keeps them up to date with what others commit."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from longpole.core.model import Agent, Attempt, Plan, PlanSpec, Pool, Spec, Spend, Task, Turn
+from longpole.core.state.board import Board, Unread
+from longpole.core.state.world import World
+from longpole.store.commits import Commit
+from longpole.store.database import Conflict, Connection, array, as_json, prepared, statement
+
+T = TypeVar("T")
+_SLICE = 2_000  # tasks a statement, so that no decoding stalls the event loop
+_TASKS = statement("tasks")
+_PLANS = "SELECT to_json(ARRAY(SELECT p FROM longpole.plans p WHERE {} ORDER BY key))"
+_SHARED = """
+    SELECT json_build_array(
+        ARRAY(SELECT p FROM longpole.pools p), ARRAY(SELECT a FROM longpole.agents a),
+        ARRAY(SELECT s FROM longpole.spends s ORDER BY at))"""
+_SPENDS = "SELECT to_json(ARRAY(SELECT s FROM longpole.spends s WHERE version > %(version)s::bigint ORDER BY at))"
+_TURNS = "SELECT to_json(ARRAY(SELECT t FROM longpole.turns t WHERE {}))"
+_OF_WORKSPACES = "workspace = ANY (ARRAY(SELECT json_array_elements_text(%(workspaces)s::json)))"
+_SPECS = """
+    SELECT to_json(ARRAY(SELECT s FROM longpole.specs s WHERE plan = %(key)s::bigint AND n = ANY (%(tasks)s::int[])))"""
+_PLAN_SPEC = """
+    SELECT json_build_object('title', title, 'description', description, 'defaults', defaults::json)
+    FROM longpole.plan_specs WHERE plan = %(key)s::bigint"""
+# Only the message of `done_elsewhere` needs evidence. Any other attempt would write this cut one back.
+_ENDED = """
+    SELECT to_json(ARRAY(
+        SELECT a FROM unnest(%(tasks)s::int[], %(serials)s::int[]) AS w (n, wanted), LATERAL (
+            SELECT plan, task, serial, number, started_at, seen_at, expires_at, lease_seconds, why, agent, actor,
+                parent, delegated, ended_at, ending, report, tokens, tokens_so_far, cost, progress, progress_at,
+                CASE WHEN ending = 'done_elsewhere' THEN left(evidence, 500) END AS evidence, right(error, 500) AS error
+            FROM longpole.attempts WHERE plan = %(key)s::bigint AND task = n AND serial = wanted OFFSET 0) a))"""
+
+
+class _Wanted(Struct):
+    plan: int
+    first: int
+    last: int
+    edges: bool = True
+
+
+class _Run(Struct, array_like=True):
+    plan: int
+    tasks: list[Task]
+    prerequisites: dict[int, list[int]] | None
+    live: list[Attempt]
+
+
+async def _read(conn: Connection, sql: str, kind: type[T], **params: Any) -> T:
+    return msgspec.json.decode(await prepared(conn, sql, params) or "null", type=kind)
+
+
+async def plan_row(conn: Connection, name: str | int) -> Plan | None:
+    """By id or key."""
+    where = "id = %(name)s" if isinstance(name, str) else "key = %(name)s::bigint"
+    return next(iter(await _read(conn, _PLANS.format(where), list[Plan], name=name)), None)
+
+
+async def shared(conn: Connection, world: World) -> None:
+    """Read the pools and agents."""
+    pools, agents, spends = await _read(conn, _SHARED, tuple[list[Pool], list[Agent], list[Spend]])
+    world.agents = {agent.name or "": agent for agent in agents}
+    for name in {pool.name for pool in world.held.pools.values()} - {pool.name for pool in pools}:
+        world.held.set_pool(name, None)
+    for pool in pools:
+        if pool.per_seconds or pool != world.pool(pool.name):
+            world.held.set_pool(pool.name, pool, (spend for spend in spends if spend.pool == pool.name))
+    world.free_everything()
+
+
+async def turns(conn: Connection, world: World, workspaces: Collection[str] | None) -> None:
+    query = _TURNS.format("true" if workspaces is None else _OF_WORKSPACES)
+    for turn in await _read(conn, query, list[Turn], workspaces=as_json(["", *(workspaces or ())])):
+        world.queue.set_turn(turn)
+
+
+async def everything(conn: Connection, now: datetime) -> World:
+    """All unfinished plans. Like the rest here, it needs a connection on which no other commit shows meanwhile."""
+    world = World(now)
+    await shared(conn, world)
+    await turns(conn, world, None)
+    plans = await _read(conn, _PLANS.format("state NOT IN ('succeeded', 'cancelled')"), list[Plan])
+    for board in await boards(conn, plans, world):
+        world.put(board)
+    return world
+
+
+def _slices(plans: Sequence[Plan]) -> Iterator[list[_Wanted]]:
+    found, size = [], 0
+    for plan in plans:
+        for first in range(0, plan.ledger.size, _SLICE):
+            found.append(_Wanted(plan.key, first, first + _SLICE - 1))
+            if (size := size + min(plan.ledger.size - first, _SLICE)) >= _SLICE:
+                yield found
+                found, size = [], 0
+    yield found
+
+
+async def boards(conn: Connection, plans: Sequence[Plan], world: World) -> list[Board]:
+    """Whole plans, for a world that nothing else is using."""
+    found = {plan.key: Board(world, plan) for plan in plans}
+    edges: list[tuple[Board, dict[int, list[int]]]] = []
+
+    def add_tasks(text: bytes) -> None:
+        for run in msgspec.json.decode(text, type=list[_Run]):
+            for earlier, task in zip(run.tasks, run.tasks[1:], strict=False):
+                if task.terms == earlier.terms:  # most are alike, and one copy will do
+                    task.terms = earlier.terms
+            found[run.plan].load(run.tasks, run.live)
+            edges.append((found[run.plan], run.prerequisites or {}))
+
+    def add_edges() -> None:
+        for board, prerequisites in edges:
+            for n, above in prerequisites.items():
+                board.load_edges(n, above)
+        for board in found.values():
+            board.lanes  # noqa: B018 - sorts the ready tasks now, off the event loop
+
+    async def fetch(wanted: list[_Wanted]) -> bytes:
+        return await prepared(conn, _TASKS, {"runs": as_json(wanted)}) or b"[]"
+
+    first, *rest = _slices(plans)
+    text = await fetch(first)
+    for wanted in rest:  # Postgres reads the next slice while this one is taken in
+        _, text = await asyncio.gather(asyncio.to_thread(add_tasks, text), fetch(wanted))
+    add_tasks(text)
+    if rest:
+        await asyncio.to_thread(add_edges)
+    else:
+        add_edges()
+    return list(found.values())
+
+
+async def catch_up(
+    conn: Connection, world: World, version: int, commits: Sequence[Commit], spare: dict[int, Board]
+) -> None:
+    """Read what these commits changed since `version`. A `spare` board is taken if it is the plan's newest."""
+    if any(commit.shared for commit in commits):
+        await shared(conn, world)
+    elif world.held.spent:
+        for spend in await _read(conn, _SPENDS, list[Spend], version=version):
+            world.held.spend(spend)
+    keys, whole = ({key for commit in commits for key in getattr(commit, name)} for name in ("plans", "whole"))
+    plans = await _read(conn, _PLANS.format("key = ANY (%(keys)s::bigint[])"), list[Plan], keys=array(list(keys)))
+    await turns(conn, world, {plan.workspace for plan in plans} if plans else None)
+    for key in keys & world.boards.keys() - {plan.key for plan in plans}:
+        world.drop(world.boards[key])
+
+    afresh, patched = [], {}
+    for plan in plans:
+        board = world.boards.get(plan.key)
+        if plan.key in spare and spare[plan.key].plan == plan:
+            world.put(spare.pop(plan.key))
+        elif board and plan.key not in whole:
+            patched[plan.key] = plan
+        elif plan.state not in ("succeeded", "cancelled"):
+            afresh.append(plan)
+        elif board:
+            world.drop(board)
+    await _patch(conn, world, patched, commits)
+    for board in await boards(conn, afresh, World(world.now)) if afresh else ():
+        world.put(board)
+
+
+async def _patch(conn: Connection, world: World, plans: Mapping[int, Plan], commits: Sequence[Commit]) -> None:
+    edges = {number for commit in commits for number in commit.edges}
+    numbers = sorted(edges.union(*(commit.tasks for commit in commits)))
+    wanted = [_Wanted(each >> 20, each % 2**20, each % 2**20, each in edges) for each in numbers if each >> 20 in plans]
+    runs: defaultdict[int, list[_Run]] = defaultdict(list)
+    for run in await _read(conn, _TASKS, list[_Run], runs=as_json(wanted)) if wanted else ():
+        runs[run.plan].append(run)
+    for key, plan in plans.items():
+        board = world.boards[key]
+        world.freed.update(board.plan.resources if board.plan.ledger.kept else ())
+        board.set_plan(plan)
+        for run in runs[key]:
+            board.load(run.tasks, run.live)
+        for run in runs[key]:
+            if run.prerequisites is not None:
+                board.load_edges(run.tasks[0].n, run.prerequisites.get(run.tasks[0].n, ()))
+        world.stir(board)
+
+
+async def fill(conn: Connection, unread: Unread) -> None:
+    """Read what the core asked for. Raises Conflict if the plan has gone."""
+    board, key, numbers = unread.board, unread.board.plan.key, list(unread.specs)
+    if unread.attempts:
+        tasks, serials = (array(list(column)) for column in zip(*unread.attempts, strict=True))
+        found = await _read(conn, _ENDED, list[Attempt], key=key, tasks=tasks, serials=serials)
+        board.ended |= dict.fromkeys(unread.attempts) | {(each.task, each.serial): each for each in found}
+    elif numbers:
+        for first in range(0, len(numbers), _SLICE):
+            specs = await _read(conn, _SPECS, list[Spec], key=key, tasks=array(numbers[first : first + _SLICE]))
+            if not specs:
+                raise Conflict
+            board.specs |= {spec.n: spec for spec in specs}
+    elif text := await prepared(conn, _PLAN_SPEC, {"key": key}):
+        board.plan_spec = msgspec.json.decode(text, type=PlanSpec)
+    else:
+        raise Conflict
