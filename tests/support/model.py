@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 POOL = 2
 AGENTS = {"ada": {"go"}, "bob": set()}  # each runs one task at a time
-PATIENCE, KEPT_SECONDS, RENEWAL_SECONDS = 4, 10, 3
+PATIENCE, KEPT_SECONDS, RENEWAL_SECONDS, STALL_SECONDS = 4, 10, 3, 5
 
 
 @dataclass
@@ -52,7 +52,8 @@ class Model:
     tokens: int = 0
     cost: float = 0
     now: float = 0
-    kept: dict[str, tuple[float, str | None]] = field(default_factory=dict)  # until when, and who asked
+    kept: dict[str, tuple[float, str | None, float]] = field(default_factory=dict)  # until, who asked, and since
+    grown_at: float = 0
     reserved: int = 0  # how often only a kept place held a task back
 
     def above(self, name):
@@ -147,14 +148,14 @@ class Model:
                 places.append(name)
                 in_line.append(name)
 
-        for name, (until, asker) in list(self.kept.items()):
-            if name not in ready or name in found:
+        for name, (until, asker, since) in list(self.kept.items()):
+            if name not in ready or name in found or until + KEPT_SECONDS <= self.now:
                 del self.kept[name]
             elif name in able and asker == agent and (len(found) >= limit or name not in in_line):
-                self.kept[name] = min(until, self.now), asker
+                self.kept[name] = min(until, self.now), asker, since
         for name in in_line if len(found) < limit else ():
             if self.kept.get(name, (0,))[0] <= self.now + KEPT_SECONDS - RENEWAL_SECONDS:
-                self.kept[name] = self.now + KEPT_SECONDS, agent
+                self.kept[name] = self.now + KEPT_SECONDS, agent, self.kept.get(name, (self.now,))[-1]
         return found
 
     def _may_start(self, task):
@@ -169,6 +170,15 @@ class Model:
     def _delays(self, name, first, running, lacks):
         """Whether starting a task now might make `first` start later."""
         task, waiting = self.tasks[name], self.tasks[first]
+
+        since = self.kept.get(first, (self.now,))[-1]
+        stalled = [
+            each
+            for each in map(self.tasks.get, running)
+            if each.started < self.grown_at and self.now > since + STALL_SECONDS + 3 * max(each.started - since, 0)
+        ]
+        if sum(each.units for each in [*stalled, waiting]) > POOL or any(_clashes(waiting, each) for each in stalled):
+            return False
 
         def end(each):
             return self.tasks[each].started + self.tasks[each].fields["estimate_seconds"] if self.timed else 0

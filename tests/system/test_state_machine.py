@@ -72,7 +72,7 @@ class Machine(RuleBasedStateMachine):
         prerequisites = sorted({self.some(at) for at in above} - {None})
         if model.timed:
             needs = needs | {"estimate_seconds": ESTIMATES[len(model.tasks) % len(ESTIMATES)]}
-        model.tasks[name] = Task(needs)
+        model.tasks[name], model.grown_at = Task(needs), model.now
         model.edges |= {(name, each) for each in prerequisites}
         return {"id": name, "depends_on": prerequisites, **needs}
 

@@ -220,8 +220,8 @@ def _in_use(sentence: str) -> Callable[[Case], Details]:
 
     def say(case: Case) -> Details:
         held, own, names = case.scene.held, case.scene.plan.id, sorted(case.names)
-        groups = [held.holders.get(name, {}).values() for name in names]
-        first = (each for group in groups for each in islice(group, limits.IDS_SHOWN) if each.units)
+        groups = [held.holders.get(name, {}) for name in names]
+        first = (group[key] for group in groups for key in sorted(islice(group, limits.IDS_SHOWN)) if group[key].units)
         holders = list(dict.fromkeys((each.plan, each.task) for each in first))
         total = len(holders) + sum(max(len(group) - limits.IDS_SHOWN, 0) for group in groups)
         picks = list(dict.fromkeys(each.task for name in names for each in case.scene.takers.get(name, {}).values()))
