@@ -129,3 +129,19 @@ def test_the_setup_and_the_check_are_found(files, setup, check):
         Path(name).write_text(text)
     found = project.found(Path.cwd())
     assert (found["setup"], found["check"]) == (setup, check)
+
+
+def test_the_inbox_names_the_command_once_a_plans_workers_have_gone(cli, api, clock):
+    api.plan("A B:A")
+    clock.advance(600)
+    assert "Nothing waits" in cli("inbox").out  # it has had no worker
+    [job] = api.take(lease_seconds=3600)
+    clock.advance(600)
+    assert "Nothing waits" in cli("inbox").out  # its worker is busy
+    api.report(job)
+    api.report(*api.take(), "released")
+    assert "Nothing waits" in cli("inbox").out
+    clock.advance(200)
+    assert "longpole run p" in cli("inbox").out
+    api.take()
+    assert "Nothing waits" in cli("inbox").out

@@ -39,6 +39,8 @@ def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None) -
 
 def for_reason(url: str, reason: Mapping[str, Any], attempt: int | None) -> list[str]:
     """The command that settles a reason, if it needs one. A review has three: look, accept, or send it back."""
+    if "command" in reason:
+        return [command(url, *shlex.split(reason["command"])[1:])]
     if not (action := reason.get("action")):
         return []
     if not reason.get("review"):

@@ -22,7 +22,7 @@ from longpole.core.scheduling import rules
 from longpole.core.state.board import Board
 from longpole.core.state.holdings import Holder, subject
 
-Cause = Literal[ReasonCode, "failed_attempts", "no_worker"]
+Cause = Literal[ReasonCode, "failed_attempts"]
 _BLOCKED = ("blocked", "stranded")
 _FOLLOWED_FIRST = {"failed": 0, "skipped": 0, "stranded": 1, "running": 2, "ready": 3, "blocked": 4}
 

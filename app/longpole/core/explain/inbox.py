@@ -1,6 +1,8 @@
-"""What plans need a person for. Finding it costs what is found, not the number of plans or of their tasks."""
+"""What plans need a person for. Finding it costs what is found, and a glance at each unfinished plan."""
 
 from collections.abc import Collection
+from datetime import timedelta
+from shlex import join
 from typing import NamedTuple
 
 from longpole.core.explain import explanation, reasons
@@ -15,6 +17,7 @@ from longpole.core.state.lanes import Lane
 from longpole.core.state.world import World
 
 _EACH, _SKIPPED = 100, 1_000  # failed tasks, questions and approvals; skipped tasks
+_DESERTED_MINUTES = 3
 
 
 class Needs(NamedTuple):
@@ -26,11 +29,20 @@ class Needs(NamedTuple):
 def plans(world: World, workspaces: Collection[str] | None) -> list[Board]:
     """Those that may have needs, the ones with a task that waits for a person first."""
     found = set(world.labelled("troubled", workspaces))
+    found.update(filter(is_deserted, world.labelled("unfinished", workspaces)))
     for lane, lines in world.queue.lanes.items():
         if (firsts := world.queue.firsts(lane, workspaces)) and _may_lack(world.boards[firsts[0]], lane):
             visible = (workspace for workspace in lines if workspaces is None or workspace in workspaces)
             found.update(world.boards[key] for workspace in visible for key in world.queue.keys(lane, workspace))
     return sorted(found, key=lambda board: (not board.plan.ledger.needs, board.plan.key))
+
+
+def is_deserted(board: Board) -> bool:
+    """Whether the workers that a plan had have gone, and left ready work behind. One that is busy does not ask."""
+    if board.plan.ledger.asked_at is None or board.plan.running:
+        return False
+    asked = board.world.asked_at(board.plan)
+    return asked is not None and board.now - asked > timedelta(minutes=_DESERTED_MINUTES) and board.offering
 
 
 def _may_lack(board: Board, lane: Lane) -> bool:
@@ -51,6 +63,10 @@ def find(board: Board) -> Needs:
     shared = [each for each in shared if "action" in each and (plan.control != "active" or unstarted(plan))]
     if plan.control == "draft":
         return Needs(shared, [], more=False)
+    if is_deserted(board):
+        message = f"Work is ready, but its workers have not asked for any in over {_DESERTED_MINUTES} minutes."
+        command = join(["longpole", "run", plan.id])
+        shared.append({**reasons.reason("no_worker", message), "whole_plan": True, "command": command})
     tasks = board.having("failed", _EACH)
     for lane, ranks in board.lanes.items():
         if lane.needs & rules.OF_PEOPLE or (lane.offered and _may_lack(board, lane)):

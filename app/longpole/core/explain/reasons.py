@@ -17,7 +17,7 @@ from longpole.core.state.holdings import AGENT
 ReasonCode = Literal[
     Stop, Hold,
     "chosen", "running", "succeeded", "done_elsewhere", "waiting_on_dependency", "outranked",
-    "failed", "skipped", "upstream_failed", "upstream_skipped", "not_recorded",
+    "failed", "skipped", "upstream_failed", "upstream_skipped", "not_recorded", "no_worker",
 ]  # fmt: skip
 # How a front end writes an action for its user to paste.
 Remedy = Callable[[Action], str]
@@ -29,12 +29,14 @@ class Reason(Details):
     One that needs someone to act has an `action`, and over HTTP the same as a curl command in `remedy`.
     `whole_plan` marks one that holds for every task. `until` is the end of a back-off or of a lease.
     `question` is the whole of an open question, and `review` says that it asks to accept finished work.
+    `no_worker`, which only the inbox gives, has a `command` to run in place of an `action`.
     """
 
     code: ReasonCode
     question: NotRequired[str]
     whole_plan: NotRequired[bool]
     remedy: NotRequired[str]
+    command: NotRequired[str]
 
 
 def _coded(code: ReasonCode, said: Details) -> Reason:
