@@ -7,6 +7,7 @@ TASKS = 200_000
 EDGES = 1_000_000
 UNFINISHED_TASKS, EDGES_A_TASK = 1_000_000, 5  # of all plans together; a setting changes the first
 DISPATCH = 1_000
+ADDED_TASKS = 10_000  # by one outcome
 DISPATCH_BYTES = 8_000_000  # of the tasks in one reply, which always has room for one
 PREREQUISITES = 1_000  # the most that one task's inputs look at
 GROUP_DEPTH = 64

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import Field
+from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
 from longpole.core import limits
@@ -28,6 +28,8 @@ from longpole.schemas.fields import (
 from longpole.schemas.plans import NewTask, Readied
 from longpole.schemas.tasks import NoteView
 
+AddedTasks = Annotated[list[NewTask], Field(max_length=limits.ADDED_TASKS, fail_fast=True)]
+
 
 class Outcome(Body):
     model_config = example({"lease": "<from the dispatch>", "status": "succeeded", "output": {"pr": 12}})
@@ -41,12 +43,20 @@ class Outcome(Body):
     wait_for: Annotated[list[Id], Field(max_length=limits.PAGE)] | None = Field(
         None, description="With `released`: tasks that become its prerequisites."
     )
+    # Checked with the outcome's sizes, so that a wrong task spoils no other outcome of a dispatch.
+    add_tasks: SkipValidation[AddedTasks | None] = Field(
+        None, description="With `succeeded`: tasks that are added with the success, or else it is refused."
+    )
     evidence: Any = Field(None, description="Where the work is: text or any JSON. `done_elsewhere` needs it.")
     question: str | None = Field(None, description="With `released`: the task waits until a person answers this.")
     attempt: Count | None = Field(None, description="With `done_elsewhere`: refuse unless this is the latest one.")
     review: bool = Field(False, description="The `question` asks a person to accept finished work.")
     tokens: Tokens | None = None
     cost: Dollars | None = Field(None, description="In dollars.")
+
+
+class Additions(Body):
+    add_tasks: AddedTasks
 
 
 class Weights(Body):

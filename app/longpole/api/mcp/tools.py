@@ -208,7 +208,9 @@ async def take_work(caller: Caller, asked: Wanted) -> Mapping[str, Any]:
 
 
 class TaskOutcome(Outcome, OneTask):
-    pass
+    add_tasks: list[Any] | None = Field(  # a second copy of a task's schema would cost every session its tokens
+        None, description="With `succeeded`: tasks as in edit_plan.", json_schema_extra={"items": {"type": "object"}}
+    )
 
 
 @_tool("worker")

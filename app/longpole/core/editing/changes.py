@@ -10,8 +10,8 @@ from msgspec import Struct
 from longpole.core import limits, permissions
 from longpole.core.editing import steps
 from longpole.core.editing.steps import known
+from longpole.core.execution.attempts import finish_elsewhere
 from longpole.core.execution.lifecycle import move, reopen_milestone, settle
-from longpole.core.execution.outcomes import finish_elsewhere
 from longpole.core.model import Spec, Task
 from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem

@@ -36,6 +36,17 @@ def begin(
     return attempt
 
 
+def finish_elsewhere(board: Board, task: Task, evidence: str | None) -> Attempt:
+    if task.status == "running":
+        detail = f"{task.id} is running. Wait for its worker's report, or reclaim it first."
+        raise Problem("wrong_state", detail)
+    ended = {"ending": "done_elsewhere", "ended_at": board.now, "evidence": evidence}
+    attempt = begin(board, task, None, 0, "It was done elsewhere.", **ended)
+    board.set_rejected(task, False)
+    move(board, task, "succeeded", {"done_elsewhere": True})
+    return attempt
+
+
 def find(board: Board, lease: str, task_id: str | None) -> tuple[Task, Attempt]:
     """The attempt that a lease names, live or not."""
     named = None if task_id is None else board.find(task_id)

@@ -1,5 +1,6 @@
 """Reports from workers. Work may run more than once; exactly one result is accepted."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from hashlib import blake2b
 from typing import Literal, NamedTuple
@@ -9,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from longpole.core import limits, permissions, wording
-from longpole.core.editing import steps
+from longpole.core.editing import changes, steps
 from longpole.core.execution import attempts, notes, spending
 from longpole.core.execution.lifecycle import move, settle
 from longpole.core.forecast.learning import topic_of
@@ -29,17 +30,18 @@ class Report(Struct, frozen=True):
     retry_after_seconds: float | None = None
     wait_for: tuple[str, ...] = ()
     tokens: int | None = None
-    content: bytes = b""  # the output or evidence with its keys sorted
+    content: bytes = b""  # the output, evidence and added tasks, with their keys sorted
     cost: float | None = None
     question: str | None = None
     review: bool = False
     attempt: int | None = None  # with `done_elsewhere`, the latest one as its author saw it
     pause_pools: bool = False
+    add_tasks: Sequence[changes.Fields] = ()
 
     @property
     def edits(self) -> bool:
         """Whether it can be refused half-way."""
-        return bool(self.wait_for) or self.status == "done_elsewhere"
+        return bool(self.wait_for or self.add_tasks) or self.status == "done_elsewhere"
 
     def digest(self) -> str:
         said = (self.status, self.content, self.error, self.retryable, self.wait_for)
@@ -84,6 +86,8 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
         raise Problem("invalid", "A delegated attempt has no prerequisites. Its parent can use `wait_for`.")
     if said.question and attempt.parent is not None:
         raise Problem("invalid", "A delegated attempt cannot wait for an answer. Its parent can ask the `question`.")
+    if said.add_tasks and attempt.parent is not None:
+        raise Problem("invalid", "A delegated attempt does not end its task. Its parent can use `add_tasks`.")
     digest = said.digest()
     if attempt.report is not None:
         if attempt.report != digest:
@@ -119,6 +123,9 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
     if said.status == "succeeded" and not task.tally.stopping:
         board.update(attempt, topic=topic_of(task.terms, board.plan.workspace))
         move(board, task, "succeeded")
+        # Before the success spreads, so that no dependent starts, and the plan does not end, without the new tasks.
+        if said.add_tasks and board.plan.control != "draining":
+            changes.apply(board, changes.Edit(add_tasks=said.add_tasks))
     elif said.status == "failed":
         _fail(board, task, attempt, said)
     else:
@@ -183,19 +190,8 @@ def _done_elsewhere(board: Board, task: Task, said: Report) -> bool:
     steps.require_open(board)
     steps.check_seen(board, task, said.attempt)
     permissions.guard(board, [task], "Marking this task as done")
-    attempt = finish_elsewhere(board, task, said.evidence)
+    attempt = attempts.finish_elsewhere(board, task, said.evidence)
     board.update(attempt, report=said.digest(), output=said.output)
     note_sizes(board, task, said.output, said.error)
     _spend(board, task, attempt, said)
     return False
-
-
-def finish_elsewhere(board: Board, task: Task, evidence: str | None) -> Attempt:
-    if task.status == "running":
-        detail = f"{task.id} is running. Wait for its worker's report, or reclaim it first."
-        raise Problem("wrong_state", detail)
-    ended = {"ending": "done_elsewhere", "ended_at": board.now, "evidence": evidence}
-    attempt = attempts.begin(board, task, None, 0, "It was done elsewhere.", **ended)
-    board.set_rejected(task, False)
-    move(board, task, "succeeded", {"done_elsewhere": True})
-    return attempt

@@ -14,12 +14,18 @@ from longpole.core.state.board import Board
 from longpole.core.state.world import World
 from longpole.schemas import parsing
 from longpole.schemas.fields import NoteText, Text, json_text
-from longpole.schemas.work import Delegate, Delegated, Heartbeat, Outcome, Renewed, Reported
+from longpole.schemas.work import Additions, Delegate, Delegated, Heartbeat, Outcome, Renewed, Reported
 from longpole.service.replica import Replica
 from longpole.service.session import Session
 
 # Fields that would be dropped silently with any other status.
-_ONLY_WITH = {"wait_for": "released", "question": "released", "pause_pools": "released", "attempt": "done_elsewhere"}
+_ONLY_WITH = {
+    "wait_for": "released",
+    "question": "released",
+    "pause_pools": "released",
+    "attempt": "done_elsewhere",
+    "add_tasks": "succeeded",
+}
 
 
 def _stored(name: str, value: Any) -> str | None:
@@ -45,6 +51,7 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
     if body.pause_pools and not body.retry_after_seconds:
         raise Problem("invalid", "`pause_pools` needs `retry_after_seconds`, which says for how long.")
     output, evidence = _stored("output", body.output), _stored("evidence", body.evidence)
+    added = () if body.add_tasks is None else parsing.validate(Additions, {"add_tasks": body.add_tasks}).add_tasks
     return Report(
         body.status,
         body.lease or "",
@@ -56,12 +63,13 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
         body.retry_after_seconds,
         tuple(body.wait_for or ()),
         body.tokens,
-        msgspec.json.encode([body.output, body.evidence], order="sorted"),
+        msgspec.json.encode([body.output, body.evidence, *added], order="sorted"),
         body.cost,
         None if body.question is None else parsing.validate(NoteText, body.question, "`question`"),
         body.review,
         body.attempt,
         body.pause_pools,
+        added,
     )
 
 
@@ -94,8 +102,10 @@ def by_lease(world: World, said: Report) -> Reported | Problem:
 def read_ahead(world: World, reports: Sequence[Report]) -> None:
     """Ask now for all that these need from the database, or each would start the others again."""
     wanted: dict[Board, list[tuple[int, int]]] = {}
-    for address in filter(None, (leases.address(said.lease) for said in reports)):
-        if board := world.find(address.plan):
+    for said in reports:
+        if (address := leases.address(said.lease)) and (board := world.find(address.plan)):
+            if said.add_tasks:
+                board.own_spec()
             wanted.setdefault(board, []).append((address.task, address.serial))
     for board, keys in wanted.items():
         board.need_attempts(keys)
