@@ -29,20 +29,29 @@ _OUTPUT = frozenset(
 
 
 def ignored(git: Git) -> list[str]:
-    """A folder that git ignores as a whole is one name, which ends in a slash."""
-    return git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    """A folder that git ignores as a whole, or that can be made again, is one name."""
+    found = set()
+    for name in git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory"):
+        # Git lists the inside of a folder that ignores itself, as .pytest_cache and many virtual environments do.
+        above = (each for each in PurePosixPath(name).parents[-2::-1] if _can_be_made_again(git.cwd / each))
+        found.add(str(next(above, name)).rstrip("/"))
+    return sorted(found)
 
 
 def files(top: Path, names: Iterable[str]) -> Iterator[str]:
     """Each file and link at or under these names. A folder that can be made again is one name, ending in a slash."""
-    for name in (each.rstrip("/") for each in names):
+    for name in names:
         if (path := top / name).is_symlink() or path.is_file():
             yield name
-        elif path.name in _REBUILDABLE or any(os.path.exists(path / sign) for sign in _REBUILDABLE_SIGNS):
+        elif _can_be_made_again(path):
             yield f"{name}/"
         elif path.name != ".git":
             with suppress(OSError):
                 yield from files(top, [os.path.normpath(f"{name}/{child}") for child in os.listdir(path)])
+
+
+def _can_be_made_again(folder: Path) -> bool:
+    return folder.name in _REBUILDABLE or any(os.path.exists(folder / sign) for sign in _REBUILDABLE_SIGNS)
 
 
 def times(top: Path, names: Iterable[str]) -> dict[str, int | None]:

@@ -105,7 +105,8 @@ def test_agents_do_not_share_a_stash(api, repo):
 def test_the_check_goes_without_ignored_files_and_the_retry_has_them(api, repo):
     repo.commit({".gitignore": "lib/\nnode_modules/\n"})
     api.plan(graph("A", A={"retries": 1, "retry_delay_seconds": 0}))
-    first = "mkdir -p web/lib node_modules; echo true > web/lib/util; touch node_modules/big"
+    first = "mkdir -p web/lib node_modules; echo true > web/lib/util; touch node_modules/big; "
+    first += "mkdir -p env/bin; echo '*' > env/.gitignore; touch env/pyvenv.cfg env/bin/big"
     agent = f"if [ -e web/app.sh ]; then g add -f web/lib; else {first}; echo '. web/lib/util' > web/app.sh; fi"
     repo.run("--worktrees", "--check", "[ ! -e web ] || sh web/app.sh", "--", *sh(agent))
     failed = api.task("A")["attempts"][0]
