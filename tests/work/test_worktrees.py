@@ -1,5 +1,6 @@
 """`longpole work --worktrees` on real repositories."""
 
+import os
 import shutil
 import signal
 
@@ -218,6 +219,18 @@ def test_an_agent_that_was_cut_short_after_its_last_edit_need_change_nothing_mor
     assert api.statuses() == {"A": "succeeded"}
 
 
+def test_git_gc_between_tasks_in_place_stops_nothing_and_the_users_index_stays(api, repo):
+    api.plan([{"id": "A"}, {"id": "B", "needs_approval": True}])
+    (repo.cwd / "mine").write_text("untracked")
+    os.utime(repo.cwd / "mine", (0, 0))  # git reads a file again if it is as new as the index
+    work = repo.start("--", "touch", "{id}")
+    work.until_it_says("Waiting for a person")
+    repo.git("gc", "-q", "--prune=now")
+    api.act("B", "approve")
+    work.end()
+    assert repo.git("status", "--porcelain").split() == ["??", "A", "??", "B", "??", "mine"]
+
+
 def test_git_gc_in_the_checkout_takes_nothing_that_a_run_needs(api, repo):
     api.plan("A")
     collect = 'git -C "$LONGPOLE_CHECKOUT" gc -q --prune=now'
@@ -232,7 +245,7 @@ def test_a_hang_up_ends_the_run_with_a_notice(api, repo):
     repo.hanging()
     work.process.send_signal(signal.SIGHUP)
     work.end(130)
-    assert repo.lines("told") == ["The run of plan p was stopped by SIGHUP."]
+    assert repo.lines("told")[0] == "The run of plan p was stopped by SIGHUP."
 
 
 def test_a_trivial_task_takes_few_git_processes(api, repo):

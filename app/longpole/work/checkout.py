@@ -10,7 +10,7 @@ from typing import Any
 from longpole.core.wording import listing
 from longpole.work import history, loose_files, worktree
 from longpole.work.attempt import State
-from longpole.work.git import Clone, Git
+from longpole.work.git import Clone, Git, GitError
 from longpole.work.names import Names
 from longpole.work.options import Halt
 from longpole.work.service import Service
@@ -26,7 +26,7 @@ class Snapshot:
 
     head: str | None
     tree: str
-    left_out: dict[str, int | None]  # large files and nested repositories, each with its time
+    left_out: dict[str, int | None]  # large files, installed packages and nested repositories, each with its time
     empty_folders: list[str]
 
 
@@ -44,25 +44,34 @@ class Checkout:
 
     def snapshot(self, *, with_folders: bool = False) -> Snapshot:
         """This writes objects to the repository, and changes no file, branch or index of the user's."""
-        top, reader, large = self.clone.top, self.clone.reading(self.clone.top, self.index), []
+        top, reader, left_out = self.clone.top, self.clone.reading(self.clone.top, self.index), set()
 
-        def is_large(name: str) -> bool:
-            if found := os.lstat(top / name).st_size > _LARGEST_BYTES or not os.access(top / name, os.R_OK):
-                large.append(name)
-            return found
+        def leave_out(name: str) -> bool:
+            if folder := loose_files.rebuildable_above(top, name):
+                left_out.add(folder)
+            elif not os.access(top / name, os.R_OK) or os.lstat(top / name).st_size > _LARGEST_BYTES:
+                left_out.add(name)
+            return bool(folder) or name in left_out
+
+        def take() -> tuple[str, list[str]]:
+            loose_files.copy(self.clone.own / "index", self.index)
+            return worktree.snapshot(reader, leave_out)
 
         with self._lock:
-            loose_files.copy(self.clone.own / "index", self.index)
-            tree, nested = worktree.snapshot(reader, is_large)
+            try:
+                tree, nested = take()
+            except GitError:  # `git gc` may have taken objects that only our index knew
+                self.index.unlink(missing_ok=True)
+                tree, nested = take()
             folders = loose_files.empty_folders(reader) if with_folders else []
-        return Snapshot(self.git.commit("HEAD"), tree, loose_files.times(top, large + nested), folders)
+        return Snapshot(self.git.commit("HEAD"), tree, loose_files.times(top, [*left_out, *nested]), folders)
 
     def commit(self, snapshot: Snapshot, parent: str | None = None) -> str:
         return self.git.new_commit(snapshot.tree, filter(None, [parent or snapshot.head]), "The files in place")
 
     def lend(self, folder: Path) -> None:
         """Link a worktree to what no snapshot has, such as node_modules, so that the check runs there as here."""
-        for name in (each.rstrip("/") for each in (*loose_files.ignored(self.git), *self.snapshot().left_out)):
+        for name in (*loose_files.ignored(self.git), *self.snapshot().left_out):
             if not os.path.lexists(link := folder / name) and link.parent.is_dir() and link.name != "__pycache__":
                 link.symlink_to(self.clone.top / name)
 

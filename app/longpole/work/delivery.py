@@ -174,7 +174,8 @@ class Delivery:
             line = branch.git("rev-list", "--first-parent", f"-{len(put_off) + 1}", base).split()
             good = next((each for each in line if each not in put_off or checks.passed(each)), line[-1])
         else:
-            good = checks.last_passed() or attempt.state.base or HERE
+            known = checks.checkout and checks.checkout.git.commit(checks.last_passed() or "")
+            good = known or attempt.state.base or HERE
         if checks.need_no_task:
             checks.before_work(good if branch else HERE, stopped)
         elif good and not checks.last_passed() and not checks.judge(attempt, self.tree, good, stopped):

@@ -30,12 +30,14 @@ _OUTPUT = frozenset(
 
 def ignored(git: Git) -> list[str]:
     """A folder that git ignores as a whole, or that can be made again, is one name."""
-    found = set()
-    for name in git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory"):
-        # Git lists the inside of a folder that ignores itself, as .pytest_cache and many virtual environments do.
-        above = (each for each in PurePosixPath(name).parents[-2::-1] if _can_be_made_again(git.cwd / each))
-        found.add(str(next(above, name)).rstrip("/"))
-    return sorted(found)
+    # Git lists the inside of a folder that ignores itself, as .pytest_cache and many virtual environments do.
+    listed = git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    return sorted({rebuildable_above(git.cwd, name) or name.rstrip("/") for name in listed})
+
+
+def rebuildable_above(top: Path, name: str) -> str | None:
+    """The outermost folder around this file that can be made again."""
+    return next((str(each) for each in PurePosixPath(name).parents[-2::-1] if _can_be_made_again(top / each)), None)
 
 
 def files(top: Path, names: Iterable[str]) -> Iterator[str]:

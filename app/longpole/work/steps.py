@@ -15,10 +15,9 @@ import msgspec
 
 from longpole.client import Refused, Stopped, Unreachable
 from longpole.console import refusals
-from longpole.console.commands import command
 from longpole.core.state import paths
-from longpole.core.wording import clip, count, listing
-from longpole.work import agents, checks, delivery, environment, loose_files, protection, saving, uploads
+from longpole.core.wording import clip, listing
+from longpole.work import agents, checks, delivery, environment, loose_files, protection, review, saving, uploads
 from longpole.work import attempt as attempts
 from longpole.work.agents import handover, prompt
 from longpole.work.agents.adapter import Access
@@ -33,7 +32,6 @@ from longpole.work.saving import Given
 from longpole.work.worktree import Worktree
 
 _SUCCESS = ("succeeded", "done_elsewhere")
-_WORDS_FOR_A_PERSON = 2_000
 _PLAIN_WORDS = re.compile(r"[\w ./:=@+-]+")
 _SECRET_VALUE = re.compile(r"(?i)((?:key|token|secret|password)\w*[= ]+)\S+")
 _RESOLVE = (
@@ -172,6 +170,10 @@ class Steps:
             kept = None
         previous = self._continued(kept)
         before = previous.state if previous else State()
+        if previous and any(
+            each["status"] in _SUCCESS for each in self.earlier if each["attempt"] >= previous.job.get("attempt", 0)
+        ):
+            before = State(session=before.session)  # the task was reopened
         if delivery.deferral(attempt.job):
             self._situation.append("New tests may still fail after this task: a later one must pass them.")
         if before.check == "failed" and self.earlier[0]["status"] != "failed":  # otherwise it is the last error
@@ -199,7 +201,7 @@ class Steps:
             why = "It changed no file." if attempt.state.aside else "It changed no file, and did not report a success."
             return talk.unanswered(" ".join([why, *(each for each in attempt.remarks if "was denied" not in each)]))
         output = (talk.words or None) if talk.result.output is msgspec.UNSET else talk.result.output
-        follow_ups = msgspec.to_builtins(talk.result.follow_ups or before.follow_ups * (not before.succeeded))
+        follow_ups = msgspec.to_builtins(talk.result.follow_ups or before.follow_ups)
         attempt.note(finished=True, output=output, summary=talk.words or None, follow_ups=follow_ups)
         return None
 
@@ -248,7 +250,7 @@ class Steps:
         sets_up = bool(delivery.deferral(attempt.job))  # such a task may make nothing but folders
         given = checkout.snapshot(with_folders=sets_up)
         # What a failed attempt changed is still here, and is still this task's work.
-        inherited = not (before.succeeded or before.home) and before.base and checkout.git.commit(before.base)
+        inherited = not before.home and before.base and checkout.git.commit(before.base)
         start = self.tree.hold(checkout.commit(given, inherited or None))
         attempt.note(base=inherited or start)
         try:
@@ -304,7 +306,7 @@ class Steps:
             files, conflicts = git.merge(tip, onto)
             start = tree.hold(git.new_commit(files, [tip], subject))
         added = tree.fill(start, f"{self.context.names.attempt_branches}/{attempt.folder.name}")
-        added |= _copy_settings(agent, tree)
+        added |= tree.copy_from_checkout(agents.settings(agent))
         # Earlier work may be what breaks the setup, and then it is the agent's to mend.
         if (setup_error := shell.set_up(attempt, tree, attempt.stopped)) and start == tip:
             raise Halt(setup_error)
@@ -316,9 +318,9 @@ class Steps:
 
         given = Given(tree.path.name, str(attempt.folder), subject, tip, start, start, conflicts, list(plan_files))
         saving.begin(tree, attempt, given, prepared=added or bool(shell.options.setup))
-        for name in loose_files.files(previous.ignored, ["."]) if previous else ():
-            assert previous
-            loose_files.copy(previous.ignored / name, tree.path / name)
+        if previous:
+            for name in loose_files.files(previous.ignored, ["."]):
+                loose_files.copy(previous.ignored / name, tree.path / name)
         return given
 
     def _after_conflict(self, conflict: Conflict) -> Ended:
@@ -338,8 +340,8 @@ class Steps:
             changed = [
                 each.path for each in delivery.own_changes(self.tree.clone.git, attempt.job, state.base, state.work)
             ]
-        if strays := self._outside_writes(changed):
-            attempt.remarks.append(f"It changed {listing(strays)}, outside its `writes`.")
+        outside = self._outside_writes(changed)
+        attempt.remarks += (strays := [f"It changed {listing(outside)}, outside its `writes`."] if outside else [])
         guarded = [name for name in changed if protection.matches(name, protection.GUARDED)]
         held = [f"It changed {listing(guarded)}, which says what agents may do."] if guarded else []
         deliver = Delivery(self.context, attempt, self.tree)
@@ -349,7 +351,7 @@ class Steps:
                     deliver.finish()
                     return Ended(attempt, "succeeded")
                 deliver.check()
-            verdict = self._second_opinion(needed=not (options.review or guarded))
+            verdict = review.second_opinion(self.context, attempt, self.tree, needed=not (options.review or guarded))
             if isinstance(verdict, Ended):
                 return verdict
             held += [verdict] if verdict else []
@@ -360,54 +362,7 @@ class Steps:
                     return Ended(attempt, "succeeded")
         except Failed as failure:
             raise Failed(f"{failure}{self._about_ignored()}") from None
-        return self._for_a_person(len(changed), [*held, *(each for each in attempt.remarks if "`writes`" in each)])
-
-    def _second_opinion(self, *, needed: bool) -> Ended | str | None:
-        """None if the work is accepted, or why it waits for a person. With --reviewer, it may also end the attempt.
-
-        Otherwise it is asked of the agent's own program, and only if it is `needed` to let changed tests through.
-        """
-        attempt, options, tree, state = self.attempt, self.context.options, self.tree, self.attempt.state
-        reviewer = options.reviewer or next(filter(agents.find, filter(None, [options.strong, options.agent])), ())
-        if not (tree and state.base and reviewer and (options.reviewer or needed)):
-            return "No reviewer has judged that." if needed else None
-        (folder := attempt.folder / "review").mkdir()
-        variables = handover.variables(attempt.job, folder, attempt.slot)
-        result_file, work = folder / handover.RESULT, state.work or state.base
-        (diff := result_file.with_name("changes.diff")).write_bytes(
-            os.fsencode(tree.clone.git.patch(state.base, work) + "\n")
-        )
-        tree.fill(work)  # a copy, which is thrown away
-        _copy_settings(reviewer, tree)
-        env = self.context.checks.environment(attempt, tree) | variables | {"LONGPOLE_DIFF_FILE": str(diff)}
-        access = Access(result_file.parent, edits=False)
-        talk = Conversation(attempt, reviewer, options, tree.cwd, env, self.context.checks.to_guard, folder, access)
-        with attempt.log.open("ab") as log:
-            log.write(b"--- reviewing\n")
-        ended = talk.hold(prompt.review(attempt.job, state.summary, tree.path, diff, state.changed_tests, result_file))
-        if ended and (ended.limited or ended.halts):
-            return ended
-        if not ended and talk.result.status == "succeeded":
-            attempt.remarks.append("The reviewer accepted it.")
-            return None
-        if talk.result.status == "failed":
-            feedback = talk.result.error or talk.words
-            if options.reviewer:
-                return Ended(attempt, "failed", f"The reviewer sent the work back.\n{feedback}")
-            return f"The reviewer does not accept it: {feedback}"
-        if ended and (talk.result.question or talk.result.status == "blocked"):
-            return f"The reviewer asks: {ended.question}"
-        return f"The reviewer gave no answer. {ended.error if ended and ended.error else talk.words}".strip()
-
-    def _for_a_person(self, files: int, reasons: list[str]) -> Ended:
-        attempt, job, options = self.attempt, self.attempt.job, self.context.options
-        if tests := attempt.state.changed_tests:
-            named = ", ".join(tests[:20]) + (f" and {len(tests) - 20} more" if tests[20:] else "")
-            reasons = [f"The check passes only with its own changes to {named}.", *reasons]
-        parts = [f"It changed {count(files, 'file')}.", *reasons, attempt.state.summary or ""]
-        parts += [] if options.upload else [f"To see it: {command(options.url, 'diff', job['plan'], job['id'])}"]
-        attempt.note(review=True)
-        return Ended(attempt, "released", question="\n\n".join(each[:_WORDS_FOR_A_PERSON] for each in parts if each))
+        return review.for_a_person(options, attempt, len(changed), held + strays)
 
     def _about_ignored(self) -> str:
         """Ignored files are the likeliest reason that a check fails here and passed for the agent."""
@@ -423,17 +378,3 @@ class Steps:
             return []
         declared |= {paths.normalize(posixpath.join(self.context.branch.clone.prefix, path)) for path in declared}
         return [name for name in changed if declared.isdisjoint(path for _, path in paths.locks((), [name]))]
-
-
-def _copy_settings(agent: Sequence[str], tree: Worktree) -> bool:
-    """Give a worktree the checkout's files that say what this agent may do, tracked or not. False if it has none."""
-    kind, top, here = agents.find(agent), tree.clone.top, Path(tree.clone.prefix)
-    globs = [str(folder / each) for folder in (here, *here.parents) for each in (kind.settings if kind else ())]
-    found = [file for each in globs for file in top.glob(each) if file.is_file()]
-    for file in found:
-        target = tree.path / file.relative_to(top)
-        same = target.is_file() and target.read_bytes() == file.read_bytes()
-        if not same and target.parent.resolve().is_relative_to(tree.path):  # a link must not lead the copy elsewhere
-            target.unlink(missing_ok=True)
-            loose_files.copy(file.resolve(), target)
-    return bool(found)

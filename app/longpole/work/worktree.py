@@ -7,7 +7,7 @@ one stash and one set of branches, through which agents would get each other's w
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +63,18 @@ class Worktree:
         for name in clone.git.names("ls-files", "--others", "--ignored", f"--exclude-from={_INCLUDES}"):
             loose_files.copy(clone.top / name, self.path / name)
         return True
+
+    def copy_from_checkout(self, globs: Sequence[str]) -> bool:
+        """Take the user's own version of these files, in the working folder and above. False if they have none."""
+        top, here = self.clone.top, Path(self.clone.prefix)
+        found = [file for folder in (here, *here.parents) for each in globs for file in (top / folder).glob(each)]
+        for file in filter(Path.is_file, found):
+            target = self.path / file.relative_to(top)
+            same = target.is_file() and target.read_bytes() == file.read_bytes()
+            if not same and target.parent.resolve().is_relative_to(self.path):  # a link must not lead it elsewhere
+                target.unlink(missing_ok=True)
+                loose_files.copy(file.resolve(), target)
+        return bool(found)
 
 
 def snapshot(reader: Git, leave_out: Callable[[str], bool] = lambda _: False) -> tuple[str, list[str]]:

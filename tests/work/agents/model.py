@@ -29,6 +29,7 @@ class Call(NamedTuple):
 class Refuse(NamedTuple):
     status: int
     seconds: float = 0  # a usage limit, which refuses every request for so long
+    message: str = "Not now."
 
 
 class Conversation(NamedTuple):
@@ -156,6 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
             model.refused += 1
             model.reset = int(time.time() + step.seconds) if step.seconds else model.reset
             headers, body = api.refusal(model.reset if step.status == 429 else None)
+            body["error"]["message"] = step.message
             return self.answer(step.status, {"Content-Type": "application/json"} | headers, json.dumps(body))
         model.replies += 1
         events = api.reply(step, request).items()

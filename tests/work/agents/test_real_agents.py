@@ -153,9 +153,11 @@ def test_a_stopped_attempt_has_progress_tokens_and_cost_and_leaves_no_process(ap
     assert ["sleep", "613"] not in [each.info["cmdline"] for each in psutil.process_iter(["cmdline", "status"])]
 
 
-def test_a_lost_login_stops_the_run_and_spends_no_try(api, rig, real, agent):
+@pytest.mark.parametrize("status", [401, 400])
+def test_a_lost_login_or_a_spend_cap_stops_the_run_and_spends_no_try(api, rig, real, agent, status):
     api.plan("A B")
-    with real(lambda seen: Refuse(401)):
+    cap = {"claude": "You have reached your specified API usage limits.", "codex": "You hit your spend cap."}
+    with real(lambda seen: Refuse(status, message=cap[agent] if status == 400 else "Not now.")):
         assert "cannot use its account" in rig.run("--", agent, expect=1)
     assert [each["status"] for each in api.task("A")["attempts"]] == ["released"]
 

@@ -12,3 +12,8 @@ _BY_PROGRAM: dict[str, type[Adapter]] = {"claude": Claude, "codex": Codex}
 
 def find(command: Sequence[str]) -> type[Adapter] | None:
     return _BY_PROGRAM.get(Path(command[0]).name)
+
+
+def settings(command: Sequence[str]) -> Sequence[str]:
+    """The files of a project that say what this agent may do, as globs."""
+    return (find(command) or Adapter).settings

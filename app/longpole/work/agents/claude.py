@@ -17,7 +17,7 @@ _COUNTED_IN_TOTALS = ("inputTokens", "cacheCreationInputTokens", "outputTokens")
 _SUBJECTS = ("command", "file_path", "pattern", "url", "query", "description")  # the argument that says most of a call
 _NEEDS_A_PERSON = ("authentication_failed", "billing_error", "oauth_org_not_allowed")
 _OWN_SETTINGS = ("--setting-sources", "--bare", "--restricted")
-_SPEND_CAP = re.compile(r"spend (limit|cap)|specified .{0,20}usage limits", re.I)
+_SPEND_CAP = re.compile(r"spend (limit|cap)|API usage limits", re.I)
 
 
 @dataclass
