@@ -17,8 +17,8 @@ const bar = (used, capacity) =>
     h("i.is-blocked", { style: { flex: Math.max(capacity - used, 0) } }),
   );
 
-/** The pool for which the most tasks wait comes first. */
-export function pools(found, { waiting, waiting_partial }) {
+/** The pool that holds back the most tasks comes first. */
+export function pools(found, { waiting }) {
   const queues = new Map(Object.entries(waiting));
   const queue = ({ name }) => queues.get(name) ?? 0;
   function pool(each) {
@@ -26,11 +26,11 @@ export function pools(found, { waiting, waiting_partial }) {
     const resize = { label: "Resize", class: "quiet", "aria-label": `Resize the pool ${name}` };
     return h(
       "li.gauge",
-      { key: name, class: in_use >= capacity && queue(each) > 0 && "bottleneck" },
+      { key: name, class: queue(each) > 0 && "bottleneck" },
       h("b", name),
       h("span.muted", fullness(in_use, capacity)),
       bar(in_use, capacity),
-      h("span.waiting", queue(each) ? `${number(queue(each))}${waiting_partial ? "+" : ""} waiting` : "None waiting"),
+      h("span.waiting", queue(each) ? `${number(queue(each))} waiting` : "None waiting"),
       actionButton("set_pool", { pool: name }, resize),
     );
   }

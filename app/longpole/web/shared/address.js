@@ -30,10 +30,11 @@ export function here() {
   }
 }
 
-/** The search and the choice of states on the list of plans. */
+export const NO_FILTER = { q: "", show: "All", workspace: "", sort: "pressing", skip: 0 };
+
+/** Which part of the list of plans is shown. */
 export const planFilter = () => ({
-  q: "",
-  show: "All",
+  ...NO_FILTER,
   ...Object.fromEntries(new URLSearchParams(location.hash.slice(2))),
 });
 

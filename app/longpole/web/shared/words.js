@@ -23,6 +23,20 @@ export function moment(value) {
   return at.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
 }
 
+/** To the minute, and with its year if that is another one. */
+export function day(value) {
+  const at = new Date(value);
+  const year = at.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return at.toLocaleString([], {
+    year,
+    month: "short",
+    day: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+  });
+}
+
 const ago = (seconds) => `${duration(Math.round(seconds))} ago`;
 
 /** The parts that are there, as one line. */
