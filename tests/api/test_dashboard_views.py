@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from itertools import combinations
 
 import httpx2
@@ -263,20 +264,71 @@ def test_finished_tasks_are_left_out_only_of_a_crowded_drawing_that_has_others(a
 def test_labels_give_the_title_and_status_of_the_tasks_that_exist(api):
     api.plan(graph("A B:A", B={"title": "Build"}))
     found = api.get("/plans/p/labels", task=["B", "nobody", "A"])["tasks"]
-    assert found == [{"id": "B", "title": "Build", "status": "blocked"}, {"id": "A", "title": "", "status": "ready"}]
+    assert [tuple(each.values()) for each in found] == [("B", "Build", "blocked", None), ("A", "", "ready", None)]
 
 
-def test_the_overview_finds_plans_literally_and_counts_ready_tasks_of_active_plans_by_pool(api):
-    api.put("/pools/opus", {"capacity": 1})
-    for name, title in [("a", "100% Done"), ("b", "Other"), ("paused", "")]:
-        api.plan("A B C:A", id=name, title=title, defaults={"uses": {"opus": 1}}, token_budget=0 if name == "a" else 9)
-    api.post("/plans/paused/pause")
-    api.take(plan="b")
-    found = api.get("/overview", most=2)
-    assert (ids(found["plans"]), found["total"], found["states"]) == (["a", "b"], 3, {"active": 2, "paused": 1})
-    assert (found["waiting"], found["waiting_partial"]) == ({"opus": 3}, False)
-    assert ids(api.get("/overview", q="% d")["plans"]) == ["a"]
-    assert ids(api.get("/overview", state=["paused", "draft"])["plans"]) == ["paused"]
+def test_the_overview_finds_sorts_and_pages_plans(api):
+    for name, title, workspace in [("b", "100% Done", "red"), ("a", "Überweisung prüfen", "red"), ("c", "", "blue")]:
+        api.plan("A", id=name, title=title, workspace=workspace)
+    api.report(*api.take(plan="a"), "released", cost=2)
+    api.post("/plans/c/pause")
+
+    def listed(**wanted):
+        return "".join(ids(api.get("/overview", **wanted)["plans"]))
+
+    assert [listed(sort=each) for each in ("newest", "oldest", "id", "cost")] == ["cab", "bac", "abc", "acb"]
+    assert (listed(q="% d"), listed(q="PRÜF überw"), listed(state=["paused", "draft"])) == ("b", "a", "c")
+    found = api.get("/overview", workspace="red", skip=1, most=1)
+    assert (ids(found["plans"]), found["total"], found["states"]) == (["b"], 2, {"active": 2})
+    assert found["workspaces"] == ["blue", "red"]
+
+
+def test_a_pool_counts_the_tasks_that_its_rule_holds_back(api):
+    for name, capacity, units, most in ("roomy", 10, 1, 1), ("tight", 3, 2, None), ("free", 9, 1, None):
+        api.put(f"/pools/{name}", {"capacity": capacity})
+        api.plan("A B C D:A", id=name, defaults={"uses": {name: units}}, max_running=most)
+        api.take(plan=name)
+    assert api.get("/overview")["waiting"] == {"tight": 2}
+
+
+def test_search_takes_words_in_any_order_and_case(api):
+    titles = ["Rotate the signing keys", "Überweisung", "U\u0308berblick", "Rotate logs"]
+    api.plan([{"id": n, "title": title} for n, title in enumerate(titles)])
+    for text, found in ("keys ROTATE", ["0"]), ("überw", ["1"]), ("ÜBER", ["1", "2"]):
+        assert ids(api.get("/plans/p/search", q=text)["tasks"]) == found
+
+
+def test_the_past_has_the_cause_of_that_moment_and_not_of_the_round_before(api, clock):
+    api.plan(graph("gate after:gate", gate={"needs_approval": True}))
+    start = clock.now
+    api.take()
+    for step in (lambda: api.act("gate", "approve"), lambda: api.report(*api.take())):
+        clock.advance(60)
+        step()
+
+    def cause(task, seconds):
+        found = api.get(f"/plans/p/tasks/{task}/past", at=(start + timedelta(seconds=seconds)).isoformat())
+        return found and (found["cause"], found["held_by"])
+
+    expected = [None, ("awaiting_approval", []), ("no_worker", []), ("succeeded", [])]
+    assert [cause("gate", seconds) for seconds in (-1, 30, 90, 999)] == expected
+    assert cause("after", 90) == ("waiting_on_dependency", ["gate"])
+
+
+def test_work_before_a_person_has_a_stage_and_accepted_work_stays_in_the_inbox(api):
+    api.plan("A")
+    for review, verb, fields in (False, "answer", {"text": "x"}), (True, "answer", {"text": "x"}), (True, "accept", {}):
+        api.report(*api.take(), "released", question="Well?", review=review)
+        stage = "in_review" if review else "asks"
+        assert (api.task("A")["status"], api.task("A")["stage"]) == ("ready", stage)
+        assert api.get("/plans")["plans"][0]["stages"] == {stage: 1}
+        api.act("A", verb, **fields)
+    [item] = api.get("/inbox")["items"]
+    assert (item["reason"]["code"], item["reason"]["command"]) == ("accepted", "longpole accept p A")
+    api.report(*api.take())
+    found = [each.get("stage") or each["merges"] for each in api.task("A")["attempts"]]
+    assert (found, api.get("/inbox")["items"]) == (["answered", "sent_back", "accepted", 3], [])
+    assert [each["stage"] for each in api.get("/plans/p/timeline")["attempts"]] == [*found[:3], None]
 
 
 def test_attention_is_the_start_of_the_plans_inbox_with_remedies(api):

@@ -29,7 +29,7 @@ def test_the_inbox_puts_first_what_holds_up_most_and_its_commands_clear_it(cli, 
     api.report(jobs[long], "failed", error=f"It is on the branch {long}. See there.")
     api.report(jobs["asks"], "released", question="Which?\n\x1b[2JThe second?")
     api.report(jobs["review"], "released", question="Done.", review=True)
-    assert "(needs an answer)" in cli("tasks", "p").out
+    assert all(name in cli("tasks", "p").out for name in ("asks", "in review"))
     assert ["accept", "p", "review", "--attempt", "1"] in offered(cli("explain", "p").out)
     text = cli("inbox").out
     assert f"on the branch {long}. …" in text

@@ -10,7 +10,7 @@ from tests.web.pages import GATE, STATUSES, choose, confirm, every_status, fill,
 
 def test_each_button_does_what_it_says(page, api):
     first = {"dead": {"priority": 2}, "done": {"priority": 1}}
-    api.plan(graph("dead done yes no extra after:extra tied:no", yes=GATE, no=GATE, **first))
+    api.plan(graph("dead done yes no extra after:extra,yes tied:no", yes=GATE, no=GATE, **first))
     api.report(api.take(2)[1])
 
     def act(task, verb, status, **fields):
@@ -28,11 +28,11 @@ def test_each_button_does_what_it_says(page, api):
     act("extra", "Skip", "skipped", reason="")
     press(region(page, "Task"), "Go on without it")
     confirm(page, "Go on")
-    expect(node(page, "after")).to_contain_text("Next")
+    expect(node(page, "after")).to_contain_text("blocked")
     press(open_task(page, "tied"), "Revoke the edge to no")
     confirm(page, "Revoke", reason="Not needed")
     expect(region(page, "Revoked edges")).to_contain_text(re.compile("no.*Not needed"))
-    assert {task for task, status in api.statuses().items() if status != "ready"} == {"no", "extra"}
+    assert {task for task, status in api.statuses().items() if status != "ready"} == {"no", "extra", "after"}
 
 
 def test_a_rejected_task_starts_only_after_a_confirmation_and_can_be_skipped(page, api):

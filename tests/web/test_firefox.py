@@ -73,7 +73,7 @@ def test_a_plan_is_run_from_firefox(firefox, api):
     firefox.click("//button[.='Approve']")
     firefox.find("//a[@data-stop='gate'][contains(., 'Next')]")
     firefox.click("//a[.='Time']")
-    firefox.find("//a[@aria-label='ask, attempt 1: released']")
+    firefox.find("//a[@aria-label='ask, attempt 1: asks']")
     firefox.click("//a[.='Inbox 1']")
     firefox.click("//div[@class='inbox']//button[.='Answer']")
     firefox.type("//textarea", "8000")

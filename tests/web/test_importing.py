@@ -52,8 +52,14 @@ def test_a_changed_file_is_previewed_then_merged_and_progress_is_kept(page, api)
     expect(button(page, "Merge and skip 1 task")).to_be_visible()
     expect(page.locator("dialog .error")).to_contain_text("lacks 1 unstarted task of p")
     press(page, "Cancel")
-    drop(page, "tasks.md", FILE + "".join(f"\n## N{n}: New\n- Depends on: T2\n" for n in range(25)))
+    api.take()
+    drop(
+        page,
+        "tasks.md",
+        FILE.replace("Build", "Build it") + "".join(f"\n## N{n}: New\n- Depends on: T2\n" for n in range(25)),
+    )
     expect(page.locator(".notes li").filter(has_text="were added")).to_contain_text("N19 and 5 more")
+    expect(page.locator(".notes li").filter(has_text="are running")).to_contain_text("T2")
     fill(page, id="other")
     expect(button(page, "Import")).to_be_visible()
     fill(page, id="p")

@@ -26,11 +26,12 @@ def test_the_inbox_settles_a_question_a_review_and_a_gate_across_plans(page, api
     confirm(page, "Send back", text="Add a test")
     expect(need(page, "bad")).to_have_count(0)
     press(need(page, "good"), "Accept")
-    expect(need(page, "good")).to_have_count(0)
+    expect(need(page, "good")).to_contain_text(re.compile("accepted, and waits for a run.*longpole accept q good"))
+    taken = api.take(2, plan="q")
     press(need(page, "gate"), "Approve")
     expect(page.get_by_text("Nothing waits for a person.")).to_be_visible()
     expect(page).to_have_title("Inbox · Longpole")
-    last = {job["id"]: job["notes"][-1] for job in api.take() + api.take(2, plan="q")}
+    last = {job["id"]: job["notes"][-1] for job in api.take() + taken}
     assert {task: note["kind"] for task, note in last.items()} == {"ask": "answer", "bad": "answer", "good": "accepted"}
     assert (last["ask"]["text"], last["bad"]["text"]) == ("Postgres", "Add a test")
 

@@ -24,7 +24,7 @@ def test_a_plan_shows_its_progress_its_cost_and_what_it_needs(page, api):
 def test_among_many_plans_the_pressing_come_first_and_any_is_found_and_back_returns(page, api):
     api.plan(graph("A", A=GATE), id="asking")
     for name in ("running", "stuck", *(f"idle-{n}" for n in range(64))):
-        api.plan("A", id=name, title="Checkout" * (name == "idle-0"))
+        api.plan("A", id=name, title="Checkout" * (name == "idle-0"), workspace=name[:4])
     api.plan([{"id": "A", "status": "succeeded"}], id="done")
     api.take(plan="running")
     api.report(*api.take(plan="stuck"), "failed")
@@ -32,7 +32,8 @@ def test_among_many_plans_the_pressing_come_first_and_any_is_found_and_back_retu
     titles = page.locator("article h2")
     expect(titles).to_have_text(["stuck", "asking", "running", *(f"idle-{n}" for n in range(63, 16, -1))])
 
-    press(page, "Show more of 68")
+    press(page, "Next")
+    expect(titles).to_have_count(18)
     last = page.get_by_role("link", name="Checkout")
     last.click()
     expect(node(page, "A")).to_be_visible()
@@ -47,8 +48,11 @@ def test_among_many_plans_the_pressing_come_first_and_any_is_found_and_back_retu
     page.get_by_label("Find a plan").fill("")
     press(page, "Ended 1")
     expect(titles).to_have_text(["done"])
+    press(page, "All 68")
+    page.get_by_label("Workspace").select_option("default")
+    page.get_by_label("Order").select_option("newest")
     page.reload()
-    expect(titles).to_have_text(["done"])
+    expect(titles).to_have_text(["done", "asking"])
 
 
 def test_the_pool_that_most_wait_for_comes_first_and_can_be_resized(page, api):
@@ -62,7 +66,21 @@ def test_the_pool_that_most_wait_for_comes_first_and_can_be_resized(page, api):
     expect(page.locator(".bottleneck b")).to_have_text(["opus"])
     press(page, "Resize the pool opus")
     confirm(page, "Resize", capacity="3")
-    expect(pools.first).to_contain_text("1 of 3")
+    expect(pools.filter(has_text="opus")).to_contain_text("1 of 3")
+
+
+def test_a_pool_with_a_rate_is_added_and_its_pause_is_shown_and_ended(page, api):
+    api.plan("A")
+    page.goto("/")
+    press(page, "Add a pool")
+    confirm(page, "Add", name="rpm", capacity="50", per_seconds="60")
+    expect(region(page, "Pools")).to_contain_text("0 of 50 per 60 s")
+    api.patch("/plans/p/tasks/A", {"uses": {"rpm": 1}})
+    api.report(*api.take(), "released", retry_after_seconds=600, pause_pools=True)
+    expect(region(page, "Pools")).to_contain_text("Paused until")
+    press(page, "End the pause of rpm")
+    expect(region(page, "Pools")).not_to_contain_text("Paused until")
+    assert api.get("/pools/rpm")["per_seconds"] == 60
 
 
 def test_agents_show_their_tasks_with_progress_and_a_silent_one_shows(page, api, clock):

@@ -53,9 +53,9 @@ def test_a_task_and_a_time_give_why_it_had_not_started(browser, api, clock):
         open_task(page, "B").get_by_role("link", name="Why had it not started earlier?").click()
         expect(page.get_by_label("At", exact=True)).to_be_focused()
         for time, answer in [
-            ("09:00", "No agent"),
-            ("09:05", "#1.*the path src"),
-            ("09:11", "chosen in round #2"),
+            ("09:00", "B was waiting for a worker"),
+            ("09:05", "B was waiting for the path src, behind A.*for 10 min"),
+            ("09:11", "B was running"),
         ]:
             page.get_by_label("At", exact=True).fill(f"2030-01-01T{time}")
             press(page, "Explain")

@@ -32,6 +32,7 @@ def test_on_a_phone_a_wrong_change_is_sent_back_with_a_quote_and_its_fix_is_acce
         page.get_by_role("link", name="Read the changes").tap()
         expect(page.locator(".code .added")).to_contain_text(LONG)
         assert page.locator(".page").evaluate("(page) => page.scrollWidth <= page.clientWidth")
+        expect(page.locator(".work .badge")).to_have_text("In review")
         press(page, "Quote test_basket.py:1 (removed)")
         page.keyboard.type("Keep it.")
         press(page, "Keep reading")
@@ -51,7 +52,11 @@ def test_on_a_phone_a_wrong_change_is_sent_back_with_a_quote_and_its_fix_is_acce
         page.get_by_role("link", name="Check").tap()
         expect(page.locator(".log")).to_have_text("3 passed")
         press(page, "Accept")
-        expect(toast(page)).to_contain_text("Accepted")
+        expect(page.locator(".work .badge")).to_have_text("Accepted")
+        api.report(*api.take())
+        page.get_by_role("link", name="← p").tap()
+        names = ["Merge of attempt 2 · Succeeded", "Attempt 2 · Accepted", "Attempt 1 · Sent back"]
+        expect(region(page, "Attempts").locator("b")).to_have_text(names)
 
 
 def test_a_log_is_live_and_closed_to_a_viewer(page, browser, api, server):

@@ -35,6 +35,7 @@ _COLOURS = {
     "succeeded": "green",
     **dict.fromkeys(("ready", "chosen", "active"), "cyan"),
     **dict.fromkeys(("running", "dispatched", "paused", "draining", "draft"), "yellow"),
+    **dict.fromkeys(("in review", "asks", "accepted"), "magenta"),
     **dict.fromkeys(("failed", "stranded", "stuck", "rejected"), "red"),
     **dict.fromkeys(("skipped", "cancelled"), "bright_black"),
 }
@@ -122,7 +123,13 @@ def _coloured(status: str) -> str:
 
 def awaited(task: Mapping[str, Any]) -> str:
     """What a person has to give before the task can run, if anything."""
-    return "an answer" if task["awaiting_answer"] else "approval" if task["awaiting_approval"] else ""
+    return (
+        "an answer"
+        if task["awaiting_answer"] and not task["stage"]
+        else "approval"
+        if task["awaiting_approval"]
+        else ""
+    )
 
 
 def now_ready(reply: Mapping[str, Any]) -> str:

@@ -40,7 +40,8 @@ class Notifier:
             if now["state"] in ("succeeded", "cancelled", "stuck"):
                 self.send(plans.standing(now))
             for item in self._client.inbox(self._plan)["items"]:
-                self._need(": ".join(filter(None, [item["task"], item["reason"]["message"]])), item["task"])
+                if item["reason"]["code"] != "accepted":  # the run that is starting will merge it
+                    self._need(": ".join(filter(None, [item["task"], item["reason"]["message"]])), item["task"])
             self._sender.start()
             Thread(target=self._follow, daemon=True).start()
         return self

@@ -5,7 +5,9 @@ from typing import Any
 
 
 def counts(plan: Mapping[str, Any]) -> str:
-    return ", ".join(f"{number:,} {status}" for status, number in plan["counts"].items() if number) or "no tasks"
+    stages = plan.get("stages", {})
+    found = plan["counts"] | {"ready": plan["counts"]["ready"] - sum(stages.values())} | stages
+    return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in found.items() if number) or "no tasks"
 
 
 def standing(plan: Mapping[str, Any]) -> str:

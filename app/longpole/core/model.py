@@ -12,6 +12,8 @@ Policy = Literal["remaining_chain", "longest_chain", "most_dependents", "simples
 Assignment = Literal["round_robin", "least_busy", "capability_match", "dependency_first", "composite"]
 Ending = Literal["succeeded", "failed", "released", "expired", "reclaimed", "abandoned", "done_elsewhere"]
 NoteKind = Literal["question", "review", "answer", "accepted", "retry", "reopen", "approval"]
+# What people call a ready task that has been before them, and the attempt that brought it there.
+Stage = Literal["asks", "answered", "in_review", "sent_back", "accepted"]
 Role = Literal["viewer", "worker", "planner", "admin"]
 # Lowest goes first: negated priority, the policy's two measures, plan order.
 Rank = tuple[float, float, float, int]
@@ -142,6 +144,14 @@ class Task(Struct, array_like=True, gc=False):
     @property
     def gated(self) -> bool:
         return self.terms.needs_approval and not self.tally.approved
+
+    @property
+    def stage(self) -> Stage | None:
+        if self.status != "ready":
+            return None
+        if self.tally.question:
+            return "in_review" if self.tally.review else "asks"
+        return "accepted" if self.tally.accepted else None
 
 
 class Note(Struct, frozen=True, gc=False):

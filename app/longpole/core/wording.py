@@ -1,8 +1,9 @@
 """Numbers, times and lists of ids as people read them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from longpole.core import limits
 
@@ -81,3 +82,8 @@ def shortened(ids: Sequence[str], characters: int = _LIST_CHARACTERS) -> list[st
 
 def path(ids: Sequence[str]) -> str:
     return " -> ".join(shortened(ids))
+
+
+def status(of: Mapping[str, Any]) -> str:
+    """What people call the status of a task or an attempt. Its `stage` says more than "ready" or "released"."""
+    return str(of.get("stage") or of["status"]).replace("_", " ")

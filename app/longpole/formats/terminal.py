@@ -65,7 +65,7 @@ def rows(found: Explanation) -> Iterator[list[str]]:
         yield [
             task["id"] + " *" * task["on_longest_chain"],
             *[wording.clip(task["title"], 32)] * titled,
-            "chosen" if task["chosen"] else task["status"],
+            "chosen" if task["chosen"] and "stage" not in task else wording.status(task),
             str(task["chain"] or "-"),
             _why(task),
         ]
@@ -97,7 +97,7 @@ def _reasons(reasons: list[Reason], remedy: Remedy) -> Iterator[str]:
 
 def task_explanation(found: TaskExplanation | PastExplanation, remedy: Remedy) -> str:
     def lines() -> Iterator[str]:
-        status = "chosen" if found["chosen"] else found["status"] or "not in the plan"
+        status = "chosen" if found["chosen"] else wording.status(found) if found["status"] else "not in the plan"
         if "round" in found:
             yield f"{found['id']} in round {found['round']}, {wording.moment(found['at'])}: {status}"  # type: ignore[typeddict-item]
             yield from _reasons(found["reasons"], remedy)

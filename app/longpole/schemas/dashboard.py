@@ -1,14 +1,15 @@
 """What the dashboard reads beyond the rest of the API."""
 
 from datetime import datetime
-from typing import NotRequired
+from typing import Literal, NotRequired
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from longpole.core.model import State, Status
+from longpole.core import limits
+from longpole.core.model import Stage, State, Status
 from longpole.core.permissions import Verb
-from longpole.schemas.fields import Body, Id
+from longpole.schemas.fields import NO_CONTROL, Body, Id, Name
 from longpole.schemas.inbox import InboxItem
 
 
@@ -35,6 +36,8 @@ class PlanCard(TypedDict):
     id: str
     title: str
     state: State
+    workspace: str
+    created_at: datetime
     counts: dict[Status, int]
     tasks_total: int
     tokens: int
@@ -43,23 +46,33 @@ class PlanCard(TypedDict):
     needs: int
 
 
-class Overview(TypedDict):
-    """`total` counts the plans that match, and `states` all plans.
+class PlanFilter(BaseModel):
+    q: str = Field("", max_length=200, pattern=NO_CONTROL, description="Words that its id or title must hold.")
+    state: list[State] = []
+    workspace: Name | None = None
+    sort: Literal["pressing", "newest", "oldest", "id", "cost"] = "pressing"
+    skip: int = Field(0, ge=0, le=1_000_000_000)
+    most: int = Field(50, ge=1, le=limits.PAGE)
 
-    `waiting` counts, by pool, the ready tasks of active plans that use it. With `waiting_partial` there may be more.
+
+class Overview(TypedDict):
+    """`total` counts the plans that match, and `states` all plans of the chosen workspace.
+
+    `waiting` counts, by pool, the ready tasks for which it has no room, in plans that could otherwise start one.
     """
 
     plans: list[PlanCard]
     total: int
     states: dict[State, int]
+    workspaces: list[str]
     waiting: dict[str, int]
-    waiting_partial: bool
 
 
 class Label(TypedDict):
     id: str
     title: str
     status: Status
+    stage: Stage | None
 
 
 class Labels(TypedDict):
@@ -141,6 +154,7 @@ class Span(TypedDict):
     delegated: bool
     agent: str | None
     status: str
+    stage: Stage | None
     started_at: datetime
     ended_at: datetime | None
 

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from longpole.core import limits
-from longpole.core.model import Policy, State, Status
+from longpole.core.model import Policy, Stage, State, Status
 from longpole.core.permissions import Verb
 from longpole.schemas.fields import (
     STRICT,
@@ -211,6 +211,7 @@ class PlanItem(TypedDict):
     revision: int
     last_seq: int
     created_at: datetime
+    stages: NotRequired[dict[Stage, int]]  # of those that are counted as ready
 
 
 class PlanView(PlanItem):

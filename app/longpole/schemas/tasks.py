@@ -5,15 +5,18 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from longpole.core.model import NoteKind, Status
+from longpole.core.model import NoteKind, Stage, Status
 from longpole.schemas.paging import Page
 from longpole.schemas.plans import Readied
 
 
 class TaskItem(TypedDict):
+    """`stage` says that a ready task `asks`, is `in_review`, or is `accepted` and waits for a run."""
+
     id: str
     title: str
     status: Status
+    stage: Stage | None
     group: str | None
     milestone: bool
     awaiting_approval: bool
@@ -37,7 +40,10 @@ class NoteView(TypedDict):
 
 
 class AttemptView(TypedDict):
-    """`status` is `running`, an outcome, `expired`, `reclaimed` or `abandoned`."""
+    """`status` is `running`, an outcome, `expired`, `reclaimed` or `abandoned`.
+
+    One that ended with a question has a `stage`. One that only `merges` another's accepted work is no new try.
+    """
 
     attempt: int
     status: str
@@ -54,6 +60,8 @@ class AttemptView(TypedDict):
     output: Any
     evidence: Any
     children: list["AttemptView"]
+    stage: NotRequired[Stage]
+    merges: NotRequired[int]
     id: NotRequired[str]
     title: NotRequired[str]
 
@@ -77,6 +85,7 @@ class TaskView(TaskItem):
     approved: bool
     rejected: bool
     stopping: bool
+    strands: bool
     retries: int
     retry_delay_seconds: float
     lease_seconds: float

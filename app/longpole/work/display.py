@@ -47,7 +47,9 @@ class Screen:
     def started(self, attempt: Attempt) -> None:
         self._attempts.append(attempt)
         number = attempt.job["attempt"]
-        self.say(_name(attempt) + (f" (attempt {number})" if number > 1 else ""), "dim", "started")
+        accepted = [note["kind"] for note in attempt.job["notes"][-1:]] == ["accepted"]
+        which = " (its accepted work)" if accepted else f" (attempt {number})" if number > 1 else ""
+        self.say(_name(attempt) + which, "dim", "started")
 
     def ended(self, ended: Ended, reply: dict[str, Any], url: str) -> None:
         """`reply` is the service's, to the outcome."""

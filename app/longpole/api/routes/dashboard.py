@@ -4,12 +4,13 @@ import asyncio
 from typing import Annotated
 
 from fastapi import Query, Response
+from pydantic import AwareDatetime
 
 from longpole.api import static
 from longpole.api.routes.remedies import Curl
-from longpole.api.routing import ANY_PLAN, Caller, PlanId, ThisReplica, needs, router
+from longpole.api.routing import ANY_PLAN, Caller, PlanId, TaskId, ThisReplica, needs, router
 from longpole.core import limits
-from longpole.core.model import State
+from longpole.core.account.report import ChainLink
 from longpole.core.permissions import ROLE_FOR
 from longpole.schemas.dashboard import (
     Allowed,
@@ -20,12 +21,13 @@ from longpole.schemas.dashboard import (
     Labels,
     Markdown,
     Overview,
+    PlanFilter,
     Running,
     Timeline,
 )
 from longpole.schemas.fields import NO_CONTROL, Id
 from longpole.service.paging import Paging
-from longpole.service.views import drawing, inbox, labels, overview, prose, timeline
+from longpole.service.views import drawing, inbox, labels, overview, prose, report, timeline
 
 routes = router("Dashboard")
 
@@ -58,14 +60,9 @@ async def read_markdown(body: Markdown) -> list[Element | str]:
 
 
 @routes.get("/overview")
-async def get_overview(
-    replica: ThisReplica,
-    q: Annotated[str, Query(max_length=200, pattern=NO_CONTROL)] = "",
-    state: Annotated[list[State] | None, Query()] = None,
-    most: Annotated[int, Query(ge=1, le=limits.PAGE)] = 50,
-) -> Overview:
-    """The plans whose id or title holds `q`, the most pressing first, and how many tasks wait for each pool."""
-    return await overview.read(replica, q, state, most)
+async def get_overview(replica: ThisReplica, wanted: Annotated[PlanFilter, Query()]) -> Overview:
+    """A page of the plans, and how many tasks each pool holds back."""
+    return await overview.read(replica, wanted)
 
 
 @routes.get("/plans/{id}/drawing")
@@ -87,7 +84,7 @@ async def search_tasks(
     plan: PlanId,
     q: Annotated[str, Query(min_length=1, max_length=200, pattern=NO_CONTROL)],
 ) -> Labels:
-    """The task with this id, then the first whose id or title holds the text: 20 in all."""
+    """The task with this id, then the first whose id or title holds each word: 20 in all."""
     return await labels.search(replica, caller, plan, q)
 
 
@@ -103,6 +100,14 @@ async def get_labels(
 async def get_timeline(replica: ThisReplica, caller: Caller, plan: PlanId) -> Timeline:
     """Running attempts and the latest others: 500 in all, and 20 of any one task."""
     return await timeline.read(replica, caller, plan)
+
+
+@routes.get("/plans/{id}/tasks/{task}/past")
+async def get_past(
+    replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, at: AwareDatetime | None = None
+) -> ChainLink | None:
+    """What the task did or waited for at a time, by default now, as the report counts it. Null before it was added."""
+    return await report.past(replica, caller, plan, task, at)
 
 
 @routes.get("/running")

@@ -10,6 +10,7 @@ from longpole.cli.commands import attempts
 from longpole.cli.output import Attempt, Estimate, Json, PlanId, TaskId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.client.calls import Control
+from longpole.core import wording
 from longpole.core.wording import listing
 
 Prerequisite = Annotated[str, typer.Argument(help="The task that TASK waits for.")]
@@ -20,7 +21,7 @@ Advice = Annotated[str | None, typer.Option("--reason", help="A note for the nex
 def status_of(task: Mapping[str, Any]) -> str:
     if task["stopping"]:
         return f"{task['id']} is running, and is asked to stop."
-    status = "has succeeded" if task["status"] == "succeeded" else f"is {task['status']}"
+    status = {"succeeded": "has succeeded", "asks": "asks a question"}.get(name := wording.status(task), f"is {name}")
     others = output.now_ready(task) if task["now_ready"] != [task["id"]] else ""
     need = output.awaited(task)
     return f"{task['id']} {status}{need and f', and needs {need}'}.{others}"

@@ -9,6 +9,7 @@ from longpole.cli import output
 from longpole.cli.output import Json, PlanId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.console import commands
+from longpole.core import wording
 from longpole.core.wording import clip
 
 Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded"]
@@ -45,7 +46,7 @@ def tasks(plan: PlanId, status: Status | None = None, url: Url = DEFAULT_URL, js
     rows = (
         [
             task["id"],
-            task["status"],
+            wording.status(task),
             _ids(task["depends_on"], task["depends_on_total"]),
             f"{task['title']} (needs {need})" if (need := output.awaited(task)) else task["title"],
         ]

@@ -10,6 +10,7 @@ from longpole.cli.commands.edit import whole_task
 from longpole.cli.output import Json, PlanId, TaskId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.console import commands
+from longpole.core import wording
 from longpole.core.wording import count, duration
 
 View = Mapping[str, Any]
@@ -31,7 +32,8 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
         output.as_json(view)
         return
     reasons = client.explain_task(plan, task)["reasons"]
-    output.say(f"{' '.join(filter(None, [task, view['title']]))}: {view['status']}", output.colour_of(view["status"]))
+    status = wording.status(view)
+    output.say(f"{' '.join(filter(None, [task, view['title']]))}: {status}", output.colour_of(status))
     for reason in reasons:
         reason.pop("when_chosen", None)  # that is for `explain`
         merged_by_accept = reason["code"] == "done_elsewhere" and State.of(view) != State()
@@ -56,7 +58,8 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
         output.say(f"Not shown: {count(earlier, 'earlier attempt')}.")
     for attempt in sorted(view["attempts"], key=lambda each: each["attempt"]):
         output.say()
-        _attempt(f"Attempt {attempt['attempt']}", attempt, "")
+        name = f"Merge of attempt {attempt['merges']}" if "merges" in attempt else f"Attempt {attempt['attempt']}"
+        _attempt(name, attempt, "")
         known = State.of(attempt)
         _facts({"Command": known.command, "Log": attempt.get("log"), "Branch": attempt.get("branch")})
         _facts({"Merge": known.merge, "Check": known.check, "Changed tests": ", ".join(known.changed_tests)})
@@ -69,7 +72,13 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
 
 def _attempt(name: str, attempt: View, indent: str) -> None:
     seconds = ((attempt["ended_at"] or datetime.now(UTC)) - attempt["started_at"]).total_seconds()
-    facts = [attempt["status"], attempt["agent"], _time(attempt["started_at"]), duration(max(seconds, 0))]
+    merged = "merges" in attempt and attempt["status"] == "done_elsewhere"  # by `longpole accept`
+    facts = [
+        "succeeded" if merged else wording.status(attempt),
+        attempt["agent"],
+        _time(attempt["started_at"]),
+        duration(max(seconds, 0)),
+    ]
     facts.append(_spent(attempt["tokens"], attempt["cost"]))
     output.say(f"{indent}{name}: {', '.join(filter(None, facts))}", output.colour_of(attempt["status"]))
     if attempt["error"]:

@@ -7,7 +7,7 @@ back: the rules of dispatch are asked again about that moment, and the rounds' r
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from heapq import nlargest
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -63,8 +63,19 @@ def chain(board: Board, history: History) -> list[Link]:
     return walk.links[::-1]
 
 
+def link_at(board: Board, history: History, task: Task, moment: datetime) -> Link | None:
+    """The stretch of one task's own time in which a moment lies. None if the task did not exist yet."""
+    events, moment = history.events, min(moment, board.now)
+    walk = _Walk(board, history, board.now + timedelta(microseconds=1), task)
+    for position in reversed(range(len(events))):
+        walk.back_to(events[position][0], position + 1)
+        walk.undo(position)
+    return next((link for link in walk.links if link.task and link.start <= moment < link.end), None)
+
+
 class _Walk:
-    def __init__(self, board: Board, history: History, end: datetime) -> None:
+    def __init__(self, board: Board, history: History, end: datetime, only: Task | None = None) -> None:
+        self._only = only  # the task to stay with, in place of following the chain
         self.links: list[Link] = []  # newest first
         self._board, self._events, self._past, self._cursor = board, history.events, Rewind(board, history), end
         self._attempts = {(each.task, each.number): each for each in history.attempts if each.parent is None}
@@ -109,6 +120,8 @@ class _Walk:
     def _follow(self) -> Task | None:
         """The task on which the plan's end depended just before the cursor."""
         past, path, depth = self._past, self._path, self._depth
+        if self._only:
+            return self._only if past.standing[self._only.n].status else None
         for n in self._touched:
             # A task that was not added yet is stepped over: the plan still waited for what lies beyond it.
             at, status = depth.get(n, len(path)), past.standing[n].status
@@ -140,6 +153,10 @@ class _Walk:
             return _Found("failed_attempts" if wasted(attempt, task) else "running", attempt.agent)
         if standing.status == "failed" or standing.status == "skipped":
             return _Found(standing.status)
+        if self._only and standing.status == "succeeded":
+            return _Found("succeeded")
+        if self._only and (unmet := [n for n in past.up[task.n] if past.standing[n].status != "succeeded"]):
+            return _Found("waiting_on_dependency", None, (Holder(past.plan.id, self._board.tasks[n].id) for n in unmet))
         if standing.status != "ready":
             return _Found("not_recorded" if past.plan.control == "active" else "plan_not_active")
         # What waits for a person or a time would have waited also with room to spare.

@@ -35,6 +35,8 @@ _WORDS: dict[Cause, tuple[str, str]] = {
     "reserved": ("giving way to a task that goes first", ""),
     "no_eligible_agent": ("waiting for an able agent", "waiting for an agent able to do {tasks}"),
     "agent_busy": ("waiting for a busy agent", ""),
+    "waiting_on_dependency": ("waiting for its prerequisites", ""),
+    "succeeded": ("done", ""),
     "failed": ("waiting for a retry", "waiting for a retry of {tasks}"),
     "skipped": ("held up by a skipped task", "held up by the skip of {tasks}"),
     "not_recorded": ("not recorded", ""),
@@ -103,7 +105,7 @@ def report(board: Board, history: History) -> Report:
         seconds=_total(links),
         causes=causes,
         messages=messages,
-        chain=[_shown(link, board.plan.id) for link in sorted(longest, key=lambda link: link.start)],
+        chain=[shown(link, board.plan.id) for link in sorted(longest, key=lambda link: link.start)],
         chain_total=len(links),
         attempts=spent["attempts"],
         work_seconds=spent["seconds"],
@@ -140,7 +142,7 @@ def _summary(seconds: float, causes: dict[Cause, float], messages: dict[Cause, s
     return f"{wording.duration(seconds)}: {', '.join(parts)}."
 
 
-def _shown(link: Link, plan: str) -> ChainLink:
+def shown(link: Link, plan: str) -> ChainLink:
     holders = list(link.holders)[::-1]
     held_by = wording.shown([holder.task for holder in holders], characters=_HOLDER_CHARACTERS)
     labels = [each.task if each.plan == plan else f"{each.task} of plan {each.plan}" for each in holders[:3]]

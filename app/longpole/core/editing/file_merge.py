@@ -35,6 +35,7 @@ NOTES = {
     "cancelled": "The file marks these tasks as cancelled, so they were skipped.",
     "left_the_file": "These unstarted tasks left the file, so they were skipped.",
     "returned": "These tasks are back in the file, so they may run again.",
+    "updated_running": "These tasks are running. Their agents will not see the change, and only a later attempt would.",
     "still_running": "The file marks these tasks as finished, but they are running. Merge again when they end.",
     "stays_finished": "The file opens these tasks again, but they stay finished. Reopen or retry them to rerun.",
 }
@@ -164,6 +165,7 @@ def _compare_text(
     if changed := {key: fields.get(key) for key in keys if fields.get(key) != was.get(key)}:
         lists["update_tasks"].append({"id": task.id, **changed})
         noted["updated"].append(task.id)
+        noted["updated_running"] += [task.id] * (task.status == "running")
     return True
 
 

@@ -14,7 +14,7 @@ from longpole.core import limits, wording
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason, reason
 from longpole.core.graph import Chains
-from longpole.core.model import DEAD, FINISHED, Rank, Status, Task
+from longpole.core.model import DEAD, FINISHED, Rank, Stage, Status, Task
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.decide import Decision
 from longpole.core.state.board import Board
@@ -41,6 +41,7 @@ class Explained(TypedDict):
     unlocks: list[str]
     unlocks_total: int
     reasons: list[Reason]
+    stage: NotRequired[Stage]
     agent: NotRequired[str | None]
     last_seen_at: NotRequired[datetime]
     progress: NotRequired[str | None]
@@ -156,6 +157,8 @@ def describe(
             unlocks_total=len(unlocks),
             reasons=found[task.n],
         )
+        if task.stage:
+            item["stage"] = task.stage
         if task.status == "running" and (attempt := board.current(task)):
             item["agent"], item["last_seen_at"] = attempt.agent, attempt.seen_at
             item["progress"], item["tokens"] = attempt.progress, attempt.tokens

@@ -1,7 +1,9 @@
 """What plans need a person for. Finding it costs what is found, and a glance at each unfinished plan."""
 
+import shlex
 from collections.abc import Collection
 from datetime import timedelta
+from itertools import islice
 from shlex import join
 from typing import NamedTuple
 
@@ -13,7 +15,7 @@ from longpole.core.scheduling.decide import choose
 from longpole.core.scheduling.scene import Ask
 from longpole.core.state.board import Board
 from longpole.core.state.holdings import POOL
-from longpole.core.state.lanes import Lane
+from longpole.core.state.lanes import ACCEPTED, Lane
 from longpole.core.state.world import World
 
 _EACH, _SKIPPED = 100, 1_000  # failed tasks, questions and approvals; skipped tasks
@@ -31,7 +33,9 @@ def plans(world: World, workspaces: Collection[str] | None) -> list[Board]:
     found = set(world.labelled("troubled", workspaces))
     found.update(filter(is_deserted, world.labelled("unfinished", workspaces)))
     for lane, lines in world.queue.lanes.items():
-        if (firsts := world.queue.firsts(lane, workspaces)) and _may_lack(world.boards[firsts[0]], lane):
+        if (firsts := world.queue.firsts(lane, workspaces)) and (
+            ACCEPTED in lane.needs or _may_lack(world.boards[firsts[0]], lane)
+        ):
             visible = (workspace for workspace in lines if workspaces is None or workspace in workspaces)
             found.update(world.boards[key] for workspace in visible for key in world.queue.keys(lane, workspace))
     return sorted(found, key=lambda board: (not board.plan.ledger.needs, board.plan.key))
@@ -77,7 +81,14 @@ def find(board: Board) -> Needs:
         more |= plan.count("skipped") > _SKIPPED
     found = explanation.explain(board, decision, tasks)
     own = [(task, each) for task in tasks for each in found[task.n] if "action" in each and "whole_plan" not in each]
-    return Needs(shared, own, more)
+    accepted = islice((task for task in board.staged() if task.stage == "accepted"), _EACH)
+    return Needs(shared, own + [(task, _accepted(plan, task)) for task in accepted], more)
+
+
+def _accepted(plan: Plan, task: Task) -> Reason:
+    found = reasons.reason("accepted", "Its work is accepted, and waits for a run to merge it.")
+    found["command"] = shlex.join(["longpole", "accept", *["--"] * ("-" in (plan.id[0], task.id[0])), plan.id, task.id])
+    return found
 
 
 def unstarted(plan: Plan) -> int:

@@ -17,7 +17,7 @@ from longpole.core.state.holdings import AGENT
 ReasonCode = Literal[
     Stop, Hold,
     "chosen", "running", "succeeded", "done_elsewhere", "waiting_on_dependency", "outranked",
-    "failed", "skipped", "upstream_failed", "upstream_skipped", "not_recorded", "no_worker",
+    "failed", "skipped", "upstream_failed", "upstream_skipped", "not_recorded", "accepted", "no_worker",
 ]  # fmt: skip
 # How a front end writes an action for its user to paste.
 Remedy = Callable[[Action], str]

@@ -34,7 +34,7 @@ from longpole.core.model import (
 from longpole.core.problems import Problem
 from longpole.core.state import holdings
 from longpole.core.state.holdings import AGENT, Holder
-from longpole.core.state.lanes import Lane, first_lane, rank_of
+from longpole.core.state.lanes import ACCEPTED, Lane, first_lane, rank_of
 
 if TYPE_CHECKING:
     from longpole.core.state.world import World
@@ -491,6 +491,11 @@ class Board:
         """The ready tasks by rank."""
         tails = (islice(ranks, bisect_left(ranks, after) if after else 0, None) for ranks in self.lanes.values())
         return (self.tasks[rank[3]] for rank in merge(*tails) if rank != after)
+
+    def staged(self) -> Iterator[Task]:
+        """The tasks that have a `stage`."""
+        lanes = (ranks for lane, ranks in self.lanes.items() if lane.needs & {"awaiting_answer", ACCEPTED})
+        return (task for ranks in lanes for rank in ranks if (task := self.tasks[rank[3]]).stage)
 
     @property
     def offering(self) -> bool:

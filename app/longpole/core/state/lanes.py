@@ -24,6 +24,7 @@ class Lane(NamedTuple):
 
 
 _PLAIN = Lane()
+ACCEPTED = "accepted"  # it holds nothing back, but lets such tasks be found without a look at the others
 
 
 def agent_need(terms: Terms) -> str:
@@ -46,6 +47,8 @@ def first_lane(task: Task) -> Lane:
     needs = [pool_need(POOL + pool, units) for pool, units in terms.uses.items()]
     if terms.requires or terms.assignee:
         needs.append(agent_need(terms))
+    if task.tally.accepted:
+        needs.append(ACCEPTED)
     return Lane(frozenset(needs), True, first_pool(terms), terms.assignee, terms.requires) if needs else _PLAIN
 
 

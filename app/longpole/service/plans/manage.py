@@ -1,5 +1,6 @@
 """Plans as wholes: create, read, configure, steer and delete."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -42,7 +43,13 @@ def _item(plan: Plan, title: str) -> PlanItem:
 
 def view(board: Board) -> PlanView:
     spec, cycle = board.own_spec(), wording.shortened(board.plan.ledger.cycle) or None
-    return PlanView(**_item(board.plan, spec.title), description=spec.description, defaults=spec.defaults, cycle=cycle)
+    item = _with_stages(_item(board.plan, spec.title), board)
+    return PlanView(**item, description=spec.description, defaults=spec.defaults, cycle=cycle)
+
+
+def _with_stages(item: PlanItem, board: Board | None) -> PlanItem:
+    stages = Counter(task.stage for task in board.staged() if task.stage) if board else None
+    return item | {"stages": dict(stages)} if stages else item
 
 
 def given(defaults: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -59,13 +66,20 @@ async def listing(
     """`only` is the plan that the caller's token is limited to."""
     if only is not None:
         found_plan = await get(replica, Actor("", "viewer"), only)
-        item = cast(PlanItem, {name: found_plan[name] for name in PlanItem.__annotations__})  # type: ignore[literal-required]
+        item = cast(PlanItem, {name: found_plan[name] for name in PlanItem.__annotations__ if name in found_plan})  # type: ignore[literal-required]
         item["title"] = wording.clip(item["title"])
         items = [item] if state in (None, item["state"]) and workspace in (None, item["workspace"]) else []
         return Plans(plans=items, total=len(items), next_cursor=None)
     async with replica.db.connection() as conn:
         found, total = await plans.page(conn, paging.numbers(0)[0], paging.size + 1, state, workspace)
-    items, cursor = paging.cut([(_item(plan, wording.clip(title)), plan.key) for plan, title in found])
+
+    async def listed(session: Session) -> list[tuple[PlanItem, int]]:
+        loaded = session.world.boards  # every unfinished plan is among them
+        return [
+            (_with_stages(_item(plan, wording.clip(title)), loaded.get(plan.key)), plan.key) for plan, title in found
+        ]
+
+    items, cursor = paging.cut(await replica.call(None, listed, writes=False))
     return Plans(plans=items, total=total, next_cursor=cursor)
 
 

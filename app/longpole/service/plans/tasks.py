@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from longpole.core import limits, wording
-from longpole.core.model import Actor, Status, Task
+from longpole.core.execution import notes
+from longpole.core.model import DEAD, Actor, Status, Task
 from longpole.core.state.board import Board
 from longpole.schemas.tasks import AttemptView, NoteView, TaskItem, Tasks, TaskView
 from longpole.service.paging import Paging
@@ -25,6 +26,7 @@ def _item(board: Board, task: Task, title: str) -> TaskItem:
         id=task.id,
         title=title,
         status=task.status,
+        stage=task.stage,
         group=task.terms.group,
         milestone=task.terms.milestone,
         awaiting_approval=task.gated and task.status in ("blocked", "ready", "stranded"),
@@ -83,6 +85,14 @@ async def view(session: Session, task: Task) -> TaskView:
     board = session.board
     spec, terms, tally = board.spec(task), task.terms, task.tally
     attempts = await _attempts(session, task)
+    own = {each["attempt"]: each for each in attempts.values()}
+    releases = {
+        number: end for number, each in own.items() if each["status"] == "released" and (end := each["ended_at"])
+    }
+    for number, stage in notes.stages(spec.notes, releases).items():
+        own[number]["stage"] = stage
+        if stage == "accepted" and number + 1 in own:
+            own[number + 1]["merges"] = number
     result = attempts.get(tally.current) if task.status == "succeeded" else None
     return TaskView(
         **_item(board, task, spec.title),
@@ -102,6 +112,7 @@ async def view(session: Session, task: Task) -> TaskView:
         approved=tally.approved,
         rejected=tally.rejected,
         stopping=tally.stopping,
+        strands=task.status in DEAD and any(board.tasks[n].status == "stranded" for n in board.down[task.n]),
         retries=terms.retries,
         retry_delay_seconds=terms.retry_delay_seconds,
         lease_seconds=terms.lease_seconds,

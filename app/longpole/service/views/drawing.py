@@ -175,6 +175,7 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
             id=box.task.id,
             title=titles[box.task.n],
             status=box.status,
+            stage=None if box.members else box.task.stage,
             x=round(x - width / 2 - left, 1),
             y=round(y - height / 2 - top, 1),
             milestone=box.task.terms.milestone,

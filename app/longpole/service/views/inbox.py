@@ -101,7 +101,7 @@ async def _items(session: Session) -> tuple[list[InboxItem], bool]:
                 holds_up=_holds_up(task, waiting[task.n]),
                 reason=reason,
             )
-            by_action.setdefault(repr(reason["action"]), item)
+            by_action.setdefault(repr(reason.get("action", task.id)), item)
     return [*items, *by_action.values()], needs.more
 
 

@@ -12,7 +12,10 @@ _MATCHES = 20
 
 async def _labels(session: Session, numbers: list[int]) -> list[Label]:
     board, titles = session.board, await tasks.titles(session, numbers)
-    return [Label(id=board.tasks[n].id, title=titles[n], status=board.tasks[n].status) for n in numbers]
+    return [
+        Label(id=board.tasks[n].id, title=titles[n], status=board.tasks[n].status, stage=board.tasks[n].stage)
+        for n in numbers
+    ]
 
 
 async def named(replica: Replica, actor: Actor, plan_id: str, ids: list[str]) -> Labels:

@@ -1,11 +1,13 @@
 """The first page of the dashboard: the plans that matter most, and how many tasks wait for each pool."""
 
 from collections import Counter
-from typing import get_args
 
 from longpole.core import wording
-from longpole.core.model import Plan, State
-from longpole.schemas.dashboard import Overview, PlanCard
+from longpole.core.model import Claims, Plan, State
+from longpole.core.scheduling import rules
+from longpole.core.scheduling.scene import InUse
+from longpole.core.state.holdings import subject
+from longpole.schemas.dashboard import Overview, PlanCard, PlanFilter
 from longpole.service.plans import manage
 from longpole.service.replica import Replica
 from longpole.service.session import Session
@@ -17,6 +19,8 @@ def _card(plan: Plan, title: str) -> PlanCard:
         id=plan.id,
         title=wording.clip(title),
         state=plan.state,
+        workspace=plan.workspace,
+        created_at=plan.created_at,
         counts=manage.counts(plan),
         tasks_total=plan.ledger.size,
         tokens=plan.ledger.tokens,
@@ -27,23 +31,30 @@ def _card(plan: Plan, title: str) -> PlanCard:
 
 
 async def _waiting(session: Session) -> dict[str, int]:
-    """How many ready tasks of active plans use each pool."""
-    found: Counter[str] = Counter()
+    held, found = session.world.held, Counter[str]()
+    in_use = InUse(held.units)
     for board in session.world.labelled("unfinished"):
-        for lane, ranks in board.lanes.items() if board.plan.pools and board.plan.state == "active" else ():
-            if lane.offered:  # so its tasks all use the same pools
-                found.update(dict.fromkeys(board.tasks[ranks[0][3]].terms.uses, len(ranks)))
+        for lane, ranks in board.lanes.items() if board.plan.pools and board.offering else ():
+            if lane.offered and lane.pool:  # so its tasks all use the same units
+                pools = Claims(board.claims(board.tasks[ranks[0][3]]).pools)
+                for holdback in rules.collisions(pools, in_use, held.capacity):
+                    found[subject(holdback.name)] += len(ranks)
     return dict(found)
 
 
-async def read(replica: Replica, text: str, states: list[State] | None, most: int) -> Overview:
+async def read(replica: Replica, wanted: PlanFilter) -> Overview:
     waiting = await replica.call(None, _waiting, writes=False)
     async with replica.db.snapshot() as conn:
-        found, total = await dashboard.plans(conn, text, states or get_args(State), most)
-        return Overview(
-            plans=[_card(plan, title) for plan, title in found],
-            total=total,
-            states=await dashboard.states(conn),
-            waiting=waiting,
-            waiting_partial=False,
-        )
+        found, total = await dashboard.plans(conn, wanted)
+        groups = await dashboard.plan_counts(conn)
+    states = Counter[State]()
+    for (workspace, state), plans in groups.items():
+        if wanted.workspace in (None, workspace):
+            states[state] += plans
+    return Overview(
+        plans=[_card(plan, title) for plan, title in found],
+        total=total,
+        states=dict(states),
+        workspaces=sorted({workspace for workspace, _ in groups}),
+        waiting=waiting,
+    )

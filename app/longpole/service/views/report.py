@@ -1,34 +1,47 @@
 """GET /plans/{id}/report."""
 
 import asyncio
+from datetime import datetime
 
 from msgspec.structs import replace
 
-from longpole.core.account import report
+from longpole.core.account import chain, report
 from longpole.core.account.history import History
-from longpole.core.account.report import Report
+from longpole.core.account.report import ChainLink, Report
 from longpole.core.model import Actor
 from longpole.service.replica import Replica
+from longpole.service.session import Session
 from longpole.store.queries import account
+
+
+async def _history(session: Session) -> History:
+    conn, board, plan = session.conn, session.board, session.board.plan
+    events = await account.events(conn, plan)
+    # The view has ended overdue leases and back-offs, which the database does not know yet.
+    events += [(board.now, event) for event in board.open().events]
+    expired = {(each.task, each.number): each.ending for each in board.ended.values() if each and not each.parent}
+    attempts = await account.attempts(conn, plan)
+    for at, each in enumerate(attempts if expired else ()):
+        if not each.ending and (ending := expired.get((each.task, each.number))):
+            attempts[at] = replace(each, ending=ending, ended_at=board.now)
+    end = events[-1][0] if plan.state in ("succeeded", "cancelled") else board.now
+    return History(
+        events,
+        await account.refusing_rounds(conn, plan),
+        attempts,
+        await account.holds(conn, plan, end),
+        session.world.capacities(plan.pools),
+    )
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str) -> Report:
     async with replica.snapshot(plan_id, actor) as session:
-        conn, board, plan = session.conn, session.board, session.board.plan
-        events = await account.events(conn, plan)
-        # The view has ended overdue leases and back-offs, which the database does not know yet.
-        events += [(board.now, event) for event in board.open().events]
-        expired = {(each.task, each.number): each.ending for each in board.ended.values() if each and not each.parent}
-        attempts = await account.attempts(conn, plan)
-        for at, each in enumerate(attempts if expired else ()):
-            if not each.ending and (ending := expired.get((each.task, each.number))):
-                attempts[at] = replace(each, ending=ending, ended_at=board.now)
-        end = events[-1][0] if plan.state in ("succeeded", "cancelled") else board.now
-        history = History(
-            events,
-            await account.refusing_rounds(conn, plan),
-            attempts,
-            await account.holds(conn, plan, end),
-            session.world.capacities(plan.pools),
-        )
-    return await asyncio.to_thread(report.report, board, history)
+        history = await _history(session)
+    return await asyncio.to_thread(report.report, session.board, history)
+
+
+async def past(replica: Replica, actor: Actor, plan_id: str, task_id: str, at: datetime | None) -> ChainLink | None:
+    async with replica.snapshot(plan_id, actor) as session:
+        board, task, history = session.board, session.board.find(task_id), await _history(session)
+    link = await asyncio.to_thread(chain.link_at, board, history, task, at or board.now)
+    return report.shown(link, plan_id) if link else None

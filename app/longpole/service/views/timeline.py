@@ -1,8 +1,10 @@
 """Who worked on what, and when."""
 
+from datetime import datetime
 from heapq import nsmallest
 
 from longpole.core import wording
+from longpole.core.execution import notes
 from longpole.core.model import Actor, Attempt, Status
 from longpole.core.state.board import Board
 from longpole.schemas.dashboard import LiveAttempt, Running, Span, Timeline
@@ -37,6 +39,12 @@ async def _timeline(session: Session) -> Timeline:
     board, key = session.board, session.board.plan.key
     rows = await dashboard.latest_attempts(session.conn, key, await _recent(session), _OF_ONE_TASK, _ATTEMPTS)
     titles, spans = await tasks.titles(session, {row["task"] for row in rows}), []
+    releases: dict[int, dict[int, datetime]] = {}
+    for row in reversed(rows):
+        if row["ending"] == "released" and row["parent"] is None:
+            releases.setdefault(row["task"], {})[row["number"]] = row["ended_at"]
+    board.need_specs(board.tasks[n] for n in releases)
+    stages = {n: notes.stages(board.specs[n].notes, ends) for n, ends in releases.items()}
     for row in sorted(rows, key=lambda row: (row["started_at"], row["task"], row["serial"])):
         if ended := board.ended.get((row["task"], row["serial"])):  # just now, so it is not stored yet
             row["ending"], row["ended_at"] = ended.ending, ended.ended_at
@@ -47,6 +55,7 @@ async def _timeline(session: Session) -> Timeline:
             delegated=row["parent"] is not None,
             agent=row["agent"],
             status=row["ending"] or "running",
+            stage=stages.get(row["task"], {}).get(row["number"]) if row["parent"] is None else None,
             started_at=row["started_at"],
             ended_at=row["ended_at"],
         )

@@ -1,23 +1,33 @@
 """The dashboard's reads. Each takes a bounded slice of a plan, however many edges its tasks have."""
 
+import unicodedata
 from collections.abc import Collection
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
+from sqlalchemy import ColumnElement
 from sqlmodel import and_, case, col, func, or_, select
 
 from longpole.core.model import Plan, State
+from longpole.schemas.dashboard import PlanFilter
 from longpole.store.database import Connection, rows
-from longpole.store.tables import Plans, PlanSpecs
+from longpole.store.tables import Plans, PlanSpecs, Specs
 
 Row = dict[str, Any]
 _TITLE = "left(title, 480) AS title"
 
 
-async def plans(
-    conn: Connection, text: str, states: Collection[State], most: int
-) -> tuple[list[tuple[Plan, str]], int]:
-    """The plans whose id or title holds the text, the most pressing first, with their titles, and how many match."""
+def _holds_words(text: str, *columns: Any) -> list[ColumnElement[bool]]:
+    """Each word must be in one of the columns. Python names the cases: `lower` may know only ASCII."""
+    text = unicodedata.normalize("NFC", text)
+    cases = {case: each.lower() for each in text for case in (each.upper(), each.lower().upper(), each)}
+    cases = {case: lower for case, lower in cases.items() if len(case) == len(lower) == 1}
+    folded = func.translate(func.normalize(func.concat_ws(" ", *columns)), "".join(cases), "".join(cases.values()))
+    return [func.strpos(folded, word) > 0 for word in text.translate(str.maketrans(cases)).split()]
+
+
+async def plans(conn: Connection, wanted: PlanFilter) -> tuple[list[tuple[Plan, str]], int]:
+    """A page of the plans that match, with their titles, and how many match."""
     state, title = col(Plans.state), func.left(PlanSpecs.title, 480)
     ledger = col(Plans.ledger)
     needs_person = and_(state == "active", or_(ledger["needs"].as_integer() > 0, ledger["halts"].is_not(None)))
@@ -28,22 +38,28 @@ async def plans(
         (col(Plans.running) > 0, 2),
         else_=3,
     )
-    holds_text = (func.strpos(func.lower(each), func.lower(text)) > 0 for each in (Plans.id, PlanSpecs.title))
-    query = (
-        select(Plans, title.label("title"), func.count().over().label("total"))
-        .join_from(Plans, PlanSpecs)
-        .where(or_(*holds_text), state.in_(states))
-        .order_by(urgency, col(Plans.key).desc())
-        .limit(most)
-    )
-    found = await rows(conn, query)
-    listed = [(msgspec.convert(row, Plan), row["title"]) for row in found]
-    return listed, found[0]["total"] if found else 0
+    orders: dict[str, Any] = {
+        "pressing": urgency,
+        "newest": col(Plans.key).desc(),
+        "oldest": Plans.key,
+        "id": Plans.id,
+        "cost": ledger["cost"].as_float().desc().nulls_last(),
+    }
+    matches = [
+        *_holds_words(wanted.q, Plans.id, PlanSpecs.title),
+        state.in_(wanted.state or get_args(State)),
+        *([col(Plans.workspace) == wanted.workspace] if wanted.workspace else []),
+    ]
+    query = select(Plans, title.label("title")).join_from(Plans, PlanSpecs).where(*matches)
+    page = query.order_by(orders[wanted.sort], col(Plans.key).desc()).offset(wanted.skip).limit(wanted.most)
+    [counted] = await rows(conn, query.with_only_columns(func.count().label("total")))
+    return [(msgspec.convert(row, Plan), row["title"]) for row in await rows(conn, page)], counted["total"]
 
 
-async def states(conn: Connection) -> dict[State, int]:
-    found = await rows(conn, select(Plans.state, func.count().label("plans")).group_by(Plans.state))
-    return {row["state"]: row["plans"] for row in found}
+async def plan_counts(conn: Connection) -> dict[tuple[str, State], int]:
+    """By workspace and state."""
+    query = select(Plans.workspace, Plans.state, func.count().label("plans")).group_by(Plans.workspace, Plans.state)
+    return {(row["workspace"], row["state"]): row["plans"] for row in await rows(conn, query)}
 
 
 async def titles_across(conn: Connection, tasks: Collection[tuple[int, int]]) -> dict[tuple[int, int], str]:
@@ -60,13 +76,9 @@ async def titles(conn: Connection, key: int, tasks: Collection[int]) -> dict[int
 
 
 async def matching(conn: Connection, key: int, text: str, most: int) -> list[int]:
-    """The first tasks whose id or title holds the text. This may scan the plan's titles."""
-    query = """
-        SELECT n FROM longpole.specs
-        WHERE plan = %(key)s AND (strpos(lower(id COLLATE "default"), lower(%(text)s)) > 0
-            OR strpos(lower(title), lower(%(text)s)) > 0)
-        ORDER BY n LIMIT %(most)s::int"""
-    return [row["n"] for row in await rows(conn, query, {"key": key, "text": text, "most": most})]
+    """The first tasks whose id or title holds each word of the text. This may scan the plan's titles."""
+    query = select(Specs.n).where(Specs.plan == key, *_holds_words(text, Specs.id, Specs.title))
+    return [row["n"] for row in await rows(conn, query.order_by(col(Specs.n)).limit(most))]
 
 
 async def latest_attempts(conn: Connection, key: int, tasks: Collection[int], each: int, most: int) -> list[Row]:

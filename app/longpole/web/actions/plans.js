@@ -3,7 +3,7 @@
 import { href } from "../shared/address.js";
 import { Refused, call, get, path, unlessRefused } from "../shared/api.js";
 import { h } from "../shared/dom.js";
-import { count, number } from "../shared/words.js";
+import { count, duration, number } from "../shared/words.js";
 import { field, numberField, taskField, textField, typedTask } from "./dialog.js";
 
 const REQUIRED = { required: "" };
@@ -15,21 +15,22 @@ const control = (verb) => async (subject, fields) =>
   `The plan is ${(await call("POST", path("plans", subject.plan, verb), { body: filled(fields) })).state}.`;
 
 /**
- * An action that sets one number. `now(subject)` reads it: null for no limit, undefined if its owner does not exist.
+ * An action that sets one number, which is null for no limit. `now(subject)` reads the plan or pool that has it.
  * The service's suggestion may be old, so it is checked against the present value, and that again on saving.
  */
 const setting = (name, now, { form, send }) => ({
   async read(subject) {
-    const [had, suggested] = [await now(subject), subject.verb && subject.fields[name]];
+    const owner = await now(subject);
+    const [had, suggested] = [owner?.[name], subject.verb && subject.fields[name]];
     if (suggested && (had === null || had >= suggested)) {
       document.dispatchEvent(new Event("acted"));
       throw new Refused({ detail: `That is out of date: the limit is ${had === null ? "lifted" : number(had)} now.` });
     }
-    return { ...subject, had, value: suggested ?? had };
+    return { ...subject, owner, had, value: suggested ?? had };
   },
-  form: (subject) => [form(subject), subject.had != null && warning(`It is ${number(subject.had)} now.`)],
+  form: (subject) => [form(subject), subject.had != null && warning(`The limit is ${number(subject.had)} now.`)],
   async send(subject, fields) {
-    const [had, value] = [await now(subject), fields[name] === "" ? null : Number(fields[name])];
+    const [had, value] = [(await now(subject))?.[name], fields[name] === "" ? null : Number(fields[name])];
     if (had === subject.had || had === value) return send(subject, value, fields);
     subject.had = had;
     throw new Refused({ detail: `Someone has just set it to ${had ?? "no limit"}. Press again to replace that.` });
@@ -39,7 +40,7 @@ const setting = (name, now, { form, send }) => ({
 /** One of the plan's limits. An empty field lifts it. */
 const limit = (name, label, noun) => ({
   confirm: "Save",
-  ...setting(name, async ({ plan }) => (await get(path("plans", plan)))[name], {
+  ...setting(name, ({ plan }) => get(path("plans", plan)), {
     form: ({ value }) => numberField(`${label} (empty for no limit)`, name, value),
     async send({ plan }, value) {
       await call("PATCH", path("plans", plan), { body: { [name]: value } });
@@ -50,9 +51,13 @@ const limit = (name, label, noun) => ({
 
 const readPool = (name) => get(path("pools", name)).catch(unlessRefused);
 
-async function setPool({ pool }, capacity) {
-  await call("PUT", path("pools", pool), { body: { capacity } });
-  return `The pool ${pool} holds ${number(capacity)}.`;
+const rateField = (seconds) =>
+  numberField("Per how many seconds (empty to limit what runs at once)", "per_seconds", seconds, { step: "any" });
+
+async function setPool({ pool }, capacity, { per_seconds }) {
+  const rate = per_seconds ? Number(per_seconds) : null;
+  await call("PUT", path("pools", pool), { body: { capacity, per_seconds: rate } });
+  return `The pool ${pool} ${rate ? `gives ${number(capacity)} per ${duration(rate)}` : `holds ${number(capacity)}`}.`;
 }
 
 export const PLAN_ACTIONS = {
@@ -130,10 +135,13 @@ export const PLAN_ACTIONS = {
     confirm: "Resize",
     kind: "primary",
     title: ({ pool }) => `Resize the pool ${pool}`,
-    ...setting("capacity", async ({ pool }) => (await readPool(pool))?.capacity, {
-      form: ({ value }) => [
-        warning("All plans share it. Running tasks keep what they hold."),
+    ...setting("capacity", ({ pool }) => readPool(pool), {
+      form: ({ value, owner }) => [
+        warning(
+          `All plans share it. Running tasks keep what they hold.${owner?.paused_until ? " This ends its pause." : ""}`,
+        ),
         numberField("Capacity", "capacity", value, REQUIRED),
+        rateField(owner?.per_seconds),
       ],
       send: setPool,
     }),
@@ -147,11 +155,21 @@ export const PLAN_ACTIONS = {
       warning("A pool limits how many of the tasks that use it run at once, across all plans."),
       field("Name", "name", { value: pool, ...REQUIRED }),
       numberField("Capacity", "capacity", 1, REQUIRED),
+      rateField(),
     ],
-    async send(_, { name, capacity }) {
+    async send(_, { name, capacity, ...rate }) {
       const pool = name.trim();
       if (await readPool(pool)) throw new Refused({ detail: `The pool ${pool} exists. Resize it instead.` });
-      return setPool({ pool }, Number(capacity));
+      return setPool({ pool }, Number(capacity), rate);
+    },
+  },
+  end_pause: {
+    verb: "set_pool",
+    label: "End the pause",
+    async send({ pool }) {
+      const { capacity, per_seconds } = await get(path("pools", pool));
+      await setPool({ pool }, capacity, { per_seconds });
+      return `The pool ${pool} is no longer paused.`;
     },
   },
   set_agent: {

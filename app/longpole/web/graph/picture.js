@@ -3,8 +3,8 @@
 import { taskHref } from "../shared/address.js";
 import { may } from "../shared/api.js";
 import { h } from "../shared/dom.js";
-import { button, icon, look, progress } from "../shared/parts.js";
-import { count, line, number } from "../shared/words.js";
+import { button, icon, look, progress, standing } from "../shared/parts.js";
+import { capital, count, line, number, spoken } from "../shared/words.js";
 
 const NEXT_MARKED = 8; // later picks have a plain tag
 const CROWD = 40; // more bold edges than this would drown the tasks
@@ -22,7 +22,8 @@ export function picture({ drawing, explanation, needs, selected }, query, { togg
 
   const call = (verb) => h("span.tag.needy", may(verb) ? "Needs you" : "Needs a person");
 
-  function tag({ id, status, folded, needs: waiting }) {
+  function tag({ id, status, stage, folded, needs: waiting }) {
+    if (stage) return h("span.tag.needy", capital(stage));
     if (folded && waiting > 0 && status !== "failed") return call("approve");
     if (folded) return h("span.tag", folded[status] && status !== "succeeded" ? `${folded[status]} ${status}` : status);
     if (status === "ready" && next.has(id)) {
@@ -36,7 +37,7 @@ export function picture({ drawing, explanation, needs, selected }, query, { togg
     const { id, title, status, folded } = task;
     const about = line(
       id,
-      folded ? `a group, ${done(folded)} succeeded` : status,
+      folded ? `a group, ${done(folded)} succeeded` : spoken(standing(task)),
       task.on_longest_chain && "on a longest chain",
     );
     return h(
@@ -59,7 +60,7 @@ export function picture({ drawing, explanation, needs, selected }, query, { togg
         style: { ...size(task.x, task.y, drawing.task_width, drawing.task_height), "--lines": drawing.title_lines },
       },
       h("b", { "data-id": title ? id : null }, title || id),
-      icon(status),
+      icon(standing(task)),
       folded ? h("span.done", `▸ ${done(folded)}`, progress(folded)) : h("span.id", title && id),
       tag(task),
     );

@@ -37,10 +37,10 @@ export function viewReader(left) {
   };
 }
 
-function buttons({ reason: { action }, holds_up, view }) {
+function buttons({ reason: { action }, view }) {
   if (!action) return null;
   if (!action.task) return actionButton(action.verb, action);
-  return view && taskButtons({ ...view, strands: holds_up > 0 }, { settling: true });
+  return view && taskButtons(view, { settling: true });
 }
 
 /** What is asked, and the text to judge. Both come from the `view` that the buttons act on. */

@@ -4,7 +4,7 @@ import { actionButton } from "../actions/buttons.js";
 import { taskHref } from "../shared/address.js";
 import { h } from "../shared/dom.js";
 import { andMore, section, showMore, taskName } from "../shared/parts.js";
-import { byName, doing, line, number, pulse } from "../shared/words.js";
+import { byName, doing, duration, line, moment, number, pulse } from "../shared/words.js";
 
 const HELD_SHOWN = 3;
 
@@ -22,16 +22,20 @@ export function pools(found, { waiting }) {
   const queues = new Map(Object.entries(waiting));
   const queue = ({ name }) => queues.get(name) ?? 0;
   function pool(each) {
-    const { name, in_use, capacity } = each;
+    const { name, in_use, capacity, per_seconds, paused_until } = each;
     const resize = { label: "Resize", class: "quiet", "aria-label": `Resize the pool ${name}` };
     return h(
       "li.gauge",
       { key: name, class: queue(each) > 0 && "bottleneck" },
       h("b", name),
-      h("span.muted", fullness(in_use, capacity)),
+      h("span.muted", fullness(in_use, capacity), per_seconds && ` per ${duration(per_seconds)}`),
       bar(in_use, capacity),
       h("span.waiting", queue(each) ? `${number(queue(each))} waiting` : "None waiting"),
       actionButton("set_pool", { pool: name }, resize),
+      paused_until && [
+        h("span.waiting.error", `Paused until ${moment(paused_until)}`),
+        actionButton("end_pause", { pool: name }, { class: "quiet", "aria-label": `End the pause of ${name}` }),
+      ],
     );
   }
   const rows = found.pools.toSorted((a, b) => queue(b) - queue(a)).map(pool);

@@ -50,6 +50,6 @@ export function heading(plan, at) {
       plan.state in CONTROLS && actionButton(CONTROLS[plan.state], { plan: plan.id }),
       menu(plan),
     ),
-    h("div.counts", progress(plan.counts), tally(plan.counts), h("span.muted.spent", spent(plan))),
+    h("div.counts", progress(plan.counts), tally(plan), h("span.muted.spent", spent(plan))),
   ];
 }

@@ -4,7 +4,7 @@ import { need, retryAll } from "../inbox/needs.js";
 import { taskHref } from "../shared/address.js";
 import { get, list, path } from "../shared/api.js";
 import { h } from "../shared/dom.js";
-import { icon, section, showMore, taskName } from "../shared/parts.js";
+import { icon, section, showMore, standing, taskName } from "../shared/parts.js";
 import { capital, doing, line, number, pulse, sentence } from "../shared/words.js";
 
 export const NEEDS_SHOWN = 3;
@@ -63,7 +63,7 @@ function row(task) {
     h(
       "a.row",
       { href: taskHref(task.id) },
-      icon(status),
+      icon(standing(task)),
       taskName(task.id, task.title),
       running && [h("p.doing", doing(task)), h("p.pulse.muted", line(task.agent, attempt && pulse(attempt)))],
       h("p.muted", running ? reasons[0].when_chosen : reasons.map(sentence).join(" ")),

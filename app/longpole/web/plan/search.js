@@ -3,7 +3,7 @@
 import { taskHref } from "../shared/address.js";
 import { get, path } from "../shared/api.js";
 import { h, patch } from "../shared/dom.js";
-import { icon, taskName } from "../shared/parts.js";
+import { icon, standing, taskName } from "../shared/parts.js";
 
 const TYPING_MS = 150;
 
@@ -22,7 +22,7 @@ export function createSearch(plan, highlight, left) {
       h(
         "a.row",
         { href: taskHref(task.id), onclick: () => setTimeout(clear) },
-        icon(task.status),
+        icon(standing(task)),
         taskName(task.id, task.title),
       );
     const note = found && (found.more ? "More tasks match. Keep typing." : !found.tasks.length && "No task matches.");

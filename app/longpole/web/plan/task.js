@@ -7,7 +7,18 @@ import { h } from "../shared/dom.js";
 import { reason, taskLink, taskLinks } from "../shared/links.js";
 import { andMore, badge, icon, section, standing } from "../shared/parts.js";
 import { prose } from "../shared/prose.js";
-import { between, capital, doing, duration, line, moment, number, sentence, spent } from "../shared/words.js";
+import {
+  attemptName,
+  between,
+  capital,
+  doing,
+  duration,
+  line,
+  moment,
+  number,
+  sentence,
+  spent,
+} from "../shared/words.js";
 import { pastLink } from "../time/past.js";
 import { mayReadWork, outline, readOutline } from "../work/changes.js";
 
@@ -34,7 +45,6 @@ export async function readTask(plan, task, ...parts) {
 export function taskPanel(plan, at, { view, why, edges, missing }) {
   const open = isOpen(plan);
   const description = view?.description && section("Description", null, prose(view.description));
-  const strands = plan.counts.stranded > 0 && why?.unlocks_total > 0;
   return h(
     "div.task",
     { key: `task ${at.task}`, tabindex: -1, role: "region", "aria-label": "Task" },
@@ -42,9 +52,11 @@ export function taskPanel(plan, at, { view, why, edges, missing }) {
     !view && h("p.muted", missing ? "This plan has no such task." : "Loading…"),
     view && [
       h("h2", view.title || view.id),
-      h("div.buttons", { key: "buttons" }, badge(standing(view)), taskButtons({ ...view, strands }, { open })),
+      h("div.buttons", { key: "buttons" }, badge(standing(view)), taskButtons(view, { open })),
       // What a person is asked to judge stands right under the buttons.
       view.question && section(view.review ? "For review" : "Question", null, prose(view.question, "quote")),
+      view.stage === "accepted" &&
+        section("Accepted", null, h("p", "It waits for a run to merge it. The inbox has a command that does so now.")),
       view.outline && section("Changes", `attempt ${view.outline.attempt}`, outline(view, view.outline)),
       view.status === "running" &&
         mayReadWork() &&
@@ -54,7 +66,7 @@ export function taskPanel(plan, at, { view, why, edges, missing }) {
       edges && prerequisites(view, edges, open),
       why?.unlocks.length > 0 && section("Unlocks", null, taskLinks(why.unlocks, why.unlocks_total)),
       value("Output", view.output),
-      value("Evidence", view.evidence),
+      !view.evidence?.longpole && value("Evidence", view.evidence), // that of `longpole work` is its own bookkeeping
       view.attempts.length > 0 &&
         section(
           "Attempts",
@@ -132,17 +144,22 @@ function value(title, content) {
 }
 
 function attempt(view, each) {
+  const name = each.id ? `Delegated: ${each.title || each.id}` : attemptName(each);
+  const status = each.merges && each.status === "done_elsewhere" ? "succeeded" : standing(each);
   const took = each.ended_at && duration(between(each.started_at, each.ended_at));
   return h(
     "li.entry",
-    icon(standing(each)),
-    h(
-      "b",
-      `${each.id ? `Delegated: ${each.title || each.id}` : `Attempt ${each.attempt}`} · ${capital(standing(each))}`,
-    ),
+    icon(status),
+    h("b", `${name} · ${capital(status)}`),
     h("span.muted", moment(each.started_at)),
     h("p.muted", line(each.agent, took, spent(each))),
-    !each.id && mayReadWork() && h("p", h("a", { href: workHref(view, each.attempt) }, "Changes and log")),
+    !each.id &&
+      each.status !== "done_elsewhere" &&
+      mayReadWork() &&
+      h(
+        "p",
+        h("a", { href: workHref(view, each.attempt, each.merges && "log") }, each.merges ? "Log" : "Changes and log"),
+      ),
     each.error && h("pre.error", each.error),
     each.children.length > 0 &&
       h(

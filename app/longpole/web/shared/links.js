@@ -3,8 +3,8 @@
 import { here, taskHref } from "./address.js";
 import { get, path, unlessRefused } from "./api.js";
 import { h, patch } from "./dom.js";
-import { andMore, icon, taskName } from "./parts.js";
-import { sentence } from "./words.js";
+import { andMore, icon, standing, taskName } from "./parts.js";
+import { sentence, spoken } from "./words.js";
 
 const AT_ONCE = 30; // the longest ids, encoded, still fit in one address
 const [FOLDED_PAST, SHOWN] = [6, 4];
@@ -15,7 +15,11 @@ let reading = null;
 
 function content(plan, id) {
   const label = labels.get(keyOf(plan, id));
-  return [label && icon(label.status), h("span", taskName(id, label?.title)), label && h("span.muted", label.status)];
+  return [
+    label && icon(standing(label)),
+    h("span", taskName(id, label?.title)),
+    label && h("span.muted", spoken(standing(label))),
+  ];
 }
 
 async function read() {

@@ -1,7 +1,7 @@
 // Small pieces that several views share. Every status has an icon and a word as well as a colour.
 
 import { h } from "./dom.js";
-import { capital, number } from "./words.js";
+import { capital, number, spoken } from "./words.js";
 
 const RING = "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2";
 const ICONS = {
@@ -31,6 +31,8 @@ const LOOKS = {
   in_review: "person",
   asks: "person",
   accepted: "ready",
+  answered: "ready",
+  sent_back: "ready",
 };
 const PROGRESS = ["succeeded", "skipped", "running", "failed", "stranded", "ready", "blocked"];
 
@@ -46,7 +48,7 @@ export const icon = (status) =>
       viewBox: "0 0 16 16",
       class: look(status),
       role: "img",
-      "aria-label": status === "person" ? "needs a person" : status.replaceAll("_", " "),
+      "aria-label": status === "person" ? "needs a person" : spoken(status),
     },
     h("path", { d: ICONS[LOOKS[status] ?? status] }),
   );
@@ -63,15 +65,17 @@ export const progress = (counts) =>
     ),
   );
 
-export const tally = (counts) =>
-  h(
+/** `stages` count some of the ready tasks under their own names. */
+export function tally({ counts, stages = {} }) {
+  const ready = Object.values(stages).reduce((left, tasks) => left - tasks, counts.ready);
+  const shown = { ...counts, ready, ...stages };
+  const part = (name) =>
+    h("span", h("span", { "aria-hidden": "true" }, icon(name)), h("b", number(shown[name])), ` ${spoken(name)}`);
+  return h(
     "div.tally",
-    PROGRESS.map(
-      (status) =>
-        counts[status] > 0 &&
-        h("span", h("span", { "aria-hidden": "true" }, icon(status)), h("b", number(counts[status])), ` ${status}`),
-    ),
+    [...PROGRESS, ...Object.keys(stages)].map((name) => shown[name] > 0 && part(name)),
   );
+}
 
 export const section = (title, total, ...children) =>
   h("section", { key: title, "aria-label": title }, h("h3", title, total && h("span.muted", total)), children);

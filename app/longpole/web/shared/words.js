@@ -4,7 +4,8 @@ const USD = { style: "currency", currency: "USD" };
 
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const capital = (code) => code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+export const spoken = (code) => code.replaceAll("_", " ");
+export const capital = (code) => code[0].toUpperCase() + spoken(code.slice(1));
 export const byName = (a, b) => a.localeCompare(b, "en", { numeric: true });
 export const between = (start, end) => (new Date(end) - new Date(start)) / 1000;
 
@@ -53,6 +54,8 @@ export function spent({ tokens, token_budget: budget, cost }) {
 /** How long a live attempt has run, how long ago it last gave a sign of life, and what it has used. */
 export const pulse = ({ elapsed_seconds: elapsed, silent_seconds: silent, tokens }) =>
   line(duration(Math.round(elapsed)), silent < elapsed ? `seen ${ago(silent)}` : "no heartbeat yet", spent({ tokens }));
+
+export const attemptName = ({ attempt, merges }) => (merges ? `Merge of attempt ${merges}` : `Attempt ${attempt}`);
 
 /** What a live attempt last said that it was doing. */
 export const doing = ({ progress, progress_age_seconds: age }) => progress && `${progress} (${ago(age)})`;

@@ -1,32 +1,33 @@
-// Why a task had not started at some time, from the last round before that time.
+// Why a task had not started at some time, as the report counts it.
 
 import { explainError, field, taskField, typedTask } from "../actions/dialog.js";
 import { pending } from "../actions/press.js";
 import { href } from "../shared/address.js";
 import { get, path } from "../shared/api.js";
 import { h, patch } from "../shared/dom.js";
-import { reason } from "../shared/links.js";
-import { badge, section } from "../shared/parts.js";
-import { moment } from "../shared/words.js";
+import { taskLinks } from "../shared/links.js";
+import { section } from "../shared/parts.js";
+import { duration, moment } from "../shared/words.js";
 
 /** The present moment, as an input for a local time takes it. */
 const now = () => new Date(Date.now() - new Date().getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 
 async function explain(plan, typed, at) {
   const task = await typedTask(plan, typed);
-  // The input has whole seconds, and a round shown at 14:05:00 may have come at 14:05:00.4.
-  const until = new Date(+new Date(at) + 999).toISOString();
-  const [round] = (await get(path("plans", plan, "rounds"), { at: until, page_size: 1 })).rounds;
-  if (!round) return h("p", `No agent had asked for work by ${moment(at)}, so nothing had started.`);
-  const { status, chosen, reasons } = await get(path("plans", plan, "tasks", task, "explain"), { round: round.round });
+  // The input has whole seconds, and what is shown at 14:05:00 may have come at 14:05:00.4.
+  const found = await get(path("plans", plan, "tasks", task, "past"), {
+    at: new Date(+new Date(at) + 999).toISOString(),
+  });
+  if (!found) return h("p", `There is no record of ${task} at ${moment(at)}. It was added later.`);
+  const { message, agent, started_at, seconds, held_by, plans } = found;
   return [
+    h("b", `${task} was ${message}${agent ? `, by ${agent}` : ""}.`),
+    taskLinks(held_by, held_by.length, plans),
     h(
-      "div.buttons",
-      status && badge(status),
-      h("b", `${task} ${chosen ? "was chosen" : "as it stood"} in round #${round.round}, at ${moment(round.at)}`),
+      "p.muted",
+      `That was so from ${moment(started_at)}, for ${duration(seconds)}.`,
+      held_by.length > 0 && " The linked tasks show their status now.",
     ),
-    reasons.map(reason),
-    h("p.muted", "That is the last recorded round by then. The linked tasks show their status now."),
   ];
 }
 

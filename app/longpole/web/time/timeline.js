@@ -2,8 +2,8 @@
 
 import { taskHref } from "../shared/address.js";
 import { h } from "../shared/dom.js";
-import { icon, look } from "../shared/parts.js";
-import { between, byName, duration, moment } from "../shared/words.js";
+import { icon, look, standing } from "../shared/parts.js";
+import { between, byName, duration, moment, spoken } from "../shared/words.js";
 
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
 const CROWD = 8; // with more attempts at once, an agent's bars lose their labels
@@ -22,19 +22,19 @@ export function timeline({ attempts, now }) {
       const free = ends.findIndex((end) => end <= from);
       const track = free < 0 ? ends.length : free;
       ends[track] = to;
-      const what = `${each.task}, ${each.delegated ? "delegated" : `attempt ${each.attempt}`}: ${each.status}`;
+      const what = `${each.task}, ${each.delegated ? "delegated" : `attempt ${each.attempt}`}: ${spoken(standing(each))}`;
       return h(
         "a.bar",
         {
           key: `${each.task} ${each.started_at}`,
           href: taskHref(each.task),
           tabindex: -1, // hundreds of stops would bury the rest; a task's panel lists its attempts too
-          class: look(each.status),
+          class: look(standing(each)),
           "aria-label": what,
           title: `${what}, ${duration(between(from, to))}\n${each.title}`,
           style: { left: percent(from - start), width: percent(to - from), "--track": track },
         },
-        icon(each.status),
+        icon(standing(each)),
         h("span", each.title || each.task),
       );
     });

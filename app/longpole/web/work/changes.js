@@ -38,7 +38,15 @@ export const verdict = (check) =>
     "p.verdict",
     check && icon(check.passed ? "succeeded" : "failed"),
     check
-      ? h("span", h("b", check.passed ? "Check passed" : "Check failed"), " ", h("span.muted", check.summary))
+      ? h(
+          "span",
+          h("b", check.passed ? "Check passed" : "Check failed"),
+          " ",
+          h(
+            "span.muted",
+            check.summary.split("`").map((part, at) => (at % 2 ? h("code", part) : part)),
+          ),
+        )
       : h("span.muted", "No check was run."),
   );
 

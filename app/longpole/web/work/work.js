@@ -7,6 +7,7 @@ import { h, patch } from "../shared/dom.js";
 import { keepFresh } from "../shared/live.js";
 import { badge, standing, taskName } from "../shared/parts.js";
 import { prose } from "../shared/prose.js";
+import { attemptName } from "../shared/words.js";
 import { diff, verdict } from "./changes.js";
 
 const LOG_KEPT = 1_000_000; // characters, as in the service
@@ -70,8 +71,8 @@ export function showWork(root, left) {
     if (refusal) return patch(head, back, h("p.error", refusal));
     if (!view) return;
     const [tab, judged] = [here().tab ?? "", isLatest() && view.review];
-    const newer =
-      !isLatest() && h("a", { href: workHref(view, view.attempts_total) }, `The latest is ${view.attempts_total}.`);
+    const latest = view.attempts.findLast((each) => !each.merges)?.attempt;
+    const newer = latest > attempt && h("a", { href: workHref(view, latest) }, `The latest is ${latest}.`);
     patch(
       head,
       back,
@@ -79,7 +80,7 @@ export function showWork(root, left) {
       h(
         "div.buttons",
         badge(standing(isLatest() ? view : (own() ?? view))),
-        h("p.muted", `Attempt ${attempt}. `, newer),
+        h("p.muted", `${attemptName(own() ?? { attempt })}. `, newer),
       ),
       view.description && h("details", h("summary.muted", "What was asked"), prose(view.description)),
       isLatest() && prose(view.question, "quote"),
