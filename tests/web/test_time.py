@@ -38,6 +38,8 @@ def test_the_forecast_keeps_its_caveats_and_says_how_to_get_a_figure(page, api):
     api.post("/plans/p/pause")
     page.goto("/#/plans/p/time")
     expect(region(page, "Forecast")).to_contain_text(re.compile("No time can be given.*paused.*estimate_seconds"))
+    expect(page.locator(".advice")).to_contain_text("to finish sooner")
+    expect(page.locator(".advice")).not_to_contain_text(" min")
     api.patch("/plans/p", {"defaults": {"estimate_seconds": 60}})
     expect(region(page, "Forecast")).to_contain_text(re.compile("Likely time left.*paused.*2 slots does not help"))
 

@@ -21,7 +21,7 @@ class WhatIf(Changes):
 
 
 class Advice(TypedDict):
-    """The best steps first. `basis` says what their savings rest on."""
+    """The best steps first. `basis` says what their savings rest on. Unless `timed`, those only rank the steps."""
 
     plan: str
     summary: str
@@ -29,3 +29,4 @@ class Advice(TypedDict):
     basis: str
     advice: list[Advised]
     note: str
+    timed: bool

@@ -51,6 +51,7 @@ class Setting(NamedTuple):
     pools: Mapping[str, int]
     workers: int | None
     implied: Mapping[str, Collection[str]]  # by task, the prerequisites that an import took from file order
+    timed: bool = True  # false where durations are only assumed, so that a figure would mislead
 
 
 def describe(step: Step, saving: Saving, setting: Setting) -> Advised:
@@ -69,7 +70,8 @@ def describe(step: Step, saving: Saving, setting: Setting) -> Advised:
     }.get(step.kind, _act)
     what, note = say(step, setting, advised)
     roughly = f", give or take {wording.duration(margin)}" * (margin > _CLOSE * seconds)
-    advised["message"] = f"{what} to save about {wording.duration(seconds)}{roughly}. {note}".strip()
+    gain = f"save about {wording.duration(seconds)}{roughly}" if setting.timed else "finish sooner"
+    advised["message"] = f"{what} to {gain}. {note}".strip()
     if "changes" in advised:
         advised["changes"]["if_revision"] = setting.board.plan.revision
     return advised
@@ -131,7 +133,7 @@ def _narrow_path(step: Step, setting: Setting, advised: Advised) -> tuple[str, s
     advised["task"], advised["changes"] = str(updates[0]["id"]), {"update_tasks": updates}
     folder = "the whole repository" if step.name == paths.ROOT else wording.clip(step.name, 60)
     what = f"Narrow the lock of {wording.listing([str(each['id']) for each in updates])} on {folder}"
-    return what, "That holds if no file is shared. Put the real files in place of FILES-OF-TASK."
+    return what, "That holds if no file is shared. Name the files that each one needs."
 
 
 def _split_task(step: Step, setting: Setting, advised: Advised) -> tuple[str, str]:

@@ -45,16 +45,18 @@ async def get(replica: Replica, actor: Actor, plan_id: str, slots: int | None, r
 
 def _advise(known: Known, source: str) -> Advice:
     board, model = known.board, known.model
-    reply = Advice(plan=board.plan.id, summary="No work is left.", slots=model.slots, basis="", advice=[], note=_NOTE)
+    reply = Advice(
+        plan=board.plan.id, summary="No work is left.", slots=model.slots, basis="", advice=[], note=_NOTE, timed=True
+    )
     if not known.has_work:
         return reply
     if len(model.tasks) > savings.MOST_TASKS:
         reply["summary"] = f"More than {savings.MOST_TASKS:,} tasks are left, which is too many to weigh steps for."
         return reply
-    beliefs = estimate.beliefs_of(model, known.lessons) or estimate.assumed(model)
-    left = known.remaining(beliefs)
+    beliefs = estimate.beliefs_of(model, known.lessons)
+    left, reply["timed"] = known.remaining(beliefs or estimate.assumed(model)), bool(beliefs)
     implied = msgspec.json.decode(source, type=_Source).implied
-    setting = Setting(board, model, known.pools, known.workers and known.workers.slots, implied)
+    setting = Setting(board, model, known.pools, known.workers and known.workers.slots, implied, reply["timed"])
     found = savings.best(board, left, known.pools, Random(0).random)
     # Where nothing can run without a person, every other step's saving assumes that one has acted.
     idle = not (board.live or board.offering)

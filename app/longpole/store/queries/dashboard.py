@@ -1,5 +1,6 @@
 """The dashboard's reads. Each takes a bounded slice of a plan, however many edges its tasks have."""
 
+import re
 import unicodedata
 from collections.abc import Collection
 from typing import Any, get_args
@@ -18,12 +19,15 @@ _TITLE = "left(title, 480) AS title"
 
 
 def _holds_words(text: str, *columns: Any) -> list[ColumnElement[bool]]:
-    """Each word must be in one of the columns. Python names the cases: `lower` may know only ASCII."""
-    text = unicodedata.normalize("NFC", text)
-    cases = {case: each.lower() for each in text for case in (each.upper(), each.lower().upper(), each)}
-    cases = {case: lower for case, lower in cases.items() if len(case) == len(lower) == 1}
-    folded = func.translate(func.normalize(func.concat_ws(" ", *columns)), "".join(cases), "".join(cases.values()))
-    return [func.strpos(folded, word) > 0 for word in text.translate(str.maketrans(cases)).split()]
+    """Each word must be in one of the columns. The pattern lists the cases, since Postgres may know only ASCII's."""
+
+    def any_case(letter: str) -> str:
+        letters = {letter, letter.lower(), letter.upper()}
+        spellings = {unicodedata.normalize(form, each) for each in letters for form in ("NFC", "NFD")}
+        return f"(?:{'|'.join(map(re.escape, sorted(spellings)))})"
+
+    patterns = ("".join(map(any_case, word)) for word in unicodedata.normalize("NFC", text).split())
+    return [or_(*(col(column).regexp_match(pattern) for column in columns)) for pattern in patterns]
 
 
 async def plans(conn: Connection, wanted: PlanFilter) -> tuple[list[tuple[Plan, str]], int]:

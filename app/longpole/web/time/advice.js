@@ -5,13 +5,13 @@ import { h } from "../shared/dom.js";
 import { taskLinks } from "../shared/links.js";
 import { duration } from "../shared/words.js";
 
-export function advice({ plan, summary, basis, advice: steps }) {
+export function advice({ plan, summary, basis, timed, advice: steps }) {
   if (!steps.length) return h("p.card.note.muted", summary);
-  const row = (step) =>
+  const row = (step, at) =>
     h(
       "li",
       { key: JSON.stringify([step.kind, step.task, step.depends_on, step.name]) },
-      h("strong", `−${duration(step.saves_seconds)}`),
+      h("strong", timed ? `−${duration(step.saves_seconds)}` : `${at + 1}.`),
       h(
         "div",
         h("p", step.message),
@@ -20,7 +20,16 @@ export function advice({ plan, summary, basis, advice: steps }) {
       ),
       button(plan, step),
     );
-  return h("div.card.advice", h("ol", steps.map(row)), h("p.muted", "Each saving is for that step alone. ", basis));
+  return h(
+    "div.card.advice",
+    h("ol", steps.map(row)),
+    h(
+      "p.muted",
+      timed
+        ? ["Each saving is for that step alone. ", basis]
+        : "The best step comes first. Savings need estimates or finished work.",
+    ),
+  );
 }
 
 /** A task is approved, answered or retried in its own panel, where its text is. */

@@ -51,7 +51,7 @@ export function createTime(id, draw) {
 
   async function read(plan) {
     const { pools } = await list("/pools", "pools", POOLS);
-    const limits = JSON.stringify([plan.max_running, pools.map((pool) => [pool.name, pool.capacity])]);
+    const limits = JSON.stringify([plan.max_running, plan.defaults, pools.map((pool) => [pool.name, pool.capacity])]);
     for (const each of [outlook, report, steps]) each.read(limits);
     [attempts] = await Promise.all([get(path("plans", id, "timeline")), rounds.read()]);
   }
