@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from longpole.core.problems import Problem
+from longpole.formats import write_back as writer
 from longpole.formats.reading import read
-from longpole.formats.writers import write_back as writer
 from longpole.schemas.plans import PlanIn
 
 

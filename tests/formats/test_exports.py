@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from longpole.core.model import FINISHED, STATUSES
-from longpole.formats.writers.escaping import markdown_text
-from longpole.formats.writers.exports import ExportPlan, ExportTask, export
+from longpole.formats.exports import ExportPlan, ExportTask, export, markdown_text
 from longpole.schemas.fields import ID_PATTERN
 from tests.formats.results import Result
 

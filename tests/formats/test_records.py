@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from longpole.formats.writers import write_back as writer
+from longpole.formats import write_back as writer
 from tests.formats.results import Result, encoded, refusal, write_back
 
 

@@ -1,6 +1,6 @@
 import json
 
-from longpole.formats.writers import write_back as writer
+from longpole.formats import write_back as writer
 from tests.formats.results import Result, refusal, write_back
 
 SUPERPOWERS = """\

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from longpole.formats.writers.write_back import write_schedule
+from longpole.formats.write_back import write_schedule
 from tests.formats.results import Result, encoded, issue, task, write_back
 
 TABLE = "| ID | Task | Deps | Status |\n|-|-|-|-|\n"

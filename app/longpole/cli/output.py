@@ -12,9 +12,9 @@ from typing import Annotated, Any
 
 import typer
 
-from longpole.console.account import dollars as dollars
-from longpole.console.plans import counts as counts
-from longpole.console.plans import standing as standing
+from longpole.console.summaries import counts as counts
+from longpole.console.summaries import dollars as dollars
+from longpole.console.summaries import standing as standing
 from longpole.core import limits
 from longpole.core.wording import listing, printable
 

@@ -1,1 +1,1 @@
-"""What the command line and `work` both say to a person at a terminal."""
+"""What the commands, `work` and the API's plain text say to a person at a terminal."""

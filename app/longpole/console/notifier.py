@@ -9,7 +9,7 @@ from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Self
 
 from longpole.client import Client, Refused, Unreachable, path
-from longpole.console import plans
+from longpole.console import summaries
 from longpole.core.wording import printable
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Notifier:
             now = self._client.plan(self._plan)
             self._seen = now["last_seq"]
             if now["state"] in ("succeeded", "cancelled", "stuck"):
-                self.send(plans.standing(now))
+                self.send(summaries.standing(now))
             for item in self._client.inbox(self._plan)["items"]:
                 if item["reason"]["code"] != "accepted":  # the run that is starting will merge it
                     self._need(": ".join(filter(None, [item["task"], item["reason"]["message"]])), item["task"])
@@ -74,7 +74,7 @@ class Notifier:
             if event["type"] == "plan.needs_person":
                 self._need(event["data"]["message"], event["task"])
             elif event["type"] in ("plan.finished", "plan.stuck"):
-                self.send(plans.standing(self._client.plan(self._plan)))
+                self.send(summaries.standing(self._client.plan(self._plan)))
             self._seen = event["seq"]
 
     def _need(self, message: str, task: str | None) -> None:

@@ -1,1 +1,1 @@
-"""Plan files. `reading.read` is the way in: `recognition` picks a reader, and `assembly` makes tasks of its outline."""
+"""Plan files. `reading` picks one of the `readers`, which fills an outline, and `assembly` makes tasks of that."""

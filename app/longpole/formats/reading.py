@@ -22,7 +22,6 @@ from longpole.formats.readers import (
     beads,
     bmad,
     handoff,
-    json_values,
     markdown,
     native,
     numbered,
@@ -30,8 +29,8 @@ from longpole.formats.readers import (
     speckit,
     spreadsheet,
     taskmaster,
-    yaml_values,
 )
+from longpole.formats.values import json_values, yaml_values
 from longpole.schemas import snapshot
 from longpole.schemas.file_formats import FORMATS, Format
 from longpole.schemas.imports import Note

@@ -8,7 +8,7 @@ from threading import Event
 from typing import Any
 
 from longpole.client import Refused, Unreachable
-from longpole.console import account
+from longpole.console import summaries
 from longpole.console.commands import command, for_reason, of_action, on
 from longpole.core.wording import clip, count, last_line, listing
 from longpole.work import attempt as attempts
@@ -92,7 +92,7 @@ def settled_plan(context: Context, stopped: Event) -> Any:
 def time_spent(service: Service) -> list[str]:
     """The start of the plan's report. The run's result does not depend on it, so a failure leaves it out."""
     try:
-        lines = list(account.lines(service.client.account(service.options.plan)))
+        lines = list(summaries.account(service.client.account(service.options.plan)))
     except (Refused, Unreachable):
         return []
     return [*lines, f"  In full: {on(service.options.url, 'report', [service.options.plan])}"]

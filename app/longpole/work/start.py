@@ -11,7 +11,8 @@ from threading import Event, Thread
 from typing import Any
 
 from longpole.client import Client, Stopped, Unreachable, path
-from longpole.console import plans, refusals
+from longpole.console import summaries
+from longpole.console.commands import for_error
 from longpole.console.notifier import Notifier
 from longpole.core.wording import count
 from longpole.work import checks, ending, environment, folders, git, processes
@@ -101,7 +102,7 @@ def work(options: Options, plan_files: Callable[[str, str], list[Path]], last_ta
                         run.run()
                     view = None if last_task else _settle(run, stopped)
                 except Exception as error:
-                    notifier.send(f"The run of plan {names.plan} was stopped. {refusals.message(error)}")
+                    notifier.send(f"The run of plan {names.plan} was stopped. {for_error(error)}")
                     raise
                 if heard and heard[0] != signal.SIGINT:  # whoever presses Ctrl-C knows
                     notifier.send(f"The run of plan {names.plan} was stopped by {heard[0].name}.")
@@ -203,12 +204,12 @@ def _conclude(run: Run, plan: Any, *, interrupted: bool) -> int:
     elif plan["state"] == "succeeded":
         spent = [f"{plan['tokens']:,} tokens"] if plan["tokens"] else []
         spent += [f"${plan['cost']:,.2f}"] if plan["cost"] else []
-        screen.say(f"Plan {plan['id']} is done: {', '.join([plans.counts(plan), *spent])}.", "bold green")
+        screen.say(f"Plan {plan['id']} is done: {', '.join([summaries.counts(plan), *spent])}.", "bold green")
         screen.say("\n".join([*ending.time_spent(service), *ending.result(context, run.unchanged, whole=True)]))
         return 0
     else:
         state = {"stuck": "is stuck", "cancelled": "was cancelled"}.get(plan["state"], "is waiting for a person")
-        screen.say(f"Plan {plan['id']} {state}: {plans.counts(plan)}.", "bold red")
+        screen.say(f"Plan {plan['id']} {state}: {summaries.counts(plan)}.", "bold red")
         for line in ending.time_spent(service):
             screen.say(line)
         if plan["state"] != "cancelled":

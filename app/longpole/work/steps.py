@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from longpole.client import Refused, Stopped, Unreachable
-from longpole.console import refusals
+from longpole.console.commands import for_error
 from longpole.core.state import paths
 from longpole.core.wording import clip, listing
 from longpole.work import agents, checks, delivery, environment, loose_files, protection, review, saving, uploads
@@ -64,7 +64,7 @@ def run(context: Context, attempt: Attempt) -> Ended:
         attempt.remarks.insert(0, f"Stopped: {attempt.why_stopped}.")
         return Ended(attempt, "released")
     except (Halt, GitError, Refused, OSError) as error:
-        return Ended(attempt, "released", refusals.message(error), halts=True)
+        return Ended(attempt, "released", for_error(error), halts=True)
 
 
 @dataclass(slots=True)

@@ -8,10 +8,10 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from longpole.api.routes.remedies import Curl
 from longpole.api.routing import Caller, Page, PlanId, TaskId, ThisReplica, router
+from longpole.console import explanations
 from longpole.core import limits
 from longpole.core.model import Assignment, Status
 from longpole.core.problems import Problem
-from longpole.formats import terminal
 from longpole.schemas.explain import Explanation, PastExplanation, TaskExplanation
 from longpole.schemas.fields import Id, Names
 from longpole.schemas.history import Rounds
@@ -50,7 +50,7 @@ async def explain_plan(
 ) -> Any:
     """The decision that a dispatch with `limit` = `slots` would make now. Changes nothing."""
     found = await explain.plan(replica, caller, plan, asker.dispatch(), page, status, curl)
-    return PlainTextResponse(terminal.explanation(found, curl)) if format == "text" else found
+    return PlainTextResponse(explanations.explanation(found, curl)) if format == "text" else found
 
 
 @routes.get("/plans/{id}/tasks/{task}/explain", response_model=TaskExplanation | PastExplanation, responses=_TEXT)
@@ -70,7 +70,7 @@ async def explain_task(
         found = await explain.task(replica, caller, plan, task, asker.dispatch(), curl)
     else:
         found = await history.explain(replica, caller, plan, task, round)
-    return PlainTextResponse(terminal.task_explanation(found, curl)) if format == "text" else found
+    return PlainTextResponse(explanations.task_explanation(found, curl)) if format == "text" else found
 
 
 @routes.get("/inbox")

@@ -13,7 +13,7 @@ from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from longpole.api.routing import Caller, Page, PlanId, ThisReplica, router
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats.writers.exports import ExportFormat
+from longpole.formats.exports import ExportFormat
 from longpole.schemas.fields import Name
 from longpole.schemas.history import BatchesView, DayView, Events, EventView
 from longpole.service.views import batches, days, event_feed, exports, history

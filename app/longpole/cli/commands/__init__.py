@@ -4,7 +4,21 @@ from collections.abc import Callable
 
 import typer
 
-from longpole.cli.commands import change, edit, look, people, show, time, watch
+from longpole.cli.commands import (
+    batches,
+    change,
+    edit,
+    files,
+    look,
+    people,
+    plan,
+    refine,
+    show,
+    skill,
+    sync,
+    time,
+    watch,
+)
 from longpole.client.calls import Control
 
 _ON_TASK = {
@@ -22,6 +36,12 @@ _ON_PLAN: dict[Control, str] = {
 
 def register(cli: typer.Typer) -> None:
     command: Callable[..., None]
+    panel = "Plan files"
+    cli.command("import", rich_help_panel=panel)(files.import_)
+    for command in (plan.plan, refine.refine, sync.sync, files.export, batches.batches):
+        cli.command(rich_help_panel=panel)(command)
+    cli.add_typer(skill.skill, name="skill", rich_help_panel=panel)
+
     views = (people.inbox, look.plans, look.tasks, show.show, look.explain, watch.watch)
     for command in (*views, time.forecast, time.advise, time.report, look.pools, look.agents):
         cli.command(rich_help_panel="Look")(command)

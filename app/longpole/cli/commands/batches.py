@@ -36,8 +36,7 @@ def batches(
     found: dict[str, Any]
     if for_file or file.is_file():
         from longpole.cli import plan_source
-        from longpole.formats import reading
-        from longpole.formats.writers import write_back
+        from longpole.formats import reading, write_back
 
         with disk.about(file):
             local = plan_source.read(file, disk.repository(file))

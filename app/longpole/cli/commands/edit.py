@@ -15,7 +15,7 @@ from longpole.cli import output
 from longpole.cli.commands.change import status_of
 from longpole.cli.output import Estimate, Json, PlanId, Url
 from longpole.client import DEFAULT_URL, Client, Refused, Unreachable
-from longpole.console import refusals
+from longpole.console.commands import for_error
 
 _OF_PLAN = {"title", "description", "priority", "token_budget", "max_running"}
 _OF_PLAN_ONLY = {"token_budget", "max_running"}
@@ -107,7 +107,7 @@ def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], di
                 raise ValueError(f"Someone else changed {', '.join(clashes)} meanwhile. Yours would replace that.")
             reply = dict(client.update_task(plan, task, **fields)) if fields else now
         except (Refused, Unreachable, TypeError, ValueError) as error:
-            output.say(f"longpole: {refusals.message(error)}", err=True)
+            output.say(f"longpole: {for_error(error)}", err=True)
             output.say(f"Your text is in {name}", err=True)
             if not (sys.stdin.isatty() and typer.confirm("Edit it again?", default=True, err=True)):
                 raise typer.Exit(3 if isinstance(error, Unreachable) else 1) from None

@@ -72,7 +72,7 @@ def explain(
     json: Json = False,
 ) -> None:
     """Say what runs next, and why the rest does not."""
-    from longpole.formats import terminal
+    from longpole.console import explanations
 
     client = Client(url)
 
@@ -86,7 +86,7 @@ def explain(
         if json:
             output.as_json(one)
         else:
-            output.block(terminal.task_explanation(one, remedy))
+            output.block(explanations.task_explanation(one, remedy))
         return
     if round is not None:
         raise typer.BadParameter("--round needs a TASK.")
@@ -94,13 +94,13 @@ def explain(
     if json:
         output.as_json(found)
         return
-    for line in terminal.heading(found):
+    for line in explanations.heading(found):
         output.prose(line)
-    heads, *table = terminal.rows(found)
+    heads, *table = explanations.rows(found)
     output.table(heads, table)
     if found["next_cursor"]:
         output.say(f"{len(table)} of {found['total']:,} shown. See others with --rows or --status.")
-    for line in terminal.remedies(found, remedy):
+    for line in explanations.remedies(found, remedy):
         output.say(line)
 
 

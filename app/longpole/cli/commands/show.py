@@ -18,7 +18,7 @@ View = Mapping[str, Any]
 
 def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False) -> None:
     """Show one task: its text, notes, output, cost and every attempt."""
-    from longpole.formats.terminal import sentence
+    from longpole.console.explanations import sentence
     from longpole.work.attempt import State, of_task
     from longpole.work.names import Names
 

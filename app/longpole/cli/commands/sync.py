@@ -84,8 +84,7 @@ def _chosen(client: Client, file: Path | None, plan: str | None) -> list[Link]:
 def _sync(client: Client, link: Link, force: bool) -> dict[str, Any]:
     from longpole.cli import plan_source
     from longpole.core.editing import file_merge
-    from longpole.formats import reading
-    from longpole.formats.writers import write_back
+    from longpole.formats import reading, write_back
 
     file = Path(os.path.relpath(link.file))
     with disk.about(file):

@@ -10,7 +10,7 @@ import typer
 from longpole.cli import disk, output
 from longpole.cli.output import Json, PlanId, Url
 from longpole.client import DEFAULT_URL, Client
-from longpole.console import account, commands
+from longpole.console import commands, summaries
 from longpole.core.wording import clip, duration, listing
 
 Slots = Annotated[int | None, typer.Option(help="Workers to assume.", show_default="those at work on the plan")]
@@ -24,7 +24,7 @@ def report(plan: PlanId, url: Url = DEFAULT_URL, json: Json = False) -> None:
     if json:
         output.as_json(found)
         return
-    for line in account.lines(found):
+    for line in summaries.account(found):
         output.prose(line)
     if not found["causes"]:
         return

@@ -16,7 +16,7 @@ from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.assembly.outline import invalid
 from longpole.formats.assembly.statuses import SIGN, TITLE_WORD
-from longpole.formats.readers.yaml_values import front_matter
+from longpole.formats.values.yaml_values import front_matter
 
 _NESTING = 64
 _LINES = 20 * limits.TASKS

@@ -9,8 +9,8 @@ from typing import Any
 from longpole.formats.assembly.cycles import postorder
 from longpole.formats.assembly.outline import Entry, Outline, invalid
 from longpole.formats.assembly.statuses import Finish, State, says_dropped
-from longpole.formats.readers.json_values import as_id, as_list, as_object, as_text, full_text, load, rest
 from longpole.formats.readers.records import keep_parents_as_work
+from longpole.formats.values.json_values import as_id, as_list, as_object, as_text, full_text, load, rest
 
 _LONG_FIELDS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
 _TAKEN = {"id", "title", "description", "status", "priority", "estimated_minutes", *_LONG_FIELDS}

@@ -7,9 +7,9 @@ from longpole.formats.assembly.outline import Marker, Outline, slug
 from longpole.formats.markdown.blocks import Document, label
 from longpole.formats.markdown.checklist import Checklist, fill
 from longpole.formats.markdown.references import numbered
-from longpole.formats.readers import yaml_values
-from longpole.formats.readers.json_values import Path, as_object
-from longpole.formats.writers.field_edits import YamlEditor, field_marker
+from longpole.formats.values import yaml_values
+from longpole.formats.values.field_edits import YamlEditor, field_marker
+from longpole.formats.values.json_values import Path, as_object
 
 STATUSES = re.compile(r"sprint-status\.ya?ml$")
 _HEADING = re.compile(

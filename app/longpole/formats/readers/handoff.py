@@ -7,8 +7,8 @@ from typing import Any
 from longpole.formats.assembly.notes import Notes
 from longpole.formats.assembly.outline import Edit, Entry, Marker, Outline, invalid
 from longpole.formats.assembly.statuses import Finish
-from longpole.formats.readers.json_values import Path, as_id, as_ids, as_list, as_object, as_text, load, place_of, rest
-from longpole.formats.writers.field_edits import JsonEditor
+from longpole.formats.values.field_edits import JsonEditor
+from longpole.formats.values.json_values import Path, as_id, as_ids, as_list, as_object, as_text, load, place_of, rest
 
 _FIRST, _SECOND = "tasks_extracted", "extracted_tasks"
 _EDGE_KEYS = ("dependencies", "depends_on")

@@ -7,9 +7,10 @@ from typing import Any
 from longpole.core.problems import Problem
 from longpole.formats.assembly.outline import Entry, Marker, Outline, invalid, shown
 from longpole.formats.assembly.statuses import Finish, State
-from longpole.formats.readers import taskmaster, yaml_values
-from longpole.formats.readers.json_values import Path, Spelled
-from longpole.formats.writers.field_edits import JsonEditor, YamlEditor, field_marker
+from longpole.formats.readers import taskmaster
+from longpole.formats.values import yaml_values
+from longpole.formats.values.field_edits import JsonEditor, YamlEditor, field_marker
+from longpole.formats.values.json_values import Path, Spelled
 from longpole.schemas import parsing
 from longpole.schemas.plans import PlanIn
 

@@ -7,9 +7,10 @@ from typing import Any
 from longpole.core.problems import Problem
 from longpole.formats.assembly.outline import Marker, Outline, check_count, invalid
 from longpole.formats.assembly.statuses import leading_status
-from longpole.formats.readers import records, yaml_values
-from longpole.formats.readers.json_values import Path, as_list, as_object, as_text, load, place_of
-from longpole.formats.writers.field_edits import JsonEditor, YamlEditor, field_marker
+from longpole.formats.readers import records
+from longpole.formats.values import yaml_values
+from longpole.formats.values.field_edits import JsonEditor, YamlEditor, field_marker
+from longpole.formats.values.json_values import Path, as_list, as_object, as_text, load, place_of
 
 BACKLOG_CONFIG = re.compile(r"(?:^|[/.])config\.ya?ml$")
 _STATUSES = re.compile(r"^statuses:.*+(?:\n[ \t\]-].*+)*+", re.M)

@@ -8,7 +8,7 @@ from typing import Any
 
 from longpole.formats.assembly.outline import Entry, Outline, slug
 from longpole.formats.assembly.statuses import leading_status, says_dropped
-from longpole.formats.readers.json_values import as_text, full_text
+from longpole.formats.values.json_values import as_text, full_text
 
 # The names that tools give each field, the likeliest first, in lower case and with letters and digits only.
 _NAMES = {

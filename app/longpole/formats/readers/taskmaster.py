@@ -8,7 +8,8 @@ from typing import Any
 from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.assembly.outline import Entry, Marker, Outline, invalid, shown
-from longpole.formats.readers.json_values import (
+from longpole.formats.values.field_edits import JsonEditor, field_marker
+from longpole.formats.values.json_values import (
     Path,
     as_id,
     as_ids,
@@ -20,7 +21,6 @@ from longpole.formats.readers.json_values import (
     place_of,
     rest,
 )
-from longpole.formats.writers.field_edits import JsonEditor, field_marker
 
 REPORT = re.compile(r"(?:task-complexity|complexity-report)(?:-report)?(?:_(?P<tag>[^/]+))?\.json$")
 _OWN_FIELDS = ("dependencies", "subtasks", "details", "testStrategy")

@@ -10,7 +10,7 @@ from longpole.core.explain import days
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
-from longpole.formats.writers.escaping import markdown_text
+from longpole.formats.exports import markdown_text
 from longpole.schemas.history import DayView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica

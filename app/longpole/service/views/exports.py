@@ -5,8 +5,8 @@ from typing import Literal
 
 from longpole.core.explain import batches as levels
 from longpole.core.model import Actor
-from longpole.formats.writers import exports
-from longpole.formats.writers.exports import ExportFormat, ExportPlan, ExportTask
+from longpole.formats import exports
+from longpole.formats.exports import ExportFormat, ExportPlan, ExportTask
 from longpole.service.plans import snapshots
 from longpole.service.replica import Replica
 from longpole.service.runtime import large_requests

@@ -8,7 +8,7 @@ import yaml
 from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.assembly.outline import invalid, shown
-from longpole.formats.readers.json_values import Spelled
+from longpole.formats.values.json_values import Spelled
 
 _FRONT_MATTER = re.compile(r"(\s*+---[ \t\r]*+\n\s*+(?:#.*+\s*+)*+[\w-]++:.*+\n(?:.*+\n)*?)---[ \t\r]*+(?:\n|$)")
 _NOT_YAML = re.compile(r"^(?![\w-]++:|[\s#]|- (?!\[.?\])|---|$)", re.M)

@@ -1,4 +1,4 @@
-"""A plan's account in a few lines, for `report` and for the end of `work`."""
+"""A plan's state in a line, and what it has spent in a few."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,7 +6,18 @@ from typing import Any
 from longpole.core.wording import count, duration
 
 
-def lines(report: Mapping[str, Any]) -> Iterator[str]:
+def counts(plan: Mapping[str, Any]) -> str:
+    stages = plan.get("stages", {})
+    found = plan["counts"] | {"ready": plan["counts"]["ready"] - sum(stages.values())} | stages
+    return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in found.items() if number) or "no tasks"
+
+
+def standing(plan: Mapping[str, Any]) -> str:
+    state = {"succeeded": "has succeeded", "draft": "is a draft"}.get(plan["state"], f"is {plan['state']}")
+    return f"{plan['id']} {state}: {counts(plan)}."
+
+
+def account(report: Mapping[str, Any]) -> Iterator[str]:
     yield report["summary"]
     if not report["attempts"]:
         return

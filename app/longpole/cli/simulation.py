@@ -1,6 +1,11 @@
-"""The demo's plan. Its estimates are seconds, so that it plays out while someone watches."""
+"""The demo's plan and its agents, which are real workers that sleep for each task's estimate."""
 
+import logging
+import random
+from threading import Thread
 from typing import Any
+
+from longpole import Client, Failure, Question, Task, Worker
 
 ID = "resumable-uploads"
 POOLS = {"large-model": 2, "test-database": 1}
@@ -60,3 +65,38 @@ PLAN: dict[str, Any] = {
     "defaults": {"retries": 1, "retry_delay_seconds": 3},
     "tasks": TASKS,
 }
+
+
+_AGENTS = [f"simulated-{number}" for number in range(1, 5)]
+_ESTIMATES = {task["id"]: task.get("estimate_seconds", 0) for task in TASKS}
+_STEPS = ["Reading the code", "Making the change", "Running the tests"]
+_DOLLARS_A_TOKEN = 6e-6
+
+
+def start(url: str) -> None:
+    """Create the plan and set the agents to work, until the process ends."""
+    logging.getLogger("longpole.worker").setLevel(logging.ERROR)  # the failures are part of the show
+    with Client(url) as client:
+        for name, capacity in POOLS.items():
+            client.set_pool(name, capacity)
+        for name in _AGENTS:
+            client.set_agent(name, description="Simulated: it sleeps instead of working")
+        client.create_plan(**PLAN)
+    for name in _AGENTS:
+        # They serve any plan, so that one dropped on the page is played too.
+        Thread(target=Worker(agent=name, url=url).run, args=[_pretend], daemon=True).start()
+
+
+def _pretend(task: Task) -> dict[str, Any]:
+    ours = task.plan == ID
+    seconds = _ESTIMATES.get(task.id, 6) if ours else 6
+    if ours and task.id in QUESTIONS and task.answer is None:
+        raise Question(QUESTIONS[task.id])
+    for step in _STEPS:
+        tokens = round(seconds * random.uniform(300, 550))
+        task.spend(tokens=tokens, cost=tokens * _DOLLARS_A_TOKEN)
+        task.progress(step)
+        task.sleep(seconds / len(_STEPS) * random.uniform(0.9, 1.1))
+    if ours and task.attempt == 1 and task.id in FAILURES:
+        raise Failure(FAILURES[task.id])
+    return {"simulated": True, "changed": task.job["writes"]}

@@ -16,8 +16,7 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a fre
     from threading import Thread
 
     from longpole.api import logs
-    from longpole.cli import serving
-    from longpole.cli.demo import agents, plan
+    from longpole.cli import serving, simulation
     from longpole.service import tokens
     from longpole.service.replica import Replica
 
@@ -26,8 +25,8 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a fre
     token = os.environ["LONGPOLE_TOKEN"] = tokens.new(tokens.NAMED)  # for the simulated agents
 
     def begin(address: str, link: str | None) -> None:
-        agents.start(address)
-        typer.echo(f"The demo is at {link or f'{address}/'}#/plans/{plan.ID}")
+        simulation.start(address)
+        typer.echo(f"The demo is at {link or f'{address}/'}#/plans/{simulation.ID}")
         typer.echo("Its agents are simulated. They will need an approval and an answer. Ctrl-C stops and deletes it.")
         typer.echo(f"The link signs one browser in. `longpole open --url {address}` makes another.")
 

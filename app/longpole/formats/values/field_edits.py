@@ -9,8 +9,8 @@ from yaml import MappingNode, Node, ScalarNode
 
 from longpole.formats.assembly.outline import Edit, Marker
 from longpole.formats.assembly.statuses import Finish
-from longpole.formats.readers.json_values import Path
-from longpole.formats.readers.yaml_values import compose, members
+from longpole.formats.values.json_values import Path
+from longpole.formats.values.yaml_values import compose, members
 
 _ALIAS = re.compile(r"\s*:\s*(\*[\w-]+)")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")

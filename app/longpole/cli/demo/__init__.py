@@ -1,1 +1,0 @@
-"""`longpole demo`: a throwaway service with simulated agents."""
