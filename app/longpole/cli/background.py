@@ -1,7 +1,7 @@
 """The processes that Longpole leaves running: the service that a command starts when there is none, and detached runs.
 
-Each has a record in the user's state folder, and holds a lock on it. The kernel drops that lock however the process
-ends, so a locked record always names a live process of ours, and never one that has since been given its id.
+Each holds a lock on a file with its process id, in the user's state folder. The kernel drops that lock however the
+process ends, so a locked file always names a live process of ours, and never one that has since been given its id.
 """
 
 import fcntl
@@ -22,7 +22,7 @@ from typing import NamedTuple
 from platformdirs import user_state_path
 
 from longpole.cli import output
-from longpole.cli.database import fail, load_settings
+from longpole.cli.database import load_settings
 from longpole.client import DEFAULT_URL, Client, Refused, Unreachable
 
 _START_SECONDS, _STOP_SECONDS = 120, 60
@@ -30,18 +30,18 @@ _ANNOUNCED = re.compile(r"^Longpole is at (\S+) ", re.M)
 
 
 class Process(NamedTuple):
-    record: Path
+    pid_file: Path
     pid: int
 
     @property
     def log(self) -> Path:
-        return self.record.with_suffix(".log")
+        return self.pid_file.with_suffix(".log")
 
     def printed(self) -> str:
         return self.log.read_text(errors="replace")
 
     def is_alive(self) -> bool:
-        return _alive(self.record) == self
+        return _alive(self.pid_file) == self
 
     def stop(self) -> bool:
         """Ask it to end, and say whether it has."""
@@ -63,12 +63,12 @@ def _folder() -> Path:
     return user_state_path("longpole") / "background" / socket.gethostname()
 
 
-def _alive(record: Path) -> Process | None:
-    with suppress(OSError, ValueError), record.open() as opened:
+def _alive(pid_file: Path) -> Process | None:
+    with suppress(OSError, ValueError), pid_file.open() as opened:
         try:
             fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return Process(record, int(opened.readline()))
+            return Process(pid_file, int(opened.readline()))
     return None
 
 
@@ -81,9 +81,9 @@ def _alone() -> Iterator[None]:
         yield
 
 
-def _start(record: Path, words: Sequence[str], env: Mapping[str, str], cwd: Path, about: str = "") -> Process:
-    record.unlink(missing_ok=True)
-    with record.open("x") as opened, record.with_suffix(".log").open("w") as log:
+def _start(pid_file: Path, words: Sequence[str], env: Mapping[str, str], cwd: Path, about: str = "") -> Process:
+    pid_file.unlink(missing_ok=True)
+    with pid_file.open("x") as opened, pid_file.with_suffix(".log").open("w") as log:
         fcntl.flock(opened, fcntl.LOCK_EX)
         # With -P, a module of the user's repository cannot stand in for one of ours.
         argv = [sys.executable, "-P", "-u", "-m", "longpole", *words]
@@ -98,7 +98,7 @@ def _start(record: Path, words: Sequence[str], env: Mapping[str, str], cwd: Path
             pass_fds=[opened.fileno()],
         )
         opened.write(f"{child.pid}\n{about}")
-    return Process(record, child.pid)
+    return Process(pid_file, child.pid)
 
 
 def service() -> Process | None:
@@ -139,7 +139,7 @@ def ensure_service(url: str) -> str:
         wait(lambda: _address(process) or not process.is_alive(), _START_SECONDS)
     if not (address := _address(process)):
         output.block(process.printed()[-2000:], err=True)
-        fail("The service did not start. If you run one at another address, give that with --url or LONGPOLE_URL.")
+        output.fail("The service did not start. If you run one elsewhere, name it with --url or LONGPOLE_URL.")
     os.environ["LONGPOLE_URL"] = address
     return address
 
@@ -162,20 +162,20 @@ def _is_taken(port: int) -> bool:
     return True
 
 
-def _run_record(url: str, plan: str) -> Path:
+def _run_file(url: str, plan: str) -> Path:
     return _folder() / f"run-{hashlib.sha256(json.dumps([url, plan]).encode()).hexdigest()[:16]}.pid"
 
 
 def run_of(url: str, plan: str) -> Process | None:
-    return _alive(_run_record(url, plan))
+    return _alive(_run_file(url, plan))
 
 
 def start_run(url: str, plan: str, words: Sequence[str]) -> Process:
     with _alone():
-        return run_of(url, plan) or _start(_run_record(url, plan), words, os.environ, Path.cwd(), plan)
+        return run_of(url, plan) or _start(_run_file(url, plan), words, os.environ, Path.cwd(), plan)
 
 
 def runs() -> list[tuple[str, Process]]:
     """Each detached run, with its plan."""
     alive = filter(None, map(_alive, sorted(_folder().glob("run-*.pid"))))
-    return [(process.record.read_text().partition("\n")[2], process) for process in alive]
+    return [(process.pid_file.read_text().partition("\n")[2], process) for process in alive]

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from longpole.cli import output
 from longpole.client import credentials
 from longpole.core.problems import Problem
 
@@ -26,18 +27,13 @@ DataDir = Annotated[
 ]
 
 
-def fail(message: object) -> NoReturn:
-    typer.echo(f"longpole: {message}", err=True)
-    raise typer.Exit(1)
-
-
 def load_settings(kind: type[S], **options: Any) -> S:
     from longpole.settings import SettingsError
 
     try:
         return kind.load(**options)
     except SettingsError as error:
-        fail(error)
+        output.fail(error)
 
 
 @contextmanager
@@ -55,7 +51,7 @@ def database(
     settings = load_settings(DatabaseSettings, database_url=url, data_dir=data_dir)
     url, data_dir = settings.database_url, settings.data_dir
     if credentials.inside_run() and not (url or data_dir):
-        fail("Commands that `longpole work` starts do not use the owner's database.")
+        output.fail("Commands that `longpole work` starts do not use the owner's database.")
     # Leave through the `with` blocks, so that an embedded Postgres stops too. For a service that is no failure.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(0 if own and migrate else 128 + number))
@@ -66,13 +62,13 @@ def database(
                 if not own and not embedded.exists(folder):
                     hint = "Give the --data-dir or --database-url of your service."
                     if not create:
-                        fail(f"There is no Longpole database in {folder}. {hint}")
+                        output.fail(f"There is no Longpole database in {folder}. {hint}")
                     typer.echo(f"Making a new database in {folder}. If a service runs already: {hint}", err=True)
                 url = stack.enter_context((embedded.postgres if own else embedded.attach)(folder))
             if migrate:
                 migrations.upgrade(url, older=own)
         except (embedded.EmbeddedError, migrations.SchemaError) as error:
-            fail(error)
+            output.fail(error)
         yield url
 
 
@@ -89,7 +85,7 @@ def on_replica(url: str, use_case: Callable[["Replica"], Awaitable[T]]) -> T:
     try:
         return asyncio.run(run(Replica(url)))
     except Problem as problem:
-        fail(problem)
+        output.fail(problem)
 
 
 def on_database(

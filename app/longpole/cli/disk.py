@@ -6,18 +6,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
 
-from longpole.cli.database import fail
+from longpole.cli import output
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.core.wording import printable
 
 CHOOSE_TAG = "Choose one with --tag."
-
-
-def refuse(message: str) -> NoReturn:
-    fail(printable(message))
 
 
 @contextmanager
@@ -26,9 +20,9 @@ def about(file: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        refuse(f"{error.filename or file}: {error.strerror}.")
+        output.fail(f"{error.filename or file}: {error.strerror}.")
     except Problem as problem:
-        refuse(f"{file}: {problem.detail}" + f" {CHOOSE_TAG}" * ("tags" in problem.extra))
+        output.fail(f"{file}: {problem.detail}" + f" {CHOOSE_TAG}" * ("tags" in problem.extra))
 
 
 def contents(file: Path) -> bytes:
@@ -59,9 +53,9 @@ def replace(file: Path, old: bytes, new: bytes) -> None:
             Path(draft).unlink(missing_ok=True)
 
 
-def repository(place: Path) -> Path | None:
+def repository(path: Path) -> Path | None:
     """The top of the git checkout that holds this file or folder."""
     from longpole.work import git
 
-    place = place.resolve()
-    return git.root(place if place.is_dir() else place.parent)
+    path = path.resolve()
+    return git.root(path if path.is_dir() else path.parent)

@@ -69,10 +69,10 @@ def of_plan(plan: str, client: Client) -> list[Link]:
     return [link for link in _stored() if link.plan == plan and _is_live(link, client)]
 
 
-def within(place: Path, client: Client) -> list[Link]:
+def within(path: Path, client: Client) -> list[Link]:
     """The links of this file, or of the files in this folder, whose plans this service still has."""
     return sorted(
-        (link for link in _stored() if Path(link.file).is_relative_to(place) and _is_live(link, client)),
+        (link for link in _stored() if Path(link.file).is_relative_to(path) and _is_live(link, client)),
         key=lambda link: (link.file, link.plan),
     )
 

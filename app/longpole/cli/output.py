@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -59,6 +59,12 @@ def _wrapper(taken: int) -> Callable[[str], list[str]]:
 
 def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
     _echo(typer.style(_plain(text), fg=colour) if colour else _plain(text), err=err)
+
+
+def fail(message: object) -> NoReturn:
+    """End the command with the exit code 1."""
+    _echo(f"longpole: {printable(str(message))}", err=True)
+    raise typer.Exit(1)
 
 
 def prose(text: str, indent: str = "") -> None:

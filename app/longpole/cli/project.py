@@ -12,7 +12,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from longpole.cli import disk
+from longpole.cli import disk, output
 from longpole.core.problems import Problem, suggestion
 
 FILE = "longpole.toml"
@@ -62,7 +62,7 @@ class Configured(TyperCommand):
             return super().parse_args(ctx, args)
         except typer.BadParameter as error:
             if error.param and error.param.name in defaults and not {*error.param.opts} & {*own}:
-                disk.refuse(f"{FILE}: {error.format_message()}")
+                output.fail(f"{FILE}: {error.format_message()}")
             raise
 
     def _defaults(self) -> dict[str, Any]:
@@ -71,17 +71,17 @@ class Configured(TyperCommand):
         for key, value in settings().items():
             name = _PARAMETERS.get(plain := key.replace("-", "_"), plain)
             if not (param := known.get(name)):
-                disk.refuse(f"{FILE}: `{key}` is no option of `longpole work`.{suggestion(key, map(str, known))}")
+                output.fail(f"{FILE}: `{key}` is no option of `longpole work`.{suggestion(key, map(str, known))}")
             is_list = param.multiple or name in ("command", "reviewer", "strong")
             is_flag = getattr(param, "is_flag", False)
             if isinstance(value, list) and is_list and all(isinstance(each, str) for each in value):
                 value = value if param.multiple or name == "command" else shlex.join(value)
             elif isinstance(value, str) and name == "command":
-                disk.refuse(f"{FILE}: `{key}` is a list of arguments, such as {json.dumps(value.split())}.")
+                output.fail(f"{FILE}: `{key}` is a list of arguments, such as {json.dumps(value.split())}.")
             elif isinstance(value, str) and is_list:
                 value = [value] if param.multiple else value
             elif is_list or not isinstance(value, str | int | float) or isinstance(value, bool) != is_flag:
-                disk.refuse(f"{FILE}: `{key}` cannot be {json.dumps(value, default=str)}. See `longpole work --help`.")
+                output.fail(f"{FILE}: `{key}` cannot be {json.dumps(value, default=str)}. See `longpole work --help`.")
             defaults[name] = value if is_list or is_flag else str(value)  # checked as if it had been typed
         return defaults
 

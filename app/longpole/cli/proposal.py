@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import yaml
 from pydantic import Field, ValidationError
 
-from longpole.cli import disk, output
+from longpole.cli import output
 from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats import reading
@@ -129,13 +129,13 @@ def obtain(command: Sequence[str], prompt: str, root: Path, tries: int, check: C
                 command, prompt + correction, root, lambda step: output.say(f"  {step}", "bright_black", err=True)
             )
         except Halt as halt:
-            disk.refuse(str(halt))
+            output.fail(str(halt))
         try:
             return check(answer)
         except Problem as problem:
             if not (tries := tries - 1):
                 output.say(answer[-2000:], "bright_black", err=True)
-                disk.refuse(f"The agent gave no valid plan, so nothing was saved. {problem.detail}")
+                output.fail(f"The agent gave no valid plan, so nothing was saved. {problem.detail}")
             output.say(f"Asking again: {problem.detail}", "yellow", err=True)
             correction = _AGAIN.format(error=problem.detail, answer=answer[-_TEXT_CHARACTERS:])
 

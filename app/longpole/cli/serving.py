@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address
 
 from longpole.api import access, server
-from longpole.cli.database import fail
+from longpole.cli import output
 from longpole.client import credentials
 from longpole.core.problems import Problem
 from longpole.service import temporary_tokens
@@ -41,7 +41,7 @@ def run(
                 for name in names:
                     offers.enter_context(credentials.offered(owner_token, name, port))
             except OSError as error:
-                fail(cannot_save(error))
+                output.fail(cannot_save(error))
 
         async def started() -> None:
             link = None
@@ -63,7 +63,7 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
-        fail(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.")
+        output.fail(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.")
 
 
 @contextmanager

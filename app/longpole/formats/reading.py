@@ -137,16 +137,16 @@ def open_source(data: bytes, hints: Hints) -> Source:
         # In a code fence, the markers are only an example.
         if (conflict := _CONFLICT.search(text)) and not text.count("```", 0, conflict.start()) % 2:
             line = text.count("\n", 0, conflict.start()) + 1
-            place = f"{name}, " * (len(texts) > 1) + f"line {line}"
-            raise invalid(place, "the file has git's conflict markers. Resolve the conflict first.")
+            where = f"{name}, " * (len(texts) > 1) + f"line {line}"
+            raise invalid(where, "the file has git's conflict markers. Resolve the conflict first.")
     format, markers = _read_files(outline, texts, hints)
     if hints.tag is not None and format != "taskmaster":
         raise Problem("invalid_file", f"Only Task Master files have tags, and this is {format}. Leave the tag out.")
     if not outline.entries:
-        place = "$" if _JSON.match(text := next(iter(texts.values()))) else "line 1"
+        where = "$" if _JSON.match(text := next(iter(texts.values()))) else "line 1"
         if _NAMED_STORY.search(text):
-            raise invalid(place, "the stories need numbers. Write them as '### Story 1.1: Title'.")
-        raise invalid(place, f"there are no tasks from here on. {_NO_TASKS.get(format, 'Add some.')}")
+            raise invalid(where, "the stories need numbers. Write them as '### Story 1.1: Title'.")
+        raise invalid(where, f"there are no tasks from here on. {_NO_TASKS.get(format, 'Add some.')}")
     return Source(format, sent, outline, markers)
 
 

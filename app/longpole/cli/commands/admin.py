@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from longpole.cli import output
 from longpole.cli.commands import tokens
-from longpole.cli.database import DatabaseUrl, DataDir, database, fail, on_database
+from longpole.cli.database import DatabaseUrl, DataDir, database, on_database
 from longpole.core.wording import count
 
 _PANEL = "Administration (needs the database, not the service)"
@@ -20,7 +21,7 @@ def backup(file: Path, data_dir: DataDir = None, database_url: DatabaseUrl = Non
         try:
             backup.backup(url, file)
         except backup.BackupError as error:
-            fail(error)
+            output.fail(error)
     typer.echo(f"Wrote {file}.")
 
 
@@ -32,7 +33,7 @@ def restore(file: Path, data_dir: DataDir = None, database_url: DatabaseUrl = No
         try:
             backup.restore(url, file)
         except backup.BackupError as error:
-            fail(error)
+            output.fail(error)
     typer.echo(f"Restored {file}.")
 
 

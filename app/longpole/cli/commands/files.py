@@ -80,19 +80,19 @@ def send(
             )
     options |= {"repository": (root and root.name) or None, **source.hints()}
     if id and alike and _holds_other_work(client, source, id, None, options.get("tag")):
-        disk.refuse(f"{file} shares few titles with the plan {id}, so it looks like another plan. Give a new --id.")
+        output.fail(f"{file} shares few titles with the plan {id}, so it looks like another plan. Give a new --id.")
     id = id or _earlier(client, source, options.get("tag"))
     try:
         plan = client.import_plan(source.body(), id=id, update=update, **options)
     except Refused as refusal:
         if "tags" in refusal.problem:
-            disk.refuse(f"{refusal.problem['cause']} {disk.CHOOSE_TAG}")
+            output.fail(f"{refusal.problem['cause']} {disk.CHOOSE_TAG}")
         if refusal.code != "plan_exists":
             raise
         id = id or refusal.problem.get("plan")
         if not (id and output.can_ask() and output.confirm(f"The plan {id} exists. Merge {file} into it?")):
             known = f"The plan {id!r} exists." if id else str(refusal)
-            disk.refuse(f"{known} To merge the file into it, add --update. For a second plan, give a new --id.")
+            output.fail(f"{known} To merge the file into it, add --update. For a second plan, give a new --id.")
         plan = client.import_plan(source.body(), id=id, update=True, **options)
     if plan["format"] != "snapshot" and _is_kept(file) and not options.get("dry_run"):
         links.save(links.Link.to(plan, source.path, options.get("format"), plan.get("tag")))
@@ -106,15 +106,15 @@ def _is_kept(file: Path) -> bool:
 
 def _earlier(client: Client, source: "PlanSource", tag: str | None) -> str | None:
     """The plan that this file was imported as here, unless it now holds other work."""
-    place = source.path.resolve()
+    location = source.path.resolve()
     plans = [
         link.plan
-        for link in links.within(place, client)
-        if Path(link.file) == place and tag in (None, link.tag)
+        for link in links.within(location, client)
+        if Path(link.file) == location and tag in (None, link.tag)
         if not _holds_other_work(client, source, link.plan, link.format, link.tag)
     ]
     if len(plans) > 1:
-        disk.refuse(f"{source.path} was imported as {listing(plans)}. Choose one with --id.")
+        output.fail(f"{source.path} was imported as {listing(plans)}. Choose one with --id.")
     return plans[0] if plans else None
 
 
@@ -176,19 +176,19 @@ def plans_in(root: Path) -> list[dict[str, Any]]:
     from longpole.formats import reading
 
     plans = []
-    for place in plan_source.find(root):
+    for location in plan_source.find(root):
         tags: list[str | None] = [None]
         for tag in tags:
             with suppress(OSError):
                 try:
-                    source = plan_source.read(place, root)
+                    source = plan_source.read(location, root)
                     found = reading.read(reading.pack(source.contents), name=source.name, tag=tag)
                 except Problem as problem:
                     tags += problem.extra.get("tags", []) if tag is None else []
                     continue
                 work = [task for task in found.tasks if not task.get("milestone")]
                 counts = {"open": sum(not task.get("status") for task in work), "tasks": len(work)}
-                plans.append({"file": os.path.relpath(place), "tag": tag, "format": found.format, **counts})
+                plans.append({"file": os.path.relpath(location), "tag": tag, "format": found.format, **counts})
     return sorted(plans, key=lambda plan: not plan["open"])
 
 

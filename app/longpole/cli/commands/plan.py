@@ -37,10 +37,10 @@ def plan(
         client.import_plan('{"tasks": [{"id": "A"}]}', id=id, dry_run=True, **options)
     except Refused as refusal:
         if refusal.code == "plan_exists":
-            disk.refuse(f"The plan {id} exists. Choose another with --id.")
+            output.fail(f"The plan {id} exists. Choose another with --id.")
         raise
     if file.exists() or not os.access(file.parent, os.W_OK):
-        disk.refuse(f"{file} {'exists' if file.exists() else 'cannot be written'}. Choose another file with -o.")
+        output.fail(f"{file} {'exists' if file.exists() else 'cannot be written'}. Choose another file with -o.")
 
     def check(answer: str) -> tuple[str, Any, dict[str, Any]]:
         text, tasks = proposal.as_file(answer, id, goal, {"retries": files.RETRIES})

@@ -47,7 +47,7 @@ def refine(
     elif json and not yes:
         raise typer.BadParameter("--json cannot ask, so it needs --yes.")
     elif not offer(client, plan, command or (), slots, tries=tries, yes=yes, json=json) and not output.can_ask():
-        disk.refuse("Nothing was changed, as there is no terminal to ask on. Add --yes to apply it.")
+        output.fail("Nothing was changed, as there is no terminal to ask on. Add --yes to apply it.")
 
 
 def offer(
@@ -66,9 +66,9 @@ def offer(
 
     saved = loads(client.export_plan(plan))
     if not any((saved["source"] or {}).get("implied", {}).values()):
-        disk.refuse(f"No edge of {plan} came from the order of a file, so there is nothing to refine.")
+        output.fail(f"No edge of {plan} came from the order of a file, so there is nothing to refine.")
     if len(saved["tasks"]) > MOST_TASKS:
-        disk.refuse(f"{plan} has over {MOST_TASKS:,} tasks, which is too many to refine.")
+        output.fail(f"{plan} has over {MOST_TASKS:,} tasks, which is too many to refine.")
     file = links.path_of(plan, saved["plan"]["created_at"])
     root = disk.repository(file if file and file.exists() else Path.cwd()) or Path.cwd()
 

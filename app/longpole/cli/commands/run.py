@@ -47,11 +47,11 @@ def run(
     """
     root = disk.repository(Path.cwd())
     if not (root or options["in_place"]):
-        disk.refuse("This is no git repository, so the agents cannot work apart. Run `git init`, or add --in-place.")
+        output.fail("This is no git repository, so the agents cannot work apart. Run `git init`, or add --in-place.")
     options |= {"command": command, "worktrees": not options["in_place"]}
     is_first = output.can_ask() and not project.path().exists()
     if not (command or (is_first and project.found(Path.cwd())["agent"])):
-        disk.refuse(f"Name an agent, as in `longpole run PLAN.md -- claude`, or set `agent` in {project.FILE}.")
+        output.fail(f"Name an agent, as in `longpole run PLAN.md -- claude`, or set `agent` in {project.FILE}.")
 
     url = options["url"] = background.ensure_service(options["url"])
     client = Client(url)
@@ -65,7 +65,7 @@ def run(
         _offer_refining(client, plan, options)
     if client.plan(plan)["state"] == "draft":
         if not (output.can_ask() and output.confirm(f"{plan} is a draft. Freeze it, and start the work?")):
-            disk.refuse(f"{plan} is a draft. Check it, and accept it with `{commands.on(url, 'freeze', [plan])}`.")
+            output.fail(f"{plan} is a draft. Check it, and accept it with `{commands.on(url, 'freeze', [plan])}`.")
         client.control_plan(plan, "freeze")
     if detach:
         return _detach(client, plan, ctx.meta["words"])
@@ -85,7 +85,7 @@ def _plan(
             return client.plan(target)["id"], None
         except Refused:
             if not os.path.isdir(target):
-                disk.refuse(f"{target} is neither a file nor a plan. `longpole import` and `longpole plans` list them.")
+                output.fail(f"{target} is neither a file nor a plan. `longpole import` and `longpole plans` list them.")
     file = Path(os.path.relpath(target))
     plan = files.send(client, file, id, update=True, alike=True, tag=tag, retries=files.RETRIES)
     if plan["changed"]:
@@ -105,14 +105,14 @@ def _only_plan(client: Client, root: Path, id: str | None) -> tuple[str, str | N
     ]
     choices = choices or [(each["file"], id, each["tag"]) for each in files.plans_in(root) if each["open"]]
     if not choices:
-        disk.refuse(
+        output.fail(
             f'No plan with open tasks was found in {root}. Name a file, or try `longpole plan "GOAL" -- claude`.'
         )
     if len(choices) > 1:
         for file, plan, tag in choices:
             words = [os.path.relpath(file), *(["--id", plan] if plan else []), *(["--tag", tag] if tag else [])]
             output.say(f"  {commands.command(client.url, 'run', *words)}", err=True)
-        disk.refuse(f"There are {count(len(choices), 'plan')} here. Choose one of the commands above.")
+        output.fail(f"There are {count(len(choices), 'plan')} here. Choose one of the commands above.")
     return choices[0]
 
 
@@ -140,7 +140,7 @@ def _propose(root: Path, plan: str, options: dict[str, Any]) -> dict[str, Any]:
         output.say("No tests were found. With no `check`, all that an agent calls done is merged.", "yellow")
     if not output.confirm(f"Write {project.FILE}{' anyway' * bool(error)}, and go on?", default=not error):
         if not options["command"]:
-            disk.refuse(f"Write your own {project.FILE}, or give options: `longpole run --check CMD -- AGENT`.")
+            output.fail(f"Write your own {project.FILE}, or give options: `longpole run --check CMD -- AGENT`.")
         return {}
     with disk.about(project.path()):
         project.path().write_text(text, "utf-8")
@@ -190,10 +190,10 @@ def stop(
     if all_ and (service := background.service()):
         chosen.append(("the service", service))  # last, as the runs report to it
     if not chosen and plan is not None:
-        disk.refuse(f"No run of {plan} was detached on this machine. `longpole pause` holds a plan wherever it runs.")
+        output.fail(f"No run of {plan} was detached on this machine. `longpole pause` holds a plan wherever it runs.")
     for name, process in chosen:
         if not process.stop():
-            disk.refuse(f"Asked {name} to end, but it has not yet (process {process.pid}). See {process.log}.")
+            output.fail(f"Asked {name} to end, but it has not yet (process {process.pid}). See {process.log}.")
         output.say(f"Stopped {name}.")
     if not chosen:
         output.say("Nothing runs in the background.")

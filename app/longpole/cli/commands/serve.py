@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from longpole.cli.database import DatabaseUrl, DataDir, database, fail, load_settings, on_replica
+from longpole.cli import output
+from longpole.cli.database import DatabaseUrl, DataDir, database, load_settings, on_replica
 from longpole.client import DEFAULT_URL, credentials
 
 
@@ -38,7 +39,7 @@ def serve(
         try:
             owner = on_replica(url, lambda replica: tokens.owners(replica.db, credentials.saved, save))
         except OSError as error:
-            fail(serving.cannot_save(error))
+            output.fail(serving.cannot_save(error))
         serving.run(
             Replica(url, settings.token, settings.max_tasks),
             settings.host,

@@ -27,7 +27,7 @@ def install(
     for file in files.values():
         with disk.about(file):
             if not force and file.exists() and file.read_bytes() != text:
-                disk.refuse(f"{file} was edited, or is another version's. Replace it with --force.")
+                output.fail(f"{file} was edited, or is another version's. Replace it with --force.")
     for agent, file in files.items():
         with disk.about(file):
             file.parent.mkdir(parents=True, exist_ok=True)

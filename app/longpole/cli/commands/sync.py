@@ -52,32 +52,32 @@ def _chosen(client: Client, file: Path | None, plan: str | None) -> list[Link]:
         if named := links.of_plan(str(file), client):
             return named
         if not os.path.isdir(file):
-            disk.refuse(
+            output.fail(
                 f"{file} is neither a file nor a plan that was imported on this machine. "
                 "Name both with `longpole sync FILE --id PLAN`."
             )
     if file:
         with disk.about(file):
             file.stat()  # a mistyped name is not a file that was never imported
-    place = file.resolve() if file else disk.repository(Path.cwd()) or Path.cwd()
+    location = file.resolve() if file else disk.repository(Path.cwd()) or Path.cwd()
     found = [
         link
-        for link in links.within(place, client)
+        for link in links.within(location, client)
         if plan in (None, link.plan)
-        if file or (Path(link.file).exists() and disk.repository(Path(link.file)) == disk.repository(place))
+        if file or (Path(link.file).exists() and disk.repository(Path(link.file)) == disk.repository(location))
     ]
     if file and plan and not found:
-        return [Link.to(client.plan(plan), place, None, None)]
+        return [Link.to(client.plan(plan), location, None, None)]
     if not found:
-        disk.refuse(
-            f"No plan at {client.url} is known to come from {file or f'a file in {place}'}. Import it with "
+        output.fail(
+            f"No plan at {client.url} is known to come from {file or f'a file in {location}'}. Import it with "
             "`longpole import FILE --id NAME`, or name its plan with `longpole sync FILE --id NAME`."
         )
     for link in found:
         # Through the file, each plan would take the other's progress for its own.
         twins = [other.plan for other in found if (other.file, other.tag) == (link.file, link.tag)]
         if len(twins) > 1:
-            disk.refuse(f"{link.file} was imported as {listing(twins)}. Choose one with --id.")
+            output.fail(f"{link.file} was imported as {listing(twins)}. Choose one with --id.")
     return found
 
 
@@ -98,7 +98,7 @@ def _sync(client: Client, link: Link, force: bool) -> dict[str, Any]:
 
     # A path gets reused for the next piece of work, and another branch may hold another plan there.
     if not force and not file_merge.are_alike(client.tasks(link.plan), filed.tasks):
-        disk.refuse(
+        output.fail(
             f"{file} shares few titles with {link.plan}, so it looks like another plan. "
             "Import it under a new --id, or merge it anyway with --force."
         )

@@ -98,7 +98,7 @@ def _changes(file: Path) -> Any:
     try:
         return loads(data)
     except (ValueError, RecursionError) as error:
-        disk.refuse(f"{file} is not JSON: {error}.")
+        output.fail(f"{file} is not JSON: {error}.")
 
 
 def advise(plan: PlanId, slots: Slots = None, url: Url = DEFAULT_URL, json: Json = False) -> None:

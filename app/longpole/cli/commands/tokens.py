@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from longpole.cli.database import DatabaseUrl, DataDir, fail, on_database
+from longpole.cli import output
+from longpole.cli.database import DatabaseUrl, DataDir, on_database
 from longpole.cli.output import Url
 from longpole.client import DEFAULT_URL, Client, credentials, path
 from longpole.core.wording import moment, printable
@@ -18,16 +19,16 @@ token = typer.Typer(help="Show your token; make, list and revoke others.", no_ar
 def show(url: Url = DEFAULT_URL, data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
     """Print the owner's token of the service that you run at --url, or else of the database."""
     if credentials.inside_run():
-        fail("Commands that `longpole work` starts do not get the owner's token. Theirs is in LONGPOLE_TOKEN.")
+        output.fail("Commands that `longpole work` starts do not get the owner's token. Theirs is in LONGPOLE_TOKEN.")
     found = None if data_dir or database_url else credentials.owner_token(url)
     if found is None:
         from longpole.service import tokens
 
         if url != DEFAULT_URL and not (data_dir or database_url):
-            fail(f"No service of yours with an owner's token runs at {url}. Start it, or give its --data-dir.")
+            output.fail(f"No service of yours with an owner's token runs at {url}. Start it, or give its --data-dir.")
         found = on_database(database_url, data_dir, lambda replica: tokens.owners(replica.db, credentials.saved))
     if found is None:
-        fail(
+        output.fail(
             "You have no owner's token for this database. If your service has another, give its --url. `longpole "
             "serve` makes the token, unless LONGPOLE_TOKEN is set or an admin token exists. Use that, or make "
             "another with `longpole token create NAME --role admin`."

@@ -45,7 +45,7 @@ Needs = dict[str, Basis]
 @dataclass(slots=True, eq=False)
 class Entry:
     id: str
-    place: str
+    where: str
     title: str = ""
     description: str = ""
     state: State = "open"
@@ -76,8 +76,8 @@ class Entry:
         return self.state in ("done", "cancelled")
 
 
-def invalid(place: str, detail: str, **extra: Any) -> Problem:
-    return Problem("invalid_file", f"At {place}: {detail}", **extra)
+def invalid(where: str, detail: str, **extra: Any) -> Problem:
+    return Problem("invalid_file", f"At {where}: {detail}", **extra)
 
 
 def slug(title: str) -> str:
@@ -105,8 +105,8 @@ class Outline:
 
     def add(self, entry: Entry) -> Entry:
         if first := self.entries.get(entry.id):
-            raise invalid(entry.place, f"the id {shown(entry.id)} is also at {first.place}. Rename one.")
-        check_count(len(self.entries) + 1, entry.place)
+            raise invalid(entry.where, f"the id {shown(entry.id)} is also at {first.where}. Rename one.")
+        check_count(len(self.entries) + 1, entry.where)
         self.entries[entry.id] = entry
         return entry
 
@@ -129,22 +129,22 @@ class Outline:
         self.notes.add("id_made", free := self.unused(id))
         return free
 
-    def require(self, ids: Iterable[str], place: str) -> None:
+    def require(self, ids: Iterable[str], where: str) -> None:
         """Refuse the file if it has no task with one of these ids."""
         for id in ids:
             if id not in self.entries:
                 near = suggestion(id, list(self.entries)[:1000])
-                raise invalid(place, f"no task has the id {shown(id)}. Correct or remove it.{near}")
+                raise invalid(where, f"no task has the id {shown(id)}. Correct or remove it.{near}")
 
-    def spend(self, edges: int, place: str) -> None:
+    def spend(self, edges: int, where: str) -> None:
         """Count edges as they are worked out, so that a file that multiplies them is refused early."""
         self._spent += edges
         # An edge is counted when it is named, when it is linked, and again if it is passed on.
         if self._spent > 3 * limits.EDGES:
-            raise too_many_edges(place)
+            raise too_many_edges(where)
 
     def link(self, entry: Entry, ids: Sequence[str], basis: Basis = Basis.STATED) -> None:
-        self.spend(len(ids), entry.place)
+        self.spend(len(ids), entry.where)
         for id in ids:
             if entry.needs.get(id, -1) < basis:
                 entry.needs[id] = basis
@@ -153,9 +153,9 @@ class Outline:
         """What each of several waiters should wait for: these, or one milestone that stands for them."""
         if waiters < 2 or len(needs) <= _JOIN_ABOVE:
             return needs
-        self.spend(len(needs), first.place)
+        self.spend(len(needs), first.where)
         id = self.unused(f"before-{first.id[:180]}")
-        self.add(Entry(id, first.place, f"Before {first.id}", needs=dict(needs), milestone=True, added=True))
+        self.add(Entry(id, first.where, f"Before {first.id}", needs=dict(needs), milestone=True, added=True))
         return {id: max(needs.values())}
 
     def link_all(self, waiters: Sequence[Entry], ids: Iterable[str], basis: Basis = Basis.STATED) -> None:
@@ -219,13 +219,13 @@ class Outline:
             self.notes.add("value_ignored", entry.id, f"estimate {amount}")
 
 
-def check_count(tasks: int, place: str) -> None:
+def check_count(tasks: int, where: str) -> None:
     if tasks > limits.TASKS:
-        raise Problem("too_large", f"At {place}: over {limits.TASKS:,} tasks. Split the file.")
+        raise Problem("too_large", f"At {where}: over {limits.TASKS:,} tasks. Split the file.")
 
 
-def too_many_edges(place: str) -> Problem:
+def too_many_edges(where: str) -> Problem:
     return Problem(
         "too_large",
-        f"At {place}: the plan passes {limits.EDGES:,} edges. Wait for a parent or a phase, not its tasks.",
+        f"At {where}: the plan passes {limits.EDGES:,} edges. Wait for a parent or a phase, not its tasks.",
     )

@@ -21,7 +21,7 @@ def assemble(outline: Outline, only: str | None) -> list[TaskIn]:
     for entry in outline.entries.values():
         if len(entry.id) > _ID_CHARACTERS or not _ID.fullmatch(entry.id):
             raise invalid(
-                entry.place,
+                entry.where,
                 f"{shown(entry.id)} cannot be an id. Use 1 to 200 characters, "
                 "with no '/' or control character, and not '.' or '..'.",
             )
@@ -35,17 +35,17 @@ def assemble(outline: Outline, only: str | None) -> list[TaskIn]:
     edges = 0
     for entry in outline.entries.values():
         if (edges := edges + len(entry.needs)) > limits.EDGES:
-            raise too_many_edges(entry.place)
+            raise too_many_edges(entry.where)
     return [_task(outline, entry) for entry in outline.entries.values()]
 
 
-def fitted(outline: Outline, id: str, place: str, title: str, description: str) -> tuple[str, str]:
+def fitted(outline: Outline, id: str, where: str, title: str, description: str) -> tuple[str, str]:
     """A title and a description within their limits."""
     if len(title) > _TITLE_CHARACTERS:
         outline.notes.add("title_shortened", id)
         title, description = title[: _TITLE_CHARACTERS - 1] + "…", f"{title}\n\n{description}".strip()
     if len(description.encode()) > limits.TEXT_BYTES:
-        raise Problem("too_large", f"At {place}: the text is over 256 KiB. Move it to a file and link to it.")
+        raise Problem("too_large", f"At {where}: the text is over 256 KiB. Move it to a file and link to it.")
     return title, description
 
 
@@ -90,7 +90,7 @@ def _apply_hierarchy(outline: Outline) -> None:
         passed = outline.joined(outside, len(children[id]), parent)
         for child in map(entries.__getitem__, children[id]):
             if child.inherits:
-                outline.spend(len(passed), child.place)
+                outline.spend(len(passed), child.where)
                 _merge(child.needs, passed)
             if child.priority is None:
                 child.priority = parent.priority
@@ -124,7 +124,7 @@ def _bypass_cancelled(outline: Outline) -> None:
         needs: Needs = {}
         for need, basis in entry.needs.items():
             through = instead.get(need, {}) if need in cancelled else {need: basis}
-            outline.spend(len(through), entry.place)
+            outline.spend(len(through), entry.where)
             _merge(needs, {id: min(basis, other) for id, other in through.items()})
         return needs
 
@@ -194,7 +194,7 @@ def _keep_only(outline: Outline, only: str) -> None:
 def _task(outline: Outline, entry: Entry) -> TaskIn:
     if entry.given:
         return entry.given
-    title, description = fitted(outline, entry.id, entry.place, entry.title, entry.description)
+    title, description = fitted(outline, entry.id, entry.where, entry.title, entry.description)
     task = cast(TaskIn, {"id": entry.id, "depends_on": list(entry.needs), **entry.terms})
     if title:
         task["title"] = title
@@ -222,6 +222,6 @@ def _task(outline: Outline, entry: Entry) -> TaskIn:
             # Encoded and decoded, numbers that remember their spelling become plain ones.
             task["metadata"] = json.loads(json_text(entry.metadata | (task.get("metadata") or {})))
         except ValueError:
-            detail = f"At {entry.place}: the other fields are over 256 KiB. Move some of them to a file."
+            detail = f"At {entry.where}: the other fields are over 256 KiB. Move some of them to a file."
             raise Problem("too_large", detail) from None
     return task

@@ -276,15 +276,15 @@ def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) ->
     outline, entry = checklist.outline, item.entry
     needs = item.fields("needs")
     for found in needs + item.fields("blocks"):
-        place = at(found.line)
-        named = index.listed(found.value, place)
+        where = at(found.line)
+        named = index.listed(found.value, where)
         # A lone word is a mistyped id, except on a phase or as a precondition, which often list tools or people.
         lists_ids = found.name == "needs" and "condition" not in checklist.document.lines[found.line].lower()
         if strict and item.kind == "task" and lists_ids:
             named.unknown += (word for word in named.unread if _LONE_WORD.fullmatch(word))
-        _refuse_or_note(checklist, entry, named.unknown, place, strict)
+        _refuse_or_note(checklist, entry, named.unknown, where, strict)
         if named.unread:
-            outline.notes.add("prose_unread", place, found.value)
+            outline.notes.add("prose_unread", where, found.value)
         if found.name == "blocks":
             for id in named.ids:
                 outline.link(outline.entries[id], [entry.id])
@@ -294,9 +294,9 @@ def _fill_edges(checklist: Checklist, index: Index, item: Item, strict: bool) ->
     entry.stated = bool(needs) and not entry.vague
 
 
-def _refuse_or_note(checklist: Checklist, entry: Entry, unknown: list[str], place: str, strict: bool) -> None:
+def _refuse_or_note(checklist: Checklist, entry: Entry, unknown: list[str], where: str, strict: bool) -> None:
     if strict:
-        checklist.outline.require(unknown, place)
+        checklist.outline.require(unknown, where)
     if unknown:
         checklist.outline.notes.add("missing_dependency", entry.id, ", ".join(unknown))
 

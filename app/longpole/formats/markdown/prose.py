@@ -29,16 +29,16 @@ _NO_ORDER = re.compile(r"parallel|independent|concurrent|no dependenc|并行|独
 _NEAR = 40  # characters; in a task's running text, an id further from the link is about something else
 
 
-def take_statements(outline: Outline, index: Index, entry: Entry, text: str, place: str) -> tuple[str, list[str]]:
+def take_statements(outline: Outline, index: Index, entry: Entry, text: str, where: str) -> tuple[str, list[str]]:
     """Read "(depends on T1)" in a task's own words. Returns the rest of the text, and the ids that do not exist."""
     unknown = []
 
     def take(statement: re.Match[str]) -> str:
         words = _LINK.split(_ASIDE.split(statement[1], 1)[0], 1)[0]
-        named = index.listed(words.lstrip(":： "), place)
+        named = index.listed(words.lstrip(":： "), where)
         unknown.extend(named.unknown)
         if named.unread or named.unknown or not words.strip():
-            outline.notes.add("prose_unread", place, statement[0])
+            outline.notes.add("prose_unread", where, statement[0])
         else:
             entry.stated = entry.stated or bool(named.ids or NOTHING.match(words))
         outline.link(entry, named.ids)
@@ -47,7 +47,7 @@ def take_statements(outline: Outline, index: Index, entry: Entry, text: str, pla
     return _STATEMENT.sub(take, text), unknown
 
 
-def read(outline: Outline, index: Index, line: str, place: str, *, expected: bool, owner: Entry | None) -> None:
+def read(outline: Outline, index: Index, line: str, where: str, *, expected: bool, owner: Entry | None) -> None:
     """`owner` is the task or phase whose text this is. Where order is `expected`, what cannot be read is quoted."""
     if (not expected and not _LINK.search(line)) or _ALTERNATIVE.search(line):
         return
@@ -56,7 +56,7 @@ def read(outline: Outline, index: Index, line: str, place: str, *, expected: boo
         links = [link for link in _LINK.finditer(clause) if not (in_task and link.lastgroup == "arrow")]
         bounds = [0, *(edge for link in links for edge in link.span()), len(clause)]
         parts = [clause[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True)]
-        sides = [_side(outline, index, part, place, near=in_task) for part in parts]
+        sides = [_side(outline, index, part, where, near=in_task) for part in parts]
         if owner and links and (in_task or (links[0].lastgroup == "depends" and not sides[0])):
             sides[0] = [owner.id]
         missed = not links and bool(sides[0]) and not _NO_ORDER.search(clause)
@@ -73,13 +73,13 @@ def read(outline: Outline, index: Index, line: str, place: str, *, expected: boo
             if denied and link[0].lower() not in ("before", "after", "prior to"):
                 continue
             missed = missed or not (first and then)
-            _add(outline, index, first, then, place, line, denied=denied)
+            _add(outline, index, first, then, where, line, denied=denied)
         if missed and (expected or (any(link.lastgroup == "depends" for link in links) and any(sides))):
-            outline.notes.add("prose_unread", place, line.strip())
+            outline.notes.add("prose_unread", where, line.strip())
 
 
 def _add(
-    outline: Outline, index: Index, first: list[str], then: list[str], place: str, line: str, *, denied: bool
+    outline: Outline, index: Index, first: list[str], then: list[str], where: str, line: str, *, denied: bool
 ) -> None:
     """Make `then` wait for `first` if the file has them in that order."""
     entries = outline.entries
@@ -88,17 +88,17 @@ def _add(
         [id for id in side if id not in related]
         for side, related in ((first, _with_parents(outline, then)), (then, _with_parents(outline, first)))
     )
-    outline.spend(len(first) + len(then), place)
+    outline.spend(len(first) + len(then), where)
     if not first or not then:
         return
     if not denied and max(map(index.positions.__getitem__, first)) < min(map(index.positions.__getitem__, then)):
         outline.link_all([entries[id] for id in then], first)
-        outline.notes.add("prose_read", place)
+        outline.notes.add("prose_read", where)
     elif unfinished := {id for id in first if not entries[id].finished}:
         waiters = (entries[id] for id in then if not entries[id].finished)
         # A sentence may repeat what the fields state.
         if any(denied or not unfinished <= entry.needs.keys() for entry in waiters):
-            outline.notes.add("order_contradicted", place, line.strip())
+            outline.notes.add("order_contradicted", where, line.strip())
 
 
 def _with_parents(outline: Outline, ids: list[str]) -> set[str]:
@@ -111,12 +111,12 @@ def _with_parents(outline: Outline, ids: list[str]) -> set[str]:
     return found
 
 
-def _side(outline: Outline, index: Index, text: str, place: str, *, near: bool) -> list[str]:
+def _side(outline: Outline, index: Index, text: str, where: str, *, near: bool) -> list[str]:
     text = _ASIDE.split(text, 1)[0]
-    if near and not index.mentioned(text[:_NEAR], place).ids:
+    if near and not index.mentioned(text[:_NEAR], where).ids:
         return []
-    named = index.mentioned(text, place)
+    named = index.mentioned(text, where)
     if named.unknown:
-        outline.notes.add("missing_dependency", place, ", ".join(named.unknown))
+        outline.notes.add("missing_dependency", where, ", ".join(named.unknown))
     # In "US1: T4 before T5" the phase is only a label.
     return [id for id in named.ids if not outline.entries[id].added] or named.ids

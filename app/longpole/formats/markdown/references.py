@@ -104,7 +104,7 @@ class Index:
     def find(self, name: str) -> str | None:
         return name if name in self._outline.entries else self._aliases.get(name.lower())
 
-    def listed(self, value: str, place: str) -> Named:
+    def listed(self, value: str, where: str) -> Named:
         """What the value of a dependency field names."""
         named = Named()
         if NOTHING.match(value) and (value == "None" or not self.find(value)):
@@ -116,14 +116,14 @@ class Index:
             if id := self.find(name) or self._titles.get(name.lower() or "\n"):
                 named.ids.append(id)
             elif bare:
-                found = self.mentioned(piece, place, loosely=True)
+                found = self.mentioned(piece, where, loosely=True)
                 named.ids += found.ids
                 named.unknown += found.unknown
                 if not found.ids and not found.unknown:
                     named.unread.append(name)
         return named
 
-    def mentioned(self, text: str, place: str, *, loosely: bool = False) -> Named:
+    def mentioned(self, text: str, where: str, *, loosely: bool = False) -> Named:
         """The ids in running text. Only `loosely` can a bare number or a plain word be one."""
         named = Named()
         for match in _MENTION.finditer(_spelled_as_ids(text)):
@@ -133,12 +133,12 @@ class Index:
             if id := self.find(word) or self.find(word.removeprefix("task-")):
                 named.ids.append(id)
             elif match["first"]:
-                self._add_span(named, match, place)
+                self._add_span(named, match, where)
             elif match["low"] and (series := self._series.get(match["prefix"].lower())):
                 low, high = sorted((int(match["low"]), int(match["high"])))
                 first = bisect_left(series, low, key=lambda member: member[0])
                 end = bisect_right(series, high, key=lambda member: member[0])
-                self._outline.spend(end - first, place)
+                self._outline.spend(end - first, where)
                 named.ids += (id for _, id in series[first:end])
                 if first == end or (series[first][0], series[end - 1][0]) != (low, high):
                     named.unknown.append(word)
@@ -146,11 +146,11 @@ class Index:
                 named.unknown.append(word)
         return named
 
-    def _add_span(self, named: Named, match: re.Match[str], place: str) -> None:
+    def _add_span(self, named: Named, match: re.Match[str], where: str) -> None:
         """A range such as 1.2-2.3 holds the dotted ids that stand between its ends in the file."""
         ends = [self.find(end) or self.find(end.removeprefix("task-")) for end in match.group("first", "last")]
         if found := sorted(self.positions[id] for id in ends if id):
-            self._outline.spend(found[-1] - found[0], place)
+            self._outline.spend(found[-1] - found[0], where)
             named.ids += (id for id in self._ids[found[0] : found[-1] + 1] if re.search(r"\d\.\d", id))
         if len(found) == 1:
             named.unknown.append(match[0])

@@ -88,7 +88,7 @@ def read(outline: Outline, text: str, user: str | None) -> None:
         # A task has one group, but its other parents still wait for it and hold it back.
         for parent in parents[id][1:] if id in entries else ():
             outline.notes.add("parent_dropped", id, parent)
-            outline.spend(len(blockers[parent]), entries[id].place)
+            outline.spend(len(blockers[parent]), entries[id].where)
             outline.link(entries[id], [need for need in blockers[parent] if parent not in parents.get(need, ())])
             outline.link(entries[parent], [id])
             entries[parent].milestone = True
@@ -128,17 +128,17 @@ def _rows(outline: Outline, text: str) -> Iterator[tuple[str, Any]]:
 
 def _issues(outline: Outline, text: str) -> dict[str, _Issue]:
     issues: dict[str, _Issue] = {}
-    for place, value in _rows(outline, text):
-        row = as_object(value, place)
+    for where, value in _rows(outline, text):
+        row = as_object(value, where)
         if row.get("_type", "issue") != "issue" or ("_schema" in row and "id" not in row):
-            outline.notes.add("not_work", place)
+            outline.notes.add("not_work", where)
             continue
-        id = as_id(row.get("id"), f"{place}, id")
+        id = as_id(row.get("id"), f"{where}, id")
         if earlier := issues.get(id):
             outline.notes.add("row_repeated", id)
             if as_text(earlier.row.get("updated_at")) > as_text(row.get("updated_at")):
                 continue
-        issues[id] = _Issue(Entry(id, place, as_text(row.get("title")), full_text(row, _LONG_FIELDS)), row)
+        issues[id] = _Issue(Entry(id, where, as_text(row.get("title")), full_text(row, _LONG_FIELDS)), row)
     return issues
 
 
@@ -146,7 +146,7 @@ def _links(outline: Outline, issues: Mapping[str, _Issue]) -> list[tuple[str, st
     """Each link once, as who waits, for what, and how."""
     links: dict[tuple[str, str, str], None] = {}
     for id, issue in issues.items():
-        at = f"{issue.entry.place}, dependencies"
+        at = f"{issue.entry.where}, dependencies"
         for n, value in enumerate(as_list(issue.row.get("dependencies"), at)):
             link = as_object(value, f"{at}[{n}]")
             waiter = as_id(link.get("issue_id") or id, f"{at}[{n}].issue_id")

@@ -8,7 +8,7 @@ from longpole.formats.assembly.notes import Notes
 from longpole.formats.assembly.outline import Edit, Entry, Marker, Outline, invalid
 from longpole.formats.assembly.statuses import Finish
 from longpole.formats.values.field_edits import JsonEditor
-from longpole.formats.values.json_values import Path, as_id, as_ids, as_list, as_object, as_text, load, place_of, rest
+from longpole.formats.values.json_values import Path, as_id, as_ids, as_list, as_object, as_text, json_path, load, rest
 
 _FIRST, _SECOND = "tasks_extracted", "extracted_tasks"
 _EDGE_KEYS = ("dependencies", "depends_on")
@@ -25,18 +25,18 @@ def read(outline: Outline, text: str, root: Mapping[str, Any]) -> Marker:
     outline.title = as_text(root.get("project"))
     outline.description = as_text(root.get("description"))
     for n, row in enumerate(rows):
-        place = place_of((*path, n))
-        outline.add(_entry(outline, as_object(row, place), place))
+        where = json_path((*path, n))
+        outline.add(_entry(outline, as_object(row, where), where))
 
-    def known(ids: object, place: str) -> list[str]:
-        found = as_ids(ids, place)
+    def known(ids: object, where: str) -> list[str]:
+        found = as_ids(ids, where)
         for n, id in enumerate(found):
-            outline.require([id], f"{place}[{n}]")
+            outline.require([id], f"{where}[{n}]")
         return found
 
     for entry, row in zip(outline.entries.values(), rows, strict=True):
         for key in _EDGE_KEYS:
-            outline.link(entry, known(row.get(key), f"{entry.place}.{key}"))
+            outline.link(entry, known(row.get(key), f"{entry.where}.{key}"))
     progress = as_object(root.get("implementation") or {}, "$.implementation")
     if (current := outline.entries.get(as_text(progress.get("current")))) and current.state == "open":
         current.state = "started"
@@ -97,12 +97,12 @@ def _lists(root: Mapping[str, Any]) -> list[tuple[Path, Any]]:
 def _tasks(root: Mapping[str, Any]) -> tuple[Path, list[Any]]:
     for path, rows in _lists(root):
         if rows:
-            return path, as_list(rows, place_of(path))
+            return path, as_list(rows, json_path(path))
     raise invalid(f"$.planning.{_FIRST}", "there are no tasks. List them as {id, name, dependencies}.")
 
 
-def _entry(outline: Outline, row: Mapping[str, Any], place: str) -> Entry:
-    entry = Entry(as_id(row.get("id"), f"{place}.id"), place)
+def _entry(outline: Outline, row: Mapping[str, Any], where: str) -> Entry:
+    entry = Entry(as_id(row.get("id"), f"{where}.id"), where)
     outline.keep(entry, rest(row, _TAKEN))
     entry.title = as_text(row.get("name") or row.get("title"))
     entry.description = as_text(row.get("description"))

@@ -57,10 +57,10 @@ def _read(outline: Outline, root: dict[str, Any]) -> dict[str, Path]:
         entry = Entry(task["id"], f"$.tasks[{n}]", state=_STATES[task.get("status")], given=task)
         outline.link(outline.add(entry), task.get("depends_on") or ())
     for entry, task in zip(outline.entries.values(), plan.tasks, strict=True):
-        outline.require(entry.needs, f"{entry.place}.depends_on")
-        outline.require(filter(None, [task.get("group")]), f"{entry.place}.group")
+        outline.require(entry.needs, f"{entry.where}.depends_on")
+        outline.require(filter(None, [task.get("group")]), f"{entry.where}.group")
         if entry.id in entry.needs:
-            raise invalid(f"{entry.place}.depends_on", f"{shown(entry.id)} waits for itself. Remove that.")
+            raise invalid(f"{entry.where}.depends_on", f"{shown(entry.id)} waits for itself. Remove that.")
     return {id: ("tasks", n, "status") for n, id in enumerate(outline.entries)}
 
 

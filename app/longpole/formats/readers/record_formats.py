@@ -10,7 +10,7 @@ from longpole.formats.assembly.statuses import leading_status
 from longpole.formats.readers import records
 from longpole.formats.values import yaml_values
 from longpole.formats.values.field_edits import JsonEditor, YamlEditor, field_marker
-from longpole.formats.values.json_values import Path, as_list, as_object, as_text, load, place_of
+from longpole.formats.values.json_values import Path, as_list, as_object, as_text, json_path, load
 
 BACKLOG_CONFIG = re.compile(r"(?:^|[/.])config\.ya?ml$")
 _STATUSES = re.compile(r"^statuses:.*+(?:\n[ \t\]-].*+)*+", re.M)
@@ -39,9 +39,9 @@ def read_cursor(outline: Outline, text: str) -> Marker:
     found, fields = [], list[Path | None]()
     for path, holder in holders.items():
         todos = holder.get("todos") if isinstance(holder, dict) else None
-        for n, todo in enumerate(as_list(todos, place_of((*path, "todos")))):
+        for n, todo in enumerate(as_list(todos, json_path((*path, "todos")))):
             pairs = todo.items() if isinstance(todo, dict) else [("content", todo)]
-            found.append(records.record(place_of((*path, "todos", n)), pairs))
+            found.append(records.record(json_path((*path, "todos", n)), pairs))
             fields.append((*path, "todos", n, "status") if isinstance(todo, dict) and todo else None)
     records.read(outline, found, in_order=True)
     paths = {each.id: field for each, field in zip(found, fields, strict=True) if field}
@@ -58,7 +58,7 @@ def read_ralph(outline: Outline, text: str, root: Any) -> Marker:
         outline.title = as_text(root.get("project") or root.get("projectName") or root.get("name") or root.get("title"))
         outline.description = as_text(root.get("description") or root.get("overview"))
     check_count(len(stories := _stories(root)), "$")
-    found = {path: records.record(place_of(path), as_object(row, place_of(path)).items()) for path, row in stories}
+    found = {path: records.record(json_path(path), as_object(row, json_path(path)).items()) for path, row in stories}
     # A number is a place in the order, not a level. Stories without one come last.
     ranks = {path: float(rank) for path, each in found.items() if _RANK.fullmatch(rank := each.text("priority"))}
     for path in ranks:

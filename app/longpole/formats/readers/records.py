@@ -42,7 +42,7 @@ _LIST_SEPARATOR = re.compile(r"[,;|\n，、]| and | & ")
 
 @dataclass(slots=True)
 class Record:
-    place: str
+    where: str
     fields: dict[str, list[Any]]  # the values of each known field, those under its likeliest name first
     others: dict[str, Any]
     names: dict[str, str]  # what the file calls each known field
@@ -61,9 +61,9 @@ def field_of(name: str) -> tuple[str, int] | None:
     return _FIELDS.get(re.sub(r"^custom field|[^\w#]|_|(?<=\w) ?#", "", name[:200].strip().lower()))
 
 
-def record(place: str, pairs: Iterable[tuple[str, Any]]) -> Record:
+def record(where: str, pairs: Iterable[tuple[str, Any]]) -> Record:
     """A name may repeat, as Jira's columns do."""
-    found, others = Record(place, {}, {}, {}), dict[str, list[Any]]()
+    found, others = Record(where, {}, {}, {}), dict[str, list[Any]]()
     for name, value in sorted(pairs, key=lambda pair: (field_of(pair[0]) or ("", 0))[1]):
         field = (field_of(name) or ("",))[0]
         if field:
@@ -131,7 +131,7 @@ def _entry(outline: Outline, found: Record) -> Entry:
     description = full_text({name: found.get(name) for name in ("description", *_LONG_FIELDS)}, _LONG_FIELDS)
     title = found.text("title") or found.text("description").partition("\n")[0][:200]
     found.id = outline.distinct(found.text("id")) if found.text("id") else outline.made_id(slug(title))
-    entry = outline.add(Entry(found.id, found.place, title, description.replace("\r\n", "\n")))
+    entry = outline.add(Entry(found.id, found.where, title, description.replace("\r\n", "\n")))
     outline.keep(entry, found.others)
     outline.rate(entry, {name: found.get(name) for name in ("priority", "complexity")})
     outline.estimate(entry, found.get("seconds"))

@@ -58,17 +58,17 @@ def link(checklist: Checklist, index: Index, stories: Mapping[Item, str]) -> set
     names = {item.entry.id: name for item, name in stories.items()}
     free: dict[str, set[str]] = {}
     named: dict[str, set[str]] = {}
-    for subjects, text, place in _statements(checklist, index, names):
+    for subjects, text, where in _statements(checklist, index, names):
         rest = _FREE_OF.sub(" ", text)
-        needs = index.mentioned(rest, place).ids
+        needs = index.mentioned(rest, where).ids
         starts = _SHARED_PHASE.search(rest) or _OF_ALL.search(text) or any(outline.entries[id].added for id in needs)
-        freed = set(names if starts else index.mentioned(text, place).ids)
+        freed = set(names if starts else index.mentioned(text, where).ids)
         freed.update(subjects if _PARALLEL.search(text) and not _NEGATED.search(text) else ())
         for id in subjects:
             free.setdefault(id, set()).update(freed)
             named.setdefault(id, set()).update(names if _AFTER_ALL.search(rest) else needs)
         if starts:
-            outline.notes.withdraw("prose_unread", place)
+            outline.notes.withdraw("prose_unread", where)
     lines = (checklist.document.lines[n] for n in checklist.order_lines)
     if any(_IN_GENERAL.search(line) and not _NEGATED.search(line) and not story(line) for line in lines):
         free = {id: set(names) for id in names} | free
@@ -123,7 +123,7 @@ def _link_shared_work(outline: Outline, index: Index, stories: Sequence[Sequence
     earlier: set[str | None] = set()
     for tasks in stories:
         for task in tasks:
-            needs = [id for id in index.mentioned(task.title, task.place).ids if id in earlier]
+            needs = [id for id in index.mentioned(task.title, task.where).ids if id in earlier]
             needs += [creators[path] for path in task.writes if path in creators and not path.endswith("/")]
             outline.link(task, needs, Basis.POSITION)
         creators = {path: task.id for task in reversed(tasks) for path in task.writes} | creators

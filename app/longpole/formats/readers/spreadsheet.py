@@ -50,18 +50,18 @@ def read(outline: Outline, text: str) -> Marker:
     found: list[tuple[records.Record, _Row]] = []
     count = 0
     for row in _rows(text, header.delimiter, strict=True):
-        cells, place = [cell.strip() for cell in row.cells], f"line {row.line}"
+        cells, where = [cell.strip() for cell in row.cells], f"line {row.line}"
         if row.start <= header.row.start or cells == names or not any(cells):
             continue
-        check_count(count := count + 1, place)
+        check_count(count := count + 1, where)
         if any(cells[len(names) :]):
-            raise invalid(place, f"this row has more cells than the header. Quote any that holds {header.delimiter!r}.")
-        each = records.record(place, zip(names, cells, strict=False))
+            raise invalid(where, f"this row has more cells than the header. Quote any that holds {header.delimiter!r}.")
+        each = records.record(where, zip(names, cells, strict=False))
         # Remarks under a table fill one cell and have no delimiters, or lack a title.
         if (each.text("title") or each.text("description")) and (len(cells) > 1 or len(names) == 1):
             found.append((each, row))
         else:
-            outline.notes.add("not_work", place)
+            outline.notes.add("not_work", where)
     # Spreadsheets may save the id 3 as 3.0 in one column and not in another.
     records.read(outline, [each for each, _ in found], in_order=False, same=lambda id: id.removesuffix(".0"))
 

@@ -17,8 +17,8 @@ from longpole.formats.values.json_values import (
     as_object,
     as_text,
     full_text,
+    json_path,
     load,
-    place_of,
     rest,
 )
 
@@ -77,7 +77,7 @@ def read(outline: Outline, text: str, root: Mapping[str, Any], tag: str | None) 
     stack = _listed(holder, (*path, "tasks"), None)
     while stack:
         value, at, parent = stack.pop()
-        row = _row(outline, as_object(value, place_of(at)), at, parent)
+        row = _row(outline, as_object(value, json_path(at)), at, parent)
         rows.append(row)
         families.setdefault(parent, []).append(row)
         stack += _listed(value, (*at, "subtasks"), row.entry.id)
@@ -137,20 +137,20 @@ def _listed(holder: Mapping[str, Any], path: Path, parent: str | None) -> list[t
     values = holder.get(str(path[-1]))
     if values in (None, []):
         return []
-    return [(value, (*path, n), parent) for n, value in enumerate(as_list(values, place_of(path)))][::-1]
+    return [(value, (*path, n), parent) for n, value in enumerate(as_list(values, json_path(path)))][::-1]
 
 
 def _row(outline: Outline, task: Mapping[str, Any], path: Path, parent: str | None) -> _Row:
-    place = place_of(path)
-    id = as_id(task.get("id"), f"{place}.id")
+    where = json_path(path)
+    id = as_id(task.get("id"), f"{where}.id")
     if parent:
         # Expanding a task twice numbers its subtasks from 1 again.
         id = outline.distinct(id if id.startswith(f"{parent}.") else f"{parent}.{id}")
-    entry = Entry(id, place, as_text(task.get("title")), full_text(task, _LONG_FIELDS), parent=parent)
+    entry = Entry(id, where, as_text(task.get("title")), full_text(task, _LONG_FIELDS), parent=parent)
     outline.keep(entry, rest(task, _TAKEN))
     entry.state = outline.state(entry, task.get("status"))
     outline.rate(entry, task)
-    return _Row(outline.add(entry), path, as_ids(task.get("dependencies"), f"{place}.dependencies"))
+    return _Row(outline.add(entry), path, as_ids(task.get("dependencies"), f"{where}.dependencies"))
 
 
 def _resolve(outline: Outline, entry: Entry, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Reading JSON from a plan file, with the place of whatever is wrong."""
+"""Reading JSON from a plan file, and saying where it is wrong."""
 
 import json
 import re
@@ -54,8 +54,8 @@ def load(text: str, notes: Notes, line: int = 1) -> Any:
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        place = f"line {line + error.lineno - 1}, column {error.colno}"
-        raise invalid(place, f"this is not valid JSON ({error.msg}). Correct it there.") from None
+        where = f"line {line + error.lineno - 1}, column {error.colno}"
+        raise invalid(where, f"this is not valid JSON ({error.msg}). Correct it there.") from None
 
 
 def _storable(text: str, notes: Notes, line: int) -> str:
@@ -65,30 +65,30 @@ def _storable(text: str, notes: Notes, line: int) -> str:
     return clean
 
 
-def place_of(path: Path) -> str:
+def json_path(path: Path) -> str:
     return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path)
 
 
-def as_object(value: object, place: str) -> dict[str, Any]:
+def as_object(value: object, where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise invalid(place, "expected an object. Write it as {...}.")
+        raise invalid(where, "expected an object. Write it as {...}.")
     return value
 
 
-def as_list(value: object, place: str) -> list[Any]:
+def as_list(value: object, where: str) -> list[Any]:
     if value is not None and not isinstance(value, list):
-        raise invalid(place, "expected a list. Write it as [...].")
+        raise invalid(where, "expected a list. Write it as [...].")
     return value or []
 
 
-def as_id(value: object, place: str) -> str:
+def as_id(value: object, where: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
-        raise invalid(place, "expected an id. Give a string or a number.")
+        raise invalid(where, "expected an id. Give a string or a number.")
     return str(value)
 
 
-def as_ids(value: object, place: str) -> list[str]:
-    return [as_id(item, f"{place}[{n}]") for n, item in enumerate(as_list(value, place))]
+def as_ids(value: object, where: str) -> list[str]:
+    return [as_id(item, f"{where}[{n}]") for n, item in enumerate(as_list(value, where))]
 
 
 def as_text(value: object) -> str:

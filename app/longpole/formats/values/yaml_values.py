@@ -32,7 +32,7 @@ def looks_like_yaml(text: str) -> bool:
 
 
 def load(text: str, file: str = "", *, unique: bool = False) -> Any:
-    """`file` opens the place of an error. With `unique`, a repeated key is one, and otherwise its last value counts."""
+    """`file` goes before an error's line. A repeated key is an error with `unique`, and else its last value counts."""
     try:
         _check_size(text)
         return _value(root, unique) if (root := compose(text)) else None
