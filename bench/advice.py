@@ -16,7 +16,7 @@ from longpole.core.forecast import candidates, estimate, savings
 from longpole.core.forecast.candidates import Step
 from longpole.core.forecast.learning import Lessons
 from longpole.core.forecast.remaining import Remaining
-from longpole.core.forecast.trials import Trials
+from longpole.core.forecast.savings import Trials
 
 FUTURES = 1_000
 STAGES = (20, 40), (80, 12), (300, 3)  # futures, and how many steps go on

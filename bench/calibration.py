@@ -21,7 +21,7 @@ def judge(model, samples, seconds, rng, failures=None):
     """Whether the finish fell under p50 and under p90, and p50 over the finish."""
     left = Remaining(model, forecast.beliefs_of(model, Lessons(samples, "")), failures=failures or Failures())
     found = forecast.outlook(left, rng.random)
-    finish = max(simulate(model, left.places(), seconds))
+    finish = max(simulate(model, left.positions(), seconds))
     return finish <= found.p50, finish <= found.p90, found.p50 / finish
 
 

@@ -15,7 +15,7 @@ from statistics import fmean
 
 from longpole.core.editing import changes
 from longpole.core.forecast import order_search
-from longpole.core.forecast.simulate import chains, model_of, places_by, simulate
+from longpole.core.forecast.simulate import chains, model_of, positions_by, simulate
 from longpole.core.model import Plan, PlanSpec, Pool
 from longpole.core.state.world import World
 
@@ -67,11 +67,11 @@ def makespan(graph, slots, rule, estimates, timings):
     board = board_of(with_barriers(tasks) if rule == "barriers" else tasks, pools, policy=policy, max_running=slots)
     if rule == "remaining_chain" and not order_search.obstacle(board.plan):
         started = time.process_time()
-        order_search.adopt(board, order_search.search(board, pools, Random(0).random))
+        order_search.adopt(board, order_search.search(order_search.model_for(board), 1, Random(0).random))
         timings.append(time.process_time() - started)
     model = model_on(board, pools, slots)
-    places = [0] * len(model.tasks) if policy == "fifo" else places_by([task.rank for task in model.sources])
-    return max(simulate(model, places, seconds + [0] * (len(places) - len(seconds)), fifo=policy == "fifo"))
+    positions = [0] * len(model.tasks) if policy == "fifo" else positions_by([task.rank for task in model.sources])
+    return max(simulate(model, positions, seconds + [0] * (len(positions) - len(seconds)), fifo=policy == "fifo"))
 
 
 def cases(graphs):

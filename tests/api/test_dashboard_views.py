@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import combinations
 
-import httpx2
-import psutil
 import pytest
 
+from tests.api.test_processes import jobs
 from tests.support.harness import Api, Server, eventually, graph, ids
 
 
@@ -38,16 +37,6 @@ def tangle():
     ]
     last = [{"id": n, "depends_on": [199, *pick(range(100), 11)]} for n in range(200, 300)]
     return [*({"id": n} for n in range(100)), *chain, *last]
-
-
-def graphviz(server):
-    def is_layout(child):
-        try:
-            return any("layout_process" in word for word in child.cmdline())
-        except psutil.Error:
-            return False
-
-    return list(filter(is_layout, psutil.Process(server.process.pid).children()))
 
 
 def test_a_drawing_puts_prerequisites_above_and_no_task_on_another(api):
@@ -149,32 +138,15 @@ def test_a_graph_too_tangled_for_graphviz_blocks_nobody_and_is_tried_once(api, s
     api.plan(tangle())
     with ThreadPoolExecutor() as threads:
         asked = [threads.submit(api.get, "/plans/p/drawing") for _ in range(3)]
-        eventually(lambda: graphviz(server))
+        eventually(lambda: jobs(server))
         assert len(api.take()) == 1
-        assert len(graphviz(server)) == 1
+        assert len(jobs(server)) == 1
     drawing = api.get("/plans/p/drawing")
     assert drawing["rough"]
     assert len(set(places(drawing).values())) == 300
     assert places(asked[0].result()) == places(drawing)
     assert server.log().count("Graphviz did not lay out 300 tasks") == 1
-    assert not graphviz(server)
-
-
-def test_graphviz_does_not_outlive_a_killed_service(database):
-    with Server(database) as server, Api(server.url) as api, ThreadPoolExecutor() as threads:
-        api.plan(tangle())
-        asked = threads.submit(api.get, "/plans/p/drawing")
-        [child] = eventually(lambda: graphviz(server))
-        server.process.kill()
-        assert isinstance(asked.exception(), httpx2.TransportError)
-
-        def ended():
-            try:
-                return child.status() == psutil.STATUS_ZOMBIE
-            except psutil.NoSuchProcess:
-                return True
-
-        eventually(ended)
+    eventually(lambda: not jobs(server))
 
 
 @pytest.mark.parametrize(

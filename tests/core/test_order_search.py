@@ -7,7 +7,7 @@ import pytest
 
 from bench.order import board_of, model_on
 from longpole.core.forecast import order_search
-from longpole.core.forecast.simulate import places_by, simulate
+from longpole.core.forecast.simulate import positions_by, simulate
 from tests.support.harness import graph, ids
 
 # Longest first takes 7 on two slots. 3+3 beside 2+2+2 takes 6.
@@ -52,11 +52,11 @@ def test_the_simulator_gives_the_schedule_of_the_live_service(api, clock, policy
 
     board = board_of(tasks, pools, policy=policy, max_running=4)
     if policy == "remaining_chain":
-        order_search.adopt(board, order_search.search(board, pools, random.Random(0).random))
+        order_search.adopt(board, order_search.search(order_search.model_for(board), 1, random.Random(0).random))
     model = model_on(board, pools, 4)
     ranks = [task.rank for task in model.sources]
-    places = [rank[0] for rank in ranks] if policy == "fifo" else places_by(ranks)
-    ends = simulate(model, places, [seconds[task.id] for task in model.tasks], fifo=policy == "fifo")
+    positions = [rank[0] for rank in ranks] if policy == "fifo" else positions_by(ranks)
+    ends = simulate(model, positions, [seconds[task.id] for task in model.tasks], fifo=policy == "fifo")
     simulated = {task.id: end for task, end in zip(model.tasks, ends, strict=True) if not task.terms.milestone}
     assert run_live(api, clock, seconds) == simulated
 

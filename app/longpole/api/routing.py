@@ -155,6 +155,10 @@ def hang_up(request: Request) -> Callable[[], Awaitable[None]]:
     return left
 
 
+async def _left(request: Request) -> Any:
+    return hang_up(request)
+
+
 async def _replica(request: Request) -> Any:
     return request.scope["replica"]
 
@@ -165,6 +169,7 @@ async def _actor(request: Request) -> Any:
 
 ThisReplica = Annotated[Replica, Depends(_replica)]
 Caller = Annotated[Holder, Depends(_actor)]
+Leaves = Annotated[Callable[[], Awaitable[None]], Depends(_left)]
 PlanId = Annotated[str, Path(alias="id", examples=["upload"])]
 TaskId = Annotated[str, Path(examples=["B"])]
 Page = Annotated[Paging, Query()]

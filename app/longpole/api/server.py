@@ -12,6 +12,7 @@ import uvicorn
 from longpole.api import application
 from longpole.api.protocol import Protocol
 from longpole.service.replica import Replica
+from longpole.service.runtime import processes
 
 
 class _Server(uvicorn.Server):
@@ -41,6 +42,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._stopping()
         self._replica.writer.close()
+        processes.stop()
         await super().shutdown(sockets)
 
 

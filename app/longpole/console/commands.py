@@ -40,6 +40,7 @@ def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None) -
     options = ["--attempt", str(attempt)] if attempt and "task" in action else []
     if verb == "set_pool":
         verb, names = "pool", [*names, str(fields["capacity"])]
+        options = ["--per-seconds", str(fields["per_seconds"])] if "per_seconds" in fields else []
     elif verb == "set_agent":
         verb, options = "agent", [word for name in fields["capabilities"] for word in ("--capability", name)]
     elif verb in ("set_budget", "set_max_running"):

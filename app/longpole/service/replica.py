@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from longpole.core import limits
@@ -12,7 +13,7 @@ from longpole.core.model import Actor, Plan
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board, Heavy, Locked
 from longpole.core.state.world import World, no_plan
-from longpole.service.runtime import large_requests, memory
+from longpole.service.runtime import large_requests, memory, processes
 from longpole.service.session import Session
 from longpole.service.tokens import TokenCache
 from longpole.service.writer import Call, NotLoaded, Writer
@@ -25,7 +26,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Act = Callable[[Session], Awaitable[T]]
+Study = Callable[..., Awaitable[Callable[[], T]]]
 _LOCKED_SECONDS, _SWEEP_SECONDS = 0.05, 60
+_LARGE = 5_000  # tasks
 
 
 class Replica:
@@ -135,6 +138,15 @@ class Replica:
         async with self.db.connection() as conn, one_moment(conn):
             yield await self._copy(conn, plan_id, actor, expire=expire)
 
+    async def study(self, plan_id: str, actor: Actor, read: Study[T], *args: object) -> T:
+        """In another process, give `read` a snapshot and `args`. It returns the work that needs no connection."""
+        large = (await self.plan(plan_id, actor)).ledger.size > _LARGE
+        job = partial(_study, self.db.url, plan_id, actor, read, *args)
+        try:
+            return await processes.run(job, "large plans" if large else "plans", read.__module__)
+        except TimeoutError:
+            raise Problem("too_large", f"This plan takes over {processes.SECONDS} s to work through.") from None
+
     async def _copy(self, conn: Connection, plan_id: str, actor: Actor | None, *, expire: bool = True) -> Session:
         if (plan := await loading.plan_row(conn, plan_id)) is None:
             raise no_plan(plan_id)
@@ -187,6 +199,16 @@ class Replica:
             except Exception as error:
                 if not isinstance(error, Problem):
                     log.exception("Could not delete expired rows")
+
+
+def _study(url: str, plan_id: str, actor: Actor, read: Study[T], *args: object) -> T:
+    async def from_snapshot() -> Callable[[], T]:
+        replica = Replica(url)
+        replica.db = Database(url, connections=1)
+        async with replica.db.pool, replica.snapshot(plan_id, actor) as session:
+            return await read(session, *args)
+
+    return asyncio.run(from_snapshot())()
 
 
 async def _nothing(_: Session) -> None:

@@ -78,12 +78,13 @@ async def _check(conn: Connection) -> None:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, connections: int = _CONNECTIONS) -> None:
+        self.url = url
         self._failed_at = -math.inf
         self.pool = AsyncConnectionPool[Connection](
             kwargs=options(url),
-            min_size=2,
-            max_size=_CONNECTIONS,
+            min_size=min(connections, 2),
+            max_size=connections,
             max_waiting=1_000,
             timeout=_WAIT_SECONDS,
             reconnect_timeout=1,  # give up soon: the next request tries again, with no long back-off

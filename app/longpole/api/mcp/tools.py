@@ -22,6 +22,7 @@ from longpole.service.dispatch import handler, reports
 from longpole.service.paging import Paging
 from longpole.service.plans import creation, editing, imports, manage, tasks
 from longpole.service.replica import Replica
+from longpole.service.runtime import processes
 from longpole.service.views import advice, forecast, inbox
 from longpole.service.views import explain as explaining
 from longpole.service.views import report as account
@@ -110,7 +111,7 @@ async def explain(caller: Caller, asked: Explaining) -> Mapping[str, Any]:
             raise Problem("invalid", f"`{'about' if asked.about else 'task'}` needs its `plan`.")
         return await inbox.read(caller.replica, caller.actor, None, asked)
     if asked.about:
-        return await _about_time(caller, asked.plan, asked)
+        return await processes.unless_left(caller.left, _about_time(caller, asked.plan, asked))
     asker = Dispatch(limit=asked.slots, agent=asked.agent, capabilities=asked.capabilities)
     if asked.task is not None:
         return await explaining.task(caller.replica, caller.actor, asked.plan, asked.task, asker)

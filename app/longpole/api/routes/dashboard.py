@@ -8,7 +8,7 @@ from pydantic import AwareDatetime
 
 from longpole.api import static
 from longpole.api.routes.remedies import Curl
-from longpole.api.routing import ANY_PLAN, Caller, PlanId, TaskId, ThisReplica, needs, router
+from longpole.api.routing import ANY_PLAN, Caller, Leaves, PlanId, TaskId, ThisReplica, needs, router
 from longpole.core import limits
 from longpole.core.account.report import ChainLink
 from longpole.core.permissions import ROLE_FOR
@@ -27,6 +27,7 @@ from longpole.schemas.dashboard import (
 )
 from longpole.schemas.fields import NO_CONTROL, Id
 from longpole.service.paging import Paging
+from longpole.service.runtime.processes import unless_left
 from longpole.service.views import drawing, inbox, labels, overview, prose, report, timeline
 
 routes = router("Dashboard")
@@ -104,10 +105,10 @@ async def get_timeline(replica: ThisReplica, caller: Caller, plan: PlanId) -> Ti
 
 @routes.get("/plans/{id}/tasks/{task}/past")
 async def get_past(
-    replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, at: AwareDatetime | None = None
+    replica: ThisReplica, caller: Caller, left: Leaves, plan: PlanId, task: TaskId, at: AwareDatetime | None = None
 ) -> ChainLink | None:
     """What the task did or waited for at a time, by default now, as the report counts it. Null before it was added."""
-    return await report.past(replica, caller, plan, task, at)
+    return await unless_left(left, report.past(replica, caller, plan, task, at))
 
 
 @routes.get("/running")

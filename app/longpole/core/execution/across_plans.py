@@ -29,6 +29,9 @@ def serve(world: World, request: Request, workspaces: Collection[str] | None) ->
     passed = set(world.locked)  # the keys of the plans that have nothing for this asker
     near_misses, awaited = 0, set[str]()
     world.note_asked(workspaces)
+    # A round's own `limit` is only its plan's share. Forecasts and reports need to know that its worker is shared.
+    across = {"across": "workspaces" if workspaces is None else "plans", "wanted": wanted}
+    request = replace(request, said=request.said | across)
     while wanted:
         world.review()
         lanes = [

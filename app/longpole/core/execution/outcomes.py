@@ -145,6 +145,7 @@ def _pause_pools(board: Board, task: Task, seconds: float) -> None:
     for pool in filter(None, map(board.world.pool, task.terms.uses)):
         if until > (pool.paused_until or board.now):
             board.world.set_pool(pool.name, replace(pool, paused_until=until))
+            board.emit("pool.paused", task, {"pool": pool.name, "until": until.isoformat()})
 
 
 def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> None:

@@ -11,10 +11,10 @@ from typing_extensions import TypedDict
 from longpole.core import wording
 from longpole.core.forecast import candidates
 from longpole.core.forecast.candidates import Kind, Step
-from longpole.core.forecast.race import Saving
+from longpole.core.forecast.savings import Saving
 from longpole.core.forecast.simulate import Model
 from longpole.core.model import Task
-from longpole.core.scheduling.details import Action
+from longpole.core.scheduling.details import Action, resize_pool
 from longpole.core.state import paths
 from longpole.core.state.board import Board
 
@@ -105,9 +105,13 @@ def _add_agent(_: Step, setting: Setting, advised: Advised) -> tuple[str, str]:
 
 
 def _grow_pool(step: Step, setting: Setting, advised: Advised) -> tuple[str, str]:
-    capacity = setting.pools.get(step.name, 0) + 1
-    advised["action"] = Action(verb="set_pool", pool=step.name, fields={"capacity": capacity})
-    return f"Give the pool {step.name} one more unit, {capacity:,} in all,", ""
+    capacity, per_seconds = candidates.grown(setting.model, setting.pools, step.name), setting.model.rate_of(step.name)
+    advised["action"] = resize_pool(step.name, capacity, per_seconds)
+    pool = setting.board.world.pool(step.name)
+    note = "Setting a pool also ends its pause." if pool and pool.paused_until else ""
+    if per_seconds:
+        return f"Raise the rate of the pool {step.name} to {capacity:,} in {wording.duration(per_seconds)}", note
+    return f"Give the pool {step.name} one more unit, {capacity:,} in all,", note
 
 
 def _revoke_edge(step: Step, setting: Setting, advised: Advised) -> tuple[str, str]:

@@ -48,7 +48,7 @@ def for_limits(model: Model, seconds: Sequence[float], pools: Mapping[str, int])
         loads[Step("add_agent")] = sum(seconds) / model.slots
     for task, length in zip(model.sources, seconds, strict=True):
         for pool, units in task.terms.uses.items():
-            loads[Step("grow_pool", name=pool)] += length * units / max(pools.get(pool, 0), 1)
+            loads[Step("grow_pool", name=pool)] += (model.rate_of(pool) or length) * units / max(pools.get(pool, 0), 1)
         for mode, path in paths.locks(task.terms.reads, task.terms.writes):
             lockers[path] += 1
             if mode.endswith("-below"):
@@ -74,8 +74,8 @@ def chain_gains(model: Model, futures: Sequence[Sequence[float]], at: int) -> di
     seconds = futures[at]
     tails, heads = chains(model, seconds), chains(model.mirrored(), seconds)
     longest, end = max(tails), len(tails)
-    place = {n: point for point, n in enumerate(model.order)}
-    crossing = sorted((-tails[n], place[n]) for n in model.order)  # a heap of chains: length, and where the edge ends
+    point_of = {n: point for point, n in enumerate(model.order)}
+    crossing = sorted((-tails[n], point_of[n]) for n in model.order)  # a heap: a chain's length, its edge's end
     gains: dict[Step, float] = {}
     for point, n in enumerate(model.order):
         while crossing and crossing[0][1] <= point:
@@ -91,7 +91,7 @@ def chain_gains(model: Model, futures: Sequence[Sequence[float]], at: int) -> di
                 beside = heads[n] + tails[below[0]] - min(seconds[n], seconds[below[0]])
                 gains[Step("revoke_edge", below[0], n)] = longest - max(around, other, beside)
         for dependent in model.down[n]:
-            heappush(crossing, (-heads[n] - tails[dependent], place[dependent]))
+            heappush(crossing, (-heads[n] - tails[dependent], point_of[dependent]))
         heappush(crossing, (-heads[n], end))
     return gains
 
@@ -100,6 +100,12 @@ def kept_waits(model: Model, step: Step) -> list[tuple[int, int]]:
     """The edges, as a task and its prerequisite, with which revoking an edge frees only its two ends of each other."""
     behind = [(step.task, n) for n in model.up[step.above] if n not in model.up[step.task]]
     return behind + [(n, step.above) for n in model.down[step.task] if n not in model.down[step.above]]
+
+
+def grown(model: Model, pools: Mapping[str, int], name: str) -> int:
+    """One more unit, or for a rate, which may count thousands of tokens, a tenth more."""
+    capacity = pools.get(name, 0)
+    return capacity + (max(capacity // 10, 1) if model.rate_of(name) else 1)
 
 
 def can_split(task: Task) -> bool:
@@ -142,7 +148,7 @@ def after(step: Step, board: Board, left: Remaining, pools: Mapping[str, int]) -
         case "add_agent":
             slots = (slots or 0) + 1
         case "grow_pool":
-            pools = {**pools, step.name: pools.get(step.name, 0) + 1}
+            pools = {**pools, step.name: grown(model, pools, step.name)}
         case "revoke_edge":
             down[step.above] = [n for n in down[step.above] if n != step.task]
             for n, above in kept_waits(model, step):
@@ -163,7 +169,7 @@ def after(step: Step, board: Board, left: Remaining, pools: Mapping[str, int]) -
                     later.update(down[n])
                 elif step.task not in down[n]:
                     down[n] = [*down[n], step.task]
-    changed = model_of(tasks, down, pools, slots, model.sizing)
+    changed = model_of(tasks, down, pools, slots, model.sizing, model.timings)
     if step.kind in ("revoke_edge", "split_task"):
         sizing = board.plan.ledger.sizing
         for task, weight in zip(tasks, chains(changed, [size_of(task.terms, sizing) for task in tasks]), strict=True):

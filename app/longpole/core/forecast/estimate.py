@@ -12,7 +12,17 @@ from typing import Literal, NamedTuple
 from longpole.core import wording
 from longpole.core.forecast.learning import UNTESTED_DOUBT, USUAL_SPREAD, Belief, Lessons
 from longpole.core.forecast.remaining import NORMAL, Remaining
-from longpole.core.forecast.simulate import Meter, Model, OverBudget, chains, exclusive, loads, simulate
+from longpole.core.forecast.simulate import (
+    Meter,
+    Model,
+    OverBudget,
+    chains,
+    exclusive,
+    least,
+    loads,
+    simulate,
+    timed_loads,
+)
 from longpole.core.state.holdings import POOL, subject
 from longpole.core.state.lanes import USUAL_COMPLEXITY
 
@@ -35,7 +45,7 @@ class Limit(NamedTuple):
 class Outlook(NamedTuple):
     p50: float
     p90: float
-    samples: int
+    samples: int  # 0 if the plan costs too much to simulate, and the times are the least that it can take
     limit: Limit
     curve: list[tuple[int, float]]
     saturated: bool  # more slots than the curve's last would not help
@@ -75,24 +85,29 @@ def basis(left: Remaining, lessons: Lessons) -> str:
 
 
 def outlook(left: Remaining, noise: Callable[[], float]) -> Outlook:
-    model, places, fifo = left.model, left.places(), left.fifo
-    cost = left.lengths([left.typical()])[1] + 2 * len(places)  # of drawing one future and simulating it
-    count = int(min(max(_LOOKS // cost, _FEWEST), _MOST))
+    model, positions, fifo = left.model, left.positions(), left.fifo
     limit = _limit(model, left.typical())
-    futures = left.futures(count, noise, backoffs=limit.kind == "chain")
-    p50, p90 = _percentiles([max(each, 1e-6) for each in left.lengths(futures)[0]])
+    try:
+        cost = left.lengths([left.typical()])[1] + 2 * len(positions)  # of drawing one future and simulating it
+        count = int(min(max(_LOOKS // cost, _FEWEST), _MOST))
+        futures = left.futures(count, noise, backoffs=limit.kind == "chain")
+        p50, p90 = _percentiles(left.lengths(futures)[0])
+    except OverBudget:
+        p50, p90 = _percentiles([least(model, each) for each in left.futures(_FEWEST, noise)])
+        return Outlook(p50, p90, 0, limit, [], False)
 
     # One worker takes the sum, which needs no simulation, so even the largest plan gets that point.
-    curve = [(model.slots, p50) if model.slots else (1, _percentiles([max(sum(each), 1e-6) for each in futures])[0])]
+    alone = (max([sum(each), *timed_loads(model, each).values()]) for each in futures)
+    curve = [(model.slots, p50) if model.slots else (1, _percentiles(list(alone))[0])]
     saturated = False
     with suppress(OverBudget):
         meter, few = Meter(_CURVE_LOOKS), int(min(max(_CURVE_LOOKS // cost // (_POINTS + 2), 1), 10))
         some = futures[count // (2 * few) :: max(count // few, 1)][:few]
 
         def mean(slots: int | None) -> float:
-            return fmean(max(simulate(replace(model, slots=slots), places, each, meter, fifo=fifo)) for each in some)
+            return fmean(max(simulate(replace(model, slots=slots), positions, each, meter, fifo=fifo)) for each in some)
 
-        unlimited = [simulate(replace(model, slots=None), places, seconds, meter, fifo=fifo) for seconds in some]
+        unlimited = [simulate(replace(model, slots=None), positions, seconds, meter, fifo=fifo) for seconds in some]
         best = fmean(map(max, unlimited))
         scale = p50 / ((mean(model.slots) if model.slots else best) or 1)
         counts = _slot_counts(curve[0][0], max(map(_peak, unlimited, some)))
@@ -105,7 +120,7 @@ def outlook(left: Remaining, noise: Callable[[], float]) -> Outlook:
 
 def _percentiles(lengths: Sequence[float]) -> tuple[float, float]:
     """The 50th and the 90th."""
-    count, logs = len(lengths), list(map(log, lengths))
+    count, logs = len(lengths), [log(max(each, 1e-6)) for each in lengths]
     if count >= _COUNTABLE:
         deciles = quantiles(lengths, n=10)
         return deciles[4], deciles[8]
@@ -147,4 +162,7 @@ def _limit(model: Model, seconds: Sequence[float]) -> Limit:
     ids = [task.id for task in model.tasks if name in dict(exclusive(model, task))]
     kind: Literal["pool", "path"] = "pool" if name.startswith(POOL) else "path"
     message = f"The {kind} {subject(name)} is needed by {wording.count(len(ids), 'task')}, which fill it for {takes}."
+    if timing := model.timings.get(name):
+        why, tasks = "rate" if timing.per_seconds else "pause", wording.count(len(ids), "task")
+        message = f"With the {why} of the pool {subject(name)}, {tasks} cannot end in under {takes}."
     return Limit(kind, subject(name), ids, message)

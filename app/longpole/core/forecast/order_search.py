@@ -7,7 +7,7 @@ With pools or paths it searches twice: for an order that keeps them busy, and fo
 which can leave them idle on purpose.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,10 +20,12 @@ from longpole.core.forecast.simulate import (
     OverBudget,
     chains,
     exclusive,
+    least,
     loads,
     model_of,
-    places_by,
+    positions_by,
     simulate,
+    timings,
 )
 from longpole.core.model import PATIENCE, Plan, Search
 from longpole.core.state.board import Board
@@ -31,6 +33,7 @@ from longpole.core.state.sizing import size_of
 
 LOOKS = 300_000  # the budget of the `Meter`
 LOOKS_WITH_LOCKS = 1_200_000  # with pools or paths, where a simulation costs more and the order matters more
+_BRIEF_LOOKS = 5_000
 MOST_SIMULATIONS = 1_024
 MOST_TASKS = 5_000  # beyond this, LOOKS would not cover two simulations
 
@@ -56,32 +59,50 @@ def obstacle(plan: Plan) -> str | None:
     return None
 
 
-def search(board: Board, pools: Mapping[str, int], noise: Callable[[], float]) -> Found:
-    """`noise` gives seeded numbers between 0 and 1."""
-    plan = board.plan
-    model = model_of(board.tasks, board.down, pools, plan.max_running, plan.ledger.sizing)
-    seconds = [size_of(task.terms, plan.ledger.sizing) for task in model.sources]
-    locks = plan.pools or plan.has_paths
-    looks = LOOKS_WITH_LOCKS if locks else LOOKS
-    trials = busy = _Trials(model, seconds, limits.TASKS, looks)  # a patience that never runs out
+def model_for(board: Board) -> Model:
+    """What was spent of a rate is left out: it says how busy other plans are just now, and not which order is best."""
+    plan, world = board.plan, board.world
+    timed = {name: each._replace(spent=()) for name, each in timings(world, plan.pools).items()}
+    return model_of(board.tasks, board.down, world.capacities(plan.pools), plan.max_running, plan.ledger.sizing, timed)
+
+
+def search(model: Model, revision: int, noise: Callable[[], float]) -> Found:
+    """`revision` is the plan's, and `noise` gives seeded numbers between 0 and 1."""
+    return _search(model, revision, noise, LOOKS_WITH_LOCKS if model.takes else LOOKS)[0]
+
+
+def search_briefly(model: Model, revision: int, noise: Callable[[], float]) -> Found | None:
+    """What `search` finds, if that takes no more than a few milliseconds."""
+    if len(model.tasks) > _BRIEF_LOOKS / 10:
+        return None
+    found, complete = _search(model, revision, noise, _BRIEF_LOOKS)
+    return found if complete else None
+
+
+def _search(model: Model, revision: int, noise: Callable[[], float], looks: int) -> tuple[Found, bool]:
+    """Also returns whether the budget sufficed."""
+    seconds = [size_of(task.terms, model.sizing) for task in model.sources]
+    orders = busy = _Orders(model, seconds, limits.TASKS, looks)  # a patience that never runs out
     busy.run(noise)
-    found = Search(busy.plain, busy.best, busy.count, plan.revision)
-    if busy.count and locks:
-        usual, idling = _Trials(model, seconds, PATIENCE, looks), _Trials(model, seconds, 0, looks // 2)
+    found = Search(busy.plain, busy.best, busy.count, revision)
+    complete = busy.meter.left >= 0
+    if busy.count and model.takes:
+        usual, idling = _Orders(model, seconds, PATIENCE, looks), _Orders(model, seconds, 0, looks // 2)
         with suppress(OverBudget):  # time the plain order and the one found again, as dispatch would run them
             usual.start()
             usual.forward(busy.keys)
         idling.run(noise)
-        trials = idling if idling.count and idling.best < usual.best else usual
-        found = Search(usual.plain, trials.best, busy.count + usual.count + idling.count, plan.revision)
+        orders = idling if idling.count and idling.best < usual.best else usual
+        found = Search(usual.plain, orders.best, busy.count + usual.count + idling.count, revision)
+        complete &= min(usual.meter.left, idling.meter.left) >= 0
     if found.saving <= found.plain_seconds * 1e-6:
-        return Found(replace(found, best_seconds=found.plain_seconds), {})
-    # The task in place k gets the k-th longest chain as its score. Tasks added later then fall in between.
+        return Found(replace(found, best_seconds=found.plain_seconds), {}), complete
+    # The k-th task of the order is ranked as if it had the k-th longest chain, so tasks added later fall in between.
     weights = sorted((task.place.weight for task in model.sources), reverse=True)
     apart = max(weights[0], 1) * 1e-10
-    places = zip(model.sources, places_by(trials.keys), strict=True)
-    shifts = {task.n: weights[at] - at * apart - task.place.weight for task, at in places}
-    return Found(found, shifts, min(trials.patience, PATIENCE))
+    positions = zip(model.sources, positions_by(orders.keys), strict=True)
+    shifts = {task.n: weights[at] - at * apart - task.place.weight for task, at in positions}
+    return Found(found, shifts, min(orders.patience, PATIENCE)), complete
 
 
 def adopt(board: Board, found: Found) -> None:
@@ -104,7 +125,7 @@ def describe(plan: Plan) -> str | None:
     )
 
 
-class _Trials:
+class _Orders:
     """Keeps the best list tried so far, as one sort key a task."""
 
     def __init__(self, model: Model, seconds: list[float], patience: int, looks: int) -> None:
@@ -113,8 +134,8 @@ class _Trials:
         self.priorities = [-task.place.priority for task in model.sources]
         self.meter = Meter(looks)
         self.chains = chains(model, seconds)
-        self.bound = max([0, *self.chains, *loads(model, seconds).values(), sum(seconds) / (model.slots or 1e18)])
-        if all(float(length).is_integer() for length in seconds):
+        self.bound = least(model, seconds)
+        if not model.timings and all(float(length).is_integer() for length in seconds):  # then so is any finish
             self.bound = -(-round(self.bound, 6) // 1)
         self.keys: Sequence[float] = []
         self.plain = self.best = 0.0
@@ -124,7 +145,7 @@ class _Trials:
         self.meter.left -= len(keys)
         if self.count >= MOST_SIMULATIONS or (self.count and self.best <= self.bound * (1 + 1e-9)):
             raise OverBudget
-        ends = simulate(model, places_by(keys), self.seconds, self.meter)
+        ends = simulate(model, positions_by(keys), self.seconds, self.meter)
         self.count += 1
         return ends
 
@@ -143,7 +164,7 @@ class _Trials:
 
     def start(self) -> list[float]:
         """Try the plain order, longest chain first."""
-        ends = self.forward(places_by([(-task.place.weight, -task.place.follows) for task in self.model.sources]))
+        ends = self.forward(positions_by([(-task.place.weight, -task.place.follows) for task in self.model.sources]))
         self.plain = self.best
         return ends
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from longpole.core.execution.outcomes import backoff_seconds
 from longpole.core.forecast.learning import Belief
-from longpole.core.forecast.simulate import Meter, Model, places_by, simulate
+from longpole.core.forecast.simulate import Meter, Model, positions_by, simulate
 
 NORMAL = NormalDist()
 _MOST_FAILURES = 20  # of one task in one future
-_MISHAP = 8  # a first failure may be a mishap, so it is set against this many more successes; two, against half as many
+_MISHAP = 8  # imagined successes, divided by the failures seen: a first failure says little about the rate
 _TAIL = 0.7  # how far beyond the longest sample a duration may lie, in spreads
-_UNLIMITED = 1e12
+_LOOKS, _LOOKS_A_TASK = 3_000_000, 50  # together, the most that one simulation may cost
 
 
 class Failures(NamedTuple):
@@ -44,19 +44,23 @@ class Remaining:
     failures: Failures = field(default_factory=Failures)
     fifo: bool = False
 
-    def places(self) -> list[int]:
+    def positions(self) -> list[int]:
         ranks = [task.rank for task in self.model.sources]
-        return [int(rank[0]) for rank in ranks] if self.fifo else places_by(ranks)
+        return [int(rank[0]) for rank in ranks] if self.fifo else positions_by(ranks)
 
     def typical(self) -> list[float]:
         """The usual seconds left of each task, if nothing fails."""
         return [max(b.median - self.elapsed.get(n, 0), b.median / 10) for n, b in enumerate(self.beliefs)]
 
     def lengths(self, futures: Sequence[Sequence[float]]) -> tuple[list[float], float]:
-        """How long each future takes, and what it cost to simulate them, in the looks of a `Meter`."""
-        meter, places = Meter(_UNLIMITED), self.places()
-        found = [max(simulate(self.model, places, seconds, meter, fifo=self.fifo)) for seconds in futures]
-        return found, _UNLIMITED - meter.left
+        """How long each future takes, and what it cost to simulate them, in the looks of a `Meter`.
+
+        Raises OverBudget for a plan in which very many tasks wait for very many different things.
+        """
+        looks = len(futures) * (_LOOKS + _LOOKS_A_TASK * len(self.model.tasks))
+        meter, positions = Meter(looks), self.positions()
+        found = [max(simulate(self.model, positions, seconds, meter, fifo=self.fifo)) for seconds in futures]
+        return found, looks - meter.left
 
     def _failed_share(self) -> float:
         """The length of a failed attempt, as a part of a successful one's.
@@ -77,7 +81,7 @@ class Remaining:
         def evenly() -> list[float]:
             return sorted(((at + noise()) / count for at in range(count)), key=lambda _: noise())
 
-        # The error of the largest family decides most. It rises from the first future to the last.
+        # Order the futures by the error that most tasks share, so that every n-th one is a fair sample of them.
         families = [name for name, _ in Counter(b.family for b in self.beliefs if b.median).most_common()]
         rising = [(at + 0.5) / count for at in range(count)]
         errors = {name: list(map(_normal, evenly() if at else rising)) for at, name in enumerate(families)}

@@ -1,11 +1,13 @@
 """Plays a plan forward with the decision function of dispatch, as if agents asked the moment a task ended."""
 
 from bisect import bisect_left, insort
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from heapq import heappop, heappush, merge
+from heapq import heapify, heappop, heappush, merge
+from itertools import chain
+from typing import NamedTuple
 
 from longpole.core import graph, limits
 from longpole.core.model import FINISHED, PATIENCE, Ledger, Plan, Sizing, Task, Terms
@@ -13,10 +15,12 @@ from longpole.core.scheduling.decide import decide
 from longpole.core.scheduling.reservations import MOST_PLACES
 from longpole.core.scheduling.rules import holdbacks, rounded_up
 from longpole.core.scheduling.scene import ANYONE, Ask, Pick, Scene
-from longpole.core.state.holdings import POOL, Held, claims
+from longpole.core.state.holdings import POOL, Held, claims, subject
 from longpole.core.state.sizing import size_of
+from longpole.core.state.world import World
 
-_CROWD = 64  # this many tasks with the same needs are passed over together, like a lane
+_COMMON = 64  # a path that so many tasks wait for is one that they queue for together
+_CROWD = 8  # the fewest tasks that are worth a queue of their own
 _NO_TIME = datetime.fromtimestamp(1, UTC)  # no simulated task backs off
 
 
@@ -28,38 +32,69 @@ class OverBudget(Exception):
 class Meter:
     """A budget of work. It is counted, not timed, so that results are the same on every machine.
 
-    A look is about half a microsecond. The prices in `simulate` were fitted to plans with and without pools and paths.
+    Its unit is a look, which takes about half a microsecond. `simulate` says how many looks each of its steps costs.
     """
 
     left: float = float("inf")
+
+
+class Timing(NamedTuple):
+    """What time alone does to a pool, in seconds from now."""
+
+    per_seconds: float | None = None
+    paused_for: float = 0
+    spent: Sequence[tuple[float, int]] = ()  # when units come back, and how many, soonest first
+
+
+def timings(world: World, pools: Iterable[str]) -> dict[str, Timing]:
+    """For those of the pools that have a rate or a pause, by their held names."""
+    found, now = {}, world.now
+    for name in (POOL + each for each in pools if POOL + each in world.held.timed):
+        pool = world.held.timed[name]
+        ages = (((now - each.at).total_seconds(), each.units) for each in world.held.spent.get(name, ()))
+        spent = [(window - age, units) for age, units in ages if age < (window := pool.per_seconds or 0)]
+        found[name] = Timing(pool.per_seconds, max(((pool.paused_until or now) - now).total_seconds(), 0), spent)
+    return found
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
     """The unfinished part of a plan, numbered from 0. It waits for no person and no particular agent."""
 
-    sources: list[Task]
-    tasks: list[Task]
+    sources: list[Task]  # the plan's own tasks
+    tasks: list[Task]  # copies with only what the rules about pools and paths read
     down: list[list[int]]
     up: list[list[int]]
-    order: list[int]
+    order: list[int]  # prerequisites first
     running: list[int]
     held: Held
-    crowds: list[int]  # for each task, the number of its group of tasks with the same needs, or 0
+    timings: Mapping[str, Timing]
+    crowds: list[int]  # for each task, the number of its group of tasks with needs in common, or 0
+    common: frozenset[str]  # the pools and locks by which those groups are formed
     slots: int | None
     sizing: Sizing
     patience: dict[int, int]  # `Tally.patience`, where it is not the usual
     takes: float  # how many pools and locks a task takes on average
 
     def mirrored(self) -> "Model":
-        return replace(self, down=self.up, up=self.down, order=self.order[::-1], running=[])
+        """The plan run backwards from its end, where nothing is running, spent or paused yet."""
+        rates = {name: Timing(each.per_seconds) for name, each in self.timings.items()}
+        return replace(self, down=self.up, up=self.down, order=self.order[::-1], running=[], timings=rates)
+
+    def rate_of(self, pool: str) -> float | None:
+        return self.timings.get(POOL + pool, Timing()).per_seconds
 
     def with_patience(self, patience: int) -> "Model":
         return replace(self, patience=dict.fromkeys(range(len(self.tasks)), patience))
 
 
 def model_of(
-    tasks: Sequence[Task], down: graph.Graph, pools: Mapping[str, int], slots: int | None, sizing: Sizing
+    tasks: Sequence[Task],
+    down: graph.Graph,
+    pools: Mapping[str, int],
+    slots: int | None,
+    sizing: Sizing,
+    timed: Mapping[str, Timing] | None = None,
 ) -> Model:
     """`sizing` is the plan's. It gives the durations that dispatch expects, which a simulation need not bear out."""
     sources = [task for task in tasks if task.status not in FINISHED]
@@ -71,6 +106,8 @@ def model_of(
             above[n].append(at)
     held, plain = Held(), Terms()
     held.capacity = {POOL + name: capacity for name, capacity in pools.items()}
+    timed = {name: each for name, each in (timed or {}).items() if name in held.capacity}
+    held.spent = {name: deque() for name, each in timed.items() if each.per_seconds}
     copies = []
     for at, task in enumerate(sources):
         terms, kept = task.terms, plain
@@ -85,21 +122,51 @@ def model_of(
         copies.append(Task(at, task.id, kept, "ready", rank=(task.rank[0], 0, 0, 0)))
         for name, units in claims(copies[-1], "").pools:
             held.capacity[name] = max(held.capacity.get(name, 0), units)
-    timed = sizing.basis == "estimate_seconds"
-    needs = [(claims(task, ""), timed and rounded_up(task.terms.estimate_seconds or 0)) for task in copies]
-    common = [each for each, count in Counter(needs).items() if count >= _CROWD and each[0].takes]
-    crowd = {each: number for number, each in enumerate(common, 1)}
     running = [at for at, task in enumerate(sources) if task.status == "running"]
     patience = {at: task.tally.patience for at, task in enumerate(sources) if task.tally.patience != PATIENCE}
-    crowds = [crowd.get(each, 0) for each in needs]
-    takes, order = sum(len(each.takes) for each, _ in needs) / (len(needs) or 1), graph.order(below)
-    return Model(sources, copies, below, above, order, running, held, crowds, slots or None, sizing, patience, takes)
+    takes, order = sum(len(claims(task, "").takes) for task in copies) / (len(copies) or 1), graph.order(below)
+    crowds, common = _crowds(copies, sizing)
+    return Model(
+        sources,
+        copies,
+        below,
+        above,
+        order,
+        running,
+        held,
+        timed,
+        crowds,
+        common,
+        slots or None,
+        sizing,
+        patience,
+        takes,
+    )
+
+
+def _crowds(tasks: Sequence[Task], sizing: Sizing) -> tuple[list[int], frozenset[str]]:
+    """Group the tasks that a full pool or a much wanted path holds back together, whatever else each of them locks.
+
+    Their durations must be alike too, since a short task may go ahead of a kept place where a long one may not.
+    """
+    needs = [claims(task, "") for task in tasks]
+    taken = {name for each in needs for name, _ in each.takes}
+    waiting = Counter(chain.from_iterable(each.clashes for each in needs))
+    common = frozenset(name for name in taken if name.startswith(POOL) or waiting[name] >= _COMMON)
+    by_length = sizing.basis == "estimate_seconds"
+    kinds = [
+        (each.pools, common.intersection(each.clashes), by_length and rounded_up(task.terms.estimate_seconds or 0))
+        for task, each in zip(tasks, needs, strict=True)
+    ]
+    large = (kind for kind, count in Counter(kinds).items() if count >= _CROWD and any(kind[:2]))
+    numbers = {kind: number for number, kind in enumerate(large, 1)}
+    return [numbers.get(kind, 0) for kind in kinds], common
 
 
 def simulate(
-    model: Model, places: Sequence[int], seconds: Sequence[float], meter: Meter | None = None, *, fifo: bool = False
+    model: Model, positions: Sequence[int], seconds: Sequence[float], meter: Meter | None = None, *, fifo: bool = False
 ) -> list[float]:
-    """When each task ends. Lower `places` go first; with `fifo`, equal ones go by when they became ready.
+    """When each task ends. Lower `positions` go first; with `fifo`, equal ones go by when they became ready.
 
     Raises OverBudget when the meter runs out.
     """
@@ -114,22 +181,33 @@ def simulate(
     loose = queues[0]
     lacks: dict[int, tuple[str, int]] = {}  # by key: a name that held the task back, and the units then in use
     finishing: list[tuple[float, int, Pick]] = []
+    rates = {name: each.per_seconds for name, each in model.timings.items() if each.per_seconds}
+    returning = _returning(model)
+    for _, name, units in returning:
+        scene.units[name] += units
+
+    def of_rates(pick: Pick) -> Iterator[tuple[str, int]]:
+        return ((name, units) for name, units in scene.claims(pick.task).pools if name in rates)
+
     for n in model.running:
         scene.take(pick := Pick(tasks[n], ANYONE[0], ""))
+        for name, units in of_rates(pick):  # what it took of a rate is among the returning units, or is back
+            scene.units[name] -= units
         heappush(finishing, (seconds[n], n, pick))
         unmet[n] = -1
     woken, now, step, skipped = [n for n in range(size) if not unmet[n]], 0.0, 0, 0
 
     def until_passed_over(queue: list[int]) -> Iterator[int]:
+        """A crowd's tasks, up to the first that is held back by something that holds back them all."""
         for key in queue:
             yield key
             if (not scene.picks or scene.picks[-1].task.n != key % size) and any(
-                each.firm for each in holdbacks(tasks[key % size], scene)
+                each.firm and each.name in model.common for each in holdbacks(tasks[key % size], scene)
             ):
                 return
 
     def worth_a_look(ready: Iterable[int]) -> Iterator[Task]:
-        """Leaves out a task if what it lacked is no freer, and no place can be kept for it. Most that wait are such."""
+        """Skips a task that would be passed over again: what it lacked is no freer, and another is first in line."""
         nonlocal skipped
         in_use, awaited, in_line = scene.units, scene.awaited, scene.in_line
         for key in ready:
@@ -151,7 +229,7 @@ def simulate(
             if tasks[n].terms.milestone:
                 finish(n)
             else:
-                keys[n] = (places[n] * (size + 1) + step) * size + n
+                keys[n] = (positions[n] * (size + 1) + step) * size + n
                 insort(queues.setdefault(crowds[n], []) if crowds[n] else loose, keys[n])
         woken.clear()
         scene.start_round()
@@ -175,21 +253,38 @@ def simulate(
             queue = queues[crowds[n]]
             del queue[bisect_left(queue, keys[n])]
             heappush(finishing, (now + seconds[n], n, pick))
-        if not finishing:
+            for name, units in of_rates(pick) if rates else ():
+                heappush(returning, (now + rates[name], name, units))
+        if not (finishing or (returning and any(queues.values()))):
             return ends
-        now, step = finishing[0][0], step + fifo
+        now = returning[0][0] if returning and not (finishing and finishing[0] < returning[0][:1]) else finishing[0][0]
+        step += fifo
+        while returning and returning[0][0] <= now:
+            _, name, units = heappop(returning)
+            scene.units[name] -= units
         while finishing and finishing[0][0] <= now:
             _, n, pick = heappop(finishing)
             scene.give_back(pick)
+            for name, units in of_rates(pick) if rates else ():  # the end of a task gives nothing back to a rate
+                scene.units[name] += units
             finish(n)
 
 
-def places_by(keys: Sequence[object]) -> list[int]:
+def _returning(model: Model) -> list[tuple[float, str, int]]:
+    """A heap of the units that come back by time: when, to which pool, and how many. A pause withholds them all."""
+    found = [(at, name, units) for name, each in model.timings.items() for at, units in each.spent]
+    paused = ((name, each.paused_for) for name, each in model.timings.items() if each.paused_for)
+    found += [(seconds, name, model.held.capacity[name]) for name, seconds in paused]
+    heapify(found)
+    return found
+
+
+def positions_by(keys: Sequence[object]) -> list[int]:
     """Each task's position when sorted by these keys, then by plan order."""
-    places = [0] * len(keys)
-    for place, n in enumerate(sorted(range(len(keys)), key=keys.__getitem__)):  # type: ignore[arg-type]
-        places[n] = place
-    return places
+    positions = [0] * len(keys)
+    for position, n in enumerate(sorted(range(len(keys)), key=keys.__getitem__)):  # type: ignore[arg-type]
+        positions[n] = position
+    return positions
 
 
 def chains(model: Model, seconds: Sequence[float]) -> list[float]:
@@ -202,12 +297,38 @@ def chains(model: Model, seconds: Sequence[float]) -> list[float]:
 
 
 def loads(model: Model, seconds: Sequence[float]) -> dict[str, float]:
-    """The seconds for which each pool, and each path that is written, must at least be busy."""
+    """The seconds that each pool, and each path that is written, would make the plan take at the least."""
     found: Counter[str] = Counter()
     for task, length in zip(model.tasks, seconds, strict=True):
         for name, units in exclusive(model, task):
             found[name] += length * units  # type: ignore[assignment]
-    return dict(found)
+    return {**found, **timed_loads(model, seconds)}
+
+
+def timed_loads(model: Model, seconds: Sequence[float]) -> dict[str, float]:
+    """The same for the pools with a rate or a pause, which hold back only the tasks that have not started."""
+    found, running = {}, set(model.running)
+    for name, timing in model.timings.items():
+        uses = ((task.n, task.terms.uses.get(subject(name))) for task in model.tasks if not task.terms.milestone)
+        if not (wanted := [(units, seconds[n]) for n, units in uses if units and n not in running]):
+            continue
+        capacity = model.held.capacity[name]
+        if not timing.per_seconds:
+            found[name] = timing.paused_for + sum(units * length for units, length in wanted) / capacity
+            continue
+        # Each unit is used once a window, from when it is first free. Find when the last one wanted is.
+        windows, last = divmod(sum(units for units, _ in wanted) - 1, capacity)
+        free, since = capacity - sum(units for _, units in timing.spent), 0.0
+        for at, units in timing.spent:
+            if free <= last:
+                free, since = free + units, at
+        found[name] = max(since, timing.paused_for) + windows * timing.per_seconds + min(each for _, each in wanted)
+    return found
+
+
+def least(model: Model, seconds: Sequence[float]) -> float:
+    """No order finishes sooner than this."""
+    return max([0, *chains(model, seconds), *loads(model, seconds).values(), sum(seconds) / (model.slots or 1e18)])
 
 
 def exclusive(model: Model, task: Task) -> Iterator[tuple[str, float]]:

@@ -39,3 +39,9 @@ def details(message: str, tasks: Sequence[str] = (), total: int = 0, action: Act
     if action:
         found["action"] = action
     return found
+
+
+def resize_pool(pool: str, capacity: int, per_seconds: float | None) -> Action:
+    """Setting a pool replaces all of it, so a rate has to be given again."""
+    rate = {"per_seconds": per_seconds} if per_seconds else {}
+    return Action(verb="set_pool", pool=pool, fields={"capacity": capacity, **rate})

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from longpole.core import limits, wording
 from longpole.core.model import Agent, Claims, Stop, Task, Terms
-from longpole.core.scheduling.details import Action, Details, details
+from longpole.core.scheduling.details import Action, Details, details, resize_pool
 from longpole.core.scheduling.reservations import Reservation
 from longpole.core.scheduling.scene import Scene
 from longpole.core.state.board import Board
@@ -199,7 +199,8 @@ def _backing_off(case: Case) -> Details:
 def _exceeds_pool(case: Case) -> Details:
     pool, capacity = subject(case.names[0]), case.scene.held.capacity.get(case.names[0], 0)
     units = case.task.terms.uses[pool]
-    larger = Action(verb="set_pool", pool=pool, fields={"capacity": units})
+    stored = case.scene.held.pools.get(case.names[0])
+    larger = resize_pool(pool, units, stored.per_seconds if stored else None)
     return details(f"It needs {units:,} of the pool {pool}, whose capacity is {capacity:,}.", action=larger)
 
 

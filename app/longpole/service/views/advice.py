@@ -1,7 +1,8 @@
 """GET /plans/{id}/advice."""
 
-import asyncio
 import shlex
+from collections.abc import Callable
+from functools import partial
 from random import Random
 
 import msgspec
@@ -11,11 +12,13 @@ from longpole.core.explain.reasons import Remedy
 from longpole.core.forecast import advice, estimate, savings
 from longpole.core.forecast.advice import Setting
 from longpole.core.forecast.candidates import BY_PERSON
+from longpole.core.forecast.simulate import OverBudget
 from longpole.core.model import Actor
 from longpole.schemas.advice import Advice
 from longpole.service.replica import Replica
-from longpole.service.views import remaining
-from longpole.service.views.remaining import Known
+from longpole.service.session import Session
+from longpole.service.views import forecast
+from longpole.service.views.forecast import Known
 from longpole.store.queries import plans
 
 _NOTE = (
@@ -30,10 +33,7 @@ class _Source(msgspec.Struct):
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str, slots: int | None, remedy: Remedy | None = None) -> Advice:
-    async with replica.snapshot(plan_id, actor) as session:
-        known = await remaining.read(session, slots)
-        source = await plans.source(session.conn, session.board.plan.key)
-    reply = await asyncio.to_thread(_advise, known, source or "{}")
+    reply = await replica.study(plan_id, actor, _read, slots)
     for step in reply["advice"]:
         if remedy and "action" in step:
             step["command"] = remedy(step["action"])
@@ -41,6 +41,11 @@ async def get(replica: Replica, actor: Actor, plan_id: str, slots: int | None, r
             del step["changes"]
             step["command"] = shlex.join(["longpole", "edit", "--", plan_id, step["task"]])
     return reply
+
+
+async def _read(session: Session, slots: int | None) -> Callable[[], Advice]:
+    source = await plans.source(session.conn, session.board.plan.key)
+    return partial(_advise, await forecast.read(session, slots), source or "{}")
 
 
 def _advise(known: Known, source: str) -> Advice:
@@ -57,7 +62,11 @@ def _advise(known: Known, source: str) -> Advice:
     left, reply["timed"] = known.remaining(beliefs or estimate.assumed(model)), bool(beliefs)
     implied = msgspec.json.decode(source, type=_Source).implied
     setting = Setting(board, model, known.pools, known.workers and known.workers.slots, implied, reply["timed"])
-    found = savings.best(board, left, known.pools, Random(0).random)
+    try:
+        found = savings.best(board, left, known.pools, Random(0).random)
+    except OverBudget:
+        reply["summary"] = "Too many tasks wait for different pools and paths to weigh steps for."
+        return reply
     # Where nothing can run without a person, every other step's saving assumes that one has acted.
     idle = not (board.live or board.offering)
     steps = sorted(found, key=lambda step: idle and step.kind not in BY_PERSON)

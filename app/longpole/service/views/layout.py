@@ -2,21 +2,18 @@
 
 import asyncio
 import logging
-import os
-import signal
-import sys
-from asyncio.subprocess import PIPE
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 
 import msgspec
 from cachetools import LRUCache
 
-from longpole.service.views import layout_process
+from longpole.service.runtime import processes
+from longpole.service.views import graphviz
 
 log = logging.getLogger(__name__)
 
-_SECONDS = 5
+_SECONDS = 5  # of CPU
 _ROW = 12  # boxes in a row, where Graphviz gives up
 
 Point = tuple[float, float]
@@ -40,7 +37,6 @@ class Layout(msgspec.Struct):
 
 
 _layouts: LRUCache[Graph, asyncio.Task[Layout]] = LRUCache(32)
-_processes = asyncio.Semaphore(2)
 
 
 async def of(graph: Graph, levels: Sequence[int]) -> Layout:
@@ -52,31 +48,12 @@ async def of(graph: Graph, levels: Sequence[int]) -> Layout:
 
 
 async def _lay_out(graph: Graph, levels: Sequence[int]) -> Layout:
+    job = partial(graphviz.lay_out, **msgspec.to_builtins(graph))
     try:
-        async with _processes:
-            return msgspec.json.decode(await _graphviz(graph), type=Layout)
-    except (OSError, msgspec.DecodeError) as error:
+        return Layout(**await processes.run(job, "layouts", "pygraphviz", _SECONDS))
+    except OSError as error:
         log.warning("Graphviz did not lay out %d tasks and %d edges: %s", len(levels), len(graph.edges), error)
         return _in_rows(graph, levels)
-
-
-async def _graphviz(graph: Graph) -> bytes:
-    command = [sys.executable, "-P", layout_process.__file__, str(_SECONDS), str(os.getpid())]
-    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
-    assert process.stdin and process.stdout and process.stderr
-    try:
-        process.stdin.write(msgspec.json.encode(graph) + b"\n")
-        layout, said, code = await asyncio.gather(process.stdout.read(), process.stderr.read(), process.wait())
-        if code == -signal.SIGALRM:
-            raise TimeoutError(f"it took over {_SECONDS} s")
-        if code:
-            raise ChildProcessError(f"it ended with code {code}. {said.decode(errors='replace')[-2_000:]}".strip())
-        return layout
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        process.stdin.close()
-        await process.wait()
 
 
 def _in_rows(graph: Graph, levels: Sequence[int]) -> Layout:

@@ -1,7 +1,8 @@
 """GET /plans/{id}/report."""
 
-import asyncio
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -35,13 +36,22 @@ async def _history(session: Session) -> History:
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str) -> Report:
-    async with replica.snapshot(plan_id, actor) as session:
-        history = await _history(session)
-    return await asyncio.to_thread(report.report, session.board, history)
+    return await replica.study(plan_id, actor, _read)
+
+
+async def _read(session: Session) -> Callable[[], Report]:
+    return partial(report.report, session.board, await _history(session))
 
 
 async def past(replica: Replica, actor: Actor, plan_id: str, task_id: str, at: datetime | None) -> ChainLink | None:
-    async with replica.snapshot(plan_id, actor) as session:
-        board, task, history = session.board, session.board.find(task_id), await _history(session)
-    link = await asyncio.to_thread(chain.link_at, board, history, task, at or board.now)
-    return report.shown(link, plan_id) if link else None
+    return await replica.study(plan_id, actor, _read_past, task_id, at)
+
+
+async def _read_past(session: Session, task_id: str, at: datetime | None) -> Callable[[], ChainLink | None]:
+    board, task, history = session.board, session.board.find(task_id), await _history(session)
+
+    def work() -> ChainLink | None:
+        link = chain.link_at(board, history, task, at or board.now)
+        return report.shown(link, board.plan.id) if link else None
+
+    return work

@@ -1,10 +1,5 @@
-"""A program that runs Graphviz once: a line of JSON in, JSON out. It sees numbers, never a user's text."""
+"""Runs Graphviz, and tidies its curves. It sees numbers, never a user's text."""
 
-import fcntl
-import json
-import os
-import signal
-import sys
 from collections import defaultdict
 from itertools import pairwise
 from math import ceil, isqrt
@@ -100,19 +95,3 @@ def lay_out(inside: list[list[int]], edges: list[list[int]], width: float, heigh
         ],
         "frames": {group: [(left, top), (right, bottom)] for group, [(left, bottom), (right, top)] in corners.items()},
     }
-
-
-def main() -> None:
-    # Graphviz holds the GIL, so only a signal's default action can stop it: at the time limit, on
-    # Ctrl-C, and (SIGIO) when the service dies and so closes our input.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.alarm(int(sys.argv[1]))
-    request = json.loads(sys.stdin.readline())
-    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
-    if os.getppid() == int(sys.argv[2]):
-        json.dump(lay_out(**request), sys.stdout)
-
-
-if __name__ == "__main__":
-    main()
