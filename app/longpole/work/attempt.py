@@ -67,6 +67,17 @@ class State(msgspec.Struct, omit_defaults=True):
             return msgspec.convert(view["evidence"]["longpole"], cls)
         return cls()
 
+    def added_tasks(self) -> list[Any]:
+        """The follow-ups, as the service takes them."""
+        return [
+            {
+                "title": clip(storable(each["title"]), 200),
+                "description": storable(each["description"]),
+                "needs_approval": True,
+            }
+            for each in self.follow_ups
+        ]
+
     def evidence(self) -> dict[str, Any] | None:
         fields = {
             name: value
@@ -213,6 +224,7 @@ class Ended:
         attempt, state, succeeded = self.attempt, self.attempt.state, self.status == "succeeded"
         fields = {
             "output": state.output if succeeded else None,
+            "add_tasks": (state.added_tasks() or None) if succeeded else None,
             "evidence": state.evidence(),
             "tokens": attempt.tokens,
             "cost": attempt.cost,

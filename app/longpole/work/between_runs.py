@@ -75,4 +75,7 @@ def merge_accepted(client: Client, plan: Mapping[str, Any], task: Mapping[str, A
         except Refused as refusal:
             if refusal.status != 409:  # otherwise a run took the task meanwhile, and finds it merged
                 raise
+        else:
+            if attempt.state.follow_ups:  # only a leased outcome can carry them
+                client.change(names.plan, add_tasks=attempt.state.added_tasks())
         return f"It is merged into {branch.name}."

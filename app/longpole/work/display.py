@@ -153,6 +153,8 @@ def _details(ended: Ended, reply: dict[str, Any]) -> Iterator[str]:
         yield f"It finished, but the service refused the result: {reply['detail']}"
     elif ended.status == "succeeded" and reply["status"] == "skipped":
         yield "It finished just as the task was skipped."
+    elif ended.status == "succeeded":
+        yield from (f"It proposes, for approval: {clip(each['title'])}" for each in ended.attempt.state.follow_ups)
     elif ended.status == "failed" and reply.get("status") == "ready":
         yield "It will be tried again."
 

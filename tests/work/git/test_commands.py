@@ -145,3 +145,25 @@ def test_a_worktree_of_a_killed_run_of_version_0_2_is_saved_without_what_setup_m
     left.with_name(".unsaved").write_text(json.dumps({"name": "A", "folder": f"{plan}/A-1-{mark}", "start": start}))
     repo.run("--worktrees", "--", *WRITE)
     assert repo.files() == ["A", "half", "line"]
+
+
+@pytest.mark.parametrize("merged_by", ["the attempt", "a later run", "accept"])
+def test_follow_ups_join_the_plan_once_with_the_success_and_need_approval(api, repo, merged_by):
+    api.plan("A", defaults={"retries": 1, "retry_delay_seconds": 0})
+    result = json.dumps({"follow_ups": [{"title": "Drop the index", "description": "It is unused."}]})
+    agent = [
+        *sh('touch A$LONGPOLE_ATTEMPT; echo "$1" > "$0/result.json"; [ $LONGPOLE_ATTEMPT != 1 ]'),
+        "{result_dir}",
+        result,
+    ]
+    repo.run("--worktrees" if merged_by == "the attempt" else "--review", "--no-wait", "--", *agent, expect=1)
+    if merged_by != "the attempt":
+        assert list(api.statuses()) == ["A"]
+    if merged_by == "accept":
+        repo.longpole("accept", "p", "A")
+    elif merged_by == "a later run":
+        api.act("A", "accept")
+        assert "proposes, for approval: Drop the index" in repo.run("--no-wait", "--", "false", expect=1)
+    done, added = map(api.task, api.statuses())
+    assert done["status"] == "succeeded" and added["awaiting_approval"]
+    assert (added["title"], added["description"]) == ("Drop the index", "It is unused.")
