@@ -1,9 +1,15 @@
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
 
 import pytest
 
+from longpole.core.model import Pool
+from longpole.core.scheduling.scene import Ask
+from longpole.service.replica import Replica
+from longpole.service.session import Wait
+from longpole.service.writer import Call
 from tests.support.harness import Api, Server, eventually, graph, ids, sql
 from tests.support.polling import metric, stream, until_waiting, waiting
 
@@ -131,3 +137,23 @@ def test_streams_that_start_at_different_events_each_get_all_of_theirs_once(api)
         events = api.events()
         for last, each in zip(starts, streams, strict=True):
             assert list(islice(each, len(events) - last)) == events[last:]
+
+
+def test_a_call_that_begins_to_wait_is_woken_by_a_later_call_of_its_own_batch(api, server):
+    async def wait_for_pool(session):
+        if not session.world.pool("gpu"):
+            session.wait = Wait(None, Ask(1), "anyone")
+
+    async def make_pool(session):
+        session.world.set_pool("gpu", Pool("gpu", 1))
+
+    async def both():
+        replica = Replica(server.database)
+        async with replica.running():
+            (_, later), _ = await asyncio.gather(
+                *(replica.submit(Call(None, act)) for act in (wait_for_pool, make_pool))
+            )
+            return await asyncio.wait_for(later, 10)
+
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(asyncio.run, both()).result() == (None, None)

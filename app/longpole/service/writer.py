@@ -166,6 +166,7 @@ class Writer:
         world, waits = self.world, bool(self.waiting or self._watchers or self.world.locked)
         times = [at for at, key, _ in world.deadlines[:1] if key not in world.locked]
         times += filter(None, map(world.held.free_at, world.held.timed)) if waits else ()
+        times += [world.now] if self.waiting and (world.stirred or world.freed) else ()
         seconds = [(at - world.now).total_seconds() - (time.monotonic() - self._heard_at) for at in times]
         return max(min([_LOOK_SECONDS if waits else _IDLE_LOOK_SECONDS, *seconds]), 0.001)
 
@@ -263,6 +264,8 @@ class Writer:
                 keep(await run(call))
         world.mark()
         self._changed |= world.stirred
+        # A call joins the line only once it has committed, so the next batch shows it what the calls after it did.
+        unseen = (set(world.stirred), set(world.freed)) if any(each.session.wait for each in done[:-1]) else None
         for call in self.waiting.worth_a_try(world):
             if not (call.key and call.key in keys):
                 if (each := await run(call)).session.wait:
@@ -271,6 +274,8 @@ class Writer:
                     keep(each)
                 world.mark()
                 self._changed |= world.stirred
+        if unseen:
+            world.stirred, world.freed = unseen
         return done, texts
 
     async def _load(self, conn: Connection, unloaded: Unloaded) -> None:
