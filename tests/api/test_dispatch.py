@@ -339,3 +339,14 @@ def test_a_task_that_was_released_for_later_says_until_when_and_why(api, clock):
     [reason] = api.explain()["by_id"]["A"]["reasons"]
     assert reason["message"] == "It waits before its next attempt: The usage limit is reached."
     assert reason["until"] == api.dispatch()["idle"]["until"] == "2030-01-01T00:01:00Z"
+
+
+@pytest.mark.parametrize("cause", ["a back-off", "a rate"])
+def test_plans_that_need_a_person_do_not_hide_one_that_only_waits(api, clock, cause):
+    api.put("/pools/rpm", {"capacity": 1, "per_seconds": 60})
+    for n in range(5):
+        api.plan("A", f"old{n}", defaults={"assignee": f"absent{n}"})
+        assert api.dispatch(None)["idle"]["state"] == "needs_person"
+    api.plan("A B:A", defaults={"uses": {"rpm": 1}, "retries": 1})
+    api.report(api.take()[0], "failed" if cause == "a back-off" else "succeeded")
+    assert api.dispatch(None)["idle"]["state"] == "waiting"

@@ -12,9 +12,9 @@ from longpole.core.scheduling import rules
 from longpole.core.scheduling.decide import Decision
 from longpole.core.state.board import Board
 from longpole.core.state.lanes import Lane
-from longpole.core.state.world import World
+from longpole.core.state.world import Label, World
 
-_PLANS_SUMMED_UP = 8  # in an idle answer
+_PLANS_OF_A_KIND = 3  # in an idle answer
 _NEAR_MISSES = 32  # plans whose tasks are slightly too long to go ahead of a kept place, before a lane is given up
 
 
@@ -90,9 +90,13 @@ def _holds_for_all(decision: Decision, lane: Lane, near_miss_too: bool) -> bool:
 def idle(world: World, request: Request, workspaces: Collection[str] | None) -> tuple[int | None, Idle]:
     """Why no plan gave a task, by a few of them, and the number of the last round that this recorded."""
     world.review()
-    offering = (world.boards[key] for lane in world.queue.lanes for key in world.queue.firsts(lane, workspaces))
-    groups = offering, world.labelled("running", workspaces), world.labelled("unfinished", workspaces)
-    sample = dict.fromkeys(chain(*(islice(group, _PLANS_SUMMED_UP // 2) for group in groups)))
+    # Those that can go on by themselves come first, so that no number of others makes it seem that a person is needed.
+    agents = request.ask.agents
+    lanes = sorted(world.queue.lanes, key=lambda lane: not any(rules.eligible(lane, agent) for agent in agents))
+    offering = (world.boards[key] for lane in lanes for key in world.queue.firsts(lane, workspaces))
+    labels: list[Label] = ["running", "delayed", "unfinished"]
+    groups = offering, *(world.labelled(label, workspaces) for label in labels)
+    sample = dict.fromkeys(chain(*(islice(group, _PLANS_OF_A_KIND) for group in groups)))
     number, idles = None, dict[str, Idle | None]()
     for board in sample:
         decision = rounds.choose(board, replace(request, fits=lambda *_: True), 1)

@@ -24,6 +24,7 @@ class Lane(NamedTuple):
 
 
 _PLAIN = Lane()
+BACKING_OFF = Lane(frozenset(["backing_off"]), offered=False)
 ACCEPTED = "accepted"  # it holds nothing back, but lets such tasks be found without a look at the others
 
 

@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -13,9 +13,10 @@ from longpole.core.model import Actor, Agent, Plan, PlanSpec, Pool, Spend, Turn
 from longpole.core.problems import Problem, suggestion
 from longpole.core.state.board import Board, Changes, Heavy
 from longpole.core.state.holdings import POOL, Held
+from longpole.core.state.lanes import BACKING_OFF
 from longpole.core.state.queue import Queue
 
-Label = Literal["unfinished", "running", "troubled"]
+Label = Literal["unfinished", "running", "delayed", "troubled"]
 EVERYTHING = ""
 _FINISHED_PLANS, _FINISHED_TASKS = 500, 250_000  # kept in memory after they have ended, or were last asked for
 
@@ -85,7 +86,7 @@ class World:
         # These, and the queue, follow from the boards. `review` brings them up to date.
         self.unreviewed: set[Board] = set()
         self.tasks = self.edges = 0  # of unfinished plans
-        self._labelled: dict[Label, dict[str, dict[int, None]]] = {"unfinished": {}, "running": {}, "troubled": {}}
+        self._labelled: dict[Label, dict[str, dict[int, None]]] = {label: {} for label in get_args(Label)}
         self._reviewed: dict[int, tuple[str, list[Label], int, int]] = {}
         self._finished: dict[int, int] = {}  # their sizes by key, the least recently used first
 
@@ -286,6 +287,8 @@ class World:
                 labels.append("unfinished")
                 if board.live:
                     labels.append("running")
+                elif BACKING_OFF in board.lanes and not plan.stops(0):
+                    labels.append("delayed")
                 if plan.state != "draining" and (
                     ledger.needs or ledger.rejected or plan.count("stranded") or plan.stops(0)
                 ):
@@ -312,7 +315,7 @@ class World:
                 del self._labelled[label][workspace]
 
     def labelled(self, label: Label, workspaces: Collection[str] | None = None) -> Iterator[Board]:
-        """`troubled` plans are those whose counters show that they may wait for a person."""
+        """`delayed` plans run nothing until a back-off ends. `troubled` ones may wait for a person."""
         self.review()
         by_workspace = self._labelled[label]
         groups = by_workspace.values() if workspaces is None else (by_workspace.get(each, ()) for each in workspaces)
