@@ -237,3 +237,17 @@ def test_a_server_that_has_become_read_only_is_left_and_is_not_ready(database):
         admin.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
         cut_connections(database)
         api.get("/ready", expect=503)
+
+
+def test_a_small_plan_that_takes_the_id_of_a_large_one_being_stored_holds_up_nobody(api, server):
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute("LOCK longpole.edges IN SHARE MODE")
+        tasks = [{"id": "root"}, *({"id": n, "depends_on": ["root"]} for n in range(MOST_WORK))]
+        large = pool.submit(api.plan, tasks, expect=409)
+        eventually(lambda: lock_waiters(server.database))
+        try:
+            pool.submit(api.plan, "A").result(10)
+        finally:
+            holder.rollback()
+        assert large.result()["code"] == "plan_exists"
+    assert api.drain() == ["A"]

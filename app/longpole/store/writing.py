@@ -41,6 +41,8 @@ _SPEND = """
     SELECT (SELECT max(version) FROM longpole.commits), pool, at, units, workspace
     FROM json_populate_recordset(NULL::longpole.spends, %(rows)s::json)"""
 _OF_A_PLAN = ("attempts", "edges", "specs", "tasks", "events", "rounds")
+# These write names that another request may be writing too, or rows that depend on those.
+_CONTESTED = (_INSERT.format("plans"), _SET_PLAN_SPEC, _DELETE.format("pools", "name", ""), _INSERT.format("pools"))
 
 Later = Callable[[Connection], Awaitable[object]]
 
@@ -223,11 +225,12 @@ class Rows:
             self._add(_DELETE.format(table, "name", ""), [entry.name])
             self._add(_INSERT.format(table), [msgspec.structs.asdict(row)] if row else [])
 
-    async def send_further(self, conn: Connection) -> None:
-        for sql, rows in self.further:
-            await prepared(conn, sql, {"rows": as_json(rows)})
-        for later in self.later:
-            await later(conn)
+
+async def _send(conn: Connection, further: Sequence[tuple[str, list[Any]]], later: Sequence[Later] = ()) -> None:
+    for sql, rows in further:
+        await prepared(conn, sql, {"rows": as_json(rows)})
+    for each in later:
+        await each(conn)
 
 
 async def commit(
@@ -245,7 +248,7 @@ async def commit(
     params["now"], params["latest"] = (assumed, assumed + _CLOCK_LAG) if assumed else ("-infinity", "infinity")
     answer = _decode(await prepared(conn, COMMIT, params) or "")
     if answer.accepted:
-        await rows.send_further(conn)
+        await _send(conn, rows.further, rows.later)
         for name, cells in vars(texts).items():
             for cell, value in zip(cells.values(), getattr(answer, name), strict=True):
                 cell[0] = value
@@ -264,8 +267,10 @@ async def commit_large(conn: Connection, rows: Rows) -> None:
         step = _ROWS_A_STATEMENT // RUN if name in ("events", "rounds") else _ROWS_A_STATEMENT
         for at in range(0, len(items), step):
             await prepared(conn, _ROWS, dict.fromkeys(rows.usual) | {name: as_json(items[at : at + step])})
-    await rows.send_further(conn)
+    await _send(conn, [each for each in rows.further if each[0] not in _CONTESTED])
     version = await commits.add(conn, rows.noted["plans"], shared=rows.shared)
+    # Only under the version's lock. Or a writer could hold that while it waits for one of these rows, and stop all.
+    await _send(conn, [each for each in rows.further if each[0] in _CONTESTED], rows.later)
     for first in rows.usual["events"][:1]:
         query = "UPDATE longpole.events SET version = %s WHERE plan = %s AND seq >= %s"
         await conn.execute(query, (version, first.plan, first.seq))

@@ -83,8 +83,8 @@ async def _create(
     await optimize.improve(replica, board)
     board.creating = False
 
-    later: list[Later] = [partial(extras.store, key=number)] if extras.store else []
-    later += [partial(stored_replies.add, reply=key.reply(found, world.now))] if key else []
+    bulk: list[Later] = [partial(extras.store, key=number)] if extras.store else []
+    later: list[Later] = [partial(stored_replies.add, reply=key.reply(found, world.now))] if key else []
     later += [partial(plans.set_source, key=number, text=extras.source)] if extras.source else []
     world.mark()
     created = next(entry for entry in world.journal if isinstance(entry, Changes))
@@ -102,13 +102,15 @@ async def _create(
         live.put(board)
         live.journal.append(created)
         live.require_room()
-        session.later += later
+        session.later += bulk + later
 
     if plan.ledger.size + plan.ledger.edges // 4 + sum(t.tally.text_bytes for t in board.tasks) // 1_000 <= MOST_WORK:
         await replica.call(actor, add)
         return found
     try:
-        async with replica.large_write() as (_, save):
+        async with replica.large_write() as (conn, save):
+            for store in bulk:  # not as part of `later`, which holds up every other write
+                await store(conn)
             await save(board, later)
     except UniqueViolation as error:
         raise (_exists(name) if error.diag.table_name == "plans" else error) from None
