@@ -11,6 +11,7 @@ _FIELDS: dict[str, object] = {
     "title": "", "depends_on": [], "writes": [], "reads": [], "uses": {}, "requires": [], "assignee": "",
     "needs_approval": False, "priority": 0, "retries": 0, "retry_delay_seconds": 10, "lease_seconds": 3600,
     "estimate_seconds": 600, "complexity": 5, "kind": "", "group": "", "milestone": False,
+    "timeout_seconds": 1800, "allow_failure": False,
 }  # fmt: skip
 _FILE = re.compile(r"\s*\+\+\+[ \t]*\r?\n(.*?)^\+\+\+[ \t]*(?:\r?\n|\Z)(.*?)(?:\r?\n)?", re.DOTALL | re.MULTILINE)
 

@@ -83,8 +83,10 @@ class Lease:
         one_try = Event()
         one_try.set()
         client = self._client.patient(until=one_try)
-        while not self._closed.wait(min(seconds / 5, _BEAT_SECONDS)):
-            sent = time.monotonic()
+        timeout_at = renewed + self.job.get("timeout_seconds", math.inf)  # a heartbeat then learns of it at once
+        while not self._closed.wait(min(seconds / 5, _BEAT_SECONDS, timeout_at - time.monotonic())):
+            if (sent := time.monotonic()) >= timeout_at:
+                timeout_at = math.inf
             try:
                 self._beat(client, timeout=min(max(1, seconds / 5), 3 * _BEAT_SECONDS))
                 renewed = sent
@@ -103,4 +105,4 @@ class Lease:
             self.stop("its lease was lost")
         else:
             if reply["stop"]:
-                self.stop("the task was skipped")
+                self.stop(reply.get("why", "the service asked for that"))

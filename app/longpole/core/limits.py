@@ -28,6 +28,7 @@ DIFF_FILES = 100_000
 LOG_CHARACTERS = 1_000_000  # a longer log keeps its end
 PROGRESS_CHARACTERS = 500
 EXPIRIES = 3
+STOP_SECONDS = 60  # the longest that a lease lasts beyond its task's timeout
 ASKED_PRECISION_SECONDS = 10  # of the time at which a worker last asked, so that idle polls seldom write
 PAUSE_SECONDS = 3_600  # the longest for which a release can pause a pool
 DELEGATION_DEPTH = 5

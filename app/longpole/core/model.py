@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from longpole.core import wording
+
 Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded"]
 Control = Literal["draft", "active", "paused", "draining", "cancelled"]
 State = Literal["draft", "active", "paused", "draining", "cancelled", "succeeded", "stuck"]
@@ -23,6 +25,8 @@ STATUSES: tuple[Status, ...] = ("blocked", "ready", "running", "succeeded", "fai
 EVENTS: dict[Status, str] = {status: f"task.{status}" for status in STATUSES} | {"running": "task.dispatched"}
 ROLES: tuple[Role, ...] = ("viewer", "worker", "planner", "admin")
 FINISHED = frozenset({"succeeded", "skipped"})
+# A plan in one of these states does nothing more by itself.
+AT_REST = frozenset({"succeeded", "cancelled", "stuck"})
 # These follow from the prerequisites alone.
 WAITING = frozenset({"blocked", "ready", "stranded"})
 # These strand their dependents.
@@ -30,6 +34,7 @@ DEAD = frozenset({"failed", "skipped", "stranded"})
 # How often a task that waits for a pool or a path may be overtaken by others of its plan and priority. A pool that
 # stands idle costs time, and most waits end by themselves: with 0, the plans of bench/order.py take up to 5% longer.
 PATIENCE = 4
+CANCELLED = "the plan was cancelled"  # the `Tally.note` of the tasks that this skips
 
 
 class Actor(Struct, frozen=True):
@@ -58,6 +63,8 @@ class Terms(Struct, frozen=True, omit_defaults=True, gc=False):
     retries: int = 0
     retry_delay_seconds: float = 10.0
     lease_seconds: float = 3600.0
+    timeout_seconds: float | None = None
+    allow_failure: bool = False
     milestone: bool = False
     group: str | None = None
 
@@ -135,7 +142,7 @@ class Task(Struct, array_like=True, gc=False):
     place: Place = Place()
     tally: Tally = Tally()
     # The rest is not stored.
-    unmet: int = 0  # prerequisites that have not succeeded
+    unmet: int = 0  # prerequisites that are not `met`
     dead: int = 0  # those of them that are failed, skipped or stranded
     rank: Rank = (0, 0, 0, 0)
     lane: Any = None  # while it is ready, a `lanes.Lane`
@@ -144,6 +151,31 @@ class Task(Struct, array_like=True, gc=False):
     @property
     def gated(self) -> bool:
         return self.terms.needs_approval and not self.tally.approved
+
+    @property
+    def counts_as(self) -> Status:
+        """Its status to its dependents and its plan, for which an allowed failure is as good as a success."""
+        return "succeeded" if self.status == "failed" and self.terms.allow_failure else self.status
+
+    @property
+    def met(self) -> bool:
+        return self.counts_as == "succeeded"
+
+    @property
+    def finished(self) -> bool:
+        return self.counts_as in FINISHED
+
+    def timed_out(self, attempt: "Attempt", at: datetime) -> bool:
+        seconds = self.terms.timeout_seconds
+        return seconds is not None and (at - attempt.started_at).total_seconds() >= seconds
+
+    def why_stop(self, attempt: "Attempt", now: datetime) -> str | None:
+        """Why the running attempt, and all that it delegated, should stop."""
+        if self.tally.stopping:
+            return CANCELLED if self.tally.note == CANCELLED else "the task was skipped"
+        if self.timed_out(attempt, now):
+            return f"it timed out after {wording.duration(self.terms.timeout_seconds or 0)}"
+        return None
 
     @property
     def stage(self) -> Stage | None:
@@ -282,6 +314,7 @@ class Ledger(Struct, omit_defaults=True):
     size: int = 0
     edges: int = 0
     rejected: int = 0
+    failures_allowed: int = 0  # failed tasks that have `allow_failure`
     tokens: int = 0  # reported, and in flight
     cost: float = 0
     events: int = 0
@@ -328,6 +361,11 @@ class Plan(Struct):
         for status in statuses:  # called often, and `sum` would take three times as long
             total += self.ledger.counts.get(status, 0)
         return total
+
+    @property
+    def failures(self) -> int:
+        """How many failed tasks keep it from succeeding."""
+        return self.count("failed") - self.ledger.failures_allowed
 
     def stops(self, running: int) -> list[Stop]:
         """What holds back every task of the plan."""

@@ -54,11 +54,11 @@ def guard(board: Board, tasks: Collection[Task], action: str) -> None:
     """Refuse to let work bypass these tasks if one awaits approval, or waits for one that does."""
     if not board.plan.ledger.has_gates or board.actor is None or board.actor.may(ROLE_FOR["approve"]):
         return
-    start = [task.n for task in tasks if task.status != "succeeded"]
+    start = [task.n for task in tasks if not task.met]
     above = board.reach(start, _UNMET, up=True)
     for n in sorted(above.union(start)):
         task = board.tasks[n]
-        if task.gated and task.status != "succeeded":
+        if task.gated and not task.met:
             require(board.actor, ROLE_FOR["approve"], f"{action} would get past the approval of {task.id}, so it")
 
 

@@ -50,6 +50,8 @@ class Defaults(TypedDict, total=False):
     retries: Count | None
     retry_delay_seconds: Seconds | None
     lease_seconds: LeaseSeconds | None
+    timeout_seconds: Annotated[Seconds, Field(gt=0)] | None
+    allow_failure: bool | None
 
 
 @with_config(STRICT)
@@ -133,6 +135,10 @@ class Because(Body):
     reason: Title | None = None
 
 
+class Cancel(Because):
+    interrupt: bool = Field(False, description="Also tell the running tasks to stop.")
+
+
 class Seen(Body):
     """What the person who acts on a task saw. If either has changed since, the action is refused."""
 
@@ -206,6 +212,7 @@ class PlanItem(TypedDict):
     tokens: int
     cost: float
     counts: dict[Status, int]
+    failures_allowed: NotRequired[int]  # a reply stored by an earlier release has none
     tasks_total: int
     edges_total: int
     revision: int

@@ -19,6 +19,7 @@ class TaskItem(TypedDict):
     stage: Stage | None
     group: str | None
     milestone: bool
+    allow_failure: bool
     awaiting_approval: bool
     awaiting_answer: bool
     depends_on: list[str]
@@ -89,6 +90,7 @@ class TaskView(TaskItem):
     retries: int
     retry_delay_seconds: float
     lease_seconds: float
+    timeout_seconds: float | None
     created_at: datetime
     output: Any
     evidence: Any

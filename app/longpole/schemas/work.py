@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from longpole.core import limits
 from longpole.core.execution.rounds import Idle
-from longpole.core.model import Assignment
+from longpole.core.model import Assignment, State
 from longpole.core.problems import Code
 from longpole.schemas.fields import (
     Body,
@@ -25,6 +25,7 @@ from longpole.schemas.fields import (
     Tokens,
     example,
 )
+from longpole.schemas.paging import Page
 from longpole.schemas.plans import NewTask, Readied
 from longpole.schemas.tasks import NoteView
 
@@ -115,9 +116,11 @@ class Job(TypedDict):
     lease: str | None
     lease_expires_at: datetime | None
     lease_seconds: float
+    timeout_seconds: NotRequired[float]
     why: str
     context: str
     inputs: dict[str, Any]
+    failed_inputs: dict[str, str]
     inputs_omitted: NotRequired[list[str]]
     inputs_omitted_total: NotRequired[int]
     last_error: str | None
@@ -127,6 +130,21 @@ class Job(TypedDict):
     uses: dict[str, int]
     reads: Sequence[str]
     writes: Sequence[str]
+
+
+class Inputs(Page):
+    """The outputs of a task's prerequisites, and the errors of those that failed as they were allowed to, by id."""
+
+    inputs: dict[str, Any]
+    failed_inputs: dict[str, str]
+
+
+class Result(Page):
+    """The outputs of the tasks that no work waits for, and the errors of all that failed, by id."""
+
+    state: State
+    outputs: dict[str, Any]
+    failed: dict[str, str]
 
 
 class Reported(Readied):
@@ -154,10 +172,11 @@ class Dispatched(TypedDict):
 
 
 class Renewed(TypedDict):
-    """`stop` means that the task was skipped: stop working, then report."""
+    """With `stop`, stop working and then report. `why` says if it was skipped, was cancelled or timed out."""
 
     lease_expires_at: datetime
     stop: bool
+    why: NotRequired[str]
 
 
 class Delegated(TypedDict):

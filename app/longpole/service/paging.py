@@ -24,6 +24,11 @@ class Paging(BaseModel):
     def size(self) -> int:
         return self.page_size or 50
 
+    @property
+    def room(self) -> int:
+        """The characters that the items of a default page may take."""
+        return limits.REPLY_CHARACTERS - _ENVELOPE
+
     def numbers(self, *start: float) -> tuple[Any, ...]:
         """The cursor as numbers of the same kinds as `start`, which stands in where there is none."""
         if not self.cursor:
@@ -43,7 +48,7 @@ class Paging(BaseModel):
         """
         kept = list(entries[: self.size])
         if self.page_size is None:
-            room = limits.REPLY_CHARACTERS - _ENVELOPE - taken
+            room = self.room - taken
             for at, (item, _) in enumerate(kept):
                 room -= len(msgspec.json.encode(item).decode()) + 1
                 if room < 0:

@@ -3,7 +3,7 @@
 from heapq import nsmallest
 
 from longpole.core import limits, wording
-from longpole.core.model import FINISHED, Agent, Pool
+from longpole.core.model import Agent, Pool
 from longpole.core.problems import Problem
 from longpole.core.state.holdings import AGENT, POOL
 from longpole.core.state.world import World
@@ -66,7 +66,7 @@ async def delete_pool(replica: Replica, name: str) -> None:
         _pool(world, name)
         users = [holder.plan for holder in world.held.holders.get(POOL + name, {}).values()]
         for board in (board for board in world.labelled("unfinished") if name in board.plan.pools):
-            if users or any(name in task.terms.uses and task.status not in FINISHED for task in board.tasks):
+            if users or any(name in task.terms.uses and not task.finished for task in board.tasks):
                 detail = f"Unfinished tasks of plan {next(iter(users), board.plan.id)!r} use the pool {name!r}."
                 raise Problem("pool_in_use", f"{detail} Finish or change them first.")
         world.set_pool(name, None)

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from longpole.core.execution import attempts
-from longpole.core.model import Actor
+from longpole.core.model import AT_REST, Actor
 from longpole.core.state.board import Board, Changes
 from longpole.core.state.world import Unloaded, World
 from longpole.service.runtime import metrics
@@ -85,7 +85,7 @@ class Writer:
         self._heard_at = self._contended_at = self._locked_at = -1e9
         self._read: set[Board] = set()  # those that have text for this batch
         self._changed: set[int] = set()  # the plans whose watchers are to be told
-        self._watchers: dict[int | None, set[asyncio.Event]] = {}
+        self._watchers: dict[tuple[int | None, bool], set[asyncio.Event]] = {}
 
     def submit(self, call: Call) -> asyncio.Future[tuple[Any, Any]]:
         if len(self._queue) > _BATCH_CALLS and sum([each.weight for each in self._queue]) > _MOST_QUEUED:
@@ -102,9 +102,12 @@ class Writer:
             self._start()
 
     @contextmanager
-    def watch(self, key: int | None) -> Iterator[asyncio.Event]:
-        """An event that is set whenever this plan, or with None any plan, may have changed."""
-        event = asyncio.Event()
+    def watch(self, plan: int | None, *, only_rest: bool = False) -> Iterator[asyncio.Event]:
+        """An event that is set whenever the plan of this key, or with None any plan, may have changed.
+
+        With `only_rest`, a change that leaves the plan under way does not set it, and costs nothing.
+        """
+        event, key = asyncio.Event(), (plan, only_rest)
         self._watchers.setdefault(key, set()).add(event)
         self._start()
         try:
@@ -361,7 +364,11 @@ class Writer:
         self._tell_watchers()
 
     def _tell_watchers(self, *, everyone: bool = False) -> None:
-        for key in self._watchers if everyone else [*self._changed, None] if self._watchers and self._changed else ():
+        keys = list(self._watchers) if everyone else []
+        for plan in self._changed if self._watchers else ():
+            board = self.world.boards.get(plan)
+            keys += [(plan, False), (None, False), (plan, not board or board.plan.state in AT_REST)]
+        for key in set(keys):
             for event in self._watchers.get(key, ()):
                 event.set()
         self._changed.clear()

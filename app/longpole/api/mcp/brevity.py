@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 _SCHEMA_WORDS = ("type", "enum", "required", "description")
-_USERS_OWN = ("output", "evidence", "metadata", "inputs", "changes")
+_USERS_OWN = ("output", "evidence", "metadata", "inputs", "outputs", "changes")
 _EVEN_IF_EMPTY = ("tasks", "plans", "items", "advice", "stop", "changed")
 
 

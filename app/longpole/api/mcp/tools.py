@@ -16,14 +16,14 @@ from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
 from longpole.schemas.advice import WhatIf
 from longpole.schemas.fields import Body, Id, LeaseSeconds, Name, Names, NoteText
-from longpole.schemas.plans import Because, Changes, PlanIn, TaskAction, body_of
+from longpole.schemas.plans import Because, Cancel, Changes, PlanIn, TaskAction, TaskUpdate, body_of
 from longpole.schemas.work import Dispatch, Heartbeat, Outcome
 from longpole.service.dispatch import handler, reports
 from longpole.service.paging import Paging
 from longpole.service.plans import creation, editing, imports, manage, tasks
 from longpole.service.replica import Replica
 from longpole.service.runtime import processes
-from longpole.service.views import advice, forecast, inbox
+from longpole.service.views import advice, forecast, inbox, results
 from longpole.service.views import explain as explaining
 from longpole.service.views import report as account
 
@@ -70,6 +70,12 @@ def _brief(plan: Mapping[str, Any], *more: str) -> dict[str, Any]:
     return _only(plan, "id", "title", "state", "workspace", "revision", "cycle", *more) | {"counts": counts}
 
 
+def _tasks(default: Any, about: str) -> Any:
+    """A list of tasks whose fields are not listed once more, which would cost every session its tokens."""
+    shown: Any = {"items": {"type": "object"}}
+    return Field(default, max_length=limits.TASKS, fail_fast=True, description=about, json_schema_extra=shown)
+
+
 class OneTask(Body):
     plan: Id
     task: Id
@@ -94,7 +100,7 @@ async def list_plans(caller: Caller, asked: PlanListing) -> Mapping[str, Any]:
 class Explaining(Listing):
     plan: Id | None = None
     task: Id | None = None
-    about: Literal["forecast", "advice", "report"] | None = None
+    about: Literal["forecast", "advice", "report", "result", "inputs"] | None = None
     status: Status | None = None
     slots: int = Field(explaining.SLOTS, ge=0, le=limits.DISPATCH, description="Free workers to assume.")
     agent: Id | None = None
@@ -105,11 +111,17 @@ class Explaining(Listing):
 async def explain(caller: Caller, asked: Explaining) -> Mapping[str, Any]:
     """List a plan's tasks, the next to run first, each with why it is chosen or held back. With `task`, one task and
     its root blockers. With no `plan`, the inbox: all that waits for a person. `about` gives instead the time left,
-    the steps that would save most, or where the time went."""
+    the steps that would save most, where the time went, the final outputs, or all of a task's inputs."""
     if asked.plan is None:
         if asked.task is not None or asked.about:
             raise Problem("invalid", f"`{'about' if asked.about else 'task'}` needs its `plan`.")
         return await inbox.read(caller.replica, caller.actor, None, asked)
+    if asked.about and (asked.task is None) == (asked.about == "inputs"):
+        raise Problem("invalid", "Give `task` for `inputs`. The rest of `about` is for a whole plan.")
+    if asked.about == "result":
+        return await results.of_plan(caller.replica, caller.actor, asked.plan, _small(asked))
+    if asked.about == "inputs":
+        return await results.of_task(caller.replica, caller.actor, asked.plan, asked.task or "", _small(asked))
     if asked.about:
         return await processes.unless_left(caller.left, _about_time(caller, asked.plan, asked))
     asker = Dispatch(limit=asked.slots, agent=asked.agent, capabilities=asked.capabilities)
@@ -120,9 +132,12 @@ async def explain(caller: Caller, asked: Explaining) -> Mapping[str, Any]:
     return {**found, **_brief(found), "longest_chains": chains}
 
 
+def _small(asked: Explaining) -> Paging:
+    """Outputs can be long, and only a page of no stated size is cut to what a model can read."""
+    return asked if "page_size" in asked.model_fields_set else Paging(cursor=asked.cursor)
+
+
 async def _about_time(caller: Caller, plan: str, asked: Explaining) -> Mapping[str, Any]:
-    if asked.task is not None:
-        raise Problem("invalid", "`about` is for a whole plan. Leave `task` out.")
     slots = (asked.slots or None) if "slots" in asked.model_fields_set else None
     if asked.about == "forecast":
         return await forecast.get(caller.replica, caller.actor, plan, WhatIf(slots=slots))
@@ -163,6 +178,7 @@ async def import_plan(caller: Caller, asked: PlanFile) -> Mapping[str, Any]:
 
 class PlanChanges(Changes):
     plan: Id
+    update_tasks: list[TaskUpdate] = _tasks([], "Each has its `id`, and fields as in add_tasks.")
 
 
 @_tool(ROLE_FOR["add_task"])
@@ -209,9 +225,7 @@ async def take_work(caller: Caller, asked: Wanted) -> Mapping[str, Any]:
 
 
 class TaskOutcome(Outcome, OneTask):
-    add_tasks: list[Any] | None = Field(  # a second copy of a task's schema would cost every session its tokens
-        None, description="With `succeeded`: tasks as in edit_plan.", json_schema_extra={"items": {"type": "object"}}
-    )
+    add_tasks: list[Any] | None = _tasks(None, "With `succeeded`: tasks as in edit_plan.")
 
 
 @_tool("worker")
@@ -241,6 +255,7 @@ class Steering(TaskAction):
     text: NoteText | None = Field(None, description="With `answer`.")
     bypass: bool = Field(False, description="With `skip`: its dependents go on without it.")
     cascade: bool = Field(False, description="With `reopen`: also the successes built on it.")
+    interrupt: bool = Field(False, description="With `cancel`: running tasks stop.")
 
 
 @_tool(ROLE_FOR["reclaim"], destructive=True)
@@ -254,7 +269,7 @@ async def steer(caller: Caller, asked: Steering) -> Mapping[str, Any]:
         raise Problem("invalid", f"`{action}` needs a `task`.")
     if asked.task is not None and action in actions.CONTROLS:
         raise Problem("invalid", f"`{action}` acts on the whole plan. Leave `task` out, or use `skip`.")
-    body = Because if asked.task is None else body_of(action)
+    body = body_of(action) if asked.task else Cancel if action == "cancel" else Because
     if extra := sorted(fields.keys() - body.model_fields.keys()):
         raise Problem("invalid", f"`{extra[0]}` does not go with the action `{action}`.")
     if asked.task is not None:
@@ -263,4 +278,4 @@ async def steer(caller: Caller, asked: Steering) -> Mapping[str, Any]:
         return _only(acted, "id", "status", "stopping", "now_ready", "now_ready_total")
     if action == "retry":
         return _brief(await manage.retry(replica, actor, asked.plan), "retried", "retried_total")
-    return _brief(await manage.control(replica, actor, asked.plan, action, asked.reason))
+    return _brief(await manage.control(replica, actor, asked.plan, action, asked.reason, interrupt=asked.interrupt))

@@ -11,7 +11,7 @@ from longpole.core.model import State
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.schemas.fields import Name
 from longpole.schemas.imports import Imported, Refine, Refined
-from longpole.schemas.plans import Because, Changed, Changes, PlanIn, PlanPatch, Plans, PlanView, Retried
+from longpole.schemas.plans import Because, Cancel, Changed, Changes, PlanIn, PlanPatch, Plans, PlanView, Retried
 from longpole.service import idempotency
 from longpole.service.plans import creation, editing, imports, manage
 
@@ -114,4 +114,9 @@ def _control(verb: Verb, about: str) -> None:
 _control("freeze", "Make a draft active. A cycle is refused.")
 _control("pause", "Dispatch nothing more. Running tasks may still report.")
 _control("resume", "Undo a pause.")
-_control("cancel", "Dispatch nothing more, let running tasks report or expire, then skip the rest.")
+
+
+@routes.post("/plans/{id}/cancel", openapi_extra=needs(ROLE_FOR["cancel"]))
+async def cancel_plan(replica: ThisReplica, caller: Caller, plan: PlanId, body: Cancel = Cancel()) -> PlanView:
+    """Dispatch nothing more, let running tasks report or expire, then skip the rest."""
+    return await manage.control(replica, caller, plan, "cancel", body.reason, interrupt=body.interrupt)

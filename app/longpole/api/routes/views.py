@@ -1,4 +1,4 @@
-"""Events, batches, days and exports."""
+"""Results, inputs, events, batches, days and exports."""
 
 import time
 from collections.abc import AsyncIterator
@@ -10,13 +10,14 @@ import msgspec
 from fastapi import Header, Path, Query, Request, Response
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
-from longpole.api.routing import Caller, Page, PlanId, ThisReplica, router
+from longpole.api.routing import Caller, Page, PlanId, TaskId, ThisReplica, router
 from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.exports import ExportFormat
 from longpole.schemas.fields import Name
 from longpole.schemas.history import BatchesView, DayView, Events, EventView
-from longpole.service.views import batches, days, event_feed, exports, history
+from longpole.schemas.work import Inputs, Result
+from longpole.service.views import batches, days, event_feed, exports, history, results
 
 routes = router("Views")
 _PING_SECONDS = 10
@@ -65,6 +66,25 @@ async def list_events(
                     yield KEEPALIVE_COMMENT
 
     return EventSourceResponse(stream(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+
+
+@routes.get("/plans/{id}/result")
+async def get_result(
+    replica: ThisReplica,
+    caller: Caller,
+    plan: PlanId,
+    page: Page,
+    wait_seconds: Annotated[float, Query(ge=0, le=limits.WAIT_SECONDS)] = 0,
+) -> Result:
+    """Waits until the plan ends or is stuck. Before that, it gives what there is so far. A page is 1,000 by default."""
+    page.page_size = page.page_size or limits.PAGE
+    return await results.of_plan(replica, caller, plan, page, wait_seconds)
+
+
+@routes.get("/plans/{id}/tasks/{task}/inputs")
+async def list_inputs(replica: ThisReplica, caller: Caller, plan: PlanId, task: TaskId, page: Page) -> Inputs:
+    """All of them, also those that a dispatch had no room for."""
+    return await results.of_task(replica, caller, plan, task, page)
 
 
 @routes.get("/plans/{id}/batches")

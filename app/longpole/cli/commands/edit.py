@@ -38,6 +38,8 @@ def edit(
     priority: Annotated[int | None, typer.Option(help="Higher goes first.")] = None,
     retries: Annotated[int | None, typer.Option(help="Further tries after a failure.")] = None,
     estimate_seconds: Estimate = None,
+    timeout_seconds: Annotated[float | None, typer.Option(help="An attempt that takes longer fails.")] = None,
+    allow_failure: Annotated[bool | None, typer.Option(help="If it fails, its dependents go on.")] = None,
     needs_approval: bool | None = None,
     metadata: Annotated[str | None, typer.Option(metavar="JSON", help="An object; replaces the old one.")] = None,
     token_budget: Annotated[int | None, typer.Option(help="Of the plan.")] = None,
@@ -51,6 +53,7 @@ def edit(
         "title": title, "description": description, "depends_on": depends_on, "writes": writes, "reads": reads,
         "requires": requires, "assignee": assignee, "priority": priority, "retries": retries,
         "estimate_seconds": estimate_seconds, "needs_approval": needs_approval, "metadata": _object(metadata),
+        "timeout_seconds": timeout_seconds, "allow_failure": allow_failure,
         "token_budget": token_budget, "max_running": max_running,
     }  # fmt: skip
     fields: dict[str, Any] = {name.replace("-", "_"): None for name in clear or ()}

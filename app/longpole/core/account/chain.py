@@ -86,7 +86,7 @@ class _Walk:
         starts = [(hold.start, False, hold) for hold in history.holds]
         self._holds: list[tuple[datetime, bool, Hold]] = sorted(starts + ends, key=lambda entry: entry[:2])
         # The tasks followed, each a prerequisite of the one before, and where each stands in that list.
-        heads = (task for task in board.tasks if task.status in ("running", "ready", "failed"))
+        heads = (task for task in board.tasks if task.counts_as in ("running", "ready", "failed"))
         self._path = [task.n for task in nlargest(1, heads, key=lambda task: task.place.weight)]
         self._depth = dict.fromkeys(self._path, 0)
         self._touched: set[int] = set()  # those of them that an event may have freed from the next

@@ -127,6 +127,8 @@ class Rewind:
             self.gated.discard(n)  # if it was gated again after an approval, this edit withdrew that
 
     def _set(self, task: Task, standing: Standing) -> None:
+        if standing.status == "failed" and task.terms.allow_failure:  # nothing waited for its retry
+            standing = replace(standing, status="succeeded")
         old, new = self.standing[task.n].status, standing.status
         self.standing[task.n] = standing
         if old in self.unfinished:

@@ -7,7 +7,7 @@ from longpole.core import permissions, wording
 from longpole.core.editing import changes, steps
 from longpole.core.execution import attempts, notes
 from longpole.core.execution.lifecycle import move, put_back, settle, spread
-from longpole.core.model import Control, NoteKind, PlanSpec, Task
+from longpole.core.model import CANCELLED, Control, NoteKind, PlanSpec, Task
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.core.problems import Problem
 from longpole.core.scheduling import ranking
@@ -41,6 +41,7 @@ def retry(board: Board, task: Task, reason: str | None) -> None:
         board.record(task, stopping=False, note=None)
         board.emit("task.retried", task)
     elif task.status in ("failed", "skipped"):
+        steps.require_unused(board, task)
         _start_over(board, task, "task.retried", reason)
     elif task.status == "ready" and task.due_at:
         board.set_due(task, board.now)
@@ -53,7 +54,7 @@ def retry(board: Board, task: Task, reason: str | None) -> None:
 
 def retry_all(board: Board, reason: str | None = None) -> list[str]:
     steps.require_open(board)
-    failed = board.having("failed")
+    failed = [task for task in board.having("failed") if not (task.met and board.started_on(task))]
     _note_rerun(board, failed, "retry", reason)
     for task in failed:
         _start_over(board, task, "task.retried", reason)
@@ -77,11 +78,11 @@ def reopen(board: Board, task: Task, reason: str | None, *, cascade: bool) -> No
     if running := board.names(n for n in below if board.tasks[n].status == "running"):
         detail = f"{wording.listing(running)} is running on the result of {task.id}. Reclaim or skip it first."
         raise Problem("wrong_state", detail)
-    undone = [task, *(board.tasks[n] for n in below - {task.n} if board.tasks[n].status == "succeeded")]
+    undone = [task, *(board.tasks[n] for n in below - {task.n} if board.tasks[n].met)]
     _note_rerun(board, undone, "reopen", reason)
     # Prerequisites first, so that none is ready for a moment while one of its own is still to come.
     for each in sorted(undone, key=lambda each: (-each.place.height, each.n)):
-        if each.status == "succeeded":
+        if each.met:
             _start_over(board, each, "task.reopened", reason)
             spread(board)
     settle(board)
@@ -117,7 +118,7 @@ def approve(board: Board, task: Task, reason: str | None) -> None:
 def reject(board: Board, task: Task, reason: str | None) -> None:
     """Skip a task that needs approval. Other branches go on."""
     steps.require_open(board)
-    if not task.terms.needs_approval or task.status in ("running", "succeeded"):
+    if not task.terms.needs_approval or task.counts_as in ("running", "succeeded"):
         raise _wrong(task, "Only a task that needs approval and has not started can be rejected. Skip it instead.")
     if not task.tally.rejected:
         board.set_approved(task, False)
@@ -175,7 +176,8 @@ CONTROLS: dict[str, tuple[Control, tuple[Control, ...]]] = {
 }
 
 
-def control(board: Board, verb: str, reason: str | None = None) -> None:
+def control(board: Board, verb: str, reason: str | None = None, *, interrupt: bool = False) -> None:
+    """`interrupt` goes with `cancel`, and tells the running tasks to stop."""
     board.open()
     plan = board.plan
     target, sources = CONTROLS[verb]
@@ -192,6 +194,8 @@ def control(board: Board, verb: str, reason: str | None = None) -> None:
         plan.control = target
         plan.state = plan.state if plan.state == "succeeded" else target
         board.emit(f"plan.{target}", None, {"state": target, "reason": reason})
+    for task in board.having("running") if interrupt else ():
+        steps.skip(board, task, CANCELLED)
     settle(board)
 
 

@@ -75,7 +75,7 @@ def apply(board: Board, edit: Edit) -> list[Task]:
         if task.status != "succeeded":
             finish_elsewhere(board, task, json.dumps(fields["evidence"]))
     if not board.creating:
-        gaining = {n for n, above in changes.linked if n < stored and board.tasks[above].status != "succeeded"}
+        gaining = {n for n, above in changes.linked if n < stored and not board.tasks[above].met}
         for n in sorted(gaining.difference(task.n for task, _ in finished)):
             reopen_milestone(board, board.tasks[n])
     for task, fields in skipped:
@@ -189,7 +189,7 @@ def _bypass(board: Board, task: Task) -> None:
     above = [board.tasks[n] for n in sorted(board.up[task.n].keys() - {task.n})]
     reason = f"{task.id} was bypassed"
     for dependent in below:
-        if dependent.status != "succeeded":
+        if not dependent.met:
             steps.unlink(board, dependent, task, reason)
             for prerequisite in above:
                 steps.link(board, dependent, prerequisite, reason)
@@ -197,7 +197,8 @@ def _bypass(board: Board, task: Task) -> None:
 
 def _check_started(board: Board) -> None:
     for task, above in ((board.tasks[n], board.tasks[above]) for n, above in board.open().linked):
-        if task.status in ("running", "succeeded") and above.status != "succeeded":
-            way = "Have its worker release it with `wait_for`" if task.status == "running" else "Reopen it first"
+        if task.counts_as in ("running", "succeeded") and not above.met:
+            ways = {"running": "Have its worker release it with `wait_for`", "failed": "Retry it first"}
+            way = ways.get(task.status, "Reopen it first")
             detail = f"{task.id} is {task.status}, so it cannot wait for {above.id}, which is not done. {way}."
             raise Problem("already_started", detail)

@@ -12,7 +12,7 @@ import msgspec
 from longpole.core import limits, wording
 from longpole.core.execution.lifecycle import move
 from longpole.core.model import Spec, Task, Terms
-from longpole.core.permissions import guard_terms, withdraw_approval
+from longpole.core.permissions import guard, guard_terms, withdraw_approval
 from longpole.core.problems import Problem, suggestion
 from longpole.core.state.board import Board
 from longpole.core.state.lanes import WHOLE_PLAN_POLICIES
@@ -37,6 +37,13 @@ def check_seen(board: Board, task: Task, attempt: int | None, question: str | No
         raise Problem("task_changed", f"{detail} Look at it again before you act.")
     if question is not None and question != board.open_question(task):
         raise Problem("task_changed", f"{task.id} no longer asks that question. Look at it again before you act.")
+
+
+def require_unused(board: Board, task: Task) -> None:
+    """Refuse to take back an allowed failure that a dependent has gone on from."""
+    if task.status == "failed" and task.met and (below := board.started_on(task)):
+        way = "Reclaim" if below.status == "running" else "Reopen" if below.status == "succeeded" else "Retry"
+        raise Problem("wrong_state", f"{task.id} has failed, and {below.id} has gone on without it. {way} that first.")
 
 
 def known(board: Board, task_id: str, where: str) -> Task:
@@ -104,6 +111,11 @@ def set_terms(board: Board, task: Task, terms: Terms) -> None:
     if task.status == "running" and held != (terms.uses, terms.reads, terms.writes, terms.milestone):
         detail = f"{task.id} is running, so what it holds cannot change. Wait for its report, or reclaim it."
         raise Problem("wrong_state", detail)
+    if task.status == "failed" and terms.allow_failure and not old.allow_failure:
+        guard(board, [task], f"Allowing the failure of {task.id}")
+        board.record(task, late_ok=False)
+    elif not terms.allow_failure:
+        require_unused(board, task)
     board.set_terms(task, terms)
     withdraw_approval(board, task)
     note_needs(board, terms)
@@ -125,7 +137,7 @@ def link(board: Board, task: Task, above: Task, reason: str | None) -> None:
 
 
 def unlink(board: Board, task: Task, above: Task, reason: str | None) -> None:
-    if above.status != "succeeded":
+    if not above.met:
         withdraw_approval(board, task)
     board.unlink(task, above, reason)
 

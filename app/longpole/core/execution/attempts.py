@@ -1,15 +1,16 @@
 """Attempts: how one starts, stays alive and ends without a report."""
 
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from longpole.core import limits, wording
 from longpole.core.execution import leases, spending
 from longpole.core.execution.lifecycle import move, put_back, settle
-from longpole.core.model import Attempt, Ending, Task
+from longpole.core.model import CANCELLED, Attempt, Ending, Task, Terms
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
 from longpole.core.state.world import World
@@ -30,10 +31,18 @@ def begin(
     else:
         board.record(task, serial=serial, attempts=tally.attempts + 1, current=serial, late_ok=False, output_bytes=0)
     until, actor = now + timedelta(seconds=seconds), board.actor.name if board.actor else None
+    if task.terms.timeout_seconds:
+        until = min(until, _last_moment(board, task))
     number = task.tally.attempts
     attempt = Attempt(board.plan.key, task.n, serial, number, now, now, until, seconds, why, agent, actor, **fields)
     board.begin(attempt)
     return attempt
+
+
+def _last_moment(board: Board, task: Task) -> datetime:
+    """No lease of a task with a timeout lasts beyond this."""
+    started = board.live[task.n][0].started_at if task.n in board.live else board.now
+    return started + timedelta(seconds=(task.terms.timeout_seconds or 0) + limits.STOP_SECONDS)
 
 
 def finish_elsewhere(board: Board, task: Task, evidence: str | None) -> Attempt:
@@ -72,14 +81,15 @@ def stale(task: Task, attempt: Attempt) -> Problem:
 
 
 def renew(board: Board, task: Task, attempt: Attempt) -> None:
-    """Extend a live attempt's lease, and those of the attempts that wait for it."""
-    until = board.now + timedelta(seconds=attempt.lease_seconds)
-    board.update(attempt, seen_at=board.now, expires_at=until)
-    chain = board.live[task.n]
-    for above in chain:
-        if above.serial < attempt.serial:
-            own = board.now + timedelta(seconds=above.lease_seconds)
-            board.update(above, seen_at=board.now, expires_at=max(above.expires_at, until, own))
+    """Extend a live attempt's lease, and those of the attempts that wait for it, unless its task has timed out."""
+    chain, until = board.live[task.n], board.now + timedelta(seconds=attempt.lease_seconds)
+    renewing = not task.timed_out(chain[0], board.now)
+    for link in chain[: chain.index(attempt) + 1]:
+        own = board.now + timedelta(seconds=link.lease_seconds)
+        end = link.expires_at if not renewing else until if link is attempt else max(link.expires_at, until, own)
+        if renewing and task.terms.timeout_seconds:
+            end = min(end, _last_moment(board, task))
+        board.update(link, seen_at=board.now, expires_at=end)
     board.set_due(task, min(link.expires_at for link in chain))
 
 
@@ -131,8 +141,11 @@ def set_status_after(
     """Give a task its status after an attempt that brought no result."""
     data = {"attempt": attempt.number, **(data or {})}
     if board.plan.control == "draining" and not task.tally.stopping:
-        board.record(task, stopping=True, note="the plan was cancelled")
+        board.record(task, stopping=True, note=CANCELLED)
     if failed and not task.tally.stopping:
+        if task.terms.allow_failure:
+            data["allow_failure"] = True
+            board.record(task, late_ok=False)  # its dependents are told that it failed
         move(board, task, "failed", data)
         return
     board.emit(f"attempt.{attempt.ending}", task, data)
@@ -143,6 +156,39 @@ def set_status_after(
         put_back(board, task)
 
 
+def note_sizes(board: Board, task: Task, output: str | None, error: str | None) -> None:
+    if output or task.tally.output_bytes:
+        board.record(task, output_bytes=len((output or "").encode()))
+    if error:
+        board.record(task, error_bytes=len(msgspec.json.encode(error)))
+
+
+def fail(board: Board, task: Task, attempt: Attempt, *, retryable: bool = True, wait: float | None = None) -> None:
+    """Count an attempt that has ended as a failure. Its task is tried again, if it may be, after at least `wait`."""
+    board.record(task, failures=task.tally.failures + 1)
+    final = not retryable or task.tally.failures > task.terms.retries
+    set_status_after(board, task, attempt, failed=final, data={"error": wording.last_line(attempt.error or "")})
+    back_off(board, task, max(backoff_seconds(task.terms, task.tally.failures), wait or 0), attempt.error)
+
+
+def backoff_seconds(terms: Terms, failures: int) -> float:
+    return min(terms.retry_delay_seconds * 2.0 ** min(failures - 1, 40), limits.YEAR_SECONDS)
+
+
+def back_off(board: Board, task: Task, seconds: float | None, error: str | None) -> None:
+    if seconds and task.status in ("ready", "blocked", "stranded"):
+        board.set_due(task, board.now + timedelta(seconds=seconds), error and wording.last_line(error))
+
+
+def timeout_error(task: Task) -> str:
+    return f"It timed out after {wording.duration(task.terms.timeout_seconds or 0)}."
+
+
+def _give_error(board: Board, task: Task, attempt: Attempt, error: str) -> None:
+    board.update(attempt, error=error)
+    note_sizes(board, task, None, error)
+
+
 def expire(board: Board, numbers: Iterable[int]) -> None:
     """End the leases and back-offs of these tasks, whose time has come."""
     for task in (board.tasks[n] for n in sorted(numbers)):
@@ -151,10 +197,16 @@ def expire(board: Board, numbers: Iterable[int]) -> None:
             board.set_due(task, None)
             continue
         attempt = next(link for link in board.live[task.n] if link.expires_at <= board.now)
-        end(board, task, attempt, "expired")
-        if attempt.parent is None:
+        timed_out = attempt.parent is None and task.timed_out(attempt, attempt.expires_at)
+        end(board, task, attempt, "failed" if timed_out else "expired")
+        if timed_out:
+            _give_error(board, task, attempt, timeout_error(task))
+            fail(board, task, attempt)
+        elif attempt.parent is None:
             board.record(task, expiries=task.tally.expiries + 1, late_ok=True)
             failed = task.tally.expiries >= limits.EXPIRIES
+            if failed and task.terms.allow_failure:  # for its dependents
+                _give_error(board, task, attempt, "Its lease expired for the third time.")
             set_status_after(board, task, attempt, failed=failed, data={"agent": attempt.agent, "expired": True})
     settle(board)
 

@@ -13,7 +13,16 @@ from longpole.core.state.board import Board
 from longpole.core.state.holdings import NOTHING, POOL, claims_of, subject
 
 # A child has no place in the graph and is never retried.
-_NOT_FOR_CHILDREN = ("depends_on", "needed_by", "status", "milestone", "needs_approval", "retries")
+_NOT_FOR_CHILDREN = (
+    "depends_on",
+    "needed_by",
+    "status",
+    "milestone",
+    "needs_approval",
+    "retries",
+    "allow_failure",
+    "timeout_seconds",
+)
 
 
 def _refusal(detail: str) -> Problem:
@@ -35,8 +44,8 @@ def delegate(
         raise _refusal("This attempt has a child already. Report that one first.")
     if len(chain) > limits.DELEGATION_DEPTH:
         raise _refusal(f"Delegation goes at most {limits.DELEGATION_DEPTH} deep. Do this work yourself.")
-    if task.tally.stopping:
-        raise _refusal(f"{task.id} was skipped. Stop working on it and report.")
+    if why := task.why_stop(chain[0], board.now):
+        raise _refusal(f"Stop working on {task.id} and report: {why}.")
     if "budget_exhausted" in board.plan.stops(0):
         raise _refusal("The plan's token budget is spent. Finish alone, or release the task.")
 

@@ -1,4 +1,7 @@
-"""Which outputs of its prerequisites go out with a task."""
+"""What tasks hand on, to their dependents and to the plan's caller: an output, or if they failed, an error.
+
+A milestone stands for the tasks that it waits for.
+"""
 
 from heapq import nsmallest
 from typing import NamedTuple
@@ -7,15 +10,24 @@ from longpole.core import limits
 from longpole.core.model import Task
 from longpole.core.state.board import Board
 
+NO_ERROR = "It gave no error."
 
-class Inputs(NamedTuple):
+
+class Chosen(NamedTuple):
     given: list[Task]
     omitted: list[str]  # ids
     omitted_total: int
 
 
-def choose(board: Board, task: Task, firsts: dict[int, list[int]]) -> Inputs:
-    """Each output that still fits, of the nearest prerequisites, looking through milestones.
+def size(task: Task) -> int:
+    """The bytes that a task hands on."""
+    if task.status == "succeeded":
+        return task.tally.output_bytes
+    return task.tally.error_bytes or len(NO_ERROR) if task.status == "failed" else 0
+
+
+def choose(board: Board, task: Task, firsts: dict[int, list[int]]) -> Chosen:
+    """What goes out with a task: each input that still fits, of the nearest prerequisites.
 
     `firsts` keeps the first prerequisites of the plan's tasks, since many tasks may wait for one large milestone.
     """
@@ -35,9 +47,31 @@ def choose(board: Board, task: Task, firsts: dict[int, list[int]]) -> Inputs:
                     through.append(above)
     room, given, omitted = limits.INPUT_BYTES, [], []
     for at, each in enumerate(found.values()):
-        if at >= limits.PREREQUISITES or each.tally.output_bytes > room:
+        if at >= limits.PREREQUISITES or (taken := size(each)) > room:
             omitted.append(each.id)
-        elif each.tally.output_bytes:
-            room -= each.tally.output_bytes
+        elif taken:
+            room -= taken
             given.append(each)
-    return Inputs(given, omitted, len(omitted) + unseen)
+    return Chosen(given, omitted, len(omitted) + unseen)
+
+
+def of_task(board: Board, task: Task) -> list[Task]:
+    """All the prerequisites that hand something on to a task, in plan order."""
+    found, through = set[int](), [task.n]
+    for n in through:  # grows as it goes
+        fresh = board.up[n].keys() - found
+        found |= fresh
+        through += [above for above in fresh if board.tasks[above].terms.milestone]
+    return [each for n in sorted(found) if (each := board.tasks[n]).met and size(each)]
+
+
+def of_plan(board: Board) -> list[Task]:
+    """The tasks with an output that no work waits for, and all that failed, in plan order."""
+    last, left = [n for n, below in enumerate(board.down) if not below], dict[int, int]()
+    for n in last:  # grows as it goes
+        for above in board.up[n] if board.tasks[n].terms.milestone else ():
+            left[above] = left.get(above, len(board.down[above])) - 1
+            if not left[above]:
+                last.append(above)
+    found = {*last, *(task.n for task in board.having("failed"))}
+    return [each for n in sorted(found) if size(each := board.tasks[n])]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from longpole.core.execution import needs
-from longpole.core.model import EVENTS, FINISHED, WAITING, Plan, State, Status, Task
+from longpole.core.model import CANCELLED, EVENTS, WAITING, Plan, State, Status, Task
 from longpole.core.scheduling import ranking
 from longpole.core.state.board import Board
 
@@ -25,9 +25,6 @@ def move(board: Board, task: Task, status: Status, data: dict[str, Any] | None =
             board.set_place(task, task.place)
         if plan.ledger.counts["ready"] == 1:
             plan.ledger.waiting_since = board.world.queue.starts
-    if (old in FINISHED) != (status in FINISHED):
-        board.record(task, flips=(*task.tally.flips, board.now))
-        board.set_due(task, None)
 
 
 def natural_status(task: Task, plan: Plan) -> Status:
@@ -97,14 +94,14 @@ def _skip_the_rest(board: Board) -> None:
         if task.tally.late_ok:
             board.record(task, late_ok=False)
         if task.status in WAITING:
-            board.record(task, note="the plan was cancelled")
+            board.record(task, note=CANCELLED)
             move(board, task, "skipped")
     settle(board)
 
 
 def _state(plan: Plan) -> State:
     if plan.control in ("active", "paused") and plan.ledger.size and not plan.count("ready", "running"):
-        if not plan.ledger.rejected and plan.count("succeeded", "skipped") == plan.ledger.size:
+        if not (plan.ledger.rejected or plan.failures or plan.count("blocked", "stranded")):
             return "succeeded"
         if plan.control == "active":
             return "stuck"

@@ -15,7 +15,7 @@ from longpole.core.state.board import Board
 def update(board: Board, task: Task) -> None:
     """Bring a task's `need` up to date. Nothing in a draft is waited for yet."""
     holdback = task.status == "ready" and rules.first_awaited(task)
-    need = holdback.code if holdback else "failed" if task.status == "failed" else None
+    need = holdback.code if holdback else "failed" if task.status == "failed" and not task.met else None
     if need or task.tally.need:
         board.set_need(task, None if board.plan.control == "draft" else need)
 
@@ -53,7 +53,7 @@ def _case(board: Board, task: Task | None = None) -> Case:
 
 def announce_stuck(board: Board) -> None:
     """Call when the plan becomes stuck. If a failure is the cause, that has had its event."""
-    if not board.plan.count("failed"):
+    if not board.plan.failures:
         code: ReasonCode = "upstream_skipped" if board.plan.count("stranded") else "skipped"
         _emit(board, reasons.reason(code, f"Nothing can run: {reasons.trouble(board.plan)}."))
 

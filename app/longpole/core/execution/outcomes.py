@@ -5,7 +5,6 @@ from datetime import timedelta
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -14,7 +13,7 @@ from longpole.core.editing import changes, steps
 from longpole.core.execution import attempts, notes, spending
 from longpole.core.execution.lifecycle import move, settle
 from longpole.core.forecast.learning import topic_of
-from longpole.core.model import Attempt, Task, Terms
+from longpole.core.model import Attempt, Task
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
 
@@ -96,6 +95,8 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
         _spend(board, task, attempt, said)
         return True
     _spend(board, task, attempt, said)
+    if attempt.parent is None and task.timed_out(attempt, board.now):
+        said = _too_late(task, said)
     if attempt.ending is None:
         attempts.end(board, task, attempt, said.status)
     elif said.status == "succeeded" and task.tally.late_ok and attempt.serial == task.tally.current:
@@ -119,7 +120,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
         attempts.renew(board, task, board.live[task.n][-1])
         return False
 
-    note_sizes(board, task, said.output, said.error)
+    attempts.note_sizes(board, task, said.output, said.error)
     if said.status == "succeeded" and not task.tally.stopping:
         board.update(attempt, topic=topic_of(task.terms, board.plan.workspace))
         move(board, task, "succeeded")
@@ -127,17 +128,18 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
         if said.add_tasks and board.plan.control != "draining":
             changes.apply(board, changes.Edit(add_tasks=said.add_tasks))
     elif said.status == "failed":
-        _fail(board, task, attempt, said)
+        attempts.fail(board, task, attempt, retryable=said.retryable, wait=said.retry_after_seconds)
     else:
         _release(board, task, attempt, said)
     return False
 
 
-def note_sizes(board: Board, task: Task, output: str | None, error: str | None) -> None:
-    if output or task.tally.output_bytes:
-        board.record(task, output_bytes=len((output or "").encode()))
-    if error:
-        board.record(task, error_bytes=len(msgspec.json.encode(error)))
+def _too_late(task: Task, said: Report) -> Report:
+    """The failure that stands for whatever an attempt reports after its timeout."""
+    error = attempts.timeout_error(task)
+    if said.status != "failed":
+        return replace(said, status="failed", error=error, retryable=True)
+    return replace(said, error=f"{(said.error or '')[-limits.NOTE_CHARACTERS :]}\n{error}".lstrip())
 
 
 def _pause_pools(board: Board, task: Task, seconds: float) -> None:
@@ -161,24 +163,7 @@ def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
         "retry_after_seconds": said.retry_after_seconds,
     }
     attempts.set_status_after(board, task, attempt, data={name: value for name, value in why.items() if value})
-    _back_off(board, task, said.retry_after_seconds, said.error)
-
-
-def _fail(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
-    board.record(task, failures=task.tally.failures + 1)
-    final = not said.retryable or task.tally.failures > task.terms.retries
-    attempts.set_status_after(board, task, attempt, failed=final, data={"error": wording.last_line(said.error or "")})
-    seconds = max(backoff_seconds(task.terms, task.tally.failures), said.retry_after_seconds or 0)
-    _back_off(board, task, seconds, said.error)
-
-
-def backoff_seconds(terms: Terms, failures: int) -> float:
-    return min(terms.retry_delay_seconds * 2.0 ** min(failures - 1, 40), limits.YEAR_SECONDS)
-
-
-def _back_off(board: Board, task: Task, seconds: float | None, error: str | None) -> None:
-    if seconds and task.status in ("ready", "blocked", "stranded"):
-        board.set_due(task, board.now + timedelta(seconds=seconds), error and wording.last_line(error))
+    attempts.back_off(board, task, said.retry_after_seconds, said.error)
 
 
 def _done_elsewhere(board: Board, task: Task, said: Report) -> bool:
@@ -193,6 +178,6 @@ def _done_elsewhere(board: Board, task: Task, said: Report) -> bool:
     permissions.guard(board, [task], "Marking this task as done")
     attempt = attempts.finish_elsewhere(board, task, said.evidence)
     board.update(attempt, report=said.digest(), output=said.output)
-    note_sizes(board, task, said.output, said.error)
+    attempts.note_sizes(board, task, said.output, said.error)
     _spend(board, task, attempt, said)
     return False

@@ -143,7 +143,7 @@ def why_idle(board: Board, decision: Decision) -> tuple[Idle, list[tuple[Task, R
         counts[holdback.code] += task.lane not in scene.closed
         examples.setdefault(holdback.need, task)
     counts.update(running=plan.count("running"), waiting_on_dependency=plan.count("blocked"))
-    counts.update(failed=plan.count("failed"), stranded=plan.count("stranded"))
+    counts.update(failed=plan.failures, stranded=plan.count("stranded"))
 
     def answer(state: Literal["waiting", "needs_person", "finished"], message: str) -> Idle:
         idle = Idle(state=state, message=message, reason_counts=dict(+counts))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from longpole.core import graph
-from longpole.core.model import FINISHED, Task
+from longpole.core.model import Task
 from longpole.core.scheduling.ranking import cycle_problem
 from longpole.core.state.lanes import USUAL_COMPLEXITY
 
@@ -31,13 +31,13 @@ def batches(tasks: Sequence[Task], down: graph.Graph, max_size: int | None = Non
         raise cycle_problem([tasks[n].id for n in error.cycle]) from None
     depth = [0] * len(tasks)
     for n in order:
-        if tasks[n].status not in FINISHED:
+        if not tasks[n].finished:
             below = depth[n] + (not tasks[n].terms.milestone)
             for dependent in down[n]:
                 depth[dependent] = max(depth[dependent], below)
     levels: dict[int, list[Task]] = {}
     for task in tasks:
-        if task.status not in FINISHED and not task.terms.milestone:
+        if not (task.finished or task.terms.milestone):
             levels.setdefault(depth[task.n], []).append(task)
     found = []
     for _, level in sorted(levels.items()):

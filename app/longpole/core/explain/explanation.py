@@ -14,7 +14,7 @@ from longpole.core import limits, wording
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason, reason
 from longpole.core.graph import Chains
-from longpole.core.model import DEAD, FINISHED, Rank, Stage, Status, Task
+from longpole.core.model import DEAD, Rank, Stage, Status, Task
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.decide import Decision
 from longpole.core.state.board import Board
@@ -104,7 +104,7 @@ def _roots(board: Board, stranded: list[Task]) -> dict[int, list[Task]]:
     """The failed or skipped tasks at the root of each stranding."""
     above = board.reach([task.n for task in stranded], {"stranded"}, up=True)
     tasks = [board.tasks[n] for n in sorted(above.union(task.n for task in stranded))]
-    roots = [task for task in tasks if task.status in ("failed", "skipped")]
+    roots = [task for task in tasks if task.counts_as in ("failed", "skipped")]
     bit = {task.n: at for at, task in enumerate(roots)}
     masks: dict[int, int] = {}
     for task in sorted(tasks, key=lambda task: -task.place.height):
@@ -128,7 +128,7 @@ def _unmet(board: Board, task: Task, roots: list[Task]) -> list[Reason]:
         message = f"It cannot start because {wording.listing(ids)} {'was' if len(ids) == 1 else 'were'} skipped."
         found.append(reason("upstream_skipped", message, ids, reasons.action_on("retry", board, skipped[0])))
     settled = DEAD | {"succeeded"} if found else {"succeeded"}
-    if ids := board.names(n for n in board.up[task.n] if board.tasks[n].status not in settled):
+    if ids := board.names(n for n in board.up[task.n] if board.tasks[n].counts_as not in settled):
         found.append(waits_for(ids))
     return found
 
@@ -144,14 +144,14 @@ def describe(
     agents = {pick.task.n: pick.agent.name for pick in decision.scene.picks}
     items = []
     for task in tasks:
-        below = [board.tasks[n] for n in board.down[task.n]] if task.status != "succeeded" else []
+        below = [board.tasks[n] for n in board.down[task.n]] if not task.met else []
         unlocks = board.names(t.n for t in below if t.unmet == 1 and t.status in ("blocked", "stranded"))
         item = Explained(
             id=task.id,
             title="",
             status=task.status,
             chosen=task.n in agents,
-            chain=0 if task.status in FINISHED else task.place.chain,
+            chain=0 if task.finished else task.place.chain,
             on_longest_chain=bool(chains and any(chains.members[task.n : task.n + 1])),
             unlocks=wording.shown(unlocks),
             unlocks_total=len(unlocks),
@@ -175,7 +175,7 @@ def root_blockers(board: Board, task: Task) -> list[Task]:
     waiting: set[Status] = {"blocked", "stranded"}
     above = board.reach([task.n] if task.status in waiting else [], waiting, up=True)
     tasks = (board.tasks[n] for n in above)
-    roots = [root for root in tasks if root.status not in waiting and root.status != "succeeded"]
+    roots = [root for root in tasks if root.status not in waiting and not root.met]
     return sorted(roots, key=lambda root: (root.status not in DEAD, root.rank))
 
 
@@ -189,6 +189,8 @@ def _unasked(board: Board) -> str:
 def summary(board: Board, decision: Decision, found: dict[int, list[Reason]]) -> str:
     plan = board.plan
     done = f"{plan.count('succeeded'):,} of {wording.count(plan.ledger.size, 'task')} succeeded"
+    if plan.ledger.failures_allowed:
+        done += f", {plan.ledger.failures_allowed:,} failed as allowed"
     parts = [f"{done}, {plan.count('running'):,} running." if plan.count("running") else f"{done}."]
     if plan.ledger.cycle:
         parts.append(f"This draft has a cycle: {wording.path(plan.ledger.cycle)}.")

@@ -71,7 +71,8 @@ def find(board: Board) -> Needs:
         message = f"Work is ready, but its workers have not asked for any in over {_DESERTED_MINUTES} minutes."
         command = join(["longpole", "run", plan.id])
         shared.append({**reasons.reason("no_worker", message), "whole_plan": True, "command": command})
-    tasks = board.having("failed", _EACH)
+    failed = board.having("failed", _EACH + plan.ledger.failures_allowed) if plan.failures else []
+    tasks = [task for task in failed if not task.met][:_EACH]
     for lane, ranks in board.lanes.items():
         if lane.needs & rules.OF_PEOPLE or (lane.offered and _may_lack(board, lane)):
             tasks += [board.tasks[rank[3]] for rank in ranks[:_EACH]]

@@ -36,6 +36,12 @@ def statuses(events: Iterable[Event]) -> dict[str, Status]:
     return {e.task: _STATUS_AFTER[e.type] for e in events if e.task and e.type in _STATUS_AFTER}
 
 
+def allowed_failures(events: Iterable[Event]) -> set[str]:
+    """The tasks that these events left failed, with their dependents free to go on."""
+    last = {e.task: e for e in events if e.task and e.type in _STATUS_AFTER}
+    return {name for name, event in last.items() if (event.data or {}).get("allow_failure")}
+
+
 def explain(record: Round, task: str, status: Status, above: Mapping[str, Status], why: str | None) -> list[Reason]:
     """`above` holds its prerequisites at the time, and `why` the reason of its attempt, if it was picked."""
     if why is not None:

@@ -112,7 +112,7 @@ def of_result(board: Board, task: Task) -> Reason:
         return reason("skipped", message, action=action_on("approve" if tally.rejected else "retry", board, task))
     attempt = board.current(task)
     if attempt is None and task.status == "failed":  # a snapshot need not have its attempts
-        return reason("failed", "It failed.", action=action_on("retry", board, task))
+        return _failed(board, task, "It failed.")
     if attempt is None or (task.terms.milestone and attempt.ending != "done_elsewhere"):
         passed = task.terms.milestone and not task.unmet
         return reason("succeeded", "This milestone is reached." if passed else "It was done before it was added.")
@@ -121,7 +121,8 @@ def of_result(board: Board, task: Task) -> Reason:
         return reason("done_elsewhere", f"It was done elsewhere: {wording.clip(evidence)}")
     by = f" by {attempt.agent}" if attempt.agent else ""
     if task.status == "running":
-        stopping = " It was skipped and is asked to stop." if tally.stopping else ""
+        why = task.why_stop(attempt, board.now)
+        stopping = f" It is asked to stop: {why}." if why else ""
         found = reason("running", f"It is being run{by}.{stopping}")
         found["last_seen_at"], found["until"] = attempt.seen_at, attempt.expires_at
     elif task.status == "succeeded":
@@ -129,15 +130,21 @@ def of_result(board: Board, task: Task) -> Reason:
     else:
         cause = "its lease expired for the third time" if attempt.ending == "expired" else attempt.error
         message = f"Attempt {attempt.number}{by} failed: {wording.last_line(cause or 'no error was given')}."
-        found = reason("failed", message, action=action_on("retry", board, task))
+        found = _failed(board, task, message)
     found["when_chosen"] = attempt.why
     return found
+
+
+def _failed(board: Board, task: Task, message: str) -> Reason:
+    if task.met:
+        return reason("failed", f"{message} That is allowed, so the plan goes on.")
+    return reason("failed", message, action=action_on("retry", board, task))
 
 
 def trouble(plan: Plan) -> str:
     """What keeps a plan from finishing, or nothing."""
     counts = {
-        "failed": plan.count("failed"),
+        "failed": plan.failures,
         "rejected": plan.ledger.rejected,
         "stranded": plan.count("stranded"),
     }

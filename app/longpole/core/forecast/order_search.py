@@ -54,7 +54,7 @@ def obstacle(plan: Plan) -> str | None:
         return "The plan has no estimates, and no durations are known for its kinds."
     if not (plan.max_running or plan.pools or plan.has_paths):
         return "The plan has no max_running, pool or path, so the order does not change when it ends."
-    if plan.ledger.size - plan.count("succeeded", "skipped") > MOST_TASKS:
+    if plan.ledger.size - plan.count("succeeded", "skipped") - plan.ledger.failures_allowed > MOST_TASKS:
         return f"More than {MOST_TASKS:,} tasks are left, which is too many to search."
     return None
 

@@ -8,7 +8,7 @@ from math import exp, log, pow, sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from longpole.core.execution.outcomes import backoff_seconds
+from longpole.core.execution.attempts import backoff_seconds
 from longpole.core.forecast.learning import Belief
 from longpole.core.forecast.simulate import Meter, Model, positions_by, simulate
 

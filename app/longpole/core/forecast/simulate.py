@@ -10,7 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from longpole.core import graph, limits
-from longpole.core.model import FINISHED, PATIENCE, Ledger, Plan, Sizing, Task, Terms
+from longpole.core.model import PATIENCE, Ledger, Plan, Sizing, Task, Terms
 from longpole.core.scheduling.decide import decide
 from longpole.core.scheduling.reservations import MOST_PLACES
 from longpole.core.scheduling.rules import holdbacks, rounded_up
@@ -97,7 +97,7 @@ def model_of(
     timed: Mapping[str, Timing] | None = None,
 ) -> Model:
     """`sizing` is the plan's. It gives the durations that dispatch expects, which a simulation need not bear out."""
-    sources = [task for task in tasks if task.status not in FINISHED]
+    sources = [task for task in tasks if not task.finished]
     index = {task.n: at for at, task in enumerate(sources)}
     below = [[index[n] for n in down[task.n] if n in index and tasks[n].status != "running"] for task in sources]
     above: list[list[int]] = [[] for _ in sources]

@@ -6,7 +6,7 @@ from math import fsum
 from msgspec.structs import replace
 
 from longpole.core import graph, wording
-from longpole.core.model import FINISHED, Place, Plan, Task
+from longpole.core.model import Place, Plan, Task
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
 from longpole.core.state.lanes import USUAL_COMPLEXITY
@@ -23,14 +23,14 @@ def _place(board: Board, task: Task, follows: float, score: float) -> Place:
         place = dependent.place
         if place.height > height:
             height = place.height
-        if dependent.status not in FINISHED:
+        if not dependent.finished:
             if place.chain > chain:
                 chain = place.chain
             if place.weight > weight:
                 weight = place.weight
             if place.priority > priority:
                 priority = place.priority
-    if task.status in FINISHED:
+    if task.finished:
         return replace(task.place, height=height + 1, follows=follows, score=score)
     weight = round(weight + size_of(task.terms, board.plan.ledger.sizing), 6)
     return Place(height + 1, chain + (not task.terms.milestone), weight, priority, follows, score)

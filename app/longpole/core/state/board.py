@@ -218,7 +218,7 @@ class Board:
         self._unlist(old)
         task.unmet, task.dead = old.unmet, old.dead
         self.tasks[task.n] = self.ids[task.id] = task
-        self._recount(task, old.status)
+        self._recount(task, old.counts_as, task.counts_as)
         self._list(task)
 
     def _list(self, task: Task) -> None:
@@ -238,10 +238,10 @@ class Board:
             if not ranks:
                 del self._lanes[task.lane]
 
-    def _recount(self, task: Task, old: Status) -> bool:
-        """Bring its dependents' counts into line with a task's new status. Returns whether they changed."""
+    def _recount(self, task: Task, old: Status, new: Status) -> bool:
+        """Bring its dependents' counts into line with what a task now counts as. Returns whether they changed."""
         self._statuses[task.n] = _CODES[task.status]
-        unmet, dead = (old == "succeeded") - (task.status == "succeeded"), (task.status in DEAD) - (old in DEAD)
+        unmet, dead = (old == "succeeded") - (new == "succeeded"), (new in DEAD) - (old in DEAD)
         for n in self.down[task.n] if unmet or dead else ():
             self.tasks[n].unmet += unmet
             self.tasks[n].dead += dead
@@ -252,7 +252,7 @@ class Board:
             self.up[n][above] = self.down[above][n] = None
         else:
             del self.up[n][above], self.down[above][n]
-        if (status := self.tasks[above].status) != "succeeded":
+        if (status := self.tasks[above].counts_as) != "succeeded":
             self.tasks[n].unmet += sign
             self.tasks[n].dead += sign * (status in DEAD)
 
@@ -351,7 +351,9 @@ class Board:
         self._list(task)
 
     def set_terms(self, task: Task, terms: Terms) -> None:
+        status, old = task.status, task.counts_as
         self._set(task, "terms", terms)
+        self._pass_on(task, status, old)
         task.claims = None
         self.unsure.add(task.n)
         self.stale.add(task.n)
@@ -380,19 +382,28 @@ class Board:
 
     def set_status(self, task: Task, status: Status) -> None:
         """Only for `lifecycle.move`, which also keeps the events."""
-        old, n = task.status, task.n
+        before, old = task.status, task.counts_as
         self._set(task, "status", status)
         counts = self.plan.ledger.counts
-        counts[old] -= 1
+        counts[before] -= 1
         counts[status] = counts.get(status, 0) + 1
-        if (old in FINISHED) != (status in FINISHED):
+        self._pass_on(task, before, old)
+
+    def _pass_on(self, task: Task, status: Status, old: Status) -> None:
+        """Follow a change of what a task counts as. Before it, the task had `status` and counted as `old`."""
+        n, new = task.n, task.counts_as
+        if status != old or task.status != new:
+            self.plan.ledger.failures_allowed += (task.status != new) - (status != old)
+        if (old in FINISHED) != (new in FINISHED):
+            self.record(task, flips=(*task.tally.flips, self.now))
+            self.set_due(task, None)
             # With every prerequisite succeeded, no unfinished task's chain runs through this one.
             if task.unmet:
                 self.stale_above.add(n)
             if old in FINISHED:
                 self.stale.add(n)
             task.claims = None
-        if self._recount(task, old):
+        if self._recount(task, old, new):
             self.status_changes.append((n, old == "succeeded"))
 
     def set_due(self, task: Task, at: datetime | None, delayed_by: str | None = None) -> None:
@@ -422,7 +433,7 @@ class Board:
     def link(self, task: Task, above: Task, reason: str | None) -> None:
         self.open().linked[task.n, above.n] = reason
         self._edge_changed(task, above, 1, reason)
-        if task.tally.late_ok and above.status != "succeeded":
+        if task.tally.late_ok and not above.met:
             self.record(task, late_ok=False)
 
     def unlink(self, task: Task, above: Task, reason: str | None) -> None:
@@ -503,13 +514,25 @@ class Board:
         return any(lane.offered for lane in self.lanes) and not self.plan.stops(len(self.live))
 
     def reach(self, start: Iterable[int], through: Collection[Status], *, up: bool) -> set[int]:
-        """The tasks above or below `start`, passing only through those with one of these statuses."""
+        """The tasks above or below `start`, passing only through those that count as one of these statuses."""
         edges, found, queue = self.up if up else self.down, set[int](), list(start)
         for node in queue:  # grows as it goes
             fresh = [n for n in edges[node] if n not in found]
             found.update(fresh)
-            queue += [n for n in fresh if self.tasks[n].status in through]
+            queue += [n for n in fresh if self.tasks[n].counts_as in through]
         return found
+
+    def started_on(self, task: Task) -> Task | None:
+        """A dependent that runs, or has run, on what this task gave. It looks through milestones."""
+        seen, queue = {task.n}, [task.n]
+        for node in queue:  # grows as it goes
+            for below in map(self.tasks.__getitem__, self.down[node]):
+                if below.n not in seen and (below.met or below.status == "running"):
+                    if not below.terms.milestone:
+                        return below
+                    seen.add(below.n)
+                    queue.append(below.n)
+        return None
 
     def waiting_for(self, task: Task, most: int) -> int:
         """How many tasks wait for this one, directly or not. It stops counting at `most`."""

@@ -46,6 +46,8 @@ _LABELS = {
     "estimate_seconds": r"estimate(?:[ _]seconds)?",
     "retry_delay_seconds": r"retry[ _]delay(?:[ _]seconds)?",
     "lease_seconds": r"lease(?:[ _]seconds)?",
+    "timeout_seconds": r"timeout[ _]seconds|task[ _]timeout",
+    "allow_failure": r"allow[ _]failure",
     "metadata": r"metadata",
     "group": r"group",
     "milestone": r"milestone",

@@ -61,7 +61,8 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "kind": _name,
     "retries": int,
     "metadata": json.loads,
-    **dict.fromkeys(("estimate_seconds", "retry_delay_seconds", "lease_seconds"), _seconds),
+    **dict.fromkeys(("estimate_seconds", "retry_delay_seconds", "lease_seconds", "timeout_seconds"), _seconds),
+    "allow_failure": TypeAdapter(bool).validate_python,
 }
 NAMES = (*_PARSERS, "files", "writes", "reads")
 

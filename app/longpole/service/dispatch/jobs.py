@@ -7,7 +7,7 @@ import msgspec
 
 from longpole.core import limits, wording
 from longpole.core.execution import inputs, leases
-from longpole.core.execution.inputs import Inputs
+from longpole.core.execution.inputs import Chosen
 from longpole.core.model import Attempt, Task
 from longpole.core.state.board import Board
 from longpole.schemas.work import Job
@@ -15,7 +15,7 @@ from longpole.store.commits import task_number
 from longpole.store.writing import Texts
 
 _ENVELOPE_BYTES = 700  # of a task's fields that are not counted one by one
-_NO_INPUTS = Inputs([], [], 0)
+_NO_INPUTS = Chosen([], [], 0)
 
 Cell = list[Any]  # of one item: text from memory, or what the commit will read
 
@@ -25,6 +25,7 @@ class _Unfilled(NamedTuple):
     spec: Cell
     context: list[Cell]
     outputs: dict[str, Cell]
+    failures: dict[str, Cell]
     error: Cell
 
 
@@ -44,7 +45,7 @@ class Jobs:
         self.size = 0
         self._texts = texts
         self._unfilled: list[_Unfilled] = []
-        self._inputs: dict[tuple[int, int], Inputs] = {}
+        self._inputs: dict[tuple[int, int], Chosen] = {}
         self._firsts: dict[int, dict[int, list[int]]] = {}
 
     def fits(self, board: Board, task: Task) -> bool:
@@ -58,9 +59,7 @@ class Jobs:
             size += len(msgspec.json.encode((terms.reads, terms.writes, terms.uses)))
         if board.up[task.n]:
             found = self._inputs[key, task.n] = inputs.choose(board, task, self._firsts.setdefault(key, {}))
-            size += sum([each.tally.output_bytes + 4 * len(each.id) for each in found.given]) + 2_000 * bool(
-                found.omitted
-            )
+            size += sum([inputs.size(each) + 4 * len(each.id) for each in found.given]) + 2_000 * bool(found.omitted)
         if self.size and self.size + size > limits.DISPATCH_BYTES:
             return False
         self.size += size
@@ -81,6 +80,7 @@ class Jobs:
             why=attempt.why,
             context="",
             inputs={},
+            failed_inputs={},
             last_error=None,
             notes=[],
             metadata={},
@@ -89,6 +89,8 @@ class Jobs:
             reads=terms.reads,
             writes=terms.writes,
         )
+        if terms.timeout_seconds:
+            job["timeout_seconds"] = terms.timeout_seconds
         given, omitted, omitted_total = self._inputs.get((plan.key, task.n), _NO_INPUTS)
         if omitted:
             job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), omitted_total
@@ -97,9 +99,16 @@ class Jobs:
         else:
             context = [texts.plan_specs.setdefault(plan.key, [None])] if plan.ledger.text_bytes else []
         context += [self._spec(board, group) for group in reversed(_groups(board, task))]
-        outputs = {each.id: self._output(board, each) for each in given}
+        outputs, failures = {}, {}
+        for each in given:
+            if each.status == "failed":
+                failures[each.id] = self._error(board, each)
+            else:
+                outputs[each.id] = self._output(board, each)
         self.jobs.append(job)
-        self._unfilled.append(_Unfilled(job, self._spec(board, task), context, outputs, self._error(board, task)))
+        self._unfilled.append(
+            _Unfilled(job, self._spec(board, task), context, outputs, failures, self._error(board, task))
+        )
 
     # What this batch wrote is not in the database yet, so it comes from the board.
 
@@ -124,7 +133,7 @@ class Jobs:
         return self._texts.errors.setdefault(task_number(board.plan.key, task.n), [None])
 
     def fill(self) -> None:
-        for job, [spec], context, outputs, [error] in self._unfilled:
+        for job, [spec], context, outputs, failures, [error] in self._unfilled:
             job["title"], job["description"], meta, notes = spec
             job["last_error"] = error
             if context:
@@ -136,3 +145,5 @@ class Jobs:
                 job["metadata"] = json.loads(meta)  # msgspec refuses the largest integers that we accept
             if outputs:
                 job["inputs"] = {name: json.loads(output) for name, [output] in outputs.items() if output}
+            if failures:
+                job["failed_inputs"] = {name: text or inputs.NO_ERROR for name, [text] in failures.items()}

@@ -131,7 +131,9 @@ async def heartbeat(replica: Replica, actor: Actor, plan_id: str, task_id: str, 
             task, attempt = attempts.heartbeat(session.board, beat)
         except Problem as problem:
             return problem  # its tokens still count
-        return Renewed(lease_expires_at=attempt.expires_at, stop=task.tally.stopping)
+        if why := task.why_stop(session.board.live[task.n][0], session.board.now):
+            return Renewed(lease_expires_at=attempt.expires_at, stop=True, why=why)
+        return Renewed(lease_expires_at=attempt.expires_at, stop=False)
 
     if isinstance(result := await replica.edit(plan_id, actor, act), Problem):
         raise result

@@ -139,7 +139,7 @@ async def revoke_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn
             problem.status = 404 if problem.code == "edge_not_found" else problem.status
             raise
         lost = before - {above.n} - board.reach([task.n], unmet, up=True)
-        unfinished = (n for n in lost if board.tasks[n].status in unmet)
+        unfinished = (n for n in lost if not board.tasks[n].met)
         freed = [board.tasks[n].id for n in sorted(unfinished, key=lambda n: (not board.tasks[n].gated, n))]
         changed = _edge_changed(board, edge, "would no longer wait for" if dry_run else "no longer waits for")
         changed["message"] += f", nor for {wording.listing(freed)}" if freed else ""

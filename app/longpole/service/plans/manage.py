@@ -33,6 +33,7 @@ def _item(plan: Plan, title: str) -> PlanItem:
         tokens=plan.ledger.tokens,
         cost=plan.ledger.cost,
         counts=counts(plan),
+        failures_allowed=plan.ledger.failures_allowed,
         tasks_total=plan.ledger.size,
         edges_total=plan.ledger.edges,
         revision=plan.revision,
@@ -96,9 +97,11 @@ async def patch(replica: Replica, actor: Actor, plan_id: str, body: PlanPatch) -
     return await replica.edit(plan_id, actor, act)
 
 
-async def control(replica: Replica, actor: Actor, plan_id: str, verb: str, reason: str | None = None) -> PlanView:
+async def control(
+    replica: Replica, actor: Actor, plan_id: str, verb: str, reason: str | None = None, *, interrupt: bool = False
+) -> PlanView:
     async def act(session: Session) -> PlanView:
-        await session.run(actions.control, session.board, verb, reason)
+        await session.run(actions.control, session.board, verb, reason, interrupt=interrupt)
         return view(session.board)
 
     return await replica.edit(plan_id, actor, act)

@@ -11,8 +11,8 @@ from longpole.core import limits
 from longpole.core.editing import actions, changes
 from longpole.core.editing.changes import Edit
 from longpole.core.editing.steps import known
-from longpole.core.execution import lifecycle, notes, outcomes, spending
-from longpole.core.model import FINISHED, WAITING, Actor, Attempt, Note, Pool, Task
+from longpole.core.execution import attempts, lifecycle, notes, spending
+from longpole.core.model import WAITING, Actor, Attempt, Note, Pool, Task
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board, Unread
 from longpole.schemas import parsing
@@ -46,7 +46,7 @@ def _saved_attempt(row: dict[str, Any]) -> dict[str, Any]:
     return saved
 
 
-def _saved_task(board: Board, task: Task, attempts: list[dict[str, Any]]) -> dict[str, Any]:
+def _saved_task(board: Board, task: Task, saved: list[dict[str, Any]]) -> dict[str, Any]:
     spec = board.specs[task.n]
     optional = {
         "title": spec.title,
@@ -56,7 +56,7 @@ def _saved_task(board: Board, task: Task, attempts: list[dict[str, Any]]) -> dic
         "progress": {name: value for name in Progress.__annotations__ if (value := getattr(task.tally, name))},
         "notes": spec.notes,
         "awaiting_answer": bool(task.tally.question),
-        "attempts": attempts,
+        "attempts": saved,
     }
     always = {"id": task.id, "status": task.status, "created_at": spec.created_at, **spec.given}
     return always | {name: value for name, value in optional.items() if value}
@@ -75,10 +75,10 @@ async def export(session: Session, *, force: bool) -> bytes:
     edges: list[msgspec.Raw] = []
     for numbers in slices:
         await loading.fill(conn, Unread(board, specs=numbers))
-        attempts = defaultdict(list)
+        by_task = defaultdict(list)
         for row in await records.attempts_between(conn, plan.key, numbers[0], numbers[-1]):
-            attempts[row["task"]].append(_saved_attempt(row))
-        tasks += _encoded([_saved_task(board, board.tasks[n], attempts[n]) for n in numbers])
+            by_task[row["task"]].append(_saved_attempt(row))
+        tasks += _encoded([_saved_task(board, board.tasks[n], by_task[n]) for n in numbers])
         board.specs.clear()
     for numbers in slices:
         rows = await records.edges_between(conn, plan.key, numbers[0], numbers[-1])
@@ -195,7 +195,7 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
     progress = saved.get("progress", {})
     board.set_spec(replace(board.specs[task.n], created_at=saved["created_at"]))
     # Anyone can write a snapshot, so only an admin's brings approvals for work that is still to run.
-    trusted = task.status == "succeeded" or bool(board.actor and board.actor.may("admin"))
+    trusted = task.met or bool(board.actor and board.actor.may("admin"))
     flips = sorted(progress.get("flips", ()))
     board.record(
         task,
@@ -203,7 +203,7 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
         expiries=progress.get("expiries", 0),
         note=progress.get("note"),
         left_file=progress.get("left_file", False) and task.status == "skipped",
-        flips=(*flips, board.now) if len(flips) % 2 != (task.status in FINISHED) else tuple(flips),
+        flips=(*flips, board.now) if len(flips) % 2 != task.finished else tuple(flips),
     )
     if trusted and progress.get("approved"):
         board.set_approved(task, True)
@@ -222,7 +222,7 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
         spending.count_cost(board, task, attempt, each.get("cost"))
         if attempt.parent is None:
             board.record(task, current=attempt.serial, attempts=attempt.number)
-            outcomes.note_sizes(board, task, attempt.output, attempt.error)
+            attempts.note_sizes(board, task, attempt.output, attempt.error)
 
 
 def _restored_attempt(board: Board, task: Task, saved: SavedAttempt) -> Attempt:

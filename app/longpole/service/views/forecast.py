@@ -137,7 +137,7 @@ def _needs_person(board: Board, task: Task, pools: dict[str, int]) -> bool:
     if task.status == "stranded" and any(board.tasks[n].status == "skipped" for n in board.up[task.n]):
         return True
     too_big = any(units > pools.get(pool, 0) for pool, units in task.terms.uses.items())
-    return task.status == "failed" or (task.status != "running" and bool(rules.first_awaited(task) or too_big))
+    return task.counts_as == "failed" or (task.status != "running" and bool(rules.first_awaited(task) or too_big))
 
 
 def _forecast(known: Known) -> Forecast:

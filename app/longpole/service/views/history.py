@@ -81,14 +81,15 @@ async def explain(replica: Replica, actor: Actor, plan_id: str, task_id: str, nu
             reply["reasons"] = [reason("not_recorded", "It had not been added to the plan yet.")]
             return reply
         above = await records.prerequisites_at(conn, plan.key, task.n, record.revision)
-        statuses = past_rounds.statuses(await records.events_of(conn, plan.key, {task_id, *above}, record.seq))
+        before = await records.events_of(conn, plan.key, {task_id, *above}, record.seq)
         why = None
         for name, serial, _ in record.picks:
             if name == task_id:
                 [attempt] = await records.attempts(conn, plan.key, task.n, task.tally.serial + 1, serial)
                 why = attempt["why"]
+    statuses, allowed = past_rounds.statuses(before), past_rounds.allowed_failures(before)
     status = statuses.get(task_id, "blocked")
-    then = {name: statuses.get(name, "blocked") for name in above}
+    then = {name: statuses.get(name, "blocked") for name in above if name not in allowed}
     reply["status"], reply["chosen"] = status, why is not None
     reply["reasons"] = past_rounds.explain(record, task_id, status, then, why)
     return reply

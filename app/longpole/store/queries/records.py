@@ -1,6 +1,6 @@
 """Reads of what has happened in a plan: events, rounds, attempts and edges."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -76,6 +76,18 @@ async def attempts(conn: Connection, key: int, task: int, since: int, also: int)
     query = select(Attempts).where(Attempts.plan == key, Attempts.task == task)
     wanted = or_(col(Attempts.serial) >= since, col(Attempts.serial) == also)
     return await rows(conn, query.where(wanted).order_by(col(Attempts.serial)))
+
+
+async def handed_on(conn: Connection, key: int, wanted: Sequence[tuple[int, int, bool]]) -> list[str | None]:
+    """For each task, serial and whether it failed: that attempt's output, or the last error up to it."""
+    query = """
+        SELECT ARRAY(SELECT (
+            SELECT CASE WHEN failed THEN error ELSE output END FROM longpole.attempts
+            WHERE plan = %(key)s AND task = n AND serial <= last AND parent IS NULL AND (error IS NOT NULL OR NOT failed)
+            ORDER BY serial DESC LIMIT 1)
+        FROM unnest(%(tasks)s::int[], %(serials)s::int[], %(failed)s::bool[]) AS w (n, last, failed))"""
+    tasks, serials, failed = map(list, zip(*wanted, strict=True))
+    return list(await value(conn, query, {"key": key, "tasks": tasks, "serials": serials, "failed": failed}))
 
 
 async def attempts_between(conn: Connection, key: int, first: int, last: int) -> list[Row]:
