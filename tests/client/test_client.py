@@ -1,3 +1,4 @@
+import asyncio
 import inspect
 import pkgutil
 import socket
@@ -6,6 +7,7 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from typing import Any
 
 import pytest
 from pydantic import TypeAdapter
@@ -28,7 +30,7 @@ CALLS = {name for name in vars(longpole.Client) if not name.startswith("_")}
 
 def declared_type(call):
     annotation = inspect.signature(getattr(longpole.Client, call)).return_annotation
-    return TypeAdapter(eval(annotation.replace("Iterator[", "list["), SCHEMAS | {"Report": Report}))
+    return TypeAdapter(eval(annotation.replace("Iterator[", "list["), SCHEMAS | {"Report": Report, "Any": Any}))
 
 
 class Checked:
@@ -41,6 +43,7 @@ class Checked:
         def call(*args, **options):
             self.called.add(name)
             reply = getattr(self.client, name)(*args, **options)
+            reply = asyncio.run(reply) if inspect.iscoroutine(reply) else reply
             reply = list(reply) if inspect.isgenerator(reply) else reply
             assert declared_type(name).validate_python(reply, extra="forbid") == reply
             return reply
@@ -93,7 +96,9 @@ def test_every_call_works_and_its_reply_has_the_declared_type(client):
     c.import_plan("- [ ] Dig\n- [ ] Sow\n", id="file")
     assert c.refine("file", [{"id": "sow", "depends_on": [], "writes": []}])["changed"]
     c.delete_plan("file")
+    assert c.inputs(odd, "A") == {"inputs": {}, "failed_inputs": {}}
     c.control_plan(odd, "cancel")
+    assert c.result(odd)["state"] == c.result_async(odd)["state"] == "cancelled"
     assert c.follow(odd, after=3) == c.events(odd)[3:]
     c.delete_plan(odd)
     assert ids(c.plans()) == ["copy"]

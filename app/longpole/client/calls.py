@@ -6,11 +6,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from uuid import uuid4
 
 from longpole.client import diffs
-from longpole.client.connection import Refused, path
+from longpole.client.connection import Refused, Unreachable, path
 from longpole.client.requests import Requests, parse
 from longpole.core import limits
 
@@ -46,6 +47,7 @@ Control = Literal["freeze", "pause", "resume", "cancel"]
 
 _ANSWER_SECONDS = 15  # for a worker's calls: one that takes longer is probably lost, and its lease is running
 _RECONNECT_SECONDS = 0.5
+_RESULT_SECONDS = 25  # of one wait for a result: proxies drop a connection that is silent for long
 
 
 class Seen(TypedDict, total=False):
@@ -61,6 +63,14 @@ class Action(Seen, total=False):
 
 def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _wait_for_result(seconds: float) -> dict[str, Any]:
+    return {"params": {"wait_seconds": seconds}, "timeout": seconds + _ANSWER_SECONDS}
+
+
+def _is_final(result: Mapping[str, Any]) -> bool:
+    return result["state"] in ("succeeded", "cancelled", "stuck") or bool(result.get("stuck"))
 
 
 class Client(Requests):
@@ -103,6 +113,32 @@ class Client(Requests):
         """Let every failed task run again."""
         return self._typed("POST", path("plans", plan, "retry"), _given(reason=reason))
 
+    def result(self, plan: str) -> dict[str, Any]:
+        """Wait until the plan ends or is stuck, also across a restart. It has `state`, `outputs` and `failed`."""
+        at, patient = path("plans", plan, "result"), self.patient(self._until)
+        result = self._typed("GET", at)
+        while not _is_final(result):
+            result = patient._typed("GET", at, **_wait_for_result(_RESULT_SECONDS))
+            if not _is_final(result):  # a service that is stopping answers at once
+                time.sleep(_RECONNECT_SECONDS)
+        return result
+
+    async def result_async(self, plan: str) -> dict[str, Any]:
+        """`result` for an event loop. It takes no thread, so any number may wait."""
+        import asyncio
+
+        get = partial(self._connection.send_async, "GET", path("plans", plan, "result"))
+        result = parse(await get())
+        while not _is_final(result):
+            try:
+                result = parse(await get(**_wait_for_result(_RESULT_SECONDS)))
+            except (Refused, Unreachable) as error:
+                if isinstance(error, Refused) and error.status < 500:
+                    raise
+            if not _is_final(result):
+                await asyncio.sleep(_RECONNECT_SECONDS)
+        return result
+
     def delete_plan(self, plan: str) -> None:
         self.send("DELETE", path("plans", plan))
 
@@ -131,6 +167,17 @@ class Client(Requests):
 
     def task(self, plan: str, task: str) -> TaskView:
         return self._typed("GET", path("plans", plan, "tasks", task))
+
+    def inputs(self, plan: str, task: str) -> dict[str, dict[str, Any]]:
+        """All of its `inputs` and `failed_inputs`. The pages are joined into one."""
+        joined: dict[str, dict[str, Any]] = {"inputs": {}, "failed_inputs": {}}
+        after = None
+        while True:
+            page = self.call("GET", path("plans", plan, "tasks", task, "inputs"), after=after)
+            for field, by_id in joined.items():
+                by_id.update(page[field])
+            if (after := page["next"]) is None:
+                return joined
 
     def add_task(self, plan: str, **fields: Unpack[NewTask]) -> Acted:
         return self._typed("POST", path("plans", plan, "tasks"), fields)

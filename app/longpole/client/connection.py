@@ -3,7 +3,8 @@
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -59,6 +60,8 @@ class Connection:
             raise Unreachable(f"{url!r} is not an address like {DEFAULT_URL}.", sent=False)
         self._token, self._timeout = token and token.strip(), timeout
         self._had_token = False
+        # Loading the certificates takes longer than most calls, so the connections of `send_async` share them.
+        self._trust = cache(lambda trust_env: httpx2.create_ssl_context(trust_env=trust_env))
         clients = ExitStack()
         self.close = weakref.finalize(self, clients.close)
         limits = httpx2.Limits(max_connections=None)  # a heartbeat must not queue behind other calls
@@ -68,13 +71,24 @@ class Connection:
 
     def send(self, method: str, path: str, **request: Any) -> bytes:
         """The body of a successful reply. `request` is passed on to httpx2."""
-        reply = self._request(method, path, **request)
-        if reply.status_code == 401 and "Authorization" not in reply.request.headers:
-            # The owner's token is on offer only while its service is up.
-            if self._token is None and credentials.find_token(self.url):
-                reply = self._request(method, path, **request)
-            elif self._had_token:
-                raise Unreachable(f"The service at {self.url} is starting or stopping, or is another one.", sent=False)
+        reply = self._request(method, path, request)
+        # The owner's token is on offer only while its service is up, which may have started just now.
+        if _lacked_token(reply) and self._token is None and credentials.find_token(self.url):
+            reply = self._request(method, path, request)
+        return self._body(reply)
+
+    async def send_async(self, method: str, path: str, **request: Any) -> bytes:
+        """On a connection of its own, since one cannot outlive its event loop."""
+        import httpx2
+
+        route, headers = self._route()
+        async with httpx2.AsyncClient(trust_env=route.trust_env, verify=self._trust(route.trust_env)) as http:
+            with self._unreachable():
+                return self._body(await http.request(method, self.url + path, **self._options(request, headers)))
+
+    def _body(self, reply: "httpx2.Response") -> bytes:
+        if _lacked_token(reply) and self._had_token:
+            raise Unreachable(f"The service at {self.url} is starting or stopping, or is another one.", sent=False)
         if reply.is_success and not reply.headers.get("content-type", "").startswith("text/html"):
             return reply.content
         if reply.headers.get("content-type") != "application/problem+json" or "code" not in reply.json():
@@ -105,21 +119,34 @@ class Connection:
         here = not stated or credentials.owner_token(self.url)
         return self._direct if here else self._proxied, {"Authorization": f"Bearer {token}"}
 
-    def _request(self, method: str, path: str, **request: Any) -> "httpx2.Response":
+    def _request(self, method: str, path: str, request: dict[str, Any]) -> "httpx2.Response":
+        http, headers = self._route()
+        with self._unreachable():
+            return http.request(method, self.url + path, **self._options(request, headers))
+
+    def _options(self, request: dict[str, Any], headers: dict[str, str]) -> dict[str, Any]:
         import httpx2
 
-        http, headers = self._route()
         seconds = request.get("timeout") or self._timeout
-        request |= {
+        return request | {
             "params": {name: value for name, value in request.get("params", {}).items() if value is not None},
             "headers": headers | request.get("headers", {}),
             "timeout": httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
         }
+
+    @contextmanager
+    def _unreachable(self) -> Iterator[None]:
+        import httpx2
+
         try:
-            return http.request(method, self.url + path, **request)
+            yield
         except httpx2.RequestError as error:
             raise Unreachable(
                 f"No answer from {self.url} ({str(error) or type(error).__name__}). "
                 "Start the service with `longpole serve`, or give its address with --url or LONGPOLE_URL.",
                 sent=not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout),
             ) from None
+
+
+def _lacked_token(reply: "httpx2.Response") -> bool:
+    return reply.status_code == 401 and "Authorization" not in reply.request.headers

@@ -14,7 +14,8 @@ from longpole.core import limits
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 # Their keys are the user's, so nothing inside them is a time of ours.
-_FREE_FORM = frozenset({"output", "evidence", "metadata", "inputs", "uses", "defaults", "data", "request", "fields"})
+_FREE_FORM = {"output", "evidence", "metadata", "uses", "defaults", "data", "request", "fields"}
+_FREE_FORM |= {"inputs", "failed_inputs", "outputs", "failed"}
 
 
 class Requests:

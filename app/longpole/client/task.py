@@ -3,7 +3,7 @@
 import json
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic_core import to_jsonable_python
 
@@ -11,6 +11,9 @@ from longpole.client.calls import Client
 from longpole.client.lease import Lease
 from longpole.client.loop import Outcome
 from longpole.core import limits
+
+if TYPE_CHECKING:
+    from longpole.schemas.plans import NewTask
 
 _ERROR_CHARACTERS = limits.TEXT_BYTES // 4  # a character has at most 4 bytes
 
@@ -28,14 +31,25 @@ class Failure(Exception):
 
 
 class Release(Exception):
-    """Give the task back without spending a try. It runs again after the delay, once `wait_for` have succeeded."""
+    """Give the task back without spending a try. It runs again after the delay, once `wait_for` have succeeded.
+
+    With `pause_pools`, no task starts on this one's pools during the delay: for a rate limit that they all share.
+    """
 
     retry_after_seconds: float | None = None
     wait_for: Sequence[str] = ()
+    pause_pools = False
 
-    def __init__(self, why: str = "", *, retry_after_seconds: float | None = None, wait_for: Sequence[str] = ()):
+    def __init__(
+        self,
+        why: str = "",
+        *,
+        retry_after_seconds: float | None = None,
+        wait_for: Sequence[str] = (),
+        pause_pools: bool = False,
+    ):
         super().__init__(why)
-        self.retry_after_seconds = retry_after_seconds
+        self.retry_after_seconds, self.pause_pools = retry_after_seconds, pause_pools
         self.wait_for = [wait_for] if isinstance(wait_for, str) else list(wait_for)
 
 
@@ -67,7 +81,11 @@ class Task:
         self.cost: float | None = None
         self.saw_stop = False  # if so, what the handler returns may be half done
         self._lease = lease
-        self._inputs = job["inputs"]
+        self.added: list[NewTask] = []
+        self._inputs: dict[str, dict[str, Any]] = {
+            "inputs": job["inputs"],
+            "failed_inputs": job.get("failed_inputs", {}),
+        }
         self._fetched = "inputs_omitted" not in job
 
     def __repr__(self) -> str:
@@ -77,23 +95,21 @@ class Task:
     def inputs(self) -> dict[str, Any]:
         """The outputs of its prerequisites, by id. Those too large for the dispatch are fetched on first use."""
         self.fetch_inputs()
-        return self._inputs
+        return self._inputs["inputs"]
+
+    @property
+    def failed_inputs(self) -> dict[str, str]:
+        """The errors of its prerequisites that have `allow_failure` and failed, by id."""
+        self.fetch_inputs()
+        return self._inputs["failed_inputs"]
 
     def fetch_inputs(self) -> None:
-        """By the edges, since `inputs_omitted` names only the first few. A milestone stands for what it waits for."""
-        if self._fetched:
-            return
-        inputs, waiting, seen = dict(self.job["inputs"]), [self.id], set(self.job["inputs"])
-        while waiting:
-            for edge in self.client.edges(self.plan, task=waiting.pop()):
-                if (name := edge["depends_on"]) not in seen:
-                    seen.add(name)
-                    prerequisite = self.client.task(self.plan, name)
-                    if prerequisite["milestone"]:
-                        waiting.append(name)
-                    elif prerequisite["output"] is not None:
-                        inputs[name] = prerequisite["output"]
-        self._inputs, self._fetched = inputs, True
+        if not self._fetched:
+            self._inputs, self._fetched = self.client.inputs(self.plan, self.id), True
+
+    def add(self, **task: "Unpack[NewTask]") -> None:
+        """Add a task to the plan together with this one's success, or not at all. So a retry adds nothing twice."""
+        self.added.append(json.loads(_json(task)))
 
     @property
     def answer(self) -> str | None:
@@ -155,7 +171,7 @@ def outcome_of_error(error: BaseException) -> Outcome:
         return {"status": "released", "question": _text(error, most=limits.NOTE_CHARACTERS), "review": error.review}
     if isinstance(error, Release):
         when = {"retry_after_seconds": error.retry_after_seconds, "wait_for": error.wait_for or None}
-        return {"status": "released", "error": _text(error) or None} | when
+        return {"status": "released", "error": _text(error) or None, "pause_pools": error.pause_pools or None} | when
     if isinstance(error, Failure):
         retry = {"retryable": error.retryable, "retry_after_seconds": error.retry_after_seconds}
         return {"status": "failed", "error": _text(error)} | retry

@@ -242,6 +242,8 @@ class _Run(Loop):
     def _end(self, lease: Lease, outcome: Outcome) -> None:
         if task := self._tasks.pop(lease, None):
             fields = outcome | {"tokens": task.tokens, "cost": task.cost}
+            if outcome["status"] == "succeeded" and task.added:
+                fields["add_tasks"] = task.added
             self.report(lease, {name: value for name, value in fields.items() if value is not None})
 
     def _handle(self, task: Task, lease: Lease) -> Outcome:
