@@ -1,5 +1,7 @@
 """Plans that grow as they run, tasks that may fail or time out, and results."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.harness import ids
@@ -61,3 +63,52 @@ def test_nothing_is_added_by_a_failure_a_skipped_task_or_a_cancelled_plan(api):
     api.post("/plans/p/cancel")
     api.report(second, add_tasks=[{}])
     assert api.statuses() == {"A": "skipped", "B": "succeeded"}
+
+
+def test_inputs_and_errors_come_with_the_task_or_in_pages_and_survive_a_snapshot(api):
+    names = [f"s{n}" for n in range(40)]
+    tasks = [*({"id": name} for name in names), {"id": "all", "milestone": True, "depends_on": names}]
+    api.plan([*tasks, {"id": "join", "depends_on": ["all"]}], defaults={"allow_failure": True})
+    first, second, *rest = api.take(40)
+    api.report(first, "failed", error="Down", output="half")
+    outcomes = [{"lease": job["lease"], "status": "succeeded", "output": "x" * 4_000} for job in rest]
+    [job] = api.take(outcomes=[{"lease": second["lease"], "status": "failed"}, *outcomes])
+    failed = {"s0": "Down", "s1": "It gave no error."}
+    assert (job["failed_inputs"], len(job["inputs"]), job["inputs_omitted_total"]) == (failed, 4, 34)
+
+    assert api.get("/plans/p/tasks/join/inputs")["failed_inputs"] == failed
+    assert api.pages("/plans/p/tasks/join/inputs", "inputs") == names[2:]
+    past = api.get("/plans/p/tasks/join/explain", round=1)
+    assert [each["code"] for each in past["reasons"]] == ["waiting_on_dependency"]
+    api.report(job, output={"n": 38})
+    api.post("/plans/import", api.get("/plans/p/export"), id="copy")
+    result = {"state": "succeeded", "outputs": {"join": {"n": 38}}, "failed": failed, "total": 3, "next_cursor": None}
+    assert api.get("/plans/p/result") == api.get("/plans/copy/result") == result
+    assert api.get("/plans/copy")["failures_allowed"] == 2
+
+
+@pytest.mark.parametrize(("status", "state"), [("succeeded", "succeeded"), ("failed", "stuck")])
+def test_a_wait_for_a_result_ends_when_another_replica_ends_the_plan(api, other, status, state):
+    api.plan("A B:A")
+    assert other.get("/plans/p/result", wait_seconds=0.05)["state"] == "active"
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(other.get, "/plans/p/result", wait_seconds=60)
+        api.report(api.take()[0])
+        api.report(api.take()[0], status)
+        assert waiter.result(20)["state"] == state
+
+
+def test_a_cancel_can_interrupt_what_an_earlier_one_let_run(api):
+    api.plan("A B:A")
+    [job] = api.take()
+    api.post("/plans/p/cancel")
+    assert not api.on(job, "heartbeat")["stop"]
+    assert api.post("/plans/p/cancel", {"interrupt": True})["state"] == "draining"
+    assert api.on(job, "heartbeat")["why"] == "the plan was cancelled"
+    api.report(job, "released")
+    assert api.get("/plans/p/result")["state"] == "cancelled"
+
+
+def test_a_markdown_plan_gives_a_timeout_and_allows_a_failure(api):
+    api.post("/plans/import", b"- [ ] Search\n  - Timeout seconds: 2 min\n  - Allow failure: yes\n", id="p")
+    assert api.take()[0]["timeout_seconds"] == 120 and api.task("search")["allow_failure"]

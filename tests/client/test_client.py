@@ -7,7 +7,6 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import Any
 
 import pytest
 from pydantic import TypeAdapter
@@ -30,7 +29,7 @@ CALLS = {name for name in vars(longpole.Client) if not name.startswith("_")}
 
 def declared_type(call):
     annotation = inspect.signature(getattr(longpole.Client, call)).return_annotation
-    return TypeAdapter(eval(annotation.replace("Iterator[", "list["), SCHEMAS | {"Report": Report, "Any": Any}))
+    return TypeAdapter(eval(annotation.replace("Iterator[", "list["), SCHEMAS | {"Report": Report}))
 
 
 class Checked:
@@ -96,7 +95,7 @@ def test_every_call_works_and_its_reply_has_the_declared_type(client):
     c.import_plan("- [ ] Dig\n- [ ] Sow\n", id="file")
     assert c.refine("file", [{"id": "sow", "depends_on": [], "writes": []}])["changed"]
     c.delete_plan("file")
-    assert c.inputs(odd, "A") == {"inputs": {}, "failed_inputs": {}}
+    assert c.inputs(odd, "A") == {"inputs": {}, "failed_inputs": {}, "total": 0, "next_cursor": None}
     c.control_plan(odd, "cancel")
     assert c.result(odd)["state"] == c.result_async(odd)["state"] == "cancelled"
     assert c.follow(odd, after=3) == c.events(odd)[3:]

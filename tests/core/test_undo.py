@@ -19,6 +19,7 @@ NEEDS = [
     {"writes": ["a"]},
     {"needs_approval": True},
     {"milestone": True},
+    {"allow_failure": True},
 ]
 
 
@@ -49,12 +50,14 @@ def act(plan, rng):
         ),
         lambda: plan.edit(add_tasks=[{"depends_on": [some], "needed_by": [other], **rng.choice(NEEDS)}]),
         lambda: plan.edit(update_tasks=[{"id": some, "depends_on": [other], "priority": rng.randint(0, 3)}]),
+        lambda: plan.edit(update_tasks=[{"id": some, "allow_failure": rng.random() < 0.5}]),
+        lambda: running.status == "running" and plan.report(running.id, add_tasks=[{"needed_by": [other]}]),
         lambda: plan.act(actions.skip, some, bypass=rng.random() < 0.5),
         lambda: plan.act(actions.reopen, some, cascade=True),
         lambda: plan.act(rng.choice([actions.retry, actions.approve, actions.reclaim]), some),
         lambda: actions.configure(plan.board, {"policy": rng.choice(["fifo", "most_dependents"]), "title": some}),
     ]
-    rng.choices(steps, [6, 6, *[1] * 8])[0]()
+    rng.choices(steps, [6, 6, *[1] * 10])[0]()
 
 
 @pytest.mark.parametrize("seed", range(20))

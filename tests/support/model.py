@@ -66,7 +66,7 @@ class Model:
         return {found for task in self.below(name) for found in (task, *self.descendants(task))}
 
     def status(self, name):
-        task, above = self.tasks[name], {self.status(each) for each in self.above(name)}
+        task, above = self.tasks[name], {self.counts_as(each) for each in self.above(name)}
         if task.result:
             return task.result
         if above & {"failed", "skipped", "stranded"}:
@@ -75,23 +75,34 @@ class Model:
             return "blocked"
         return "succeeded" if task.milestone and not task.gated else "ready"
 
+    def counts_as(self, name):
+        allowed = self.tasks[name].result == "failed" and self.tasks[name].fields.get("allow_failure")
+        return "succeeded" if allowed else self.status(name)
+
+    def started(self, name):
+        return self.tasks[name].result and self.counts_as(name) in ("running", "succeeded")
+
+    def relied_on(self, name):
+        passed = [each for each in self.below(name) if self.counts_as(each) in ("running", "succeeded")]
+        return any(not self.tasks[each].milestone or self.relied_on(each) for each in passed)
+
     def having(self, *statuses):
         return [name for name in self.tasks if self.status(name) in statuses]
 
     def state(self):
         if self.control in ("active", "paused") and self.tasks and not self.having("ready", "running"):
             rejected = any(task.rejected for task in self.tasks.values())
-            if len(self.having("succeeded", "skipped")) == len(self.tasks) and not rejected:
+            if set(map(self.counts_as, self.tasks)) <= {"succeeded", "skipped"} and not rejected:
                 return "succeeded"
             return "stuck" if self.control == "active" else "paused"
         return self.control
 
     def waiting_for_person(self):
         held = [name for name in self.having("ready") if self.tasks[name].gated or self.tasks[name].question]
-        return {*held, *self.having("failed")}
+        return {*held, *(name for name in self.tasks if self.counts_as(name) == "failed")}
 
     def _open_below(self, name):
-        return [each for each in self.below(name) if self.status(each) not in ("succeeded", "skipped")]
+        return [each for each in self.below(name) if self.counts_as(each) not in ("succeeded", "skipped")]
 
     def chain(self, name):
         return (not self.tasks[name].milestone) + max(map(self.chain, self._open_below(name)), default=0)
@@ -202,12 +213,12 @@ class Model:
         """An attempt ends. `result` is None if the task may run again."""
         draining = self.control == "draining" and result != "succeeded"
         task.result = "skipped" if task.stopping or draining else result
-        task.late_ok &= task.result != "skipped"
+        task.late_ok &= task.result != "skipped" and not (task.result and task.fields.get("allow_failure"))
         task.stopping = False
 
     def settle(self):
         for name, task in self.tasks.items():
-            unmet = {each for each in self.above(name) if self.status(each) != "succeeded"}
+            unmet = {each for each in self.above(name) if self.counts_as(each) != "succeeded"}
             task.late_ok &= unmet <= task.unmet  # more to wait for supersedes an expired lease
             task.unmet = unmet
             if task.result == "running" and task.until <= self.now:

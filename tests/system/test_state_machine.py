@@ -35,6 +35,7 @@ NEEDS = st.sampled_from(
         {"requires": ["go"]},
         {"requires": ["go"], "uses": {"gpu": 2}, "priority": 1},
         {"priority": 2, "retries": 1},
+        *[{"allow_failure": True}] * 2,
     ]
 )
 OF_PEOPLE = ("failed", "awaiting_approval", "awaiting_answer")
@@ -108,8 +109,7 @@ class Machine(RuleBasedStateMachine):
         elif above == name or above in model.descendants(name):
             expect = 409
         else:
-            started = model.tasks[name].result in ("running", "succeeded")
-            expect = 409 if started and model.status(above) != "succeeded" else 201
+            expect = 409 if model.started(name) and model.counts_as(above) != "succeeded" else 201
         self.api.post("/plans/p/edges", {"task": name, "depends_on": above}, expect=expect)
         if expect == 201:
             model.edges.add((name, above))
@@ -240,7 +240,7 @@ class Machine(RuleBasedStateMachine):
             return
         started = [below for below in model.below(name) if model.tasks[below].result == "running"]
         new = {(below, above) for below in started for above in model.above(name)} - model.edges
-        if bypass and any(model.status(above) != "succeeded" for _, above in new):
+        if bypass and any(model.counts_as(above) != "succeeded" for _, above in new):
             self.api.act(name, "skip", bypass=True, expect=409)
             return
         if replace:
@@ -249,7 +249,7 @@ class Machine(RuleBasedStateMachine):
         else:
             self.api.act(name, "skip", bypass=bypass)
         for below in model.below(name) if bypass else ():
-            if model.tasks[below].result != "succeeded":
+            if model.tasks[below].result == "running" or not model.started(below):
                 model.edges = model.edges - {(below, name)} | {(below, above) for above in model.above(name)}
         task.late_ok = task.rejected = False
         task.stopping = task.result == "running"
@@ -265,8 +265,10 @@ class Machine(RuleBasedStateMachine):
     @rule(at=index)
     def retry(self, at):
         if name := self.some(at, self.model.having("failed", "skipped")):
-            self.api.act(name, "retry")
-            self.start_over(name, "retry")
+            refused = self.model.counts_as(name) == "succeeded" and self.model.relied_on(name)
+            self.api.act(name, "retry", expect=409 if refused else 200)
+            if not refused:
+                self.start_over(name, "retry")
 
     @is_open
     @rule(at=index)
@@ -324,7 +326,7 @@ class Machine(RuleBasedStateMachine):
         assert (found["state"], +Counter(found["counts"])) == (model.state(), Counter(statuses.values()))
         for name, task in found["by_id"].items():
             assert task["reasons"]
-            assert task["chain"] == (0 if statuses[name] in ("succeeded", "skipped") else model.chain(name))
+            assert task["chain"] == (0 if model.counts_as(name) in ("succeeded", "skipped") else model.chain(name))
             assert model.tasks[name].milestone or task["on_longest_chain"] == model.on_longest_chain(name)
         if model.control in ("active", "paused"):
             items = self.api.get("/inbox", page_size=1000)["items"]

@@ -6,8 +6,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast
 from uuid import uuid4
 
 from longpole.client import diffs
@@ -41,12 +40,13 @@ if TYPE_CHECKING:
     from longpole.schemas.pools_agents import AgentView, PoolView
     from longpole.schemas.tasks import Acted, TaskItem, TaskView
     from longpole.schemas.uploads import CheckResult, Diff, Log
-    from longpole.schemas.work import Delegated, Dispatched, Job, Renewed, Reported
+    from longpole.schemas.work import Delegated, Dispatched, Inputs, Job, Renewed, Reported, Result
 
 Control = Literal["freeze", "pause", "resume", "cancel"]
 
 _ANSWER_SECONDS = 15  # for a worker's calls: one that takes longer is probably lost, and its lease is running
 _RECONNECT_SECONDS = 0.5
+_AT_REST = ("succeeded", "cancelled", "stuck")
 _RESULT_SECONDS = 25  # of one wait for a result: proxies drop a connection that is silent for long
 
 
@@ -65,12 +65,19 @@ def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _wait_for_result(seconds: float) -> dict[str, Any]:
-    return {"params": {"wait_seconds": seconds}, "timeout": seconds + _ANSWER_SECONDS}
+def _next_for_result(result: Result | None) -> dict[str, Any] | None:
+    """The request that follows what has been read so far, or None if that is the whole result."""
+    if result is None:
+        return {}
+    if result["state"] not in _AT_REST:
+        return {"params": {"wait_seconds": _RESULT_SECONDS}, "timeout": _RESULT_SECONDS + _ANSWER_SECONDS}
+    return {"params": {"cursor": result["next_cursor"]}} if result["next_cursor"] else None
 
 
-def _is_final(result: Mapping[str, Any]) -> bool:
-    return result["state"] in ("succeeded", "cancelled", "stuck") or bool(result.get("stuck"))
+def _joined(before: Result | None, page: Result) -> Result:
+    if before and before["state"] in _AT_REST:
+        page["outputs"], page["failed"] = before["outputs"] | page["outputs"], before["failed"] | page["failed"]
+    return page
 
 
 class Client(Requests):
@@ -106,38 +113,40 @@ class Client(Requests):
     def update_plan(self, plan: str, **fields: Any) -> PlanView:
         return self._typed("PATCH", path("plans", plan), fields)
 
-    def control_plan(self, plan: str, verb: Control, *, reason: str | None = None) -> PlanView:
-        return self._typed("POST", path("plans", plan, verb), _given(reason=reason))
+    def control_plan(self, plan: str, verb: Control, *, reason: str | None = None, interrupt: bool = False) -> PlanView:
+        """`interrupt` goes with `cancel`, and tells the running tasks to stop."""
+        return self._typed("POST", path("plans", plan, verb), _given(reason=reason, interrupt=interrupt or None))
 
     def retry_plan(self, plan: str, *, reason: str | None = None) -> Retried:
         """Let every failed task run again."""
         return self._typed("POST", path("plans", plan, "retry"), _given(reason=reason))
 
-    def result(self, plan: str) -> dict[str, Any]:
-        """Wait until the plan ends or is stuck, also across a restart. It has `state`, `outputs` and `failed`."""
-        at, patient = path("plans", plan, "result"), self.patient(self._until)
-        result = self._typed("GET", at)
-        while not _is_final(result):
-            result = patient._typed("GET", at, **_wait_for_result(_RESULT_SECONDS))
-            if not _is_final(result):  # a service that is stopping answers at once
+    def result(self, plan: str) -> Result:
+        """Wait until the plan ends or is stuck, also across a restart. The pages are joined into one."""
+        client, result = self, None
+        while (request := _next_for_result(result)) is not None:
+            result = _joined(result, client._typed("GET", path("plans", plan, "result"), **request))
+            client = self.patient(self._until)
+            if result["state"] not in _AT_REST and request:  # a service that is stopping answers at once
                 time.sleep(_RECONNECT_SECONDS)
-        return result
+        return cast("Result", result)
 
-    async def result_async(self, plan: str) -> dict[str, Any]:
+    async def result_async(self, plan: str) -> Result:
         """`result` for an event loop. It takes no thread, so any number may wait."""
         import asyncio
 
-        get = partial(self._connection.send_async, "GET", path("plans", plan, "result"))
-        result = parse(await get())
-        while not _is_final(result):
+        result = None
+        while (request := _next_for_result(result)) is not None:
             try:
-                result = parse(await get(**_wait_for_result(_RESULT_SECONDS)))
+                reply = await self._connection.send_async("GET", path("plans", plan, "result"), **request)
+                result = _joined(result, parse(reply))
+                if result["state"] in _AT_REST or not request:
+                    continue
             except (Refused, Unreachable) as error:
-                if isinstance(error, Refused) and error.status < 500:
+                if not result or (isinstance(error, Refused) and error.status < 500):
                     raise
-            if not _is_final(result):
-                await asyncio.sleep(_RECONNECT_SECONDS)
-        return result
+            await asyncio.sleep(_RECONNECT_SECONDS)
+        return cast("Result", result)
 
     def delete_plan(self, plan: str) -> None:
         self.send("DELETE", path("plans", plan))
@@ -168,16 +177,14 @@ class Client(Requests):
     def task(self, plan: str, task: str) -> TaskView:
         return self._typed("GET", path("plans", plan, "tasks", task))
 
-    def inputs(self, plan: str, task: str) -> dict[str, dict[str, Any]]:
+    def inputs(self, plan: str, task: str) -> Inputs:
         """All of its `inputs` and `failed_inputs`. The pages are joined into one."""
-        joined: dict[str, dict[str, Any]] = {"inputs": {}, "failed_inputs": {}}
-        after = None
-        while True:
-            page = self.call("GET", path("plans", plan, "tasks", task, "inputs"), after=after)
-            for field, by_id in joined.items():
-                by_id.update(page[field])
-            if (after := page["next"]) is None:
-                return joined
+        joined: Inputs = {"inputs": {}, "failed_inputs": {}, "total": 0, "next_cursor": None}
+        for page in self.pages(path("plans", plan, "tasks", task, "inputs")):
+            joined["inputs"] |= page["inputs"]
+            joined["failed_inputs"] |= page["failed_inputs"]
+            joined["total"] = page["total"]
+        return joined
 
     def add_task(self, plan: str, **fields: Unpack[NewTask]) -> Acted:
         return self._typed("POST", path("plans", plan, "tasks"), fields)

@@ -14,6 +14,7 @@ from longpole.core import limits
 
 if TYPE_CHECKING:
     from longpole.schemas.plans import NewTask
+    from longpole.schemas.work import Inputs, Job
 
 _ERROR_CHARACTERS = limits.TEXT_BYTES // 4  # a character has at most 4 bytes
 
@@ -82,10 +83,7 @@ class Task:
         self.saw_stop = False  # if so, what the handler returns may be half done
         self._lease = lease
         self.added: list[NewTask] = []
-        self._inputs: dict[str, dict[str, Any]] = {
-            "inputs": job["inputs"],
-            "failed_inputs": job.get("failed_inputs", {}),
-        }
+        self._inputs: Inputs | Job = job
         self._fetched = "inputs_omitted" not in job
 
     def __repr__(self) -> str:

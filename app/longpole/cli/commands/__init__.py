@@ -30,7 +30,6 @@ _ON_PLAN: dict[Control, str] = {
     "pause": "Dispatch nothing more. Running tasks may still report.",
     "resume": "Undo a pause.",
     "freeze": "Make a draft active.",
-    "cancel": "Let running tasks end, then skip the rest.",
 }
 
 
@@ -59,5 +58,5 @@ def register(cli: typer.Typer) -> None:
     panel = "Change plans, pools and agents"
     for control, about in _ON_PLAN.items():
         cli.command(control, help=about, rich_help_panel=panel)(change.on_plan(control))
-    for command in (change.delete, change.pool, change.agent):
+    for command in (change.cancel, change.delete, change.pool, change.agent):
         cli.command(rich_help_panel=panel)(command)

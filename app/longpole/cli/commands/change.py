@@ -106,6 +106,18 @@ def on_task(verb: str) -> Callable[..., None]:
     return act
 
 
+def cancel(
+    plan: PlanId,
+    interrupt: Annotated[bool, typer.Option("--interrupt", help="Tell running tasks to stop.")] = False,
+    reason: Reason = None,
+    url: Url = DEFAULT_URL,
+    json: Json = False,
+) -> None:
+    """Let running tasks end, then skip the rest."""
+    view = Client(url).control_plan(plan, "cancel", reason=reason, interrupt=interrupt)
+    output.result(view, json, output.standing(view))
+
+
 def on_plan(verb: Control) -> Callable[..., None]:
     def act(plan: PlanId, reason: Reason = None, url: Url = DEFAULT_URL, json: Json = False) -> None:
         reply = Client(url).control_plan(plan, verb, reason=reason)

@@ -83,7 +83,8 @@ async def handed_on(conn: Connection, key: int, wanted: Sequence[tuple[int, int,
     query = """
         SELECT ARRAY(SELECT (
             SELECT CASE WHEN failed THEN error ELSE output END FROM longpole.attempts
-            WHERE plan = %(key)s AND task = n AND serial <= last AND parent IS NULL AND (error IS NOT NULL OR NOT failed)
+            WHERE plan = %(key)s AND task = n AND serial <= last AND parent IS NULL
+                AND (error IS NOT NULL OR NOT failed)
             ORDER BY serial DESC LIMIT 1)
         FROM unnest(%(tasks)s::int[], %(serials)s::int[], %(failed)s::bool[]) AS w (n, last, failed))"""
     tasks, serials, failed = map(list, zip(*wanted, strict=True))
