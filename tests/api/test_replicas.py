@@ -251,3 +251,14 @@ def test_a_small_plan_that_takes_the_id_of_a_large_one_being_stored_holds_up_nob
             holder.rollback()
         assert large.result()["code"] == "plan_exists"
     assert api.drain() == ["A"]
+
+
+@pytest.mark.parametrize("replica", ["api", "other"])
+def test_the_running_tasks_of_a_plan_that_moves_count_towards_its_new_workspace(api, other, replica, request):
+    api.plan("A B", workspace="red")
+    api.take(2)
+    other.get("/plans/p")
+    api.patch("/plans/p", {"workspace": "blue"})
+    for name in ("blue", "red"):
+        api.plan("X", name, workspace=name)
+    assert request.getfixturevalue(replica).take(1, None)[0]["plan"] == "red"

@@ -178,11 +178,13 @@ class Board:
 
     def set_plan(self, plan: Plan) -> None:
         """Replace the plan's row, or with that same row, take in a change of its workspace."""
-        if plan is self.plan or plan.workspace != self.plan.workspace:
+        moves, self.plan = plan is self.plan or plan.workspace != self.plan.workspace, plan
+        if moves:
             for task in self.tasks:
                 task.claims = None
             self._lanes = None
-        self.plan = plan
+            for attempt in [each for chain in self.live.values() for each in chain]:
+                self._put_attempt((attempt.task, attempt.serial), attempt)  # now of the new workspace's share
 
     def load(self, tasks: Iterable[Task], attempts: Iterable[Attempt]) -> None:
         """Add or replace these tasks, which come in plan order. `attempts` are their live ones."""
