@@ -65,6 +65,7 @@ ROUTES = {
     },
     **{("POST", f"{TASK}/{verb}"): ("admin", {}) for verb in ("approve", "reject")},
     ("PUT", "/pools/{name}"): ("admin", {"capacity": 1}),
+    ("POST", "/pools/{name}/resume"): ("admin", None),
     ("DELETE", "/pools/{name}"): ("admin", None),
 }
 ONE = {"plan": "none", "task": "A"}

@@ -14,6 +14,7 @@ from starlette.types import Scope
 
 from longpole.api import access
 from longpole.api.bodies import read_body
+from longpole.core import permissions
 from longpole.core.model import Role
 from longpole.core.problems import Problem
 from longpole.schemas import parsing
@@ -89,11 +90,22 @@ class Route(APIRoute):
             return "query"
         return "body" if "plan" in getattr(self.body_type, "model_fields", ()) else None
 
+    @cached_property
+    def _any_plan(self) -> bool:
+        return ANY_PLAN.items() <= (self.openapi_extra or {}).items()
+
+    @cached_property
+    def _changes_shared(self) -> bool:
+        """Whether it may change what lies outside every plan, as a pool does."""
+        return not (self.methods == {"GET"} or self._plan_named_in or self._any_plan or self.path.startswith("/plans"))
+
     def admit(self, scope: Scope) -> None:
         caller = scope.get("actor")
         access.require(caller, self.role, self.name, f"{scope['method']} {self.path}")
         if caller and caller.plan is not None:
             self._confine(scope, caller)
+        if self._changes_shared:
+            permissions.require_unlimited(caller, f"{scope['method']} {self.path}")
         for name, value in scope["path_params"].items():
             if len(value) > 200 or not _ID.fullmatch(value):
                 detail = f"The {name} in the path is not an id: 1 to 200 characters, with no control character."
@@ -111,7 +123,7 @@ class Route(APIRoute):
             case "body":
                 allowed = True  # `body` checks it
             case _:
-                allowed = ANY_PLAN.items() <= (self.openapi_extra or {}).items()
+                allowed = self._any_plan
         if not allowed:
             raise access.outside_plan(caller)
 

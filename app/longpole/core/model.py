@@ -38,10 +38,15 @@ CANCELLED = "the plan was cancelled"  # the `Tally.note` of the tasks that this 
 
 
 class Actor(Struct, frozen=True):
-    """Who makes a request: a token's name and role."""
+    """Who makes a request: a token's name, role and limits."""
 
     name: str
     role: Role
+    workspaces: tuple[str, ...] | None = None  # those in which it has the role; None for all
+    max_priority: int | None = None  # the highest that it may give a plan
+
+    def sees(self, workspace: str) -> bool:
+        return self.workspaces is None or workspace in self.workspaces
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
+from longpole.core import wording
 from longpole.core.model import STATUSES, Actor, Role, Task, Terms
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
@@ -41,6 +42,7 @@ ROLE_FOR: dict[Verb, Role] = {
     "set_pool": "admin",
     "set_agent": "planner",
 }
+_ON_SHARED = ("set_pool", "set_agent")  # all workspaces share pools and agents
 _UNMET = frozenset(STATUSES) - {"succeeded"}
 
 
@@ -48,6 +50,48 @@ def require(actor: Actor | None, role: Role, action: str) -> None:
     if actor is not None and not actor.may(role):
         detail = f"{action} needs the role {role}, and this token's role is {actor.role}. Ask someone who has it."
         raise Problem("forbidden", detail)
+
+
+def verbs(actor: Actor) -> list[Verb]:
+    allowed = (verb for verb, role in ROLE_FOR.items() if actor.may(role))
+    return [verb for verb in allowed if actor.workspaces is None or verb not in _ON_SHARED]
+
+
+def _limited(actor: Actor, rest: str) -> Problem:
+    own = actor.workspaces or ()
+    return Problem(
+        "forbidden", f"This token is limited to the workspace{'s' * (len(own) > 1)} {wording.listing(own)}{rest}"
+    )
+
+
+def require_unlimited(actor: Actor | None, action: str) -> None:
+    if actor and actor.workspaces is not None:
+        raise _limited(actor, f". {action} concerns all workspaces. Ask someone whose token has no such limit.")
+
+
+def workspaces(actor: Actor | None, asked: str | None = None) -> tuple[str, ...] | None:
+    """Those that a request over many plans covers, or None for all. `asked` is the one that it names."""
+    if asked is None:
+        return actor.workspaces if actor else None
+    if actor and not actor.sees(asked):
+        raise _limited(actor, f", so it cannot use {asked!r}.")
+    return (asked,)
+
+
+def usual_workspace(actor: Actor, usual: str) -> str:
+    """The workspace of a new plan that names none."""
+    if actor.workspaces is None or usual in actor.workspaces:
+        return usual
+    if len(actor.workspaces) > 1:
+        raise Problem("invalid", f"Give the plan a `workspace`. This token has {wording.listing(actor.workspaces)}.")
+    return actor.workspaces[0]
+
+
+def guard_plan(actor: Actor | None, workspace: str | None, priority: int | None) -> None:
+    """Refuse to give a plan this workspace or priority. None is for one that stays as it is."""
+    workspaces(actor, workspace)
+    if actor and actor.max_priority is not None and priority is not None and priority > actor.max_priority:
+        raise Problem("forbidden", f"This token may give a plan a priority of at most {actor.max_priority:,}.")
 
 
 def guard(board: Board, tasks: Collection[Task], action: str) -> None:

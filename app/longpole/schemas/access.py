@@ -14,6 +14,8 @@ class Identity(TypedDict):
     name: str
     role: Role
     plan: str | None
+    workspaces: NotRequired[list[str]]
+    max_priority: NotRequired[int]
 
 
 class SignInLink(TypedDict):

@@ -2,8 +2,10 @@
 
 from heapq import nsmallest
 
+from msgspec.structs import replace
+
 from longpole.core import limits, wording
-from longpole.core.model import Agent, Pool
+from longpole.core.model import Actor, Agent, Pool
 from longpole.core.problems import Problem
 from longpole.core.state.holdings import AGENT, POOL
 from longpole.core.state.world import World
@@ -36,6 +38,14 @@ def _no_agent(name: str) -> Problem:
 async def put_pool(replica: Replica, name: str, body: PoolIn) -> PoolView:
     async def act(session: Session) -> PoolView:
         session.world.set_pool(name, new := Pool(name, body.capacity, body.per_seconds))
+        return pool_view(session.world, new)
+
+    return await replica.call(None, act)
+
+
+async def resume_pool(replica: Replica, name: str) -> PoolView:
+    async def act(session: Session) -> PoolView:
+        session.world.set_pool(name, new := replace(_pool(session.world, name), paused_until=None))
         return pool_view(session.world, new)
 
     return await replica.call(None, act)
@@ -78,7 +88,7 @@ def _agent(world: World, name: str, most: int) -> AgentView:
     """Also answers for a name that is not registered, while it holds tasks."""
     agent, held = world.agents.get(name), []
     for (key, n, serial), holder in world.held.holders.get(AGENT + name, {}).items():
-        if attempt := world.boards[key].attempt(n, serial):
+        if world.boards[key].in_sight and (attempt := world.boards[key].attempt(n, serial)):
             held.append(
                 HeldTask(
                     plan=holder.plan,
@@ -97,7 +107,7 @@ def _agent(world: World, name: str, most: int) -> AgentView:
         capabilities=list(agent.capabilities) if agent else [],
         description=agent.description if agent else "",
         max_running=agent.max_running if agent else None,
-        running=world.held.units.get(AGENT + name, 0),
+        running=sum(not each["delegated"] for each in held),
         tasks=nsmallest(most, held, key=lambda each: each["started_at"]),
     )
 
@@ -110,14 +120,14 @@ async def put_agent(replica: Replica, name: str, body: AgentIn) -> AgentView:
     return await replica.call(None, act)
 
 
-async def agent(replica: Replica, name: str) -> AgentView:
+async def agent(replica: Replica, actor: Actor, name: str) -> AgentView:
     async def act(session: Session) -> AgentView:
         return _agent(session.world, name, limits.PAGE)
 
-    return await replica.call(None, act, writes=False)
+    return await replica.call(actor, act, writes=False)
 
 
-async def agents(replica: Replica, paging: Paging) -> Agents:
+async def agents(replica: Replica, actor: Actor, paging: Paging) -> Agents:
     async def act(session: Session) -> Agents:
         world = session.world
         names = nsmallest(paging.size + 1, (name for name in world.agents if name > (paging.cursor or "")))
@@ -127,7 +137,7 @@ async def agents(replica: Replica, paging: Paging) -> Agents:
         items, cursor = paging.cut([(view, view["name"]) for view in views])
         return Agents(agents=items, total=len(world.agents), next_cursor=cursor)
 
-    return await replica.call(None, act, writes=False)
+    return await replica.call(actor, act, writes=False)
 
 
 async def delete_agent(replica: Replica, name: str) -> None:

@@ -8,7 +8,7 @@ from longpole.core.model import Actor, Plan
 from longpole.core.problems import Problem
 from longpole.core.scheduling.scene import Ask
 from longpole.core.state.board import Board, Unread
-from longpole.core.state.world import Unloaded, World
+from longpole.core.state.world import Unloaded, World, no_plan
 from longpole.service.tokens import Holder
 from longpole.store import loading
 from longpole.store.database import Connection
@@ -56,7 +56,9 @@ class Session:
 
     @staticmethod
     def admit(actor: Actor | None, plan: Plan) -> None:
-        """Every way to a plan by its id passes here."""
+        """Every way to a plan by its id passes here. To a token, the plans of other workspaces do not exist."""
+        if actor and not actor.sees(plan.workspace):
+            raise no_plan(plan.id)
         if isinstance(actor, Holder) and actor.plan_key not in (None, plan.key):
             raise Problem("unauthorized", "The token was for an earlier plan of this id.", advice="Send a valid one.")
 

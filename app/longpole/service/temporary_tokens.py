@@ -13,7 +13,7 @@ from longpole.core.model import Role
 from longpole.core.problems import Problem
 from longpole.schemas.access import RunToken
 from longpole.service.replica import Replica
-from longpole.service.tokens import TEMPORARY, Holder, digest, new, plan_key
+from longpole.service.tokens import TEMPORARY, Holder, digest, new
 from longpole.store.database import Connection
 from longpole.store.queries import tokens
 
@@ -58,8 +58,9 @@ async def end_session(replica: Replica, token: str) -> None:
 
 async def create_run(replica: Replica, issuer: Holder, plan_id: str) -> RunToken:
     name = f"{issuer.name}+run-{secrets.token_hex(4)}"  # no named token has a `+`
+    plan = await replica.plan(plan_id, issuer)
     async with replica.db.connection() as conn:
-        token = await _issue(conn, issuer, "run", _RUN_LIFE, name, "worker", await plan_key(conn, plan_id))
+        token = await _issue(conn, issuer, "run", _RUN_LIFE, name, "worker", plan.key)
     return RunToken(name=name, token=token)
 
 

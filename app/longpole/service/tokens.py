@@ -3,7 +3,7 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import sha256
 from itertools import count
@@ -14,6 +14,8 @@ from cachetools import TTLCache
 from longpole.core.model import Actor, Role
 from longpole.core.problems import Problem
 from longpole.core.state.world import no_plan
+from longpole.schemas import parsing
+from longpole.schemas.fields import Name, Priority
 from longpole.store import commits
 from longpole.store.database import Connection, Database
 from longpole.store.queries import plans, tokens
@@ -86,7 +88,16 @@ class TokenCache:
         async with self._db.connection() as conn:
             for row in await tokens.find(conn, hashed, temporary=temporary):
                 limit = {"plan": row["plan_id"], "plan_key": row["plan"], "of_run": row["of_run"]}
-                return Holder(row["name"], row["role"], digest=hashed, issuer=row["issuer"], **limit)
+                workspaces = None if row["workspaces"] is None else tuple(row["workspaces"])
+                return Holder(
+                    row["name"],
+                    row["role"],
+                    workspaces,
+                    row["max_priority"],
+                    digest=hashed,
+                    issuer=row["issuer"],
+                    **limit,
+                )
         return None
 
     def _drop_unless_valid(self, hashed: str, lookup: asyncio.Task[Holder | None]) -> None:
@@ -99,20 +110,30 @@ async def _announce(conn: Connection) -> None:
         await commits.add(conn, [], shared=True)
 
 
-async def plan_key(conn: Connection, plan_id: str) -> int:
-    if (key := await plans.key_of(conn, plan_id)) is None:
-        raise no_plan(plan_id)
-    return key
-
-
-async def create(db: Database, name: str, role: Role, plan_id: str | None = None) -> str:
+async def create(
+    db: Database,
+    name: str,
+    role: Role,
+    plan_id: str | None = None,
+    workspaces: Sequence[str] = (),
+    max_priority: int | None = None,
+) -> str:
     """The token itself, which is shown this once."""
     if not re.fullmatch(r"[\w.@-]{1,64}", name):
         raise Problem("invalid", "A token's name has 1 to 64 letters, digits, or any of . _ @ -")
-    token = new(NAMED)
+    if plan_id is not None and workspaces:
+        raise Problem("invalid", "A token is limited to a plan or to workspaces, not to both.")
+    limit = {
+        "workspaces": sorted({parsing.validate(Name, each, "A workspace") for each in workspaces}) or None,
+        "max_priority": parsing.validate(Priority, max_priority or 0, "The highest priority")
+        if workspaces or max_priority is not None
+        else None,
+    }
+    token, plan = new(NAMED), None
     async with db.connection() as conn:
-        plan = None if plan_id is None else await plan_key(conn, plan_id)
-        if name in (ROOT, LOCAL) or not await tokens.add(conn, name, role, digest(token), plan):
+        if plan_id is not None and (plan := await plans.key_of(conn, plan_id)) is None:
+            raise no_plan(plan_id)
+        if name in (ROOT, LOCAL) or not await tokens.add(conn, name, role, digest(token), plan=plan, **limit):
             raise Problem("duplicate_id", f"The token name {name!r} is taken. Choose another.")
     return token
 
@@ -128,7 +149,8 @@ async def owners(
     async with db.connection() as conn:
         while True:
             rows = await tokens.every(conn)
-            admins = [row for row in rows if row["role"] == "admin" and not (row["revoked_at"] or row["plan"])]
+            unlimited = (row for row in rows if not (row["revoked_at"] or row["plan"] or row["workspaces"]))
+            admins = [row for row in unlimited if row["role"] == "admin"]
             for row in admins:
                 if row["owner"] and (found := saved(row["digest"])) and digest(found) == row["digest"]:
                     return found

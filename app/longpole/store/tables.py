@@ -232,6 +232,8 @@ class Tokens(Table, table=True):
     revoked_at: datetime | None
     plan: int | None = _big(foreign_key="plans.key", ondelete="CASCADE")  # the one that it is limited to
     owner: bool = Field(sa_column_kwargs={"server_default": "false"})  # `serve` made it, and saved it in a file
+    workspaces: list[str] | None = Field(sa_type=ARRAY(Text))  # those that it is limited to
+    max_priority: int | None
 
 
 class TemporaryTokens(Table, table=True):

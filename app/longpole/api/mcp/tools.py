@@ -93,7 +93,7 @@ class PlanListing(Listing):
 @_tool("viewer")
 async def list_plans(caller: Caller, asked: PlanListing) -> Mapping[str, Any]:
     """List plans, with their state and counts."""
-    found = await manage.listing(caller.replica, asked, asked.state, asked.workspace)
+    found = await manage.listing(caller.replica, caller.actor, asked, asked.state, asked.workspace)
     return {**found, "plans": [_brief(plan) for plan in found["plans"]]}
 
 

@@ -9,9 +9,8 @@ from pydantic import AwareDatetime
 from longpole.api import static
 from longpole.api.routes.remedies import Curl
 from longpole.api.routing import ANY_PLAN, Caller, Leaves, PlanId, TaskId, ThisReplica, needs, router
-from longpole.core import limits
+from longpole.core import limits, permissions
 from longpole.core.account.report import ChainLink
-from longpole.core.permissions import ROLE_FOR
 from longpole.schemas.dashboard import (
     Allowed,
     Attention,
@@ -51,7 +50,7 @@ async def asset_in_folder(folder: str, name: str) -> Response:
 @routes.get("/actions", openapi_extra=ANY_PLAN)
 async def list_actions(caller: Caller) -> Allowed:
     """The actions that the caller's role allows, by the verbs that reasons use."""
-    return Allowed(verbs=[verb for verb, role in ROLE_FOR.items() if caller.may(role)])
+    return Allowed(verbs=permissions.verbs(caller))
 
 
 @routes.post("/markdown", openapi_extra=ANY_PLAN | needs("viewer"))
@@ -61,9 +60,9 @@ async def read_markdown(body: Markdown) -> list[Element | str]:
 
 
 @routes.get("/overview")
-async def get_overview(replica: ThisReplica, wanted: Annotated[PlanFilter, Query()]) -> Overview:
+async def get_overview(replica: ThisReplica, caller: Caller, wanted: Annotated[PlanFilter, Query()]) -> Overview:
     """A page of the plans, and how many tasks each pool holds back."""
-    return await overview.read(replica, wanted)
+    return await overview.read(replica, caller, wanted)
 
 
 @routes.get("/plans/{id}/drawing")
@@ -112,9 +111,9 @@ async def get_past(
 
 
 @routes.get("/running")
-async def list_running(replica: ThisReplica, plan: Id | None = None) -> Running:
+async def list_running(replica: ThisReplica, caller: Caller, plan: Id | None = None) -> Running:
     """Up to 500 live attempts, of one plan or of all, by the agent's name, whether or not it is registered."""
-    return await timeline.running(replica, plan)
+    return await timeline.running(replica, caller, plan)
 
 
 @routes.get("/plans/{id}/attention")

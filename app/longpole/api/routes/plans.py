@@ -65,7 +65,7 @@ async def refine_plan(replica: ThisReplica, caller: Caller, plan: PlanId, body: 
 async def list_plans(
     replica: ThisReplica, caller: Caller, page: Page, state: State | None = None, workspace: Name | None = None
 ) -> Plans:
-    return await manage.listing(replica, page, state, workspace, caller.plan)
+    return await manage.listing(replica, caller, page, state, workspace)
 
 
 @routes.get("/plans/{id}")

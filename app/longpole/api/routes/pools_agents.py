@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from longpole.api.routing import ANY_PLAN, Page, ThisReplica, needs, router
+from longpole.api.routing import ANY_PLAN, Caller, Page, ThisReplica, needs, router
 from longpole.core.permissions import ROLE_FOR
 from longpole.schemas.pools_agents import AgentIn, Agents, AgentView, PoolIn, Pools, PoolView
 from longpole.service import pools_agents
@@ -26,6 +26,12 @@ async def put_pool(replica: ThisReplica, name: str, body: PoolIn) -> PoolView:
     return await pools_agents.put_pool(replica, name, body)
 
 
+@routes.post("/pools/{name}/resume", openapi_extra=needs(ROLE_FOR["set_pool"]))
+async def resume_pool(replica: ThisReplica, name: str) -> PoolView:
+    """End the pause that a release with `pause_pools` began."""
+    return await pools_agents.resume_pool(replica, name)
+
+
 @routes.delete("/pools/{name}", status_code=204, response_class=Response, openapi_extra=needs(ROLE_FOR["set_pool"]))
 async def delete_pool(replica: ThisReplica, name: str) -> None:
     """Refused while an unfinished task uses the pool."""
@@ -33,14 +39,14 @@ async def delete_pool(replica: ThisReplica, name: str) -> None:
 
 
 @routes.get("/agents")
-async def list_agents(replica: ThisReplica, page: Page) -> Agents:
-    return await pools_agents.agents(replica, page)
+async def list_agents(replica: ThisReplica, caller: Caller, page: Page) -> Agents:
+    return await pools_agents.agents(replica, caller, page)
 
 
 @routes.get("/agents/{name}")
-async def get_agent(replica: ThisReplica, name: str) -> AgentView:
+async def get_agent(replica: ThisReplica, caller: Caller, name: str) -> AgentView:
     """With the tasks that it holds. An unregistered name is found while it holds any."""
-    return await pools_agents.agent(replica, name)
+    return await pools_agents.agent(replica, caller, name)
 
 
 @routes.put("/agents/{name}", openapi_extra=needs(ROLE_FOR["set_agent"]))

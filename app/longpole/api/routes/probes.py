@@ -29,11 +29,17 @@ async def ready(replica: ThisReplica) -> dict[str, str]:
 async def metrics(replica: ThisReplica, caller: Caller) -> PlainTextResponse:
     """For Prometheus."""
     found = await gauges.read(replica, caller)
-    text = generate_latest() + generate_latest(SimpleNamespace(collect=lambda: found))
+    of_process = generate_latest() if caller.workspaces is None else b""  # it counts the work of all workspaces
+    text = of_process + generate_latest(SimpleNamespace(collect=lambda: found))
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @routes.get("/whoami", openapi_extra=ANY_PLAN)
 async def whoami(caller: Caller) -> Identity:
-    """The name and role of the caller's token, and the plan that it is limited to, if any."""
-    return Identity(name=caller.name, role=caller.role, plan=caller.plan)
+    """The name and role of the caller's token, and its limits, if any."""
+    found = Identity(name=caller.name, role=caller.role, plan=caller.plan)
+    if caller.workspaces is not None:
+        found["workspaces"] = list(caller.workspaces)
+    if caller.max_priority is not None:
+        found["max_priority"] = caller.max_priority
+    return found

@@ -56,6 +56,8 @@ async def list_events(
             async for events in pages:
                 try:  # a stream must not outlive its token
                     await replica.token_cache.confirm(caller)
+                    if events and caller.workspaces is not None:
+                        await replica.plan(plan, caller)  # it may have been moved to another workspace
                 except Problem as problem:
                     if problem.status != 503 or events:
                         return

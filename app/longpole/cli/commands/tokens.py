@@ -10,7 +10,7 @@ from longpole.cli import output
 from longpole.cli.database import DatabaseUrl, DataDir, on_database
 from longpole.cli.output import Url
 from longpole.client import DEFAULT_URL, Client, credentials, path
-from longpole.core.wording import moment, printable
+from longpole.core.wording import count, moment, printable
 
 token = typer.Typer(help="Show your token; make, list and revoke others.", no_args_is_help=True)
 
@@ -41,6 +41,10 @@ def create(
     name: Annotated[str, typer.Argument(help="Events record it as the actor.")],
     role: Annotated[Literal["viewer", "worker", "planner", "admin"], typer.Option()],
     plan: Annotated[str | None, typer.Option(help="Limit it to this plan. It is deleted with the plan.")] = None,
+    workspace: Annotated[list[str] | None, typer.Option(help="Limit it to this workspace. Repeatable.")] = None,
+    max_priority: Annotated[
+        int | None, typer.Option(min=0, help="The highest priority that it may give a plan. With --workspace, 0.")
+    ] = None,
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,
 ) -> None:
@@ -48,7 +52,10 @@ def create(
     from longpole.service import tokens
 
     made = on_database(
-        database_url, data_dir, lambda replica: tokens.create(replica.db, name, role, plan), create=plan is None
+        database_url,
+        data_dir,
+        lambda replica: tokens.create(replica.db, name, role, plan, workspace or (), max_priority),
+        create=plan is None,
     )
     typer.echo(made)
     typer.echo("Keep it now: it is not shown again. Its holder puts it in LONGPOLE_TOKEN.", err=True)
@@ -56,22 +63,27 @@ def create(
 
 @token.command("list")
 def list_tokens(data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
-    """Names, roles, dates and any plan, separated by tabs."""
+    """Names, roles, dates and any limits, separated by tabs."""
     from longpole.service import tokens
 
     for row in on_database(database_url, data_dir, lambda replica: tokens.listing(replica.db)):
         state = f"revoked {moment(row['revoked_at'])}" if row["revoked_at"] else "active"
         limit = [f"plan {printable(row['plan_id'])}"] if row["plan_id"] else []
+        limit += [f"workspace {printable(name)}" for name in row["workspaces"] or ()]
+        limit += [] if row["max_priority"] is None else [f"max priority {row['max_priority']}"]
         typer.echo("\t".join([row["name"], row["role"], f"created {moment(row['created_at'])}", state, *limit]))
 
 
 @token.command()
 def revoke(name: str, data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
-    """End a token on every replica, with the links, browser sessions and run tokens that it made."""
-    from longpole.service import tokens
+    """End a token on every replica, with the links, browser sessions and run tokens that it made.
 
-    on_database(database_url, data_dir, lambda replica: tokens.revoke(replica.db, name))
-    typer.echo(f"Revoked {name}.")
+    The tasks that it holds are free again at once.
+    """
+    from longpole.service.plans import manage
+
+    freed = on_database(database_url, data_dir, lambda replica: manage.revoke_token(replica, name))
+    typer.echo(f"Revoked {name}, and ended its {count(freed, 'lease')}." if freed else f"Revoked {name}.")
 
 
 def open_dashboard(

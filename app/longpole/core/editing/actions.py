@@ -7,7 +7,7 @@ from longpole.core import permissions, wording
 from longpole.core.editing import changes, steps
 from longpole.core.execution import attempts, notes
 from longpole.core.execution.lifecycle import move, put_back, settle, spread
-from longpole.core.model import CANCELLED, Control, NoteKind, PlanSpec, Task
+from longpole.core.model import CANCELLED, Attempt, Control, NoteKind, PlanSpec, Task
 from longpole.core.permissions import ROLE_FOR, Verb
 from longpole.core.problems import Problem
 from longpole.core.scheduling import ranking
@@ -95,9 +95,24 @@ def reclaim(board: Board, task: Task, reason: str | None) -> None:
     attempt = board.live[task.n][0]
     if board.actor and board.actor.name != attempt.actor:
         permissions.require(board.actor, "planner", "Reclaiming a task that another token took")
-    attempts.end(board, task, attempt, "reclaimed")
-    attempts.set_status_after(board, task, attempt, data={"agent": attempt.agent, "reason": reason})
+    _take_back(board, task, attempt, reason)
     settle(board)
+
+
+def _take_back(board: Board, task: Task, attempt: Attempt, reason: str | None) -> None:
+    attempts.end(board, task, attempt, "reclaimed")
+    if attempt.parent is None:
+        attempts.set_status_after(board, task, attempt, data={"agent": attempt.agent, "reason": reason})
+
+
+def reclaim_from(board: Board, token: str) -> int:
+    """End the leases that the token of this name took. Returns how many there were."""
+    firsts = (next((each for each in chain if each.actor == token), None) for chain in board.live.values())
+    if taken := list(filter(None, firsts)):
+        for attempt in taken:
+            _take_back(board, board.tasks[attempt.task], attempt, f"the token {token} was revoked")
+        settle(board)
+    return len(taken)
 
 
 def approve(board: Board, task: Task, reason: str | None) -> None:
@@ -204,6 +219,8 @@ def configure(board: Board, fields: Mapping[str, Any]) -> None:
     board.open()
     plan, spec = board.plan, board.own_spec()
     workspace, defaults = plan.workspace, spec.defaults
+    priority = fields.get("priority") if fields.get("priority") != plan.priority else None
+    permissions.guard_plan(board.actor, fields.get("workspace"), priority)
     if fields.get("token_budget", plan.token_budget) != plan.token_budget:
         permissions.require(board.actor, ROLE_FOR["set_budget"], "Changing the token budget")
     if fields.get("workspace", plan.workspace) != plan.workspace and plan.has_paths and plan.count("running"):

@@ -73,6 +73,7 @@ def listing(
 def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> dict[int, list[Reason]]:
     """The reasons of each of these tasks."""
     scene = decision.scene
+    scene.reader = board.actor
     waiting = [task for task in tasks if task.status in ("blocked", "stranded")]
     ended = (task for task in tasks if task.status in ("succeeded", "failed"))
     board.need_attempts((task.n, task.tally.current) for task in ended)

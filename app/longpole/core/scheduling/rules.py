@@ -212,8 +212,12 @@ def _naming(message: str, own: str, tasks: list[tuple[str, str]], total: int) ->
     return found
 
 
-def _labels(own: str, tasks: list[tuple[str, str]]) -> list[str]:
-    return [task if plan == own else f"{task} of plan {plan}" for plan, task in tasks]
+def _shown(case: Case, tasks: list[tuple[str, str]]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Those of these tasks that the reason may name, and words for them all."""
+    own, boards = case.scene.plan.id, case.board.world.by_id
+    shown = [(plan, task) for plan, task in tasks if plan == own or case.scene.shows(boards[plan].plan.workspace)]
+    labels = [task if plan == own else f"{task} of plan {plan}" for plan, task in shown]
+    return shown, labels + ["another workspace"] * (len(shown) < len(tasks))
 
 
 def _in_use(sentence: str) -> Callable[[Case], Details]:
@@ -223,14 +227,12 @@ def _in_use(sentence: str) -> Callable[[Case], Details]:
         held, own, names = case.scene.held, case.scene.plan.id, sorted(case.names)
         groups = [held.holders.get(name, {}) for name in names]
         first = (group[key] for group in groups for key in sorted(islice(group, limits.IDS_SHOWN)) if group[key].units)
-        holders = list(dict.fromkeys((each.plan, each.task) for each in first))
-        total = len(holders) + sum(max(len(group) - limits.IDS_SHOWN, 0) for group in groups)
+        holders, labels = _shown(case, list(dict.fromkeys((each.plan, each.task) for each in first)))
+        more = sum(max(len(group) - limits.IDS_SHOWN, 0) for group in groups) if len(holders) == len(labels) else 0
         picks = list(dict.fromkeys(each.task for name in names for each in case.scene.takers.get(name, {}).values()))
         what = wording.listing(sorted({subject(name) for name in names}))
-        message = sentence.format(
-            what=what, who=_who(_labels(own, holders), total, picks, len(picks)) or "its cap is 0"
-        )
-        return _naming(message, own, holders + [(own, name) for name in picks], total + len(picks))
+        message = sentence.format(what=what, who=_who(labels, len(labels) + more, picks, len(picks)) or "its cap is 0")
+        return _naming(message, own, holders + [(own, name) for name in picks], len(holders) + more + len(picks))
 
     return say
 
@@ -251,9 +253,9 @@ def _pool_full(case: Case) -> Details:
 def _kept(case: Case) -> Details:
     own = case.scene.plan.id
     places = (holdback.kept_for for holdback in delays(case.task, case.scene))
-    tasks = list(dict.fromkeys((place.plan, place.task.id) for place in places if place))
+    tasks, labels = _shown(case, list(dict.fromkeys((place.plan, place.task.id) for place in places if place)))
     what = wording.listing(sorted({subject(name) for name in case.names}))
-    message = f"It needs {what}, where a place is kept for {wording.listing(_labels(own, tasks))}."
+    message = f"It needs {what}, where a place is kept for {wording.listing(labels)}."
     return _naming(message, own, tasks, len(tasks))
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from longpole.core.model import Agent, Assignment, Claims, Plan, Task
+from longpole.core.model import Actor, Agent, Assignment, Claims, Plan, Task
 from longpole.core.scheduling.reservations import Leeway, Reservation, has_stalled, leeway
 from longpole.core.state.holdings import AGENT, Held, Holder, claims, expected_end
 from longpole.core.state.lanes import Lane, first_pool
@@ -65,6 +65,7 @@ class Scene:
         # The places of other plans, which are looked up only if they could matter, and this plan's order at a pool.
         self.rivals: Callable[[], list[Reservation]] | None = None
         self.order: Callable[[str], Order] | None = None
+        self.reader: Actor | None = None  # of its reasons; None if they may be stored, where anyone may read them
         self.start_round()
 
     def start_round(self) -> None:
@@ -76,6 +77,10 @@ class Scene:
         self.reservations: dict[str, list[Reservation]] = {}  # by each name that their tasks will take
         self.near_misses = 0  # tasks that were only a little too long to go ahead of a reservation
         self._leeways: dict[Reservation, Leeway | None] = {}
+
+    def shows(self, workspace: str) -> bool:
+        """Whether a reason may name what lies in a workspace."""
+        return workspace == self.plan.workspace or bool(self.reader and self.reader.sees(workspace))
 
     def load(self, agent: Agent) -> int:
         return self.units[f"{AGENT}{agent.name}"]

@@ -123,6 +123,12 @@ class Board:
     def actor(self) -> Actor | None:
         return self.world.actor
 
+    @property
+    def in_sight(self) -> bool:
+        """Whether the plan is in one of the actor's workspaces."""
+        actor = self.world.actor
+        return actor is None or actor.sees(self.plan.workspace)
+
     # Noting changes, and undoing them.
 
     def open(self) -> Changes:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import msgspec
 
-from longpole.core import wording
+from longpole.core import permissions, wording
 from longpole.core.execution import across_plans, leases, rounds
 from longpole.core.execution.outcomes import Report
 from longpole.core.execution.rounds import Idle, Request, Served
@@ -113,7 +113,7 @@ class _Dispatch:
     ) -> None:
         self._replica, self._actor, self._body, self._key = replica, actor, body, key
         self._outcomes = said  # each becomes its result once that has committed
-        self._workspaces = None if body.workspace is None else (body.workspace,)
+        self._workspaces = permissions.workspaces(actor, body.workspace)
         self._until = time.monotonic() + (0 if body.dry_run else body.wait_seconds)
         self._has_waited = self._has_left = self._is_patient = False
 
@@ -137,7 +137,8 @@ class _Dispatch:
         reply = Dispatched(round=None, tasks=jobs.jobs, outcomes=results)
         if self._has_left:
             for each in [board] if board else [world.boards[key] for key in world.keepers()]:
-                kept.leave(each, ask)
+                if each.in_sight:
+                    kept.leave(each, ask)
         if self._has_left or not body.limit:
             reply["idle"] = _idle("No task was asked for.")
         else:
@@ -262,7 +263,7 @@ def _replay(session: Session, stored: dict[str, Any]) -> Dispatched:
     jobs = Jobs(session.texts)
     for key, n, serial in stored["picks"]:
         board = session.world.boards.get(key)
-        for attempt in board.live.get(n, ()) if board else ():
+        for attempt in board.live.get(n, ()) if board and board.in_sight else ():
             if board and attempt.serial == serial and jobs.fits(board, board.tasks[n]):
                 jobs.add(board, board.tasks[n], attempt)
     session.committed, session.reply_bytes = jobs.fill, jobs.size

@@ -96,7 +96,7 @@ def report(board: Board, said: Report) -> Reported | Problem:
 
 def by_lease(world: World, said: Report) -> Reported | Problem:
     board = (address := leases.address(said.lease)) and world.find(address.plan)
-    return report(board, said) if board else attempts.unknown_lease()
+    return report(board, said) if board and board.in_sight else attempts.unknown_lease()
 
 
 def read_ahead(world: World, reports: Sequence[Report]) -> None:

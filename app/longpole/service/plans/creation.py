@@ -52,6 +52,9 @@ async def create(
 ) -> PlanView:
     if sum(len(task.get("depends_on") or ()) for task in body.tasks) > limits.EDGES:
         raise Problem("too_large", f"A plan holds at most {limits.EDGES:,} edges. Use milestones to join them.")
+    if "workspace" not in body.model_fields_set:
+        body.workspace = permissions.usual_workspace(actor, body.workspace)
+    permissions.guard_plan(actor, body.workspace, body.priority)
     key = None if dry_run else key
     return await idempotency.once(
         replica.db, key, lambda: _create(replica, actor, body, key, dry_run, extras or Extras())
@@ -69,6 +72,7 @@ async def _create(
     world.actor = actor
     if missing := {pool.name: pool for pool in extras.pools if not world.pool(pool.name)}:
         permissions.require(actor, "admin", f"Creating the pool {min(missing)}")
+        permissions.require_unlimited(actor, f"Creating the pool {min(missing)}")
     for pool in missing.values():
         world.set_pool(pool.name, pool)
     settings = body.model_dump(include={"policy", "max_running", "priority", "workspace", "token_budget"})

@@ -12,7 +12,7 @@ from typing import Any, Literal, cast
 import msgspec
 from pydantic import BaseModel, Field
 
-from longpole.core import wording
+from longpole.core import permissions, wording
 from longpole.core.editing import actions, changes, file_merge, refinement
 from longpole.core.editing.refinement import Refinement
 from longpole.core.explain import batches
@@ -28,6 +28,7 @@ from longpole.schemas.plans import PlanIn, PlanPatch, PlanView
 from longpole.service.plans import creation, manage, snapshots
 from longpole.service.replica import Replica
 from longpole.service.session import Session
+from longpole.store import loading
 from longpole.store.database import as_json
 from longpole.store.queries import plans as stored_plans
 
@@ -98,17 +99,14 @@ async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> 
             notes = [_note("was_running", "These tasks were running, and have come back unstarted.", running)]
             return _reply(view, "snapshot", notes * bool(running), created=True)
     if options.update and options.id is not None:
-        async with replica.db.connection() as conn:
-            key = await stored_plans.key_of(conn, options.id)
-            earlier = key and await stored_plans.source(conn, key)
-        if key:
-            last = await asyncio.to_thread(_stored, earlier) if earlier else _LastImport("")
+        _, last = await _earlier(replica, actor, options.id)
+        if last:
             options.only = options.only or last.only
             found = await _read(data, options, usual_format=last.format, usual_tag=last.tag)
             return await _update(replica, actor, options.id, found, options)
     found = await _read(data, options)
     if options.id is None:
-        options.id, exists = await _id_for(replica, found, options)
+        options.id, exists = await _id_for(replica, actor, found, options)
         if exists and options.update:
             return await run(replica, actor, data, options)
         if exists:
@@ -143,26 +141,33 @@ def _reply(view: PlanView, format: str, notes: list[Note], *, created: bool, **o
     return cast(Imported, {**view, "format": format, "notes": notes, "created": created, "changed": True, **present})
 
 
-async def _id_for(replica: Replica, found: reading.Reading, options: Options) -> tuple[str | None, bool]:
+async def _earlier(replica: Replica, actor: Actor, plan_id: str) -> tuple[bool, _LastImport | None]:
+    """Whether the id is taken, and the last import of its plan if the actor may see that plan."""
+    async with replica.db.connection() as conn:
+        plan = await loading.plan_row(conn, plan_id)
+        if not (plan and actor.sees(plan.workspace)):
+            return plan is not None, None
+        source = await stored_plans.source(conn, plan.key)
+    return True, await asyncio.to_thread(_stored, source) if source else _LastImport("")
+
+
+async def _id_for(replica: Replica, actor: Actor, found: reading.Reading, options: Options) -> tuple[str | None, bool]:
     """The id for a file that was sent without one, and whether its plan exists already."""
     if own := found.settings.get("id"):
-        async with replica.db.connection() as conn:
-            return own, bool(await stored_plans.key_of(conn, own))
+        _, last = await _earlier(replica, actor, own)
+        return own, last is not None
     # The last choice comes from the content, so that a second import finds the plan under it too.
     content = as_json([options.repository, options.name, [(task["id"], task.get("title")) for task in found.tasks]])
+    content += "".join(actor.workspaces or ())  # two teams may import the same file
     made = f"plan-{hashlib.sha256(content.encode()).hexdigest()[:10]}"
     names = (options.repository or "", PurePosixPath(options.name).stem.removesuffix(".plan"), made)
     free = []
     for name in filter(None, (re.sub(r"\W+", "-", name)[:100].strip("-") for name in names)):
-        async with replica.db.connection() as conn:
-            key = await stored_plans.key_of(conn, name)
-            source = key and await stored_plans.source(conn, key)
-        if not key:
+        taken, last = await _earlier(replica, actor, name)
+        if not taken:
             free.append(name)
-        elif source:
-            last = await asyncio.to_thread(_stored, source)
-            if last.tag == found.tag and file_merge.are_alike(last.tasks, found.tasks):
-                return name, True
+        elif last and last.format and last.tag == found.tag and file_merge.are_alike(last.tasks, found.tasks):
+            return name, True
     return next(iter(free), None), False
 
 
@@ -172,7 +177,8 @@ async def _create(replica: Replica, actor: Actor, found: reading.Reading, option
     if found.is_doubtful:
         body.state = "draft"
     body.id = options.id
-    body.workspace = options.workspace or found.settings.get("workspace") or options.repository or body.workspace
+    named = options.workspace or found.settings.get("workspace")
+    body.workspace = named or permissions.usual_workspace(actor, options.repository or body.workspace)
     if options.retries is not None:
         body.defaults = {"retries": options.retries, **(body.defaults or {})}
     notes, summary = list[Note](), None

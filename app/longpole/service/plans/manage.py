@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from longpole.core import wording
+from longpole.core import permissions, wording
 from longpole.core.editing import actions
 from longpole.core.model import STATUSES, Actor, Plan, State, Status
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
 from longpole.schemas.plans import PlanItem, PlanPatch, Plans, PlanView, Retried
+from longpole.service import tokens
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.session import Session
@@ -61,18 +62,16 @@ async def get(replica: Replica, actor: Actor, plan_id: str) -> PlanView:
     return await replica.read(plan_id, actor, lambda session: session.run(view, session.board))
 
 
-async def listing(
-    replica: Replica, paging: Paging, state: State | None, workspace: str | None, only: str | None = None
-) -> Plans:
-    """`only` is the plan that the caller's token is limited to."""
-    if only is not None:
-        found_plan = await get(replica, Actor("", "viewer"), only)
+async def listing(replica: Replica, actor: Actor, paging: Paging, state: State | None, workspace: str | None) -> Plans:
+    if isinstance(actor, tokens.Holder) and actor.plan is not None:
+        found_plan = await get(replica, actor, actor.plan)
         item = cast(PlanItem, {name: found_plan[name] for name in PlanItem.__annotations__ if name in found_plan})  # type: ignore[literal-required]
         item["title"] = wording.clip(item["title"])
         items = [item] if state in (None, item["state"]) and workspace in (None, item["workspace"]) else []
         return Plans(plans=items, total=len(items), next_cursor=None)
+    workspaces = permissions.workspaces(actor, workspace)
     async with replica.db.connection() as conn:
-        found, total = await plans.page(conn, paging.numbers(0)[0], paging.size + 1, state, workspace)
+        found, total = await plans.page(conn, paging.numbers(0)[0], paging.size + 1, state, workspaces)
 
     async def listed(session: Session) -> list[tuple[PlanItem, int]]:
         loaded = session.world.boards  # every unfinished plan is among them
@@ -142,3 +141,14 @@ async def prune(replica: Replica, days: float, *, dry_run: bool) -> list[str]:
         return list(versions)
     actor = Actor("prune", "admin")
     return [name for name in versions if await delete(replica, actor, name, lambda p: p.version == versions[p.id])]
+
+
+async def revoke_token(replica: Replica, name: str) -> int:
+    """Returns how many leases it had. They end after the token, so that it cannot take another meanwhile."""
+    await tokens.revoke(replica.db, name)
+
+    async def act(session: Session) -> int:
+        session.world.most_work = None
+        return sum(actions.reclaim_from(board, name) for board in list(session.world.labelled("running")))
+
+    return await replica.call(None, act)

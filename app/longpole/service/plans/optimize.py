@@ -34,7 +34,7 @@ _MOST_TOPICS = 50
 async def lessons(conn: Connection, plan: Plan, wanted: Iterable[Terms]) -> Lessons:
     topics = Counter(learning.topic_of(terms, plan.workspace) or OWN_PLAN for terms in wanted)
     commonest = [topic for topic, _ in topics.most_common(_MOST_TOPICS)]
-    return Lessons(await durations.recent(conn, plan.key, commonest), plan.workspace)
+    return Lessons(await durations.recent(conn, plan, commonest), plan.workspace)
 
 
 def _resize(board: Board, learned: dict[str, float]) -> None:

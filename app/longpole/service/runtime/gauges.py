@@ -30,7 +30,7 @@ async def read(replica: Replica, actor: Actor) -> list[GaugeMetricFamily]:
     async def look(session: Session) -> tuple[list[Plan], list[PoolView]]:
         world = session.world
         pools = [pools_agents.pool_view(world, pool) for pool in islice(world.held.pools.values(), _POOLS)]
-        return [board.plan for board in world.labelled("unfinished")], pools
+        return [board.plan for board in world.labelled("unfinished", actor.workspaces)], pools
 
     unfinished, pools = await replica.call(actor, look, writes=False)
     reasons: Counter[str] = Counter()

@@ -47,7 +47,7 @@ async def read(
 
 async def _of_all(replica: Replica, actor: Actor) -> tuple[list[InboxItem], bool]:
     async def look(session: Session) -> list[tuple[str, _Found | None]]:
-        boards = inbox.plans(session.world, None)[: _PLANS_READ + 1]
+        boards = inbox.plans(session.world, actor.workspaces)[: _PLANS_READ + 1]
         found = ((board, _remembered.get(board)) for board in boards)
         return [(board.plan.id, each if each and each.basis == _basis(board) else None) for board, each in found]
 

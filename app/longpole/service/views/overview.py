@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from longpole.core import wording
-from longpole.core.model import Claims, Plan, State
+from longpole.core import permissions, wording
+from longpole.core.model import Actor, Claims, Plan, State
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.scene import InUse
 from longpole.core.state.holdings import subject
@@ -33,7 +33,7 @@ def _card(plan: Plan, title: str) -> PlanCard:
 async def _waiting(session: Session) -> dict[str, int]:
     held, found = session.world.held, Counter[str]()
     in_use = InUse(held.units)
-    for board in session.world.labelled("unfinished"):
+    for board in session.world.labelled("unfinished", permissions.workspaces(session.actor)):
         for lane, ranks in board.lanes.items() if board.plan.pools and board.offering else ():
             if lane.offered and lane.pool:  # so its tasks all use the same units
                 pools = Claims(board.claims(board.tasks[ranks[0][3]]).pools)
@@ -42,11 +42,11 @@ async def _waiting(session: Session) -> dict[str, int]:
     return dict(found)
 
 
-async def read(replica: Replica, wanted: PlanFilter) -> Overview:
-    waiting = await replica.call(None, _waiting, writes=False)
+async def read(replica: Replica, actor: Actor, wanted: PlanFilter) -> Overview:
+    waiting = await replica.call(actor, _waiting, writes=False)
     async with replica.db.snapshot() as conn:
-        found, total = await dashboard.plans(conn, wanted)
-        groups = await dashboard.plan_counts(conn)
+        found, total = await dashboard.plans(conn, wanted, permissions.workspaces(actor, wanted.workspace or None))
+        groups = await dashboard.plan_counts(conn, actor.workspaces)
     states = Counter[State]()
     for (workspace, state), plans in groups.items():
         if wanted.workspace in (None, workspace):

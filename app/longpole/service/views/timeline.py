@@ -64,15 +64,15 @@ async def _timeline(session: Session) -> Timeline:
     return Timeline(now=board.now, attempts=spans, partial=partial)
 
 
-async def running(replica: Replica, plan_id: str | None) -> Running:
+async def running(replica: Replica, actor: Actor, plan_id: str | None) -> Running:
     async def act(session: Session) -> tuple[list[tuple[int, int, LiveAttempt]], bool]:
         world = session.world
-        boards = [board for board in world.labelled("running") if plan_id in (None, board.plan.id)]
+        boards = [board for board in world.labelled("running", actor.workspaces) if plan_id in (None, board.plan.id)]
         live = [(board, each) for board in boards for chain in board.live.values() for each in chain]
         first = nsmallest(_ATTEMPTS, live, key=lambda pair: (pair[1].agent is None, pair[1].agent or ""))
         return [(each.plan, each.task, _live(board, each)) for board, each in first], len(live) > _ATTEMPTS
 
-    found, more = await replica.call(None, act, writes=False)
+    found, more = await replica.call(actor, act, writes=False)
     async with replica.db.connection() as conn:
         titles = await dashboard.titles_across(conn, [(key, n) for key, n, _ in found])
     for key, n, attempt in found:

@@ -12,6 +12,7 @@ from sqlmodel import and_, case, col, func, or_, select
 from longpole.core.model import Plan, State
 from longpole.schemas.dashboard import PlanFilter
 from longpole.store.database import Connection, rows
+from longpole.store.queries.plans import within
 from longpole.store.tables import Plans, PlanSpecs, Specs
 
 Row = dict[str, Any]
@@ -30,7 +31,9 @@ def _holds_words(text: str, *columns: Any) -> list[ColumnElement[bool]]:
     return [or_(*(col(column).regexp_match(pattern) for column in columns)) for pattern in patterns]
 
 
-async def plans(conn: Connection, wanted: PlanFilter) -> tuple[list[tuple[Plan, str]], int]:
+async def plans(
+    conn: Connection, wanted: PlanFilter, workspaces: Collection[str] | None
+) -> tuple[list[tuple[Plan, str]], int]:
     """A page of the plans that match, with their titles, and how many match."""
     state, title = col(Plans.state), func.left(PlanSpecs.title, 480)
     ledger = col(Plans.ledger)
@@ -52,7 +55,7 @@ async def plans(conn: Connection, wanted: PlanFilter) -> tuple[list[tuple[Plan, 
     matches = [
         *_holds_words(wanted.q, Plans.id, PlanSpecs.title),
         state.in_(wanted.state or get_args(State)),
-        *([col(Plans.workspace) == wanted.workspace] if wanted.workspace else []),
+        within(workspaces),
     ]
     query = select(Plans, title.label("title")).join_from(Plans, PlanSpecs).where(*matches)
     page = query.order_by(orders[wanted.sort], col(Plans.key).desc()).offset(wanted.skip).limit(wanted.most)
@@ -60,10 +63,10 @@ async def plans(conn: Connection, wanted: PlanFilter) -> tuple[list[tuple[Plan, 
     return [(msgspec.convert(row, Plan), row["title"]) for row in await rows(conn, page)], counted["total"]
 
 
-async def plan_counts(conn: Connection) -> dict[tuple[str, State], int]:
+async def plan_counts(conn: Connection, workspaces: Collection[str] | None) -> dict[tuple[str, State], int]:
     """By workspace and state."""
     query = select(Plans.workspace, Plans.state, func.count().label("plans")).group_by(Plans.workspace, Plans.state)
-    return {(row["workspace"], row["state"]): row["plans"] for row in await rows(conn, query)}
+    return {(row["workspace"], row["state"]): row["plans"] for row in await rows(conn, query.where(within(workspaces)))}
 
 
 async def titles_across(conn: Connection, tasks: Collection[tuple[int, int]]) -> dict[tuple[int, int], str]:

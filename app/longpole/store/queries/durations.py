@@ -7,30 +7,37 @@ import msgspec
 from longpole.core.account.history import FAILED_ENDINGS
 from longpole.core.forecast.learning import OWN_PLAN, Sample
 from longpole.core.forecast.remaining import Failures
+from longpole.core.model import Plan
 from longpole.store.database import Connection, as_json, rows, value
 
 _SAMPLES = 300  # a topic
 
 
-def _samples(attempts: str) -> str:
+def _samples(attempts: str, source: str = "longpole.attempts") -> str:
     return f"""
         SELECT coalesce(json_agg(json_build_object(
             'seconds', extract(epoch FROM ended_at - started_at)::float8,
             'estimate_seconds', t.terms->'estimate_seconds', 'complexity', t.terms->'complexity')), '[]')
-        FROM (SELECT * FROM longpole.attempts WHERE {attempts} LIMIT {_SAMPLES}) a,
+        FROM (SELECT * FROM {source} WHERE {attempts} LIMIT {_SAMPLES}) a,
         LATERAL (SELECT terms FROM longpole.tasks WHERE plan = a.plan AND n = a.task LIMIT 1) t"""
 
 
 _OWN = _samples("plan = %(key)s AND ending = 'succeeded' AND parent IS NULL ORDER BY task DESC")
+# A workspace that has tokens of its own learns only from itself, or they could read how long others' work takes.
+_MAY_TEACH = """(
+    SELECT NOT EXISTS (SELECT FROM longpole.tokens WHERE %(workspace)s = ANY(workspaces))
+) OR (SELECT workspace FROM longpole.plans WHERE key = plan) = %(workspace)s"""
+_NEWEST = f"(SELECT * FROM longpole.attempts WHERE topic = v ORDER BY started_at DESC LIMIT {100 * _SAMPLES}) newest"
 _QUERY = f"""
     SELECT json_object_agg(v, CASE WHEN v = '{OWN_PLAN}' THEN ({_OWN})
-        ELSE ({_samples("topic = v ORDER BY started_at DESC")}) END)::text
+        ELSE ({_samples(f"{_MAY_TEACH} ORDER BY started_at DESC", _NEWEST)}) END)::text
     FROM json_array_elements_text(%(topics)s::json) AS w (v)"""
 
 
-async def recent(conn: Connection, key: int, topics: Collection[str]) -> dict[str, list[Sample]]:
-    """The newest samples of each topic. OWN_PLAN stands for the successes of the plan `key`."""
-    text = await value(conn, _QUERY, {"key": key, "topics": as_json(list(topics))}) if topics else None
+async def recent(conn: Connection, plan: Plan, topics: Collection[str]) -> dict[str, list[Sample]]:
+    """The newest samples of each topic. OWN_PLAN stands for the successes of the plan itself."""
+    given = {"key": plan.key, "workspace": plan.workspace, "topics": as_json(list(topics))}
+    text = await value(conn, _QUERY, given) if topics else None
     return msgspec.json.decode(text or "{}", type=dict[str, list[Sample]])
 
 

@@ -1,11 +1,12 @@
 """Queries on plans as wholes."""
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
-from sqlalchemy import ClauseElement, DateTime
-from sqlmodel import col, func, literal_column, not_, select, update
+from sqlalchemy import ARRAY, ClauseElement, ColumnElement, DateTime, String, any_, literal
+from sqlmodel import col, func, literal_column, not_, select, true, update
 
 from longpole.core.model import Plan
 from longpole.store.database import Connection, rows, value
@@ -14,6 +15,10 @@ from longpole.store.tables import Events, Plans, PlanSpecs
 NOW = literal_column("(SELECT at FROM longpole.now)", DateTime(timezone=True))
 # With the states as constants, so that the index `plans_unfinished` applies.
 UNFINISHED = col(Plans.state).not_in([literal_column("'succeeded'"), literal_column("'cancelled'")])
+
+
+def within(workspaces: Collection[str] | None) -> ColumnElement[bool]:
+    return true() if workspaces is None else col(Plans.workspace) == any_(literal(list(workspaces), ARRAY(String)))
 
 
 async def _one(conn: Connection, query: ClauseElement) -> Any:
@@ -67,14 +72,14 @@ async def set_source(conn: Connection, key: int, text: str) -> None:
 
 
 async def page(
-    conn: Connection, after: int, most: int, state: str | None, workspace: str | None
+    conn: Connection, after: int, most: int, state: str | None, workspaces: Collection[str] | None
 ) -> tuple[list[tuple[Plan, str]], int]:
     """Plans with their titles, oldest first, and how many match in all."""
-    filters = {name: wanted for name, wanted in {"state": state, "workspace": workspace}.items() if wanted is not None}
+    filters = within(workspaces), true() if state is None else col(Plans.state) == state
     title = select(PlanSpecs.title).where(PlanSpecs.plan == Plans.key).scalar_subquery().label("title")
-    query = select(Plans, title).filter_by(**filters).where(Plans.key > after).order_by(col(Plans.key)).limit(most)
+    query = select(Plans, title).where(*filters, Plans.key > after).order_by(col(Plans.key)).limit(most)
     found = [(msgspec.convert(row, Plan), row["title"]) for row in await rows(conn, query)]
-    return found, await _one(conn, select(func.count()).select_from(Plans).filter_by(**filters))
+    return found, await _one(conn, select(func.count()).select_from(Plans).where(*filters))
 
 
 async def finished(conn: Connection, days: float) -> dict[str, int]:

@@ -12,12 +12,13 @@ from longpole.store.tables import Plans, TemporaryTokens, Tokens
 Row = dict[str, Any]
 # Plain SQL, since a token that is limited to a plan is looked up on every request, and compiling would double its cost.
 _FIND = """
-    SELECT t.name, t.role, t.plan, p.id AS plan_id, NULL AS issuer, false AS of_run
+    SELECT t.name, t.role, t.plan, p.id AS plan_id, NULL AS issuer, false AS of_run, t.workspaces, t.max_priority
     FROM longpole.tokens t LEFT JOIN longpole.plans p ON p.key = t.plan
     WHERE t.digest = %(digest)s AND t.revoked_at IS NULL"""
 _FIND_TEMPORARY = """
-    SELECT t.name, t.role, t.plan, p.id AS plan_id, t.issuer, t.kind = 'run' AS of_run
+    SELECT t.name, t.role, t.plan, p.id AS plan_id, t.issuer, t.kind = 'run' AS of_run, i.workspaces, i.max_priority
     FROM longpole.temporary_tokens t LEFT JOIN longpole.plans p ON p.key = t.plan
+        LEFT JOIN longpole.tokens i ON i.digest = t.issuer
     WHERE t.digest = %(digest)s AND t.kind <> 'link' AND t.expires_at > now()"""
 
 
@@ -31,11 +32,9 @@ async def find(conn: Connection, digest: str, *, temporary: bool) -> list[Row]:
     return await rows(conn, _FIND_TEMPORARY if temporary else _FIND, {"digest": digest})
 
 
-async def add(
-    conn: Connection, name: str, role: str, digest: str, plan: int | None = None, *, owner: bool = False
-) -> bool:
+async def add(conn: Connection, name: str, role: str, digest: str, **columns: Any) -> bool:
     """False if the name is taken."""
-    query = insert(Tokens).values(name=name, role=role, digest=digest, plan=plan, owner=owner, created_at=func.now())
+    query = insert(Tokens).values(name=name, role=role, digest=digest, created_at=func.now(), **columns)
     return bool(await rows(conn, query.on_conflict_do_nothing().returning(col(Tokens.name))))
 
 
