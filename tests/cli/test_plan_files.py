@@ -329,3 +329,16 @@ def test_backlogs_finished_status_is_the_last_of_its_board(cli, api, columns):
 def test_a_sentence_against_the_files_order_makes_the_plan_a_draft(cli, api):
     said = cli("import", str(write("plan.md", "- [ ] T1: Copy\n- [ ] T2: Drop\n\nNever run T2 before T1.\n"))).out
     assert api.get("/plans/shop")["state"] == "draft" and "Never run T2" in said and "longpole freeze shop" in said
+
+
+def test_a_new_sentence_against_the_order_pauses_the_plan_once(cli, api):
+    file = Path("PLAN.md")
+    file.write_text(plan := "## T1: Drop\n## T2: Copy\n")
+    cli("import", "PLAN.md", "--id", "p")
+    file.write_text(plan := plan + "## Order\nT2 must come before T1.\n")
+    assert "T2 must come before T1" in cli("sync").out
+    assert api.get("/plans/p")["state"] == "paused" and not api.take()
+    cli("resume", "p")
+    file.write_text("## T0: Look\n" + plan)
+    cli("sync")
+    assert api.get("/plans/p")["state"] == "active"

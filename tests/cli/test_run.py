@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from longpole import Client
 from longpole.cli import background, project
+from tests.support.forking import Forked
 from tests.support.harness import eventually
 
 PLAN = "- [ ] T1: Dig\n- [ ] T2: Sow\n"
@@ -30,10 +33,13 @@ def repository(run, monkeypatch):
     git("commit", "-qm", "Plan")
 
 
-def longpole(*words, code=0):
-    done = subprocess.run([sys.executable, "-m", "longpole", *words], capture_output=True, text=True, timeout=120)
-    assert done.returncode == code, done.stdout + done.stderr
-    return done.stdout + done.stderr
+def longpole(*words):
+    with tempfile.TemporaryFile("w+") as printed:
+        code = Forked(words, dict(os.environ), printed, printed).wait(120)
+        printed.seek(0)
+        said = printed.read()
+    assert code == 0, said
+    return said
 
 
 def test_one_command_starts_a_service_and_a_detached_run_that_stop_ends(monkeypatch, tmp_path, database):
@@ -47,6 +53,8 @@ def test_one_command_starts_a_service_and_a_detached_run_that_stop_ends(monkeypa
         eventually((tmp_path / "second").exists, 60)
         assert "already runs" in longpole("run", "shop", "--detach")
         longpole("stop", "shop")
+        with Client() as client:
+            assert client.plan("shop")["state"] == "active"
         assert [task["status"] for task in json.loads(longpole("tasks", "shop", "--json"))["tasks"]] == [
             "succeeded",
             "ready",
@@ -61,8 +69,8 @@ def test_one_command_starts_a_service_and_a_detached_run_that_stop_ends(monkeypa
 
 def test_a_record_that_outlived_its_process_signals_nobody(run):
     with subprocess.Popen(["sleep", "60"]) as other:
-        background._folder().mkdir(parents=True)
-        (background._folder() / "service.pid").write_text(f"{other.pid}\n")
+        background.background_folder().mkdir(parents=True)
+        (background.background_folder() / "service.pid").write_text(f"{other.pid}\n")
         assert "Nothing runs" in run("stop", "--all").out and other.poll() is None
         other.kill()
 
@@ -139,6 +147,7 @@ def test_the_inbox_names_the_command_once_a_plans_workers_have_gone(cli, api, cl
     clock.advance(600)
     assert "Nothing waits" in cli("inbox").out  # its worker is busy
     api.report(job)
+    assert "Nothing waits" in cli("inbox").out  # it has just reported
     api.report(*api.take(), "released")
     assert "Nothing waits" in cli("inbox").out
     clock.advance(200)

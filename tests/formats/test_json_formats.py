@@ -36,6 +36,11 @@ def test_nested_subtasks_without_dependencies_run_in_sequence():
     assert (result.needs["a.b.2"], result.needs["a.c"]) == ({"a.b.1"}, {"a.b"})
 
 
+def test_a_subtask_that_states_a_dependency_frees_no_sibling():
+    needs = Result({"tasks": [task(1, subtasks=[task(1), task(2), task(3, 1), task(4)])]}).needs
+    assert (needs["1.2"], needs["1.3"], needs["1.4"]) == ({"1.1"}, {"1.1"}, {"1.2", "1.3"})
+
+
 def test_a_repeated_subtask_is_renamed_and_a_repeated_task_refused():
     assert Result({"tasks": [task(1, subtasks=[task(1), task(1)])]}).noted("id_repeated") == ["1.1~2"]
     assert "also at $.tasks[0]" in refusal({"tasks": [task(1), task("1")]})

@@ -235,17 +235,19 @@ def test_a_table_with_no_column_of_dependencies_keeps_its_order():
         "## T1: Copy\n## T2: Drop\nNever run this before T1.",
         "## T1: Copy\nDo not start until T2 is in.\n## T2: Drop",
         "## T1: Copy (after T2)\n## T2: Drop",
+        "## T1: Drop\n## T2: Copy\n\nNever run T1 before T2.",
+        "## T1: Drop\n## T2: Copy\n\nT1 must wait for T2.",
     ],
 )
 def test_a_sentence_against_the_files_order_is_quoted_and_changes_nothing(text):
     result = Result(text)
-    assert result.needs == {"T1": set(), "T2": {"T1"}} and result.reading.is_doubtful
+    assert result.needs == {"T1": set(), "T2": {"T1"}} and result.reading.doubts
     assert "T" in result.notes["order_contradicted"]["message"].partition('"')[2]
 
 
 def test_a_statement_may_name_a_later_task_and_a_sentence_may_repeat_it():
     result = Result("## T1: Tidy (depends on T2)\n## T2: Rewrite\n## Order\nT2 → T1\n")
-    assert (result.ready, result.reading.is_doubtful) == ({"T2"}, False)
+    assert (result.ready, result.reading.doubts) == ({"T2"}, [])
 
 
 @pytest.mark.parametrize(
@@ -256,6 +258,12 @@ def test_a_statement_may_name_a_later_task_and_a_sentence_may_repeat_it():
         "## T2: Ship\n**Priority:** high | **Requires approval:** the release manager",
         "## T2: Ship\n### Notes\n- Approval: required",
         "- [ ] T2: Ship (needs approval)",
+        "- [ ] T2: Ship - requires human approval",
+        "- [ ] T2: Ship\n  - Needs approval",
+        "## T2: Ship\n| Field | Value |\n|-|-|\n| Needs approval | yes |",
+        "id,title,needs_approval\nT2,Ship,yes\n",
+        "---\ntodos:\n  - {id: T2, content: Ship, needs_approval: true}\n---\n",
+        '{"userStories": [{"id": "T2", "title": "Ship", "passes": false, "needsApproval": true}]}',
         "- [ ] T2: Ship, needs_approval: true",
         "- [ ] T2: Ship\nNeeds approval: yes",
         "- [ ] T2: STOP. Wait for the user to ship it",
@@ -266,6 +274,7 @@ def test_a_statement_may_name_a_later_task_and_a_sentence_may_repeat_it():
 def test_a_gate_is_read_however_it_is_spelled(task):
     assert Result(task).tasks["T2"]["needs_approval"]
     assert not Result("## T1: Stop the timer\n- Needs approval: no\n").having("needs_approval")
+    assert not Result("## T1: Refunds\nA large refund needs approval.\n").having("needs_approval")
 
 
 def test_every_field_can_be_given_and_one_that_is_not_read_is_noted():

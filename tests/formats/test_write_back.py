@@ -3,7 +3,7 @@ import json
 import pytest
 
 from longpole.formats.write_back import write_schedule
-from tests.formats.results import Result, encoded, issue, task, write_back
+from tests.formats.results import Result, encoded, issue, refusal, task, write_back
 
 TABLE = "| ID | Task | Deps | Status |\n|-|-|-|-|\n"
 ONE = '"tasks_extracted": [{"id": "A"}, {"id": "B"}]'
@@ -105,3 +105,20 @@ def test_the_schedule_is_added_where_each_spelling_keeps_it():
     second = write_schedule(b'{"extracted_tasks": [{"id": "A"}]}', [["A"]])
     assert json.loads(first)["scheduling"] == {"status": "complete", "batches": [["A"]]}
     assert json.loads(second)["scheduled_batches"] == [["A"]]
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"# Yard\n- [ ] T1: Dig\n  Deeply.\n\n## T2: Sow\nStatus: open\n",
+        b"---\ntodos:\n  - id: T1\n    content: Dig\n  - id: T2\n    status: pending\n---\nText\n",
+        b'{"tasks": [\n  {\n    "id": "T1"\n  }\n]}\n',
+        b'id,title,status\nT1,"Dig\ndeeply",\nT2,Sow,open\n',
+    ],
+)
+def test_any_line_end_is_read_alike_and_kept(text, end):
+    done, saved = {"T1": "succeeded", "T2": "succeeded"}, text.replace(b"\n", end)
+    assert Result(saved).reading == Result(text).reading
+    assert write_back(saved, done).data == write_back(text, done).data.replace(b"\n", end) != saved
+    assert "line 2: the file has git's conflict" in refusal(end.join([b"", b"<<<<<<< a", b"=======", b">>>>>>> b"]))

@@ -8,7 +8,6 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -19,14 +18,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from platformdirs import user_state_path
-
 from longpole.cli import output
 from longpole.cli.database import load_settings
 from longpole.client import DEFAULT_URL, Client, Refused, Unreachable
+from longpole.client.credentials import background_folder, background_url, is_held
 
 _START_SECONDS, _STOP_SECONDS = 120, 60
-_ANNOUNCED = re.compile(r"^Longpole is at (\S+) ", re.M)
 
 
 class Process(NamedTuple):
@@ -58,16 +55,9 @@ def wait(condition: Callable[[], object], seconds: float) -> bool:
     return met
 
 
-def _folder() -> Path:
-    # In a shared home folder, another machine's locks show too.
-    return user_state_path("longpole") / "background" / socket.gethostname()
-
-
 def _alive(pid_file: Path) -> Process | None:
     with suppress(OSError, ValueError), pid_file.open() as opened:
-        try:
-            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if is_held(opened):
             return Process(pid_file, int(opened.readline()))
     return None
 
@@ -75,8 +65,8 @@ def _alive(pid_file: Path) -> Process | None:
 @contextmanager
 def _alone() -> Iterator[None]:
     """Two commands at once must not both find nothing, and both start it."""
-    _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (_folder() / "starting").open("w") as lock:
+    background_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (background_folder() / "starting").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
@@ -102,19 +92,13 @@ def _start(pid_file: Path, words: Sequence[str], env: Mapping[str, str], cwd: Pa
 
 
 def service() -> Process | None:
-    return _alive(_folder() / "service.pid")
+    return _alive(background_folder() / "service.pid")
 
 
 def use_service() -> None:
     """With no LONGPOLE_URL, point this process at the background service, if one runs."""
-    if not os.environ.get("LONGPOLE_URL") and (process := service()) and (url := _address(process)):
+    if not os.environ.get("LONGPOLE_URL") and (url := background_url()):
         os.environ["LONGPOLE_URL"] = url
-
-
-def _address(process: Process) -> str | None:
-    with suppress(OSError), process.log.open(errors="replace") as log:
-        return found[1] if (found := _ANNOUNCED.search(log.read(100_000))) else None
-    return None
 
 
 def ensure_service(url: str) -> str:
@@ -135,9 +119,9 @@ def ensure_service(url: str) -> str:
             if "port" not in settings.model_fields_set and _is_taken(settings.port):
                 env["LONGPOLE_PORT"] = "0"  # it is as likely the port of the user's own project
             output.say("Starting Longpole in the background. `longpole stop --all` ends it.", err=True)
-            process = _start(_folder() / "service.pid", ["serve"], env, Path("/"))
-        wait(lambda: _address(process) or not process.is_alive(), _START_SECONDS)
-    if not (address := _address(process)):
+            process = _start(background_folder() / "service.pid", ["serve"], env, Path("/"))
+        wait(lambda: background_url() or not process.is_alive(), _START_SECONDS)
+    if not (address := background_url()):
         output.block(process.printed()[-2000:], err=True)
         output.fail("The service did not start. If you run one elsewhere, name it with --url or LONGPOLE_URL.")
     os.environ["LONGPOLE_URL"] = address
@@ -163,7 +147,7 @@ def _is_taken(port: int) -> bool:
 
 
 def _run_file(url: str, plan: str) -> Path:
-    return _folder() / f"run-{hashlib.sha256(json.dumps([url, plan]).encode()).hexdigest()[:16]}.pid"
+    return background_folder() / f"run-{hashlib.sha256(json.dumps([url, plan]).encode()).hexdigest()[:16]}.pid"
 
 
 def run_of(url: str, plan: str) -> Process | None:
@@ -177,5 +161,5 @@ def start_run(url: str, plan: str, words: Sequence[str]) -> Process:
 
 def runs() -> list[tuple[str, Process]]:
     """Each detached run, with its plan."""
-    alive = filter(None, map(_alive, sorted(_folder().glob("run-*.pid"))))
+    alive = filter(None, map(_alive, sorted(background_folder().glob("run-*.pid"))))
     return [(process.pid_file.read_text().partition("\n")[2], process) for process in alive]

@@ -50,7 +50,7 @@ class Connection:
     def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
         import httpx2
 
-        url = (url or os.environ.get("LONGPOLE_URL", "")).strip() or DEFAULT_URL
+        url = (url or os.environ.get("LONGPOLE_URL", "")).strip() or credentials.background_url() or DEFAULT_URL
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         try:
             address = httpx2.URL(self.url)

@@ -1,11 +1,14 @@
-"""Which token a client sends, and the private files through which `serve` gives its owner's token to them."""
+"""The private files through which a service on this machine gives its owner's clients its token and its address."""
 
 import fcntl
 import os
+import re
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 from urllib.parse import quote, urlsplit
 
 import platformdirs
@@ -13,6 +16,7 @@ import platformdirs
 TOKEN = "LONGPOLE_TOKEN"
 # Set for every command that `work` starts. The token cannot be that sign: Codex hides variables named *TOKEN*.
 RUN = "LONGPOLE_RUN"
+_ANNOUNCED = re.compile(r"^Longpole is at (\S+) ", re.M)
 
 
 def find_token(url: str) -> str | None:
@@ -32,13 +36,33 @@ def owner_token(url: str) -> str | None:
         if inside_run() or address.scheme != "http" or not address.hostname:
             return None
         with _record(address.hostname, address.port or 80).open() as record:
-            try:
-                fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:  # `serve` holds the lock, and the kernel drops it however `serve` ends
+            if is_held(record):
                 pid, token = record.read().split()
                 os.kill(int(pid), 0)  # in a shared home folder, the lock may be another machine's
                 return token
     return None
+
+
+def background_url() -> str | None:
+    """The address of the service that a command has started in the background, if it runs and is ready."""
+    pid_file = background_folder() / "service.pid"
+    with suppress(OSError), pid_file.open() as opened, pid_file.with_suffix(".log").open(errors="replace") as log:
+        if is_held(opened) and (found := _ANNOUNCED.search(log.read(100_000))):
+            return found[1]
+    return None
+
+
+def background_folder() -> Path:
+    # One for each machine, since in a shared home folder another machine's locks show too.
+    return platformdirs.user_state_path("longpole") / "background" / socket.gethostname()
+
+
+def is_held(file: IO[str]) -> bool:
+    """Whether a live process has the file locked. The kernel drops a lock however its process ends."""
+    with suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return False
+    return True
 
 
 @contextmanager

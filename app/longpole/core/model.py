@@ -334,6 +334,7 @@ class Ledger(Struct, omit_defaults=True):
     text_bytes: int = 0  # of its title and description
     idle: dict[str, int] = {}  # the round of each distinct idle answer since the last event, by its digest
     asked_at: datetime | None = None
+    reported_at: datetime | None = None  # when a worker last reported an outcome
     has_gates: bool = False  # whether any task has ever needed approval
     has_requirements: bool = False  # whether any task has ever needed a particular agent
     needs: int = 0  # tasks with a `Tally.need`

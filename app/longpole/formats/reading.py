@@ -3,6 +3,7 @@
 Several files come as the JSON object `{"files": {name: text}}`.
 """
 
+import io
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -51,13 +52,13 @@ _YAML_SUFFIXES = (".yaml", ".yml")
 _CSV_SUFFIXES = (".csv", ".tsv")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _JSON = re.compile(r'\s*+(?:\{(?![{%])|\[\s*+(?:[{\["]|\]\s*+$))')
-_JSON_LINES = re.compile(r"\s*+\{[^\n]*\}[ \t\r]*+\n\s*+[{<]")
+_JSON_LINES = re.compile(r"\s*+\{[^\n]*\}[ \t]*+\n\s*+[{<]")
 # Read as Markdown, the comments and checklists of these would become tasks.
 _FOREIGN = {
     "a GSD plan, with its tasks in XML tags": r'(?m)^<tasks>\s*+<task[ >]|^<task type="',
     "XML or HTML": r"(?i)\A\s*+<(?:\?xml|!doctype|html)",
     "a script": r"\A#!/",
-    "TOML or INI": r"\A(?:[ \t\r]*+(?:#.*+)?\n)*+(?:\[\[?[\w.-]++\]\]?\s*+(?:#.*+\s*+)*+)?[\w-]++ = ",
+    "TOML or INI": r"\A(?:[ \t]*+(?:#.*+)?\n)*+(?:\[\[?[\w.-]++\]\]?\s*+(?:#.*+\s*+)*+)?[\w-]++ = ",
 }
 _CONFLICT = re.compile(r"^<{7} .*+\n(?=(?:(?!<{7} ).*+\n)*?>{7} )", re.M)
 _NAMED_STORY = re.compile(r"^#++[^\w\n]++story\b", re.M | re.I)
@@ -98,11 +99,7 @@ class Reading:
     tag: str | None  # of a Task Master file
     settings: dict[str, Any]  # the plan's other fields, which only Longpole's own format has
     implied: dict[str, list[str]]  # by task, the prerequisites that only the order of the file gives
-
-    @property
-    def is_doubtful(self) -> bool:
-        """Whether a person must look at the order before any work starts."""
-        return any(note["kind"] == "order_contradicted" for note in self.notes)
+    doubts: list[str]  # the sentences that seem to contradict that order, which a person must look at
 
 
 def read(data: bytes, format: Format | None = None, *, only: str | None = None, **hints: Any) -> Reading:
@@ -120,8 +117,9 @@ def read(data: bytes, format: Format | None = None, *, only: str | None = None, 
         for id, entry in outline.entries.items()
         if (found := [need for need, basis in entry.needs.items() if basis is Basis.POSITION])
     }
+    doubts = outline.notes.quotes("order_contradicted")
     return Reading(
-        source.format, title or None, description or None, tasks, notes, outline.tag, outline.settings, implied
+        source.format, title or None, description or None, tasks, notes, outline.tag, outline.settings, implied, doubts
     )
 
 
@@ -132,7 +130,7 @@ def open_source(data: bytes, hints: Hints) -> Source:
         raise Problem("invalid_file", "This is a spreadsheet's own file. Save it as CSV, in UTF-8.")
     outline = Outline()
     sent = _unpack(data, hints.name, outline.notes)
-    texts = {name: text.removeprefix(BOM) for name, text in sent.items()}
+    texts = {name: normalised(text) for name, text in sent.items()}
     for name, text in texts.items():
         # In a code fence, the markers are only an example.
         if (conflict := _CONFLICT.search(text)) and not text.count("```", 0, conflict.start()) % 2:
@@ -254,7 +252,7 @@ def _json_format(root: Any, hints: Hints) -> Format:
                 raise invalid(
                     "$",
                     f"`{theirs}` is a field of Task Master's and `{ours}` one of Longpole's, so either reading would "
-                    f"lose one. Keep to one tool's fields, or give the format `taskmaster` to ignore `{ours}`.",
+                    f"lose one. Keep to one tool's fields, or give the format `taskmaster`.",
                 )
             return "taskmaster" if theirs or (not ours and (hints.tag or hints.usual_tag)) else "longpole"
     if beads.recognises(root):
@@ -285,13 +283,18 @@ def _unpack(data: bytes, name: str, notes: Notes) -> dict[str, str]:
     return {name: text}
 
 
+def normalised(text: str) -> str:
+    """What readers see: no byte-order mark, and "\\n" at the end of each line."""
+    return io.StringIO(text.removeprefix(BOM), newline=None).getvalue()
+
+
 def _decode(data: bytes, file: str = "") -> str:
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = len(data[: error.start + 1].splitlines())
         raise invalid(f"{file}line {line}", "this is not UTF-8. Save the file as UTF-8.") from None
     if (nul := text.find("\0")) >= 0:
-        line = text.count("\n", 0, nul) + 1
+        line = normalised(text[:nul]).count("\n") + 1
         raise invalid(f"{file}line {line}", "there is a NUL character. Remove it, and save the file as UTF-8.")
     return text

@@ -1,5 +1,7 @@
 """Writing progress into a plan's files, and changing no other byte."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 from longpole.formats.assembly.outline import Edit, Entry
 from longpole.formats.assembly.statuses import Finish
 from longpole.formats.readers import beads, handoff
-from longpole.formats.reading import BOM, Hints, open_source
+from longpole.formats.reading import BOM, Hints, normalised, open_source
 from longpole.schemas.file_formats import Format
 
 
@@ -40,7 +42,7 @@ def write_back(data: bytes, statuses: Mapping[str, Finish], format: Format | Non
 def write_schedule(data: bytes, batches: list[list[str]]) -> bytes:
     """A handoff file with these batches as its schedule."""
     [text] = open_source(data, Hints("handoff")).files.values()
-    return _edited(text, handoff.schedule(text.removeprefix(BOM), batches))
+    return _edited(text, handoff.schedule(normalised(text), batches))
 
 
 def _is_news(entry: Entry, status: Finish | None) -> bool:
@@ -48,9 +50,12 @@ def _is_news(entry: Entry, status: Finish | None) -> bool:
 
 
 def _edited(whole: str, edits: list[Edit]) -> bytes:
+    """The edits' offsets are those of the normalised text, which lacks the byte-order mark and the CR of each CRLF."""
     text = whole.removeprefix(BOM)
+    shortened = [found.start() - n for n, found in enumerate(re.finditer("\r\n", text))]
+    newline = found[0] if (found := re.search("\r\n?|\n", text)) else "\n"
     parts, done = [BOM * whole.startswith(BOM)], 0
     for start, end, new in sorted(edits):
-        parts += (text[done:start], new)
-        done = end
+        parts += (text[done : start + bisect_left(shortened, start)], new.replace("\n", newline))
+        done = end + bisect_left(shortened, end)
     return "".join([*parts, text[done:]]).encode()

@@ -128,6 +128,7 @@ class Source(Body):
     description: Text | None = None
     settings: dict[str, Any] | None = None  # the plan's own fields, where the file states them
     implied: dict[Id, list[Id]] = {}  # by task, the prerequisites that only the order of the file gives
+    doubts: list[str] = []
     tasks: list[TaskIn] = Field(max_length=limits.TASKS, fail_fast=True)
     refinement: SavedRefinement | None = None
     unrefined: dict[Id, TaskFields] = {}  # the file's values of the fields that the refinement can change

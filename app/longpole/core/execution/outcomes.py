@@ -69,6 +69,7 @@ def report(board: Board, said: Report) -> Accepted:
     else:
         task, attempt = attempts.find(board, said.lease, said.task)
         repeat = _leased(board, task, attempt, said)
+        board.plan.ledger.reported_at = board.now
         status = said.status if attempt.parent is not None else ""
     settle(board)
     woken = [e.task for e in events[since:] if e.type == "task.ready" and e.task and e.task != task.id]

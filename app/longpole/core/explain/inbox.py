@@ -42,11 +42,15 @@ def plans(world: World, workspaces: Collection[str] | None) -> list[Board]:
 
 
 def is_deserted(board: Board) -> bool:
-    """Whether the workers that a plan had have gone, and left ready work behind. One that is busy does not ask."""
-    if board.plan.ledger.asked_at is None or board.plan.running:
+    """Whether the workers that a plan had have gone, and left ready work behind.
+
+    A worker does not ask while it is busy, so its report counts as a sign of it too.
+    """
+    ledger = board.plan.ledger
+    if ledger.asked_at is None or board.plan.running:
         return False
-    asked = board.world.asked_at(board.plan)
-    return asked is not None and board.now - asked > timedelta(minutes=_DESERTED_MINUTES) and board.offering
+    seen = max(filter(None, [board.world.asked_at(board.plan), ledger.reported_at]))
+    return board.now - seen > timedelta(minutes=_DESERTED_MINUTES) and board.offering
 
 
 def _may_lack(board: Board, lane: Lane) -> bool:

@@ -23,7 +23,7 @@ MESSAGES = {
     "field_unread": "These have a field that sounds like an order, a gate or a limit, but was not read. "
     "Correct it, or edit the task.",
     "order_contradicted": "These lines seem to go against the order of the file, which was kept. A new plan is "
-    "therefore a draft: check its order, then freeze it.",
+    "therefore a draft, and a merge that brings such a line pauses the plan. Check the order, then freeze or resume.",
     "for_a_person": "These seem to be steps for a person, so they need approval.",
     "finished_cycle": "These finished tasks lost an edge that closes a cycle.",
     "missing_dependency": "These name a task that is not in the file. The edge was dropped.",
@@ -70,7 +70,10 @@ class Notes:
 
     def add(self, kind: str, where: str, quote: str = "") -> None:
         """Record an id or a line, with the words that the user should see."""
-        self._found.setdefault(kind, {}).setdefault(where, quote[:_QUOTE_CHARACTERS])
+        self._found.setdefault(kind, {}).setdefault(where, quote)
+
+    def quotes(self, kind: str) -> list[str]:
+        return list(self._found.get(kind, {}).values())
 
     def withdraw(self, kind: str, where: str) -> None:
         self._found.get(kind, {}).pop(where, None)
@@ -79,6 +82,6 @@ class Notes:
         notes = []
         for kind, found in filter(lambda pair: pair[1], self._found.items()):
             ids = list(found)[: limits.IDS_SHOWN]
-            quotes = "".join(f' {where}: "{found[where]}".' for where in ids if found[where])
+            quotes = "".join(f' {where}: "{found[where][:_QUOTE_CHARACTERS]}".' for where in ids if found[where])
             notes.append(Note(kind=kind, message=MESSAGES[kind] + quotes, ids=ids, total=len(found)))
         return notes

@@ -19,6 +19,8 @@ _JOIN_ABOVE = 20
 _PRIORITIES = {"critical": 2, "urgent": 2, "high": 1, "medium": 0, "normal": 0, "low": -1}
 _PRIORITIES |= {"blocker": 2, "highest": 2, "major": 0, "no priority": 0, "minor": -1, "lowest": -2, "trivial": -2}
 _PRIORITIES |= {"高": 1, "中": 0, "低": -1} | {f"p{level}": 2 - level for level in range(5)}
+APPROVAL = r"(?:needs?|requires?)[ _-]?(?:human[ _-]?)?ap+roval|approval[ _-]?(?:required|needed)"
+NO_GATE = re.compile(r"[*_` ]*+(?:no|false|none|n/a|-|—|not (?:needed|required)|否)[*_`. ]*+", re.I)
 # A field with such a name may hold work back, so one that is not read gets a note.
 SOUNDS_BINDING = re.compile(
     r"(?<!in)depend|block(?:s|ed|er)|prereq|approv|sign.?off|^(?:deps|after|before|needs|waits?.(?:for|on)|gate[ds]?|manual|human"
@@ -191,10 +193,12 @@ class Outline:
         return state or "parked"
 
     def keep(self, entry: Entry, fields: dict[str, Any]) -> None:
-        """Keep the fields that the format does not define."""
+        """Keep the fields that the format does not define. One that asks for approval is obeyed in any format."""
         entry.metadata = fields
         for name, value in fields.items():
-            if value and SOUNDS_BINDING.search(name):
+            if value and re.fullmatch(APPROVAL, name, re.I):
+                entry.needs_approval |= not NO_GATE.fullmatch(str(value))
+            elif value and SOUNDS_BINDING.search(name):
                 self.notes.add("field_unread", entry.id, name)
 
     def rate(self, entry: Entry, fields: Mapping[str, object]) -> None:

@@ -14,7 +14,7 @@ from markdown_it.token import Token
 
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats.assembly.outline import invalid
+from longpole.formats.assembly.outline import APPROVAL, invalid
 from longpole.formats.assembly.statuses import SIGN, TITLE_WORD
 from longpole.formats.values.yaml_values import front_matter
 
@@ -34,8 +34,7 @@ _LABELS = {
     "complexity": r"(?:estimated )?complexity(?: score)?|(?:预估|预计)?(?:复杂度|複雜度)",
     "priority": r"priority|优先级|優先級",
     "files": r"files?(?:\(s\))?|file paths?|paths?|location|文件",
-    "approval": r"(?:needs?|requires?)[ _-](?:human[ _-])?approval|approval(?:[ _-](?:required|needed))?"
-    r"|需要(?:审批|批准)",
+    "approval": rf"{APPROVAL}|approval|需要(?:审批|批准)",
     "writes": r"writes",
     "reads": r"reads",
     "uses": r"uses",
@@ -79,7 +78,6 @@ _STORY_HEADING = re.compile(r"^#{1,6}[^\w\n]{1,12}story \d", re.M | re.I)
 _BOLD_STORY = re.compile(r"\*\*story \d++\.\d", re.I)
 _BOLD_UNIT = re.compile(r"\*\*unit \d", re.I)  # a checkbox that Compound Engineering's plans use as a heading
 _TASK_HEADING = re.compile(r"#{2,6} \W{0,4}(?:task|phase|story) \d++(?:\.\d++)*+", re.I)
-_LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n|$)")
 _NAMES_PHASE = re.compile(r"\W*(?:none|phase|batch|stage|无|阶段)", re.I)
 
 _LABELLED = re.compile(r"[\W_]*+(\w[\w /-]{0,39}?)[*_]{0,2} ?[:：]")
@@ -191,10 +189,11 @@ def trailing_status(title: str) -> re.Match[str] | None:
 
 
 def parse(text: str) -> Document:
-    if max(text.count("\n"), text.count("\r")) > _LINES:
+    if text.count("\n") > _LINES:
         raise Problem("too_large", f"The file has over {_LINES:,} lines. Split it.")
-    raw = _LINE.findall(text := _ODD_SPACE_IN_BOX.sub("[ ]", text))
-    starts = [0, *accumulate(map(len, raw))]
+    text = _ODD_SPACE_IN_BOX.sub("[ ]", text)
+    raw = [*text.removesuffix("\n").split("\n"), ""]
+    starts = [0, *accumulate(len(line) + 1 for line in raw)]
     lines = [line.rstrip() for line in raw]
     if front := front_matter(text):
         count = bisect_left(starts, len(text) - len(front[1]))
@@ -370,7 +369,7 @@ def _block(kind: Literal["heading", "box"], n: int, parent: Block, depth: int, t
 
 
 def _unwrapped(text: str) -> str:
-    return " ".join(part.strip() for part in re.split(r"[\r\n]++", text))
+    return " ".join(part.strip() for part in text.split("\n"))
 
 
 def _line_fields(lines: list[str], n: int, start: int) -> Iterator[Field]:

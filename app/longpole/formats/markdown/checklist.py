@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from textwrap import dedent
 
-from longpole.formats.assembly.outline import SOUNDS_BINDING, Entry, Outline, slug
+from longpole.formats.assembly.outline import APPROVAL, NO_GATE, SOUNDS_BINDING, Entry, Outline, slug
 from longpole.formats.assembly.statuses import State, leading_status
 from longpole.formats.markdown import fields, prose
 from longpole.formats.markdown.blocks import (
@@ -38,11 +38,11 @@ _NOT_NOW = re.compile(
     re.I,
 )
 _FOR_A_PERSON = re.compile(
-    r"^(?-i:STOP|HALT|MANUAL|HUMAN)\b|[(\[](?:manual|human|by hand|(?:needs|requires) approval)[)\]]"
+    rf"^(?-i:STOP|HALT|MANUAL|HUMAN)\b|[(\[](?:manual|human|by hand)[)\]]|[-–—(\[] ?(?:{APPROVAL})(?:[)\]]|\W*+$)"
     r"|\bwait for (?:the |a )?(?:user|human)(?: to\b|'s| approval| confirmation| sign)",
     re.I,
 )
-_NO_GATE = re.compile(r"[*_` ]*+(?:no|false|none|n/a|-|—|not (?:needed|required)|否)[*_`. ]*+", re.I)
+_BARE_GATE = re.compile(rf"^[^\w\n]*+(?:{APPROVAL})[^\w\n:]*+(?:yes|true)?[^\w\n:]*+$", re.I | re.M)
 _ORDER_SECTION = re.compile(r"depend|\border\b|sequenc|critical path|\bdag\b|依赖|依賴|顺序", re.I)
 _LONE_WORD = re.compile(r"(?!(?i:all|everything|previous|above|tbd)$|[A-Z][a-z]{2})[!-~]+")  # "Redis" is a name
 _ONE_FENCE = re.compile(r"(`{3,}+)text\n(.*)\n\1", re.S)
@@ -241,13 +241,13 @@ def _fill_gates(checklist: Checklist) -> None:
     for block in checklist.document.blocks:
         owner = checklist.owners[block]
         gates = [f for f in block.fields if f.name == "approval" and (f.value or block.kind != "row")]
-        if block.parent in gated or any(not _NO_GATE.fullmatch(gate.value) for gate in gates):
+        if block.parent in gated or any(not NO_GATE.fullmatch(gate.value) for gate in gates):
             gated.add(block)
             if owner:
                 owner.entry.needs_approval = True
     for item in checklist.items.values():
         entry = item.entry
-        if _FOR_A_PERSON.search(entry.title):
+        if _FOR_A_PERSON.search(entry.title) or _BARE_GATE.search(entry.description):
             entry.needs_approval = True
             checklist.outline.notes.add("for_a_person", entry.id)
         # Kiro's 1.1 belongs to 1 even where it is not indented below it.

@@ -57,8 +57,11 @@ def read(outline: Outline, index: Index, line: str, where: str, *, expected: boo
         bounds = [0, *(edge for link in links for edge in link.span()), len(clause)]
         parts = [clause[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True)]
         sides = [_side(outline, index, part, where, near=in_task) for part in parts]
+        # In a task's own text, "T1 comes after T2" may be about T1, or about the task. Both are tried.
+        subjects = [sides[0]]
         if owner and links and (in_task or (links[0].lastgroup == "depends" and not sides[0])):
             sides[0] = [owner.id]
+            subjects.append(sides[0])
         missed = not links and bool(sides[0]) and not _NO_ORDER.search(clause)
         for n, link in enumerate(links):
             # In "T1 → blocks T2", the second word is the link.
@@ -66,14 +69,15 @@ def read(outline: Outline, index: Index, line: str, where: str, *, expected: boo
                 sides[n + 1] = sides[n]
                 continue
             is_repeat = link[0].lower() == links[n - 1][0].lower() and not parts[n].rstrip().endswith("and")
-            left, right = sides[n if link.lastgroup == "arrow" or is_repeat else 0], sides[n + 1]
-            first, then = (left, right) if link.lastgroup in ("arrow", "before") else (right, left)
+            lefts, right = [sides[n]] if n and (link.lastgroup == "arrow" or is_repeat) else subjects, sides[n + 1]
             # "T2 does not need T1" says nothing of order, but "never T2 before T1" turns it round.
             denied = bool(_NEGATION.search(parts[n])) and link[0].lower() != "until"
             if denied and link[0].lower() not in ("before", "after", "prior to"):
                 continue
-            missed = missed or not (first and then)
-            _add(outline, index, first, then, where, line, denied=denied)
+            missed = missed or not (lefts[-1] and right)
+            for left in lefts:
+                first, then = (left, right) if link.lastgroup in ("arrow", "before") else (right, left)
+                _add(outline, index, first, then, where, line, denied=denied)
         if missed and (expected or (any(link.lastgroup == "depends" for link in links) and any(sides))):
             outline.notes.add("prose_unread", where, line.strip())
 

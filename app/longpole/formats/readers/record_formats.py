@@ -33,7 +33,7 @@ def read_cursor(outline: Outline, text: str) -> Marker:
         raise invalid("line 1", "there is no front matter. A Cursor plan opens with '---' and lists `todos`.")
     root = as_object(yaml_values.load(parts[0]), "line 1")
     outline.title = as_text(root.get("name"))
-    outline.description = f"{as_text(root.get('overview'))}\n\n{parts[1].strip()}".strip().replace("\r\n", "\n")
+    outline.description = f"{as_text(root.get('overview'))}\n\n{parts[1].strip()}".strip()
     holders: dict[Path, object] = {(): root}
     holders |= {("phases", n): phase for n, phase in enumerate(as_list(root.get("phases"), "$.phases"))}
     found, fields = [], list[Path | None]()
@@ -107,7 +107,7 @@ def read_backlog(outline: Outline, files: Mapping[str, str]) -> dict[str, Marker
             continue
         front = _BARE_AT.sub(_STAND_IN, parts[0])
         fields = as_object(yaml_values.load(front, f"{name}, " if name else ""), name or "line 1")
-        body = _SECTION_MARK.sub("", parts[1].replace("\r\n", "\n")).strip().removeprefix("## Description").strip()
+        body = _SECTION_MARK.sub("", parts[1]).strip().removeprefix("## Description").strip()
         pairs = [("description", body), *((key, _restored(value)) for key, value in fields.items())]
         found[name] = front, (record := records.record(name or "line 1", pairs))
         status = record.text("status").casefold()

@@ -131,7 +131,7 @@ def _entry(outline: Outline, found: Record) -> Entry:
     description = full_text({name: found.get(name) for name in ("description", *_LONG_FIELDS)}, _LONG_FIELDS)
     title = found.text("title") or found.text("description").partition("\n")[0][:200]
     found.id = outline.distinct(found.text("id")) if found.text("id") else outline.made_id(slug(title))
-    entry = outline.add(Entry(found.id, found.where, title, description.replace("\r\n", "\n")))
+    entry = outline.add(Entry(found.id, found.where, title, description))
     outline.keep(entry, found.others)
     outline.rate(entry, {name: found.get(name) for name in ("priority", "complexity")})
     outline.estimate(entry, found.get("seconds"))

@@ -88,7 +88,7 @@ def _header(text: str) -> _Header | None:
 
 
 def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[_Row]:
-    stream = io.StringIO(text, newline="")
+    stream = io.StringIO(text)
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line, start = 1, 0
     try:
@@ -100,7 +100,7 @@ def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[_Row]:
 
 
 def _cell_edit(text: str, delimiter: str, row: _Row, column: int, word: str) -> Edit:
-    cell = rf' *+(?:"(?:[^"]|"")*+"|[^{delimiter}\r\n]*+)'
+    cell = rf' *+(?:"(?:[^"]|"")*+"|[^{delimiter}\n]*+)'
     last = min(column, len(row.cells) - 1)
     found = re.compile(rf"(?:{cell}{delimiter}){{{last}}}({cell})").match(text, row.start)
     assert found

@@ -73,19 +73,21 @@ def read(outline: Outline, text: str, root: Mapping[str, Any], tag: str | None) 
         outline.description = as_text(about.get("description"))
 
     rows: list[_Row] = []
-    families: dict[str | None, list[_Row]] = {}
+    subtasks: dict[str, list[Entry]] = {}
     stack = _listed(holder, (*path, "tasks"), None)
     while stack:
         value, at, parent = stack.pop()
         row = _row(outline, as_object(value, json_path(at)), at, parent)
         rows.append(row)
-        families.setdefault(parent, []).append(row)
+        if parent:
+            subtasks.setdefault(parent, []).append(row.entry)
         stack += _listed(value, (*at, "subtasks"), row.entry.id)
     for row in rows:
         outline.link(row.entry, [_resolve(outline, row.entry, name) for name in row.names])
-    for parent, family in families.items():
-        if parent and not any(row.names for row in family):
-            outline.sequence([row.entry] for row in family)
+        row.entry.stated = bool(row.names)
+    # Task Master writes `"dependencies": []` by default, also on "Write tests for it", so that states nothing.
+    for family in subtasks.values():
+        outline.sequence([entry] for entry in family)
     fields = {row.entry.id: (*row.path, "status") for row in rows}
     return field_marker(JsonEditor, text, fields, {"succeeded": "done", "skipped": "cancelled"})
 

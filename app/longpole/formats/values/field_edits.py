@@ -13,7 +13,7 @@ from longpole.formats.values.json_values import Path
 from longpole.formats.values.yaml_values import compose, members
 
 _ALIAS = re.compile(r"\s*:\s*(\*[\w-]+)")
-_REST_OF_LINE = re.compile(r"[^\r\n]*")
+_REST_OF_LINE = re.compile(r".*")
 _GAP = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()
 
@@ -88,7 +88,6 @@ class YamlEditor:
     def __init__(self, text: str) -> None:
         self.edits: list[Edit] = []
         self._text, self._root = text, compose(text)
-        self._newline = "\r\n" if "\r\n" in text else "\n"
 
     def put(self, path: Path, values: Mapping[str, object]) -> None:
         """Set members of the mapping at the path."""
@@ -111,7 +110,7 @@ class YamlEditor:
     def _add(self, node: MappingNode, pair: str) -> Edit:
         """The pair goes on the line after the first one, which is usually the id, or else before it."""
         key, value = node.value[0]
-        gap = ", " if node.flow_style else self._newline + " " * key.start_mark.column
+        gap = ", " if node.flow_style else "\n" + " " * key.start_mark.column
         rest = _REST_OF_LINE.match(self._text, key.end_mark.index)
         if rest and not node.flow_style and value.end_mark.line == key.start_mark.line:
             return rest.end(), rest.end(), gap + pair

@@ -10,9 +10,9 @@ from longpole.core.problems import Problem
 from longpole.formats.assembly.outline import invalid, shown
 from longpole.formats.values.json_values import Spelled
 
-_FRONT_MATTER = re.compile(r"(\s*+---[ \t\r]*+\n\s*+(?:#.*+\s*+)*+[\w-]++:.*+\n(?:.*+\n)*?)---[ \t\r]*+(?:\n|$)")
+_FRONT_MATTER = re.compile(r"(\s*+---[ \t]*+\n\s*+(?:#.*+\s*+)*+[\w-]++:.*+\n(?:.*+\n)*?)---[ \t]*+(?:\n|$)")
 _NOT_YAML = re.compile(r"^(?![\w-]++:|[\s#]|- (?!\[.?\])|---|$)", re.M)
-_NESTED = re.compile(r"^[ \t]*+(?:- )?[\w-]++:[ \t\r]*+\n(?:[ \t\r]*+(?:#.*+)?\n)*+(?:[ \t]*+- \{?| ++)[\w-]++:", re.M)
+_NESTED = re.compile(r"^[ \t]*+(?:- )?[\w-]++:[ \t]*+\n(?:[ \t]*+(?:#.*+)?\n)*+(?:[ \t]*+- \{?| ++)[\w-]++:", re.M)
 _OWN = re.compile(r"^tasks:\s*+(?:#.*+\s*+)*+[-\[]\s*+\{?\w++:", re.M)
 _VALUES = 1_000_000  # each takes about 500 bytes while it is read
 _REPEATED_CHARACTERS = 4_000_000

@@ -58,6 +58,7 @@ class _LastImport(msgspec.Struct):
     settings: dict[str, Any] | None = None
     tasks: list[dict[str, Any]] = []  # as refined
     implied: dict[str, list[str]] = {}
+    doubts: list[str] = []
     refinement: Refinement | None = None
     unrefined: dict[str, dict[str, Any]] = {}  # the file's values of the fields that the refinement can change
 
@@ -68,8 +69,8 @@ class _LastImport(msgspec.Struct):
             else task
             for task in self.tasks
         ]
-        format, settings = cast(Format, self.format), self.settings or {}
-        return reading.Reading(format, self.title, self.description, tasks, [], self.tag, settings, self.implied)
+        format, texts = cast(Format, self.format), (self.title, self.description)
+        return reading.Reading(format, *texts, tasks, [], self.tag, self.settings or {}, self.implied, self.doubts)
 
 
 def _stored(text: str) -> _LastImport:
@@ -78,7 +79,7 @@ def _stored(text: str) -> _LastImport:
 
 def _to_store(found: reading.Reading, only: str | None, tasks: object, refined: Refinement | None = None) -> str:
     texts = {"title": found.title, "description": found.description, "settings": found.settings}
-    graph = {"tasks": tasks, "implied": found.implied}
+    graph = {"tasks": tasks, "implied": found.implied, "doubts": found.doubts}
     if refined:
         own = {task["id"]: {name: task.get(name) for name in refinement.FIELDS if name in task} for task in found.tasks}
         graph |= {"refinement": msgspec.to_builtins(refined), "unrefined": own}
@@ -174,7 +175,7 @@ async def _id_for(replica: Replica, actor: Actor, found: reading.Reading, option
 async def _create(replica: Replica, actor: Actor, found: reading.Reading, options: Options) -> Imported:
     body = PlanIn(title=found.title, description=found.description, **found.settings)
     body.tasks = found.tasks
-    if found.is_doubtful:
+    if found.doubts:
         body.state = "draft"
     body.id = options.id
     named = options.workspace or found.settings.get("workspace")
@@ -248,6 +249,8 @@ async def _update(
         old, before = {str(task["id"]): task for task in last.tasks}, board.plan.ledger.events
         if fields := _changed_fields(last, found, present):
             await session.run(actions.configure, board, fields)
+        if board.plan.control == "active" and set(found.doubts) - set(last.doubts):
+            await session.run(actions.control, board, "pause", "a new line of its file seems to contradict its order")
         merged = await session.run(file_merge.merge, board, old, tasks, whole_file=options.only == last.only)
         # Parts taken one after another add up, so from then on the plan follows the whole file.
         only = options.only if options.only == last.only else None
