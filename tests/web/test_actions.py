@@ -69,7 +69,11 @@ def test_a_cancelled_plan_offers_only_what_it_takes_and_can_be_deleted(page, api
     expect(page.locator(".plan-head .badge")).to_have_text("Draining")
     for task in STATUSES[::-1]:
         expect(open_task(page, task).locator("button")).to_have_text(["Reclaim"] * (task == "running"))
-        expect(page.locator(".plan-head button")).to_have_count(0)
+        expect(page.locator(".plan-head button")).to_have_text(["Stop the running tasks"])
+    choose(page, "Stop the running tasks")
+    confirm(page, "Stop the running tasks")
+    expect(toast(page)).to_contain_text("told to stop")
+    assert api.task("running")["stopping"]
     press(page, "Reclaim")
     confirm(page, "Reclaim")
     choose(page, "Delete the plan")
@@ -96,8 +100,12 @@ def test_a_task_is_added_and_its_text_changed_without_undoing_another_edit(page,
 
     expect(region(page, "Description")).to_contain_text("For new")
     press(region(page, "Task"), "Edit")
+    fill(page, description="Mine")
+    page.keyboard.press("Escape")
     api.patch("/plans/p/tasks/docs", {"description": "Theirs"})
-    confirm(page, "Save", description="Mine")
+    expect(region(page, "Description")).to_contain_text("Theirs")
+    press(region(page, "Task"), "Edit")
+    confirm(page, "Save")
     expect(page.locator("dialog .error")).to_contain_text("yours was not saved")
     assert api.task("docs")["description"] == "Theirs"
     page.go_back()
@@ -145,3 +153,16 @@ def test_revoking_an_edge_names_what_else_it_frees(page, api):
     api.plan(graph("signoff lint:signoff drop:lint", signoff=GATE))
     press(open_task(page, "drop"), "Revoke the edge to lint")
     expect(page.get_by_role("dialog")).to_contain_text("nor for signoff")
+
+
+def test_an_allowed_failure_says_so_and_a_cancel_can_interrupt(page, api):
+    api.plan(graph("A B:A", A={"allow_failure": True}))
+    api.report(*api.take(), "failed")
+    api.take()
+    expect(open_task(page, "A")).to_contain_text("Its dependents go on")
+    expect(page.locator(".tally")).to_contain_text("1 failed (1 allowed)")
+    choose(page, "Cancel the plan")
+    page.get_by_label("Also tell the running tasks to stop").check()
+    confirm(page, "Cancel the plan")
+    expect(toast(page)).to_contain_text("told to stop")
+    assert api.task("B")["stopping"]

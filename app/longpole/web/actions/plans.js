@@ -4,15 +4,20 @@ import { href } from "../shared/address.js";
 import { Refused, call, get, path, unlessRefused } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { count, duration, number } from "../shared/words.js";
-import { field, numberField, taskField, textField, typedTask } from "./dialog.js";
+import { checkbox, field, numberField, taskField, textField, typedTask } from "./dialog.js";
 
 const REQUIRED = { required: "" };
 
 const warning = (text) => h("p.muted", text);
 const filled = (fields) => Object.fromEntries(Object.entries(fields).filter(([, value]) => value.length));
 
-const control = (verb) => async (subject, fields) =>
-  `The plan is ${(await call("POST", path("plans", subject.plan, verb), { body: filled(fields) })).state}.`;
+const control =
+  (verb) =>
+  async ({ plan }, { reason, interrupt }) => {
+    const body = { reason: reason || undefined, interrupt: interrupt && true };
+    const { state, counts } = await call("POST", path("plans", plan, verb), { body });
+    return `The plan is ${state}.${interrupt && counts.running ? " Its running tasks are told to stop." : ""}`;
+  };
 
 /**
  * An action that sets one number, which is null for no limit. `now(subject)` reads the plan or pool that has it.
@@ -71,8 +76,17 @@ export const PLAN_ACTIONS = {
     form: () => [
       warning("Nothing more starts. Running tasks may still report, and the rest are skipped. This cannot be undone."),
       field("Reason (optional)", "reason"),
+      checkbox("Also tell the running tasks to stop", "interrupt"),
     ],
     send: control("cancel"),
+  },
+  interrupt: {
+    verb: "cancel",
+    label: "Stop the running tasks",
+    kind: "danger",
+    title: ({ plan }) => `Stop the running tasks of ${plan}?`,
+    form: () => warning("Each is told at its next heartbeat. This cannot be undone."),
+    send: (subject) => control("cancel")(subject, { interrupt: true }),
   },
   delete_plan: {
     label: "Delete the plan",

@@ -173,10 +173,14 @@ export const TASK_ACTIONS = {
       task.status === "running" && h("p.muted", "The attempt that is running will not see the change."),
       textField("Title", "title", { value: task.title, rows: 2, required: Boolean(task.title) }),
       textField("Description", "description", { value: task.description, rows: 10 }),
+      // The text that the edit began with, which a draft keeps along with it.
+      h("input", { type: "hidden", name: "began", value: JSON.stringify([task.title, task.description]) }),
     ],
-    async send(task, fields) {
+    async send(shown, { began, ...fields }) {
+      const [title, description] = JSON.parse(began);
+      const task = { ...shown, title, description };
       // Only what was changed here, so that someone else's edit of the other field survives.
-      const changed = Object.entries(fields).filter(([name, text]) => text !== task[name].replace(/\r\n?/g, "\n"));
+      const changed = Object.entries(fields).filter(([name, text]) => text !== shown[name].replace(/\r\n?/g, "\n"));
       if (!changed.length) return "Nothing was changed.";
       const body = Object.fromEntries(changed);
       await requireUnchanged(task, Object.keys(body), "yours was not saved. Copy it, cancel, and open Edit again.");

@@ -28,6 +28,7 @@ function menu(plan) {
     open && item("set_budget", "Set the token budget"),
     open && item("set_max_running", "Set how many run at once"),
     open && plan.state !== "succeeded" && item("cancel"),
+    plan.state === "draining" && item("interrupt"),
     !plan.counts.running && item("delete_plan"),
   ].filter(Boolean);
   return items.length > 0 && h("details.menu", h("summary", "Edit plan"), h("div.card", items));

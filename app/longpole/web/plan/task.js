@@ -185,6 +185,8 @@ function details(view, why) {
     Requires: view.requires.join(", "),
     Assignee: view.assignee,
     Retries: view.retries,
+    Timeout: view.timeout_seconds && duration(view.timeout_seconds),
+    "If it fails": view.allow_failure && "Its dependents go on",
   }).filter(([, fact]) => fact);
   return (
     facts.length > 0 &&

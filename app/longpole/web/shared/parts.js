@@ -66,11 +66,17 @@ export const progress = (counts) =>
   );
 
 /** `stages` count some of the ready tasks under their own names. */
-export function tally({ counts, stages = {} }) {
+export function tally({ counts, stages = {}, failures_allowed: allowed }) {
   const ready = Object.values(stages).reduce((left, tasks) => left - tasks, counts.ready);
   const shown = { ...counts, ready, ...stages };
   const part = (name) =>
-    h("span", h("span", { "aria-hidden": "true" }, icon(name)), h("b", number(shown[name])), ` ${spoken(name)}`);
+    h(
+      "span",
+      h("span", { "aria-hidden": "true" }, icon(name)),
+      h("b", number(shown[name])),
+      ` ${spoken(name)}`,
+      name === "failed" && allowed > 0 && ` (${number(allowed)} allowed)`,
+    );
   return h(
     "div.tally",
     [...PROGRESS, ...Object.keys(stages)].map((name) => shown[name] > 0 && part(name)),
