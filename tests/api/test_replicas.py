@@ -1,5 +1,6 @@
 """A replica decides on the plans in its memory. No answer may differ from that of a fresh read."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -7,6 +8,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from longpole.service.session import MOST_WORK
+from longpole.store.database import LOCKS
 from tests.support.harness import Api, Server, cut_connections, eventually, ids, lock_waiters, sql
 
 p = "p"
@@ -262,3 +264,16 @@ def test_the_running_tasks_of_a_plan_that_moves_count_towards_its_new_workspace(
     for name in ("blue", "red"):
         api.plan("X", name, workspace=name)
     assert request.getfixturevalue(replica).take(1, None)[0]["plan"] == "red"
+
+
+def test_a_rate_is_spent_when_its_task_goes_out_and_not_before_a_wait_for_another_replica(api, server, clock):
+    api.put("/pools/rpm", {"capacity": 1, "per_seconds": 60})
+    api.plan("A B", defaults={"uses": {"rpm": 1}})
+    time.sleep(0.1)  # the writer then reads the time before it decides, and does not just assume it
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute(f"SELECT pg_advisory_xact_lock({LOCKS}, -1)")
+        first = pool.submit(api.take)
+        eventually(lambda: lock_waiters(server.database))
+        clock.advance(60)
+        holder.rollback()
+        assert ids(first.result() + api.take()) == ["A"]

@@ -310,8 +310,10 @@ class Writer:
         transaction: AbstractAsyncContextManager[object] = nullcontext()
         if (rows.further or rows.later) and not locked:
             transaction = commits.exclusive(conn)
+        # Units of a rate that were dated before a wait for the lock would come back early.
+        assumed = world.now if not looked or (rows.spends and not locked) else None
         async with transaction:
-            answer, head = await writing.commit(conn, rows, head, None if looked else world.now, keys, texts)
+            answer, head = await writing.commit(conn, rows, head, assumed, keys, texts)
         for each in done if answer.used else ():
             if each.call.key and each.call.key in answer.used:
                 each.call.earlier = await stored_replies.find(conn, each.call.key)
@@ -321,7 +323,7 @@ class Writer:
         if answer.accepted:
             world.now, self._heard_at = answer.now, time.monotonic()
             return head
-        if answer.timely and not answer.used and not answer.locked:
+        if (answer.timely or looked) and not answer.used and not answer.locked:
             raise Conflict
         return None
 

@@ -134,7 +134,8 @@ class Rows:
         self.shared = False
         self.writes = bool(world.journal or replies or later)
         by_board: dict[Board, list[Changes]] = {}
-        turns, spends = set(), []
+        self.spends: list[Spend] = []
+        turns = set()
         for entry in world.journal:
             if isinstance(entry, Changes):
                 by_board.setdefault(entry.board, []).append(entry)
@@ -143,13 +144,13 @@ class Rows:
             elif isinstance(entry, TurnChange):
                 turns.add((entry.before.workspace, entry.before.pool))
             elif isinstance(entry, Spend):
-                spends.append(entry)
+                self.spends.append(entry)
             else:
                 self._add_other(world, entry)
         for board, steps in by_board.items():
             self._add_board(board, steps)
         self.usual["turns"] = [world.queue.turns[key] for key in turns]
-        self._add(_SPEND, spends)
+        self._add(_SPEND, self.spends)
 
     def _add(self, sql: str, rows: list[Any]) -> None:
         self.further += [(sql, rows[at : at + _ROWS_A_STATEMENT]) for at in range(0, len(rows), _ROWS_A_STATEMENT)]
