@@ -277,3 +277,15 @@ def test_a_rate_is_spent_when_its_task_goes_out_and_not_before_a_wait_for_anothe
         clock.advance(60)
         holder.rollback()
         assert ids(first.result() + api.take()) == ["A"]
+
+
+def test_large_plans_that_are_stored_together_leave_connections_for_others(api, server):
+    tasks = [{"id": n} for n in range(MOST_WORK + 1)]
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute("LOCK longpole.specs IN SHARE MODE")
+        created = [pool.submit(api.plan, tasks, name) for name in "pqr"]
+        eventually(lambda: len(lock_waiters(server.database)) >= 2)
+        with pytest.raises(AssertionError):
+            eventually(lambda: len(lock_waiters(server.database)) > 2, 1)
+        holder.rollback()
+        assert [each.result()["id"] for each in created] == ["p", "q", "r"]

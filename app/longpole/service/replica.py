@@ -101,7 +101,7 @@ class Replica:
             return await self.call(actor, opened)
         except Heavy:
             pass
-        async with self._copies, self.large_write() as (conn, save):
+        async with self.large_write() as (conn, save):
             await commits.lock_plan(conn, await plans.key_of(conn, plan_id) or 0)
             session = await self._copy(conn, plan_id, actor)
             result = await session.perform(opened)
@@ -124,7 +124,7 @@ class Replica:
                 saved.append(board.plan.key)
 
         try:
-            async with self.db.connection() as conn, conn.transaction():
+            async with self._copies, self.db.connection() as conn, conn.transaction():
                 yield conn, save
             with suppress(Problem):
                 await self.call(None, _nothing, writes=False)
