@@ -13,8 +13,8 @@ from random import Random
 import msgspec
 
 from bench import graphs
-from longpole.core.account.history import History, PastAttempt
 from longpole.core.account.report import report
+from longpole.core.account.rewind import History, PastAttempt
 from longpole.core.editing import actions
 from longpole.core.execution import rounds
 from longpole.core.scheduling.scene import Ask

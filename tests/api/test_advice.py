@@ -132,3 +132,12 @@ def test_mcp_explains_the_time_and_a_step_of_its_advice_fits_edit_plan(api):
     tool("edit_plan", **tool("explain", about="advice", slots=4)["advice"][0]["changes"])
     assert tool("explain", about="forecast")["p50_seconds"] == seconds_left(api) < 2200
     assert tool("explain", about="report")["causes"].keys() == {"no_worker"}
+
+
+def test_an_action_on_a_pool_keeps_its_rate(api):
+    api.put("/pools/tpm", {"capacity": 10_000, "per_seconds": 60})
+    api.plan([{"id": n, "estimate_seconds": 1, "uses": {"tpm": 1_000}} for n in range(110)])
+    assert advice_of(api)[0]["action"]["fields"] == {"capacity": 11_000, "per_seconds": 60}
+    api.plan([{"id": "wide", "uses": {"tpm": 20_000}}], id="q")
+    [reason] = api.get("/plans/q/explain")["tasks"][0]["reasons"]
+    assert reason["action"]["fields"] == {"capacity": 20_000, "per_seconds": 60}

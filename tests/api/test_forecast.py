@@ -163,3 +163,35 @@ def test_a_what_if_forecasts_the_changed_plan_and_stores_nothing(api):
 def test_a_what_if_that_cannot_be_is_refused(api, body, code):
     api.plan("a b:a")
     assert api.http.post("/plans/p/forecast", json=body).json()["code"] == code
+
+
+def test_a_rate_sets_the_time_however_short_the_tasks_and_a_pause_comes_first(api, clock):
+    api.put("/pools/rpm", {"capacity": 10, "per_seconds": 60})
+    api.plan(many(40, estimate_seconds=1, uses={"rpm": 1}))
+    found = forecast_of(api)
+    assert found["p50_seconds"] == pytest.approx(181, abs=2)
+    assert found["curve"][0]["p50_seconds"] >= 180
+    assert found["bottleneck"]["message"].startswith(
+        "With the rate of the pool rpm, 40 tasks cannot end in under 3 min"
+    )
+    jobs = api.take(10, slots=100)
+    clock.advance(1)
+    api.dispatch(slots=100, outcomes=[{"lease": job["lease"], "status": "succeeded"} for job in jobs[1:]])
+    assert forecast_of(api)["p50_seconds"] == pytest.approx(180, abs=2)
+    api.report(jobs[0], "released", retry_after_seconds=1000, pause_pools=True)
+    assert forecast_of(api)["p50_seconds"] == pytest.approx(1181, abs=2)
+
+
+def test_workers_that_name_no_plan_count_for_a_plan_that_they_have_not_reached(api, clock):
+    for name in "abc":
+        api.plan(many(2), id=name, workspace="blue")
+    api.take(4, None, agent="ann")
+    api.take(1, None, agent="bob", workspace="blue")
+    api.take(1, "c", agent="cy", slots=9)
+    api.plan(many(40))
+    api.plan(many(40), id="near", workspace="blue")
+    clock.advance(600)
+    found = forecast_of(api)
+    assert (found["slots"], found["slots_from"]) == (4, "workers")
+    assert found["caveats"] == ["Not counted: other plans share its workers, which run 4 of their tasks now."]
+    assert api.get("/plans/near/forecast")["slots"] == 5

@@ -171,3 +171,62 @@ def test_a_plan_with_no_tasks_or_with_a_cycle_has_an_account(api, clock):
     assert report_of(api)["summary"] == "No time has passed yet."
     clock.advance(3)
     assert report_of(api)["causes"] == report_of(api, "loop")["causes"] == {"plan_not_active": 3}
+
+
+def test_a_rate_holds_tasks_back_after_those_that_spent_it_have_ended(api, clock, run):
+    api.put("/pools/rpm", {"capacity": 1, "per_seconds": 60})
+    api.plan("x", id="other", defaults={"uses": {"rpm": 1}})
+    run(0, plan="other")
+    clock.advance(20)
+    api.plan("a b:a", defaults={"uses": {"rpm": 1}})
+    clock.advance(45)
+    run(100)
+    run(10)
+    assert links(report_of(api)) == [
+        ("a", "pool_full", 40),
+        ("a", "no_worker", 5),
+        ("a", "running", 100),
+        ("b", "running", 10),
+    ]
+    assert report_of(api)["chain"][0]["plans"] == ["other"]
+    api.plan("c d:c", id="q", defaults={"uses": {"rpm": 1}})
+    for _ in "cd":
+        clock.advance(50)
+        run(10, plan="q")
+    assert report_of(api, "q")["causes"] == {"pool_full": 100, "running": 20}
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_pause_counts_until_its_end_or_until_a_task_starts(api, clock, run, ended):
+    api.put("/pools/gpu", {"capacity": 5})
+    api.plan("x", id="other", defaults={"uses": {"gpu": 1}})
+    run(1, "released", plan="other", retry_after_seconds=100, pause_pools=True)
+    api.plan("a b:a", defaults={"uses": {"gpu": 1}})
+    clock.advance(30 if ended else 100)
+    api.put("/pools/gpu", {"capacity": 5})
+    run(10)
+    clock.advance(7)
+    run(10)
+    assert report_of(api)["causes"] == {"pool_full": 30 if ended else 100, "running": 20, "no_worker": 7}
+
+
+@pytest.mark.parametrize(
+    ("asking", "needs", "cause"),
+    [
+        ({"plan": None}, {}, "outranked"),
+        ({"plan": None, "capabilities": ["gpu"]}, {"requires": ["gpu"]}, "outranked"),
+        ({"plan": None}, {"requires": ["gpu"]}, "no_worker"),
+        ({"plan": None, "workspace": "blue"}, {}, "no_worker"),
+        ({"plan": "first"}, {}, "no_worker"),
+    ],
+)
+def test_a_wait_is_behind_another_plan_if_its_worker_could_have_come_here(api, clock, asking, needs, cause):
+    api.plan("x", id="first", workspace="blue", priority=1)
+    api.plan("a", defaults=needs)
+    [job] = api.take(**asking)
+    clock.advance(50)
+    api.report(job)
+    clock.advance(5)
+    found = report_of(api)
+    assert found["causes"] == ({"outranked": 50, "no_worker": 5} if cause == "outranked" else {"no_worker": 55})
+    assert found["chain"][0].get("plans") == (["first"] if cause == "outranked" else None)

@@ -2,13 +2,18 @@
 
 import heapq
 import random
+from datetime import timedelta
 
 import pytest
 
-from bench.order import board_of, model_on
-from longpole.core.forecast import order_search
-from longpole.core.forecast.simulate import positions_by, simulate
+from longpole.core.execution import leases, outcomes
+from longpole.core.forecast import estimate, order_search, remaining
+from longpole.core.forecast.learning import Lessons
+from longpole.core.forecast.remaining import Remaining
+from longpole.core.forecast.simulate import simulate
+from longpole.core.model import Pool
 from tests.support.harness import graph, ids
+from tests.support.memory_plan import START, MemoryPlan
 
 # Longest first takes 7 on two slots. 3+3 beside 2+2+2 takes 6.
 UNEVEN = [{"id": name, "estimate_seconds": size * 60} for name, size in zip("ABCDE", (3, 3, 2, 2, 2), strict=True)]
@@ -30,35 +35,92 @@ def run_live(api, clock, seconds):
             outcomes.append({"lease": lease, "status": "succeeded"})
 
 
+def simulated_and_dispatched(plan):
+    """When each task ends: by the simulator, and by real rounds that are asked the moment anything comes free."""
+    board, world = plan.board, plan.world
+    left = remaining_of(board)
+    seconds = [task.terms.estimate_seconds for task in left.model.sources]
+    found = simulate(left.model, left.positions(), seconds, fifo=left.fifo)
+    simulated = {task.id: end for task, end in zip(left.model.tasks, found, strict=True) if not task.terms.milestone}
+    now, running, ends = 0, [], {}
+    while board.plan.state != "succeeded":
+        for name in plan.take(1000):
+            heapq.heappush(running, (now + board.ids[name].terms.estimate_seconds, name))
+        if not running or running[0][0] > now:
+            now += 1
+            plan.wait(1)
+            world.held.advance(world.now)
+        while running and running[0][0] == now:
+            ends[name := heapq.heappop(running)[1]] = now
+            lease = leases.issue(board.plan, board.current(board.ids[name]))
+            outcomes.report(board, outcomes.Report("succeeded", lease))  # all in one step, as in one dispatch
+    return simulated, ends
+
+
+def remaining_of(board):
+    model = order_search.model_for(board)
+    return Remaining(model, estimate.beliefs_of(model, Lessons({}, "")), fifo=board.plan.policy == "fifo")
+
+
+def plan_of(tasks, pool, **settings):
+    plan = MemoryPlan("", pools={"opus": pool}, **settings)
+    plan.edit(add_tasks=tasks)
+    return plan
+
+
 @pytest.mark.parametrize("policy", ["remaining_chain", "longest_chain", "most_dependents", "simplest_first", "fifo"])
-@pytest.mark.parametrize("seed", [1, 2])
-def test_the_simulator_gives_the_schedule_of_the_live_service(api, clock, policy, seed):
-    rng = random.Random(seed)
+@pytest.mark.parametrize("pool", [3, Pool("opus", 3, 4), Pool("opus", 3, None, START + timedelta(seconds=30))])
+def test_the_simulator_gives_the_schedule_of_dispatch(policy, pool, monkeypatch):
+    rng = random.Random(f"{policy}{pool}")
     needs = [{}, {"uses": {"opus": 1}}, {"uses": {"opus": 1}}, {"uses": {"opus": 2}}, {"writes": ["src/a"]}]
     tasks = [
         {
             "id": f"t{n}",
             "depends_on": [f"t{m}" for m in range(n) if rng.random() < 0.03],
-            "estimate_seconds": rng.randint(0, 9),
+            "estimate_seconds": rng.randint(1, 9),
             "complexity": rng.randint(1, 10),
             "priority": int(rng.random() < 0.05),
             **rng.choice([*needs, {"reads": ["src"]}, {"milestone": True}]),
         }
         for n in range(80)
     ]
-    pools, seconds = {"opus": 3}, {task["id"]: task["estimate_seconds"] for task in tasks}
-    api.put("/pools/opus", {"capacity": 3})
-    api.plan(tasks, policy=policy, max_running=4)
-
-    board = board_of(tasks, pools, policy=policy, max_running=4)
+    plan = plan_of(tasks, pool, policy=policy, max_running=4)
     if policy == "remaining_chain":
-        order_search.adopt(board, order_search.search(order_search.model_for(board), 1, random.Random(0).random))
-    model = model_on(board, pools, 4)
-    ranks = [task.rank for task in model.sources]
-    positions = [rank[0] for rank in ranks] if policy == "fifo" else positions_by(ranks)
-    ends = simulate(model, positions, [seconds[task.id] for task in model.tasks], fifo=policy == "fifo")
-    simulated = {task.id: end for task, end in zip(model.tasks, ends, strict=True) if not task.terms.milestone}
-    assert run_live(api, clock, seconds) == simulated
+        monkeypatch.setattr(order_search, "MOST_SIMULATIONS", 20)
+        model = order_search.model_for(plan.board)
+        order_search.adopt(plan.board, order_search.search(model, 1, rng.random))
+    simulated, dispatched = simulated_and_dispatched(plan)
+    assert simulated == dispatched
+
+
+def wide_and_narrow(size):
+    rng = random.Random(1)
+    tasks = [
+        {
+            "id": str(n),
+            "estimate_seconds": rng.randint(1, 9),
+            "uses": {"opus": rng.choice([1, 2, 8])},
+            "writes": [f"src/{n}.py" if n % 21 else "src"],
+        }
+        for n in range(size)
+    ]
+    return plan_of(tasks, 8)
+
+
+def test_wide_tasks_are_simulated_truly_at_a_cost_in_proportion_to_the_plan():
+    simulated, dispatched = simulated_and_dispatched(wide_and_narrow(200))
+    assert simulated == dispatched
+    small, large = (remaining_of(wide_and_narrow(size).board) for size in (500, 2000))
+    assert large.lengths([large.typical()])[1] < 6 * small.lengths([small.typical()])[1]
+
+
+def test_a_plan_that_costs_too_much_to_simulate_gets_its_lower_bound(monkeypatch):
+    left = remaining_of(wide_and_narrow(100).board)
+    [simulated], _ = left.lengths([left.typical()])
+    monkeypatch.setattr(remaining, "_LOOKS", 0)
+    found = estimate.outlook(left, random.Random(0).random)
+    assert (found.samples, found.limit.kind) == (0, "pool")
+    assert 0.6 * simulated < found.p50 < 1.1 * simulated
 
 
 def test_the_search_beats_longest_first_and_explain_says_by_how_much(api, clock):

@@ -13,8 +13,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from longpole.core import limits
-from longpole.core.account.history import History, Hold, wasted
-from longpole.core.account.rewind import Rewind
+from longpole.core.account.rewind import History, Hold, Rewind, spans, wasted
 from longpole.core.explain.past_rounds import Round
 from longpole.core.explain.reasons import Reason, ReasonCode
 from longpole.core.model import Task
@@ -43,6 +42,7 @@ class Link:
     start: datetime
     end: datetime
     holders: dict[Holder, None] = field(default_factory=dict)  # some of those that had what it waited for
+    hidden: bool = False  # others were in a workspace that the reader may not see
 
     @property
     def seconds(self) -> float:
@@ -82,10 +82,13 @@ class _Walk:
         self._rounds: defaultdict[int, list[tuple[datetime, Round]]] = defaultdict(list)  # by the last event seen
         for at, record in history.rounds:
             self._rounds[record.seq + len(record.picks)].append((at, record))
-        ends = [(hold.end or max(board.now, hold.start), True, hold) for hold in history.holds]
-        starts = [(hold.start, False, hold) for hold in history.holds]
+        self._visible = history.visible
+        self._rivals: dict[Holder, Hold] = {}  # the other plans' tasks that have a worker which this plan could use
+        holds = list(spans(board, history))
+        ends = [(hold.end or max(board.now, hold.start), True, hold) for hold in holds]
+        starts = [(hold.start, False, hold) for hold in holds]
         self._holds: list[tuple[datetime, bool, Hold]] = sorted(starts + ends, key=lambda entry: entry[:2])
-        # The tasks followed, each a prerequisite of the one before, and where each stands in that list.
+        # The chain being followed: each task is a prerequisite of the one before. `_depth` has their indexes.
         heads = (task for task in board.tasks if task.counts_as in ("running", "ready", "failed"))
         self._path = [task.n for task in nlargest(1, heads, key=lambda task: task.place.weight)]
         self._depth = dict.fromkeys(self._path, 0)
@@ -102,6 +105,10 @@ class _Walk:
             while self._holds and self._holds[-1][0] >= self._cursor:
                 _, holding, hold = self._holds.pop()
                 self._past.hold(hold.holder, hold.takes, holding=holding)
+                if hold.worker and holding:
+                    self._rivals[hold.holder] = hold
+                elif hold.worker:
+                    self._rivals.pop(hold.holder, None)
             task = self._follow()
             changes = [self._holds[-1][0] if self._holds else None, task and self._past.backoffs.get(task.n)]
             start = max([moment, *(at for at in changes if at and at < self._cursor)])
@@ -114,7 +121,11 @@ class _Walk:
             last.start, link = start, last
         else:
             self.links.append(link)
-        link.holders.update(dict.fromkeys(islice(found.holders, limits.IDS_SHOWN - len(link.holders))))
+        for holder in islice(found.holders, limits.IDS_SHOWN - len(link.holders)):
+            if self._visible is None or holder.plan in self._visible:
+                link.holders[holder] = None
+            else:
+                link.hidden = True
         self._cursor = start
 
     def _follow(self) -> Task | None:
@@ -168,13 +179,22 @@ class _Walk:
         for at, record in reversed(self._rounds.get(seq, ())):
             if at >= start and (recorded := self._recorded(task, record)):
                 return recorded
-        return _Found("no_worker", None, self._running()) if past.claims_known(task) else _Found("not_recorded")
+        if not past.claims_known(task):
+            return _Found("not_recorded")
+        ahead = list(islice(self._ahead_of(task, standing.since), limits.IDS_SHOWN))
+        return _Found("outranked", None, ahead) if ahead else _Found("no_worker", None, self._running())
+
+    def _ahead_of(self, task: Task, ready_at: datetime | None) -> Iterator[Holder]:
+        """The running tasks of other plans that a worker was given when it could have had this one."""
+        for holder, hold in self._rivals.items():
+            if hold.worker and hold.start >= (ready_at or hold.start) and rules.eligible(task.terms, hold.worker):
+                yield holder
 
     def _running(self) -> Iterator[Holder]:
         return (Holder(self._board.plan.id, self._board.tasks[n].id) for n in self._past.unfinished["running"])
 
     def _recorded(self, task: Task, record: Round) -> _Found | None:
-        """Why a round did not take a task that, by the events, nothing held back. None if it just had enough."""
+        """Why a round did not take a task that, by the events, nothing held back. None if it wanted no more."""
         if reasons := record.stops or record.passed.get(task.id):
             return self._found(reasons[0])
         if record.cut and len(record.picks) < record.request.get("limit", 1):
@@ -197,7 +217,7 @@ class _Walk:
                 return self._found(shared[0])
             if shared and not dict(claims.takes).keys().isdisjoint(theirs.names):
                 lacks = any(rules.collisions(theirs, past.scene.units, past.held.capacity))
-                if lacks or shared[0]["code"] == "reserved":  # otherwise a pool was smaller then than it is today
+                if lacks or shared[0]["code"] == "reserved":  # if neither, the pool was smaller then
                     kept_for += [Holder(plan, name)] if lacks else self._found(shared[0]).holders
         # With what it needs free and any agent able to take it, only a kept place can have held it back.
         for_anyone = not (task.terms.requires or task.terms.assignee) and past.claims_known(task)

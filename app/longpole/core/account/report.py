@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from longpole.core import wording
 from longpole.core.account import totals
 from longpole.core.account.chain import Cause, Link, chain
-from longpole.core.account.history import History
+from longpole.core.account.rewind import History
 from longpole.core.account.totals import Durations, Parallelism, Spent
 from longpole.core.model import State
 from longpole.core.state.board import Board
@@ -23,6 +23,7 @@ _WORDS: dict[Cause, tuple[str, str]] = {
     "running": ("running", ""),
     "failed_attempts": ("in failed attempts", "in failed attempts of {tasks}"),
     "no_worker": ("waiting for a worker", ""),
+    "outranked": ("giving way to other plans", ""),
     "plan_not_active": ("with the plan not active", ""),
     "budget_exhausted": ("with the token budget spent", ""),
     "plan_at_capacity": ("waiting for a slot under max_running", ""),
@@ -146,7 +147,8 @@ def shown(link: Link, plan: str) -> ChainLink:
     holders = list(link.holders)[::-1]
     held_by = wording.shown([holder.task for holder in holders], characters=_HOLDER_CHARACTERS)
     labels = [each.task if each.plan == plan else f"{each.task} of plan {each.plan}" for each in holders[:3]]
-    others = " and others" if len(holders) > len(labels) else ""
+    labels += ["another workspace"] * link.hidden
+    others = " and others" if len(holders) > 3 else ""
     behind = f", behind {', '.join(labels) if others else wording.listing(labels)}{others}" if labels else ""
     message = wording.clip(_words([link], with_tasks=False) + behind, 160)
     shown = ChainLink(

@@ -1,16 +1,17 @@
-"""A plan as it was at an earlier moment: today's state, with its events undone one at a time."""
+"""What is stored of a plan's past, and the plan as it was then: today's state, with its events undone one at a time."""
 
+from bisect import bisect
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from longpole.core import limits
-from longpole.core.account.history import History
-from longpole.core.model import EVENTS, Control, Event, Status, Stop, Tally, Task
+from longpole.core.explain.past_rounds import Round
+from longpole.core.model import EVENTS, Agent, Control, Ending, Event, Status, Stop, Tally, Task
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.scene import Ask, Scene
 from longpole.core.state.board import Board
@@ -20,6 +21,57 @@ _STATUS_AFTER = {kind: status for status, kind in EVENTS.items()}
 _CONTROL_AFTER: dict[str, Control] = {"plan.active": "active", "plan.paused": "paused", "plan.draining": "draining"}
 _CLAIM_FIELDS = frozenset({"uses", "reads", "writes"})
 _UNFINISHED: tuple[Status, ...] = ("running", "ready", "failed", "stranded", "blocked")
+PAUSED = "paused\t"  # before a pool's held name, it names the pause of that pool
+FAILED_ENDINGS: tuple[Ending, ...] = ("failed", "expired", "reclaimed")
+
+
+class PastAttempt(Struct, frozen=True, gc=False):
+    task: int
+    number: int
+    parent: int | None
+    agent: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    ending: Ending | None
+    tokens: int | None
+    cost: float | None
+
+
+class Hold(NamedTuple):
+    """What another plan's attempt, or a delegated one, had. The plan's own events do not show it."""
+
+    holder: Holder
+    takes: Sequence[tuple[str, int]]
+    start: datetime
+    end: datetime | None
+    worker: Agent | None = None  # if it had a worker that asked all plans, this one included
+
+
+class Pause(NamedTuple):
+    pool: str
+    by: Holder
+    start: datetime
+    until: datetime
+
+
+class History(NamedTuple):
+    """All in order of time. `rounds` need only hold those that passed over a task, and `pools` are today's."""
+
+    events: Sequence[tuple[datetime, Event]]
+    rounds: Sequence[tuple[datetime, Round]]
+    attempts: Sequence[PastAttempt]
+    holds: Sequence[Hold]
+    pools: Mapping[str, int]
+    rates: Mapping[str, float] = {}  # `per_seconds`, by held name
+    pauses: Sequence[Pause] = ()
+    visible: Container[str] | None = None  # the ids of the plans that the reader may see; None for all
+
+
+def wasted(attempt: PastAttempt, task: Task) -> bool:
+    """Whether it failed, or its success was later undone. A released attempt's work may be carried on."""
+    if attempt.ending == "succeeded" and attempt.parent is None:
+        return task.status != "succeeded" or attempt.number < task.tally.attempts
+    return attempt.ending in FAILED_ENDINGS
 
 
 class Standing(Struct, frozen=True, gc=False):
@@ -28,6 +80,7 @@ class Standing(Struct, frozen=True, gc=False):
     status: Status | None = "blocked"
     attempt: int = 0  # the number of its latest
     late: bool = False  # its lease had expired, but that attempt was still at work and went on to succeed
+    since: datetime | None = None
 
 
 class _Controls(Struct, frozen=True):
@@ -39,7 +92,7 @@ class Rewind:
     """`undo` takes the events from the last to the first. The board is left unchanged."""
 
     def __init__(self, board: Board, history: History) -> None:
-        self.board, self._events = board, history.events
+        self.board, self._events, self._rates = board, history.events, history.rates
         self.plan = replace(board.plan)
         self.up = [dict(above) for above in board.up]
         self.standing = [Standing()] * len(board.tasks)
@@ -54,31 +107,32 @@ class Rewind:
         self.gated = {task.n for task in tasks if task.gated}
         self.asking = {task.n for task in tasks if task.tally.question}
         self.backoffs = {task.n: task.due_at for task in tasks if task.due_at and task.status != "running"}
-        self.edited: set[int] = set()  # what they took then is not what they take today, and is not stored
+        self.edited: set[int] = set()  # tasks whose pools or paths were changed later; the old ones are not stored
         self.defaults_edited = False
         self._approvals: Counter[int] = Counter()  # those not yet undone
         self._before: dict[int, Standing | _Controls] = {}  # by an event's position
         latest = self._read_forwards()
         for task in tasks:
-            self._set(task, Standing(task.status, latest[task.n].attempt))
+            self._set(task, Standing(task.status, latest[task.n].attempt, since=latest[task.n].since))
 
     def _read_forwards(self) -> list[Standing]:
         """Note what each event replaced, which the event itself does not say."""
         ids, standing = self.board.ids, list(self.standing)
         first = next(filter(None, (_control_after(event) for _, event in self._events)), None)
         controls = _Controls("draft" if first == "active" else "active" if first else self.plan.control, False)
-        for at, (_, event) in enumerate(self._events):
+        for position, (at, event) in enumerate(self._events):
             data = event.data or {}
             if status := _STATUS_AFTER.get(event.type):
                 task = ids[event.task or ""]
                 was = standing[task.n]
                 if status == "succeeded" and was.status != "running" and was.attempt and not data:
                     was = replace(was, late=not task.terms.milestone)
-                self._before[at], standing[task.n] = was, Standing(status, data.get("attempt", was.attempt))
+                self._before[position] = was
+                standing[task.n] = Standing(status, data.get("attempt", was.attempt), since=at)
             elif event.type == "task.approved":
                 self._approvals[ids[event.task or ""].n] += 1
             elif event.type.startswith("plan."):
-                self._before[at] = controls
+                self._before[position] = controls
                 spent = controls.budget_spent and "token_budget" not in data.get("fields", ())
                 spent |= event.type == "plan.budget_exhausted"
                 spent |= event.type == "plan.needs_person" and data["reason"] == "budget_exhausted"
@@ -91,7 +145,7 @@ class Rewind:
         if isinstance(before, _Controls):
             self.plan.control, self.plan.token_budget = before.control, 0 if before.budget_spent else None
             if "max_running" in data.get("fields", ()):
-                self.plan.max_running = None  # the old one is in the rounds that it cut short
+                self.plan.max_running = None  # the old value is not stored, but rounds say when it held tasks back
             self.defaults_edited |= "defaults" in data.get("fields", ())
         elif event.task is not None:
             task = self.board.ids[event.task]
@@ -140,7 +194,8 @@ class Rewind:
             for name, _ in claims.pools if old == "running" else ():
                 # It started here, so the pool had room for all that it then held, even if it has since been cut.
                 capacity[name] = max(capacity.get(name, 0), self.scene.units[name])
-            self.hold(Holder(self.plan.id, task.id), claims.takes, holding=new == "running")
+            takes = (each for each in claims.takes if each[0] not in self._rates)  # `spans` has the others
+            self.hold(Holder(self.plan.id, task.id), takes, holding=new == "running")
 
     def hold(self, holder: Holder, takes: Iterable[tuple[str, int]], *, holding: bool) -> None:
         units = self.scene.units
@@ -166,7 +221,34 @@ class Rewind:
         then = Task(task.n, task.id, terms, "ready", due_at=self.backoffs.get(task.n), tally=tally)
         self.scene.now = at
         stops = self.plan.stops(len(self.unfinished["running"]))
-        return [(code, "") for code in stops] + [(each.code, each.name) for each in rules.holdbacks(then, self.scene)]
+        found: list[tuple[Stop | rules.Hold, str]] = [(code, "") for code in stops]
+        found += [(each.code, each.name) for each in rules.holdbacks(then, self.scene)]
+        return found + [("pool_full", name) for pool in terms.uses if self.scene.units[name := PAUSED + POOL + pool]]
+
+
+def spans(board: Board, history: History) -> Iterator[Hold]:
+    """The holds, each from when it took effect until that ended, which for a rate is not when its attempt did."""
+    holds, starts = list(history.holds), defaultdict[str, list[datetime]](list)
+    for each in history.attempts if board.plan.pools else ():
+        if each.parent is None and each.ending != "done_elsewhere":
+            task = board.tasks[each.task]
+            rates = [taken for taken in board.claims(task).pools if taken[0] in history.rates]
+            holds += [Hold(Holder(board.plan.id, task.id), rates, each.started_at, each.started_at)] * bool(rates)
+            for name, _ in board.claims(task).pools:
+                starts[name].append(each.started_at)
+    for hold in holds:
+        for name, units in hold.takes:
+            starts[name].append(hold.start)
+            if seconds := history.rates.get(name):
+                yield Hold(hold.holder, [(name, units)], hold.start, hold.start + timedelta(seconds=seconds))
+        if (rest := [taken for taken in hold.takes if taken[0] not in history.rates]) or hold.worker:
+            yield hold._replace(takes=rest)
+    for times in starts.values():
+        times.sort()
+    for pause in history.pauses:  # nothing records that an admin ended one, but a task that started shows it
+        times = starts[POOL + pause.pool]
+        end = min([pause.until, *times[(later := bisect(times, pause.start)) : later + 1]])
+        yield Hold(pause.by, [(PAUSED + POOL + pause.pool, 1)], pause.start, end)
 
 
 def _control_after(event: Event) -> Control | None:

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from typing_extensions import TypedDict
 
-from longpole.core.account.history import PastAttempt, wasted
+from longpole.core.account.rewind import PastAttempt, wasted
 from longpole.core.model import Task
 
 

@@ -1,4 +1,4 @@
-"""How many tasks the workers of a plan can run at once, judged by its latest rounds."""
+"""How many tasks the workers of a plan can run at once, judged by the latest rounds."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from longpole.core.explain.past_rounds import Round
 from longpole.core.model import Agent, Plan
+from longpole.core.state.world import World
 
 # A worker that runs nothing counts if it asked this shortly before the latest round: once, or more than once.
 # Some callers take a new name for every task, and those names must not add up.
@@ -22,6 +23,17 @@ class Workers(NamedTuple):
 
 def rounds_needed(running: int) -> int:
     return min(50 + 3 * running, 1_000)
+
+
+def are_shared(world: World, plan: Plan) -> bool:
+    """Whether a dispatch that named no plan has ever asked for work of this plan's workspace."""
+    return any(world.queue.turn(workspace, "").asked_at for workspace in (plan.workspace, ""))
+
+
+def could_serve(record: Round, plan: Plan, workspace: str, at: datetime, now: datetime) -> bool:
+    """Whether the worker of a round in another plan, in this `workspace`, also asks for the work of `plan`."""
+    across = record.request.get("across")
+    return now - at < _LATELY and (across == "workspaces" or (across == "plans" and workspace == plan.workspace))
 
 
 def last_worked(plans: Iterable[Plan], now: datetime) -> Plan | None:
@@ -60,7 +72,7 @@ def _cap(record: Round, registered: Mapping[str, Agent]) -> int | None:
 
 def _room(record: Round, registered: Mapping[str, Agent]) -> int:
     """The slots of the worker that asked: as many as it said, else as many as it asked for."""
-    said: int = record.request.get("slots") or record.request.get("limit", 1)
+    said: int = record.request.get("slots") or record.request.get("wanted") or record.request.get("limit", 1)
     cap = _cap(record, registered)
     return said if cap is None else min(said, cap)
 

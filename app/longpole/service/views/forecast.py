@@ -1,13 +1,14 @@
 """GET and POST /plans/{id}/forecast, and what it and advice start from: the work left, workers and durations."""
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from random import Random
 from typing import NamedTuple
 
 from longpole.core import wording
 from longpole.core.explain import reasons
+from longpole.core.explain.past_rounds import Round
 from longpole.core.forecast import estimate, workers
 from longpole.core.forecast.estimate import Outlook
 from longpole.core.forecast.learning import Belief, Lessons
@@ -37,6 +38,7 @@ class Known(NamedTuple):
     lessons: Lessons
     failures: Failures
     slots_given: bool
+    elsewhere: int  # how many tasks of other plans its workers are running
 
     @property
     def has_work(self) -> bool:
@@ -56,7 +58,7 @@ class Known(NamedTuple):
             return f"The plan is stuck: {reasons.trouble(plan)}."
         if (
             self.board.offering
-            and not plan.running
+            and not (plan.running or self.elsewhere)
             and (asked := self.board.world.asked_at(plan))
             and now - asked > _GONE
         ):
@@ -81,16 +83,25 @@ class Known(NamedTuple):
         return Remaining(model, beliefs, elapsed, self.failures, board.plan.policy == "fifo")
 
 
-async def _workers(session: Session, runners: list[str | None]) -> Workers | None:
-    board, plan = session.board, session.board.plan
-    if not (plan.ledger.rounds or plan.max_running):  # a plan's own limit says more than another plan's workers
-        near, _ = await plans.page(session.conn, plan.key - _NEIGHBOURS, 2 * _NEIGHBOURS, None, plan.workspace)
+async def _workers(session: Session) -> tuple[Workers | None, int]:
+    """Also returns how many tasks of other plans they are running."""
+    conn, board, plan = session.conn, session.board, session.board.plan
+    asks: list[tuple[datetime, Round]] = []
+    busy: list[str | None] = []
+    for other in await durations.elsewhere(conn, plan.key) if workers.are_shared(board.world, plan) else ():
+        rounds = ((at, record) for at, records in other.rounds for record in reversed(records))
+        shared = [
+            (at, record) for at, record in rounds if workers.could_serve(record, plan, other.workspace, at, board.now)
+        ]
+        names = {agent for _, record in shared for _, _, agent in record.picks}
+        asks, busy = asks + shared, busy + [agent for agent in other.runners if agent in names]
+    if not (asks or plan.ledger.rounds or plan.max_running):  # a plan's own limit says more than another plan's workers
+        near, _ = await plans.page(conn, plan.key - _NEIGHBOURS, 2 * _NEIGHBOURS, None, plan.workspace)
         plan = workers.last_worked((each for each, _ in near), board.now) or plan
-    latest = await records.rounds(
-        session.conn, plan.key, plan.ledger.rounds, workers.rounds_needed(plan.count("running"))
-    )
-    found = workers.count([(each.at, each.record) for each in latest], runners, board.world.agents)
-    return found._replace(source="workspace") if found and plan is not board.plan else found
+    own = await records.rounds(conn, plan.key, plan.ledger.rounds, workers.rounds_needed(plan.count("running")))
+    asks = sorted([(each.at, each.record) for each in own] + asks, key=lambda ask: ask[0], reverse=True)
+    found = workers.count(asks, [chain[0].agent for chain in board.live.values()] + busy, board.world.agents)
+    return found._replace(source="workspace") if found and plan is not board.plan else found, len(busy)
 
 
 async def read(session: Session, slots: int | None, pool_sizes: Mapping[str, int] | None = None) -> Known:
@@ -99,12 +110,12 @@ async def read(session: Session, slots: int | None, pool_sizes: Mapping[str, int
     if plan.ledger.cycle:
         raise ranking.cycle_problem(plan.ledger.cycle)
     tasks = board.everything()
-    present = await _workers(session, [chain[0].agent for chain in board.live.values()])
+    present, elsewhere = await _workers(session)
     given, slots = bool(slots), slots or min(filter(None, [plan.max_running, present and present.slots]), default=None)
     pools = session.world.capacities(plan.pools) | dict(pool_sizes or {})
     model = model_of(tasks, board.down, pools, slots, plan.ledger.sizing, timings(board.world, plan.pools))
     lessons = await optimize.lessons(conn, plan, (task.terms for task in model.sources if not task.terms.milestone))
-    return Known(board, model, pools, present, lessons, await durations.failures(conn, plan.key), given)
+    return Known(board, model, pools, present, lessons, await durations.failures(conn, plan.key), given, elsewhere)
 
 
 async def get(replica: Replica, actor: Actor, plan_id: str, what_if: WhatIf) -> Forecast:
@@ -185,6 +196,8 @@ def _caveats(known: Known, waiting: list[str]) -> list[str]:
     found = [standstill] if (standstill := known.standstill) else []
     if waiting:
         found.append(f"Not counted: the wait for a person to act on {wording.listing(waiting)}.")
+    if known.elsewhere and known.has_work:
+        found.append(f"Not counted: other plans share its workers, which run {known.elsewhere:,} of their tasks now.")
     if delays := {task.id: task.due_at - board.now for task in board.having("ready") if task.due_at}:
         longest = wording.duration(max(delays.values()).total_seconds())
         found.append(f"Not counted: up to {longest} before the next attempt of {wording.listing(list(delays))}.")

@@ -7,8 +7,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from longpole.core.account import chain, report
-from longpole.core.account.history import History
 from longpole.core.account.report import ChainLink, Report
+from longpole.core.account.rewind import History
+from longpole.core.forecast import workers
+from longpole.core.forecast.simulate import timings
 from longpole.core.model import Actor
 from longpole.service.replica import Replica
 from longpole.service.session import Session
@@ -18,7 +20,7 @@ from longpole.store.queries import account
 async def _history(session: Session) -> History:
     conn, board, plan = session.conn, session.board, session.board.plan
     events = await account.events(conn, plan)
-    # The view has ended overdue leases and back-offs, which the database does not know yet.
+    # The snapshot has ended overdue leases and back-offs, which the database may not show yet.
     events += [(board.now, event) for event in board.open().events]
     expired = {(each.task, each.number): each.ending for each in board.ended.values() if each and not each.parent}
     attempts = await account.attempts(conn, plan)
@@ -26,12 +28,20 @@ async def _history(session: Session) -> History:
         if not each.ending and (ending := expired.get((each.task, each.number))):
             attempts[at] = replace(each, ending=ending, ended_at=board.now)
     end = events[-1][0] if plan.state in ("succeeded", "cancelled") else board.now
+    world, workspaces = session.world, session.actor.workspaces if session.actor else None
+    rates = {name: each.per_seconds for name, each in timings(world, plan.pools).items() if each.per_seconds}
+    holds = await account.holds(conn, plan, end, max(rates.values(), default=0))
+    if workers.are_shared(world, plan):
+        holds += await account.rivals(conn, plan, end, world.agents)
     return History(
         events,
         await account.refusing_rounds(conn, plan),
         attempts,
-        await account.holds(conn, plan, end),
-        session.world.capacities(plan.pools),
+        holds,
+        world.capacities(plan.pools),
+        rates,
+        await account.pauses(conn, plan, end),
+        None if workspaces is None else await account.plans_of(conn, workspaces),
     )
 
 

@@ -1,29 +1,29 @@
-"""Reads of a plan's whole past. They come in pages, so that decoding one never holds up other requests for long."""
+"""Reads of a plan's whole past, and of what other plans did meanwhile."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from datetime import datetime
+from collections.abc import AsyncIterator, Collection, Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from longpole.core.account.history import Hold, PastAttempt
+from longpole.core import limits
+from longpole.core.account.rewind import Hold, PastAttempt, Pause
 from longpole.core.explain.past_rounds import Round
-from longpole.core.model import Event, Plan, Terms
+from longpole.core.model import Agent, Event, Plan, Terms
 from longpole.core.state.holdings import Holder, claims_of
-from longpole.store.database import Connection, value
+from longpole.store.database import Connection, rows, value
 
 _ROWS = 500  # of events or rounds, each the run of one transaction
 _TASKS = 5_000
 
 _EVENTS = f"""
     SELECT json_agg(r)::text FROM (
-        SELECT seq AS place, at, events FROM longpole.events
+        SELECT seq AS cursor, at, events FROM longpole.events
         WHERE plan = %(key)s AND seq > %(after)s ORDER BY seq LIMIT {_ROWS}) r"""
 _ROUNDS = f"""
     SELECT json_agg(r)::text FROM (
-        SELECT number AS place, at, records FROM longpole.rounds
+        SELECT number AS cursor, at, records FROM longpole.rounds
         WHERE plan = %(key)s AND number > %(after)s AND records::text ~ '"(passed|stops|cut)"'
         ORDER BY number LIMIT {_ROWS}) r"""
 _ATTEMPTS = f"""
@@ -34,20 +34,47 @@ _ATTEMPTS = f"""
 _NEIGHBOURS = """
     SELECT key, id, workspace FROM longpole.plans p
     WHERE key = %(key)s OR (pools && %(pools)s::text[] OR (has_paths AND workspace = %(workspace)s)) AND (
-        running > 0 OR (SELECT at FROM longpole.events WHERE plan = p.key ORDER BY seq DESC LIMIT 1) > %(start)s)"""
+        running > 0 OR (SELECT at FROM longpole.events WHERE plan = p.key ORDER BY seq DESC LIMIT 1) >= %(start)s)"""
 _HOLDS = f"""
     SELECT json_agg(r)::text FROM (
         SELECT p.id AS plan, p.workspace, t.id AS task, t.terms, a.delegated, a.started_at, a.ended_at
         FROM ({_NEIGHBOURS}) p,
         LATERAL (
             SELECT * FROM longpole.attempts WHERE plan = p.key AND (plan <> %(key)s OR parent IS NOT NULL)
-                AND started_at < %(end)s AND coalesce(ended_at, 'infinity') > greatest(%(start)s, started_at)
+                AND started_at < %(end)s AND coalesce(ended_at, 'infinity') >= %(start)s
+                AND ending IS DISTINCT FROM 'done_elsewhere'
             OFFSET 0) a,
         LATERAL (SELECT id, terms FROM longpole.tasks WHERE plan = a.plan AND n = a.task LIMIT 1) t) r"""
+_PAUSES = f"""
+    SELECT json_agg(r)::text FROM (
+        SELECT p.id AS plan, e.at, e.events FROM ({_NEIGHBOURS}) p, LATERAL (
+            SELECT at, events FROM longpole.events
+            WHERE plan = p.key AND at BETWEEN %(start)s AND %(end)s AND events::text LIKE '%%"pool.paused"%%') e) r"""
+# The attempts of other plans by workers that named no plan. A plan's latest rounds tell which workers those were.
+# Postgres refuses to look into JSON that has a NUL anywhere, as the question in a reason may.
+_RIVALS = r"""
+    SELECT json_agg(r)::text FROM (
+        SELECT p.id AS plan, t.id AS task, a.agent, w.capabilities, a.started_at, a.ended_at
+        FROM longpole.plans p,
+        LATERAL (
+            SELECT DISTINCT ON (1) pick->>2 AS agent, record->'request'->'capabilities' AS capabilities
+            FROM (
+                SELECT records FROM longpole.rounds WHERE plan = p.key AND at BETWEEN %(start)s AND %(end)s
+                ORDER BY number DESC LIMIT 200) latest,
+                json_array_elements(replace(records::text, '\u0000', '\u0001')::json) record,
+                json_array_elements(record->'picks') pick
+            WHERE record->'request'->>'across' = 'workspaces'
+                OR (record->'request'->>'across' = 'plans' AND p.workspace = %(workspace)s)) w,
+        LATERAL (
+            SELECT * FROM longpole.attempts WHERE plan = p.key AND parent IS NULL
+                AND agent IS NOT DISTINCT FROM w.agent AND started_at BETWEEN %(start)s AND %(end)s OFFSET 0) a,
+        LATERAL (SELECT id FROM longpole.tasks WHERE plan = a.plan AND n = a.task LIMIT 1) t
+        WHERE p.key <> %(key)s AND p.created_at <= %(end)s AND (p.ledger->>'asked_at')::timestamptz >= %(start)s
+        LIMIT 200000) r"""
 
 
 class _Run(Struct):
-    place: int
+    cursor: int
     at: datetime
     events: list[Event] = []
     records: list[Round] = []
@@ -63,11 +90,26 @@ class _Held(Struct):
     ended_at: datetime | None
 
 
+class _Paused(Struct):
+    plan: str
+    at: datetime
+    events: list[Event]
+
+
+class _Rival(Struct):
+    plan: str
+    task: str
+    agent: str | None
+    capabilities: tuple[str, ...] | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
 async def _runs(conn: Connection, query: str, key: int) -> AsyncIterator[_Run]:
     after = 0
     while text := await value(conn, query, {"key": key, "after": after}):
         for run in msgspec.json.decode(text, type=list[_Run]):
-            after = run.place
+            after = run.cursor
             yield run
 
 
@@ -88,19 +130,44 @@ async def attempts(conn: Connection, plan: Plan) -> list[PastAttempt]:
     return found
 
 
-async def holds(conn: Connection, plan: Plan, end: datetime) -> list[Hold]:
-    """What other plans' attempts, and delegated ones, held from the plan's creation to `end`."""
-    if not (plan.pools or plan.has_paths):
-        return []
-    scope = {"pools": list(plan.pools), "workspace": plan.workspace if plan.has_paths else None}
-    text = await value(conn, _HOLDS, {"key": plan.key, "start": plan.created_at, "end": end, **scope})
-    return await asyncio.to_thread(_holds, text or "[]")
+def _scope(plan: Plan, earlier: float, end: datetime) -> dict[str, Any]:
+    """From so many seconds before the plan's creation to `end`."""
+    start, workspace = plan.created_at - timedelta(seconds=earlier), plan.workspace if plan.has_paths else None
+    return {"key": plan.key, "start": start, "end": end, "pools": list(plan.pools), "workspace": workspace}
 
 
-def _holds(text: str) -> list[Hold]:
+async def holds(conn: Connection, plan: Plan, end: datetime, window: float) -> list[Hold]:
+    """The pools and paths that other plans' attempts, and delegated ones, had. `window` is the longest of its rates."""
+    text = await value(conn, _HOLDS, _scope(plan, window, end)) if plan.pools or plan.has_paths else None
     found = []
-    for row in msgspec.json.decode(text, type=list[_Held]):
+    for row in msgspec.json.decode(text or "[]", type=list[_Held]):
         own = row.delegated is None
         takes = claims_of(row.terms, row.workspace).takes if own else (row.delegated or {}).get("takes", {}).items()
         found.append(Hold(Holder(row.plan, row.task), tuple(takes), row.started_at, row.ended_at))
     return found
+
+
+async def pauses(conn: Connection, plan: Plan, end: datetime) -> list[Pause]:
+    text = await value(conn, _PAUSES, _scope(plan, limits.PAUSE_SECONDS, end)) if plan.pools else None
+    return [
+        Pause(event.data["pool"], Holder(row.plan, event.task), row.at, datetime.fromisoformat(event.data["until"]))
+        for row in msgspec.json.decode(text or "[]", type=list[_Paused])
+        for event in row.events
+        if event.type == "pool.paused" and event.task and event.data
+    ]
+
+
+async def rivals(conn: Connection, plan: Plan, end: datetime, registered: Mapping[str, Agent]) -> list[Hold]:
+    """The attempts of other plans that had a worker which this plan could have had."""
+    text = await value(conn, _RIVALS, _scope(plan, 0, end) | {"workspace": plan.workspace})
+    found = []
+    for row in msgspec.json.decode(text or "[]", type=list[_Rival]):
+        known = registered.get(row.agent or "", Agent(None)).capabilities
+        worker = Agent(row.agent, known + (row.capabilities or ()))
+        found.append(Hold(Holder(row.plan, row.task), (), row.started_at, row.ended_at, worker))
+    return found
+
+
+async def plans_of(conn: Connection, workspaces: Collection[str]) -> set[str]:
+    query = "SELECT id FROM longpole.plans WHERE workspace = ANY (%(workspaces)s::text[])"
+    return {row["id"] for row in await rows(conn, query, {"workspaces": list(workspaces)})}

@@ -1,10 +1,12 @@
-"""How long attempts took, and how often they failed."""
+"""What forecasts learn from: how long attempts took, how often they failed, and who is at work on other plans."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 import msgspec
 
-from longpole.core.account.history import FAILED_ENDINGS
+from longpole.core.account.rewind import FAILED_ENDINGS
+from longpole.core.explain.past_rounds import Round
 from longpole.core.forecast.learning import OWN_PLAN, Sample
 from longpole.core.forecast.remaining import Failures
 from longpole.core.model import Plan
@@ -54,3 +56,29 @@ _FAILURES = f"""
 async def failures(conn: Connection, key: int) -> Failures:
     [row] = await rows(conn, _FAILURES, {"key": key})
     return Failures(**row)
+
+
+# The plans in which something happened last, and those that are running tasks.
+_ELSEWHERE = """
+    SELECT json_agg(r)::text FROM (
+        SELECT workspace,
+            ARRAY(SELECT agent FROM longpole.attempts
+                WHERE plan = p.key AND p.running > 0 AND ending IS NULL AND parent IS NULL) AS runners,
+            ARRAY(SELECT json_build_array(at, records) FROM longpole.rounds
+                WHERE plan = p.key ORDER BY number DESC LIMIT least(10 + 2 * p.running, 1000)) AS rounds
+        FROM longpole.plans p WHERE key <> %(key)s AND key = ANY (ARRAY(
+            (SELECT plan FROM longpole.events WHERE version IS NOT NULL ORDER BY version DESC LIMIT 300) UNION
+            (SELECT key FROM longpole.plans WHERE state NOT IN ('succeeded', 'cancelled') AND running > 0 LIMIT 1000)))
+    ) r"""
+
+
+class Activity(msgspec.Struct):
+    """Of one plan: the agent of each running task, and its latest rounds."""
+
+    workspace: str
+    runners: list[str | None]
+    rounds: list[tuple[datetime, list[Round]]]
+
+
+async def elsewhere(conn: Connection, key: int) -> list[Activity]:
+    return msgspec.json.decode(await value(conn, _ELSEWHERE, {"key": key}) or "[]", type=list[Activity])
