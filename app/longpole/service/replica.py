@@ -28,7 +28,6 @@ T = TypeVar("T")
 Act = Callable[[Session], Awaitable[T]]
 Study = Callable[..., Awaitable[Callable[[], T]]]
 _LOCKED_SECONDS, _SWEEP_SECONDS = 0.05, 60
-_LARGE = 5_000  # tasks
 
 
 class Replica:
@@ -140,10 +139,10 @@ class Replica:
 
     async def study(self, plan_id: str, actor: Actor, read: Study[T], *args: object) -> T:
         """In another process, give `read` a snapshot and `args`. It returns the work that needs no connection."""
-        large = (await self.plan(plan_id, actor)).ledger.size > _LARGE
+        size = (await self.plan(plan_id, actor)).ledger.size
         job = partial(_study, self.db.url, plan_id, actor, read, *args)
         try:
-            return await processes.run(job, "large plans" if large else "plans", read.__module__)
+            return await processes.run(job, "studies", read.__module__, tasks=size)
         except TimeoutError:
             raise Problem("too_large", f"This plan takes over {processes.SECONDS} s to work through.") from None
 

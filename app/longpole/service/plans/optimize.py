@@ -66,7 +66,7 @@ async def improve(replica: Replica, board: Board) -> Found | None:
     if model:
         job = partial(order_search.search, model, board.plan.revision, Random(0).random)
         try:
-            found = await processes.run(job, "searches", order_search.__name__)
+            found = await processes.run(job, "searches", order_search.__name__, tasks=len(model.tasks))
         except OSError as error:
             log.warning("The order search failed, so the longest chain goes first: %s", error)
         else:

@@ -29,22 +29,25 @@ from longpole.core.problems import Problem
 T = TypeVar("T")
 Left = Callable[[], Awaitable[object]]  # returns when the caller has gone
 SECONDS = 60  # of CPU for one job
-_NICENESS, _NAME_BYTES = 10, 128
+_LARGE = 1_000  # tasks; a job on fewer takes about a second at most
+_NICENESS = {False: 2, True: 10}  # by whether it is large: on a busy machine, a small job must still be quick
+_NAME_BYTES = 128
 
-_lines: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
+_lines: defaultdict[tuple[str, bool], asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
 _launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 _stopping = asyncio.Event()
 
 
-async def run(job: Callable[[], T], line: str, module: str, seconds: float = SECONDS) -> T:
-    """`job` is pickled, and needs `module`. Two jobs of a `line` run at once. Cancelling this ends the process.
+async def run(job: Callable[[], T], kind: str, module: str, *, tasks: int = 0, seconds: float = SECONDS) -> T:
+    """`job` is pickled, and needs `module`. Cancelling this ends the process.
 
+    Of each `kind`, two jobs on few `tasks` run at once, and two on many.
     Raises the job's Problem, TimeoutError after `seconds` of CPU, and ChildProcessError for any other failure.
     """
 
     async def in_turn() -> bytes:
-        async with _lines[line]:
-            return await _exchange(module, await asyncio.to_thread(pickle.dumps, (job, seconds)))
+        async with _lines[kind, large := tasks > _LARGE]:
+            return await _exchange(module, await asyncio.to_thread(pickle.dumps, (job, seconds, _NICENESS[large])))
 
     stopping = Problem("overloaded", "The service is stopping. Try again in a moment.")
     result: T
@@ -129,11 +132,11 @@ def _guard(caller: socket.socket) -> None:
     """A job may be in a library that nothing interrupts, so another process has to notice that its caller has gone."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
-        job, seconds = pickle.load(caller.makefile("rb"))
+        request = pickle.load(caller.makefile("rb"))
     except Exception:
         return caller.sendall(_failure(ChildProcessError, traceback.format_exc()))
     replies, answer = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=_work, args=(job, seconds, answer))
+    process = multiprocessing.get_context("fork").Process(target=_work, args=(answer, *request))
     process.start()
     answer.close()
     try:
@@ -143,7 +146,7 @@ def _guard(caller: socket.socket) -> None:
     except EOFError:
         process.join()
         if process.exitcode == -signal.SIGPROF:
-            caller.sendall(_failure(TimeoutError, f"it took over {seconds} s"))
+            caller.sendall(_failure(TimeoutError, "it took over its time limit"))
         else:
             caller.sendall(_failure(ChildProcessError, f"it ended with code {process.exitcode}"))
     finally:
@@ -151,8 +154,8 @@ def _guard(caller: socket.socket) -> None:
         process.join()
 
 
-def _work(job: Callable[[], object], seconds: float, answer: Connection) -> None:
-    os.nice(_NICENESS)
+def _work(answer: Connection, job: Callable[[], object], seconds: float, niceness: int) -> None:
+    os.nice(niceness)
     signal.setitimer(signal.ITIMER_PROF, seconds)  # counts CPU time, and its signal kills
     try:
         reply = pickle.dumps((job(), None))

@@ -50,7 +50,7 @@ async def of(graph: Graph, levels: Sequence[int]) -> Layout:
 async def _lay_out(graph: Graph, levels: Sequence[int]) -> Layout:
     job = partial(graphviz.lay_out, **msgspec.to_builtins(graph))
     try:
-        return Layout(**await processes.run(job, "layouts", "pygraphviz", _SECONDS))
+        return Layout(**await processes.run(job, "layouts", "pygraphviz", seconds=_SECONDS))
     except OSError as error:
         log.warning("Graphviz did not lay out %d tasks and %d edges: %s", len(levels), len(graph.edges), error)
         return _in_rows(graph, levels)
