@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.harness import graph
+from longpole.service.tokens import digest
+from tests.support.harness import Api, graph, sql
 
 
 @pytest.fixture
@@ -230,3 +231,16 @@ def test_a_wait_is_behind_another_plan_if_its_worker_could_have_come_here(api, c
     found = report_of(api)
     assert found["causes"] == ({"outranked": 50, "no_worker": 5} if cause == "outranked" else {"no_worker": 55})
     assert found["chain"][0].get("plans") == (["first"] if cause == "outranked" else None)
+
+
+def test_a_token_of_one_workspace_is_not_told_who_went_first_in_another(api, server, clock):
+    columns = "longpole.tokens (name, role, digest, created_at, workspaces)"
+    sql(server.database, f"INSERT INTO {columns} VALUES ('red', 'viewer', %s, now(), '{{red}}')", [digest("lp_red")])
+    api.plan("secret", id="theirs", workspace="blue", priority=1)
+    api.plan("a", workspace="red")
+    api.take(plan=None)
+    clock.advance(50)
+    with Api(server.url, "lp_red") as red:
+        for link in *report_of(red)["chain"], red.get("/plans/p/tasks/a/past"):
+            assert (link["message"], link["held_by"]) == ("giving way to other plans, behind another workspace", [])
+            assert "plans" not in link
