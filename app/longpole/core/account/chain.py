@@ -85,7 +85,7 @@ class _Walk:
         self._visible = history.visible
         self._rivals: dict[Holder, Hold] = {}  # the other plans' tasks that have a worker which this plan could use
         holds = list(spans(board, history))
-        ends = [(hold.end or max(board.now, hold.start), True, hold) for hold in holds]
+        ends = [(hold.end or max(end, board.now, hold.start), True, hold) for hold in holds]
         starts = [(hold.start, False, hold) for hold in holds]
         self._holds: list[tuple[datetime, bool, Hold]] = sorted(starts + ends, key=lambda entry: entry[:2])
         # The chain being followed: each task is a prerequisite of the one before. `_depth` has their indexes.

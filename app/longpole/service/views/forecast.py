@@ -96,7 +96,7 @@ async def _workers(session: Session) -> tuple[Workers | None, int]:
         names = {agent for _, record in shared for _, _, agent in record.picks}
         asks, busy = asks + shared, busy + [agent for agent in other.runners if agent in names]
     if not (asks or plan.ledger.rounds or plan.max_running):  # a plan's own limit says more than another plan's workers
-        near, _ = await plans.page(conn, plan.key - _NEIGHBOURS, 2 * _NEIGHBOURS, None, plan.workspace)
+        near, _ = await plans.page(conn, plan.key - _NEIGHBOURS, 2 * _NEIGHBOURS, None, [plan.workspace])
         plan = workers.last_worked((each for each, _ in near), board.now) or plan
     own = await records.rounds(conn, plan.key, plan.ledger.rounds, workers.rounds_needed(plan.count("running")))
     asks = sorted([(each.at, each.record) for each in own] + asks, key=lambda ask: ask[0], reverse=True)
