@@ -1,13 +1,14 @@
 import os
 import re
 import signal
-import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import psutil
 
-from tests.support.harness import LONGPOLE, Api, environment, eventually
+from tests.support.forking import Forked
+from tests.support.harness import Api, environment, eventually
 
 
 def test_the_demo_shows_each_kind_of_wait_and_leaves_nothing_behind(tmp_path):
@@ -15,7 +16,8 @@ def test_the_demo_shows_each_kind_of_wait_and_leaves_nothing_behind(tmp_path):
     with tempfile.TemporaryDirectory() as scratch:
         os.chmod(scratch, 0o755)  # from root, Postgres runs under another account
         env = environment(TMPDIR=scratch, **mine)
-        with subprocess.Popen([*LONGPOLE, "demo"], env=env, stdout=subprocess.PIPE, text=True) as demo:
+        demo = Forked(["demo"], env, sys.__stderr__)
+        with demo.stdout:
             try:
                 link, url, plan = re.search(r"((http://\S+)/sign-in\S+)#/plans/(\S+)", demo.stdout.readline()).groups()
                 assert "simulated" in demo.stdout.readline()
@@ -26,7 +28,7 @@ def test_the_demo_shows_each_kind_of_wait_and_leaves_nothing_behind(tmp_path):
                 children = psutil.Process(demo.pid).children(recursive=True)
             finally:
                 demo.send_signal(signal.SIGINT)
-        assert demo.returncode == 0
+                assert demo.wait(60) == 0
         assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
         assert not [*Path(scratch).iterdir(), *tmp_path.iterdir()]
 

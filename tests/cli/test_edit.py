@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from longpole.cli import task_file
+from longpole.cli.commands import edit
 from tests.support.harness import LONGPOLE, graph
 
 
@@ -93,5 +93,6 @@ def test_an_edit_that_cannot_be_applied_is_kept(cli, api, editor, edit, first, s
 def test_any_text_comes_back_from_the_file_as_it_was(cli, api, text):
     cli("pool", "a.b", "1")
     api.plan(graph("A", A={"title": text, "description": text, "uses": {"a.b": 1}, "estimate_seconds": 1e-7}))
-    fields = task_file.fields_of(api.task("A"))
-    assert json.dumps(task_file.read(task_file.write(fields))) == json.dumps(fields)
+    task = api.task("A")
+    fields = edit.from_text(edit.as_text(task))
+    assert json.dumps(fields) == json.dumps({name: task[name] for name in fields})

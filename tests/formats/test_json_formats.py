@@ -183,10 +183,9 @@ def test_a_single_issue_is_a_beads_file():
     assert Result([issue("a")]).reading.format == "beads"
 
 
-def test_nul_and_lone_surrogates_are_replaced_with_a_note():
+def test_nul_and_lone_surrogates_are_replaced():
     result = Result({"tasks": [task(1, title="a\0b\ud800c😀\\u0000")]})
     assert result.tasks["1"]["title"] == "a\ufffdb\ufffdc😀\\u0000"
-    assert result.noted("characters_replaced") == ["line 5"]
 
 
 @pytest.mark.parametrize(

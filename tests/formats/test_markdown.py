@@ -245,6 +245,12 @@ def test_a_sentence_against_the_files_order_is_quoted_and_changes_nothing(text):
     assert "T" in result.notes["order_contradicted"]["message"].partition('"')[2]
 
 
+@pytest.mark.parametrize(("first", "second"), [("A", "B"), ("`db`", "`api`")])
+def test_a_sentence_may_name_tasks_by_letters_or_quoted_words(first, second):
+    tasks = "".join(f"## {id}: Work\nComplexity: 2\n" for id in (first, second))
+    assert Result(f"{tasks}## Order\n{second} must come before {first}.\n").reading.doubts
+
+
 def test_a_statement_may_name_a_later_task_and_a_sentence_may_repeat_it():
     result = Result("## T1: Tidy (depends on T2)\n## T2: Rewrite\n## Order\nT2 → T1\n")
     assert (result.ready, result.reading.doubts) == ({"T2"}, [])

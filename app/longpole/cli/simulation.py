@@ -25,10 +25,10 @@ def _task(id: str, title: str, seconds: int, after: str = "", **fields: Any) -> 
 
 
 TASKS = [
-    _task("protocol", "Agree on the protocol", 2, writes=["docs/protocol.md"]),
-    _task("schema", "Design the upload tables", 4, "protocol", writes=["db/schema.sql"]),
-    _task("chunks", "Store chunks in S3", 7, "protocol", uses=_MODEL, writes=["storage"]),
-    _task("tokens", "Sign upload tokens", 5, "protocol", uses=_MODEL, writes=["auth"]),
+    _task("protocol", "Agree on the protocol", 1, writes=["docs/protocol.md"]),
+    _task("schema", "Design the upload tables", 2, "protocol", writes=["db/schema.sql"]),
+    _task("chunks", "Store chunks in S3", 3, "protocol", uses=_MODEL, writes=["storage"]),
+    _task("tokens", "Sign upload tokens", 2, "protocol", uses=_MODEL, writes=["auth"]),
     _task("client", "Write the upload client", 12, "protocol", uses=_MODEL, writes=["sdk"]),
     _task(
         "migrate",
@@ -62,7 +62,7 @@ PLAN: dict[str, Any] = {
     "id": ID,
     "title": "Resumable uploads",
     "description": "Let an upload of many gigabytes survive a dropped connection. The agents here are simulated.",
-    "defaults": {"retries": 1, "retry_delay_seconds": 3},
+    "defaults": {"retries": 1, "retry_delay_seconds": 1},
     "tasks": TASKS,
 }
 

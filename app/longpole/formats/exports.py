@@ -1,7 +1,7 @@
 """A plan as a file for another tool, with users' text kept as text in Markdown, DOT and Mermaid."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,7 +29,14 @@ _COLOURS: dict[Status, str] = {
     "skipped": "#e5e7eb",
     "stranded": "#fed7aa",
 }
+_MEDIA_TYPES = {"markdown": "text/markdown", "dot": "text/vnd.graphviz", "mermaid": "text/plain"}
 _LABEL_CHARACTERS = 200
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+_MARKUP = re.compile(r"[\\`*\[\]()|#~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=\bwww)\.|(?<=\d)\.(?= |$)")
+_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_ID_MARKUP = re.compile(r"[^\w.-]|^[._-]|[._-]$")
+_TITLE_MARKUP = re.compile(rf"{SIGN}|[（）:：–—]|(?<=\s)-")
+_NOT_MERMAID = re.compile(r"[^\w ,./-]|_")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +66,8 @@ def export(plan: ExportPlan, format: ExportFormat) -> tuple[bytes, str]:
     if format in ("handoff", "schedule"):
         value = _handoff(plan) if format == "handoff" else _schedule(plan)
         return msgspec.json.format(msgspec.json.encode(value)) + b"\n", "application/json"
-    lines, media_type = _TEXTS[format]
-    return "".join(f"{line}\n" for line in lines(plan)).encode(), f"{media_type}; charset=utf-8"
+    lines = {"markdown": _markdown, "dot": _dot, "mermaid": _mermaid}[format](plan)
+    return "".join(f"{line}\n" for line in lines).encode(), f"{_MEDIA_TYPES[format]}; charset=utf-8"
 
 
 def _complexity(task: ExportTask) -> float | None:
@@ -112,24 +119,24 @@ def _schedule(plan: ExportPlan) -> dict[str, object]:
 
 def _markdown(plan: ExportPlan) -> Iterator[str]:
     stranding = _stranding(plan)
-    ids = {task.id: markdown_id(task.id) for task in plan.tasks}
-    yield f"# {markdown_title(plan.title or plan.id)}"
+    ids = {task.id: _markdown_id(task.id) for task in plan.tasks}
+    yield f"# {_markdown_title(plan.title or plan.id)}"
     if plan.description:
-        yield f"\n{markdown_block(plan.description)}"
+        yield f"\n{_markdown_block(plan.description)}"
     for task in plan.tasks:
-        yield f"\n## {ids[task.id]}: {markdown_title(task.title or '')}".rstrip()
+        yield f"\n## {ids[task.id]}: {_markdown_title(task.title or '')}".rstrip()
         yield f"- Status: {_WORDS.get(task.status, 'pending')}"
         yield f"- Depends on: {', '.join(ids[need] for need in task.depends_on) or 'None'}"
         if task.complexity:
             yield f"- Complexity: {_complexity(task)}"
         if task.group:
-            yield f"- Group: {markdown_id(task.group)}"
+            yield f"- Group: {_markdown_id(task.group)}"
         if task.milestone:
             yield "- Milestone: yes"
         if task.id in stranding:
             yield "- Bypass: no"
         if task.description:
-            yield f"\n{markdown_block(task.description)}"
+            yield f"\n{_markdown_block(task.description)}"
 
 
 def _label(task: ExportTask) -> str:
@@ -137,13 +144,13 @@ def _label(task: ExportTask) -> str:
 
 
 def _dot(plan: ExportPlan) -> Iterator[str]:
-    ids = {task.id: dot_id(task.id) for task in plan.tasks}
-    yield f"digraph {dot_id(plan.id)} {{"
+    ids = {task.id: _dot_id(task.id) for task in plan.tasks}
+    yield f"digraph {_dot_id(plan.id)} {{"
     yield "  rankdir=LR;"
     yield "  node [shape=box, style=filled];"
     for task in plan.tasks:
         form = ", shape=hexagon" if task.milestone else ""
-        label = dot_label(_label(task))
+        label = _dot_id(_label(task).replace("&", "&amp;"))  # Graphviz decodes entities in labels
         yield f'  {ids[task.id]} [label={label}, fillcolor="{_COLOURS[task.status]}"{form}];'
     for task in plan.tasks:
         yield from (f"  {ids[need]} -> {ids[task.id]};" for need in task.depends_on)
@@ -155,7 +162,7 @@ def _mermaid(plan: ExportPlan) -> Iterator[str]:
     ids = {task.id: f"n{n}" for n, task in enumerate(plan.tasks)}
     yield "flowchart LR"
     for task in plan.tasks:
-        label = mermaid_label(_label(task))
+        label = _mermaid_label(_label(task))
         form = f"{{{{{label}}}}}" if task.milestone else f"[{label}]"
         yield f"  {ids[task.id]}{form}:::{task.status}"
     for task in plan.tasks:
@@ -163,53 +170,33 @@ def _mermaid(plan: ExportPlan) -> Iterator[str]:
     yield from (f"  classDef {status} fill:{colour},color:#111111" for status, colour in _COLOURS.items())
 
 
-_TEXTS: dict[str, tuple[Callable[[ExportPlan], Iterator[str]], str]] = {
-    "markdown": (_markdown, "text/markdown"),
-    "dot": (_dot, "text/vnd.graphviz"),
-    "mermaid": (_mermaid, "text/plain"),
-}
-
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
-_MARKUP = re.compile(r"[\\`*\[\]()|#~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=\bwww)\.|(?<=\d)\.(?= |$)")
-_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_ID_MARKUP = re.compile(r"[^\w.-]|^[._-]|[._-]$")
-_TITLE_MARKUP = re.compile(rf"{SIGN}|[（）:：–—]|(?<=\s)-")
-_NOT_MERMAID = re.compile(r"[^\w ,./-]|_")
-
-
 def markdown_text(text: str) -> str:
     """One line of Markdown that shows as this text, also in a heading, a list item or a table cell."""
     return _MARKUP.sub(r"\\\g<0>", _CONTROL.sub(" ", text).strip()).translate(_HTML)
 
 
-def markdown_title(text: str) -> str:
+def _markdown_title(text: str) -> str:
     """As `markdown_text`, and no part of it reads back as a status or a field."""
     return _TITLE_MARKUP.sub(_entities, markdown_text(text))
 
 
-def markdown_id(id: str) -> str:
+def _markdown_id(id: str) -> str:
     """An id as one word that reads back as itself, not as a list, a phase or "None"."""
     if numbered(id) or NOTHING.match(id):
         return _entity(id[0]) + _ID_MARKUP.sub(_entities, id[1:])
     return _ID_MARKUP.sub(_entities, id)
 
 
-def markdown_block(text: str) -> str:
+def _markdown_block(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 
 
-def dot_id(text: str) -> str:
+def _dot_id(text: str) -> str:
     return '"' + _CONTROL.sub(" ", text).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def dot_label(text: str) -> str:
-    # Graphviz decodes entities in labels.
-    return dot_id(text.replace("&", "&amp;"))
-
-
-def mermaid_label(text: str) -> str:
+def _mermaid_label(text: str) -> str:
     escaped = _NOT_MERMAID.sub(lambda match: f"#{ord(match[0])};", _CONTROL.sub(" ", text))
     # Mermaid finds a `direction` statement anywhere in a line, even between quotes.
     return '"' + escaped.replace("direction ", "direction#32;") + '"'

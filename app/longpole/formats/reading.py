@@ -14,11 +14,10 @@ from typing import Any
 
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats.assembly.notes import Notes
 from longpole.formats.assembly.outline import Basis, Marker, Outline, invalid, shown
 from longpole.formats.assembly.tasks import assemble, fitted
-from longpole.formats.markdown import blocks, marks
-from longpole.formats.markdown.checklist import Checklist
+from longpole.formats.markdown import blocks
+from longpole.formats.markdown.checklist import Checklist, mark
 from longpole.formats.readers import (
     beads,
     bmad,
@@ -129,7 +128,7 @@ def open_source(data: bytes, hints: Hints) -> Source:
     if re.search(r"\.(?:xls[xm]?|ods|numbers)$", hints.name, re.I):
         raise Problem("invalid_file", "This is a spreadsheet's own file. Save it as CSV, in UTF-8.")
     outline = Outline()
-    sent = _unpack(data, hints.name, outline.notes)
+    sent = _unpack(data, hints.name)
     texts = {name: normalised(text) for name, text in sent.items()}
     for name, text in texts.items():
         # In a code fence, the markers are only an example.
@@ -207,7 +206,7 @@ def _read_file(
         # An edit must not change which reader a plan's file gets, since readers make ids differently.
         format = format or next((each for each in _MARKDOWN if each == hints.usual_format), None)
         format = format or _markdown_format(name, document)
-        return format, partial(marks.mark, _MARKDOWN[format](outline, document))
+        return format, partial(mark, _MARKDOWN[format](outline, document))
     if format == "csv":
         return format, spreadsheet.read(outline, text)
     if format == "cursor":
@@ -215,7 +214,7 @@ def _read_file(
     if format == "longpole" and not is_json:
         return format, native.read_yaml(outline, text)
     if format != "beads":
-        root = json_values.load(text, outline.notes)
+        root = json_values.load(text)
         format = format or _json_format(root, hints)
         if format == "ralph":
             return format, record_formats.read_ralph(outline, text, root)
@@ -239,12 +238,12 @@ def _markdown_format(name: str, document: blocks.Document) -> Format:
 
 
 def _json_format(root: Any, hints: Hints) -> Format:
-    if record_formats.is_ralph(root):
+    if record_formats.ralph_stories(root):
         return "ralph"
     if isinstance(root, dict):
         if root.get("format") == snapshot.FORMAT:
             raise invalid("$", "this is a snapshot, not a plan file. Import it as a new plan.")
-        if handoff.recognises(root):
+        if handoff.task_lists(root):
             return "handoff"
         if taskmaster.recognises(root):
             theirs, ours = taskmaster.telling_field(root), native.telling_field(root)
@@ -271,13 +270,13 @@ def pack(files: Mapping[str, bytes]) -> bytes:
     return json.dumps({"files": texts}, ensure_ascii=False).encode()
 
 
-def _unpack(data: bytes, name: str, notes: Notes) -> dict[str, str]:
+def _unpack(data: bytes, name: str) -> dict[str, str]:
     """The text of each file, with its byte-order mark if it has one. A lone file gets `name`."""
     if len(data) > limits.BODY_BYTES:
         raise Problem("too_large", "The file is over 64 MiB. Split it.")
     text = _decode(data)
     if _SEVERAL.match(text):
-        root = json_values.load(text.removeprefix(BOM), notes)
+        root = json_values.load(text.removeprefix(BOM))
         if len(root) == 1 and root["files"] and all(isinstance(each, str) for each in root["files"].values()):
             return dict(root["files"])
     return {name: text}

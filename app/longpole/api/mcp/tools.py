@@ -164,7 +164,7 @@ async def create_plan(caller: Caller, asked: NewPlan) -> Mapping[str, Any]:
     return _brief(created) | ({"dry_run": True} if asked.dry_run else {})
 
 
-class PlanFile(Body, imports.Options):
+class PlanFile(Body, imports.Parameters):
     text: str = Field(description="The file's content.")
 
 

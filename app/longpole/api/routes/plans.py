@@ -47,7 +47,7 @@ async def import_plan(
     caller: Caller,
     request: Request,
     reply: Response,
-    options: Annotated[imports.Options, Query()],
+    options: Annotated[imports.Parameters, Query()],
 ) -> Imported:
     """The body is a plan file or a snapshot. A merge or a dry run answers 200."""
     result = await imports.run(replica, caller, await read_body(request), options)

@@ -1,11 +1,14 @@
-"""`longpole edit`."""
+"""`longpole edit`. In an editor, a task is its fields in TOML between `+++` lines, and then its description."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
-from json import loads
+import tomllib
+from collections.abc import Mapping
+from json import dumps, loads
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +22,14 @@ from longpole.console.commands import for_error
 
 _OF_PLAN = {"title", "description", "priority", "token_budget", "max_running"}
 _OF_PLAN_ONLY = {"token_budget", "max_running"}
+# The fields in the editor, each with the example that is shown, commented out, if the task has no value.
+_FIELDS: dict[str, object] = {
+    "title": "", "depends_on": [], "writes": [], "reads": [], "uses": {}, "requires": [], "assignee": "",
+    "needs_approval": False, "priority": 0, "retries": 0, "retry_delay_seconds": 10, "lease_seconds": 3600,
+    "estimate_seconds": 600, "complexity": 5, "kind": "", "group": "", "milestone": False,
+    "timeout_seconds": 1800, "allow_failure": False,
+}  # fmt: skip
+_FILE = re.compile(r"\s*\+\+\+[ \t]*\r?\n(.*?)^\+\+\+[ \t]*(?:\r?\n|\Z)(.*?)(?:\r?\n)?", re.DOTALL | re.MULTILINE)
 
 
 def _list(about: str) -> Any:
@@ -87,8 +98,6 @@ def _object(text: str | None) -> Any:
 
 def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields that were changed, and the task afterwards. A file that could not be applied is kept."""
-    from longpole.cli import task_file
-
     chosen = os.environ.get("VISUAL") or os.environ.get("EDITOR")
     if not (chosen or sys.stdin.isatty()):
         raise typer.BadParameter("Give the new values as options, since there is no terminal for an editor.")
@@ -96,13 +105,13 @@ def _in_editor(client: Client, plan: str, task: str) -> tuple[dict[str, Any], di
     descriptor, name = tempfile.mkstemp(prefix="longpole-", suffix=".md")
     os.close(descriptor)
     file, editor = Path(name), chosen or "vi"
-    file.write_bytes((text := task_file.write(task_file.fields_of(seen))).encode())
-    before = task_file.read(text)
+    file.write_bytes((text := as_text(seen)).encode())
+    before = from_text(text)
     while True:
         try:
             if code := subprocess.call(f"{editor} {shlex.quote(name)}", shell=True):
                 raise ValueError(f"The editor exited with {code}.")
-            after = task_file.read(file.read_bytes().decode("utf-8-sig"))
+            after = from_text(file.read_bytes().decode("utf-8-sig"))
             fields = {field: value for field, value in after.items() if value != before[field]}
             now = whole_task(client, plan, task)
             if clashes := [field for field in fields if now[field] != seen[field]]:
@@ -125,3 +134,28 @@ def whole_task(client: Client, plan: str, task: str) -> dict[str, Any]:
     if view["depends_on_total"] > len(view["depends_on"]):
         view["depends_on"] = [edge["depends_on"] for edge in client.edges(plan, task=task)]
     return dict(view)
+
+
+def as_text(fields: Mapping[str, Any]) -> str:
+    lines = [
+        f"# {name} = {_toml(blank)}" if fields[name] is None else f"{name} = {_toml(fields[name])}"
+        for name, blank in _FIELDS.items()
+    ]
+    advice = "# A field that you delete returns to its default. The description follows the second +++."
+    return "\n".join(["+++", advice, *lines, "+++", fields["description"], ""])
+
+
+def from_text(text: str) -> dict[str, Any]:
+    """Every field, with None for those left out. Raises ValueError."""
+    if not (found := _FILE.fullmatch(text)):
+        raise ValueError("The fields go between two lines of +++, at the top.")
+    fields = tomllib.loads("\n" + found[1])  # so that an error's line number is the file's
+    if unknown := fields.keys() - _FIELDS.keys():
+        raise ValueError(f"{min(unknown)!r} is not a field. They are: {', '.join(_FIELDS)}.")
+    return dict.fromkeys(_FIELDS) | fields | {"description": found[2]}
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    return dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")  # JSON allows a bare DEL; TOML does not

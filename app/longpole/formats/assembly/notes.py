@@ -57,7 +57,6 @@ MESSAGES = {
     "value_ignored": "These have a priority, complexity, estimate or path that cannot be scheduled by. "
     "It is kept in their text or metadata.",
     "title_shortened": "These titles were too long. The whole title opens the description.",
-    "characters_replaced": "NUL or half a surrogate pair on these lines became U+FFFD.",
     "tag_chosen": "This is the only tag that has tasks.",
     "left_out": "These are not needed by the part that was asked for, and were left out.",
 }

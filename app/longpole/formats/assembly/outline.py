@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -192,10 +192,10 @@ class Outline:
             self.notes.add("unknown_status", entry.id, str(status))
         return state or "parked"
 
-    def keep(self, entry: Entry, fields: dict[str, Any]) -> None:
-        """Keep the fields that the format does not define. One that asks for approval is obeyed in any format."""
-        entry.metadata = fields
-        for name, value in fields.items():
+    def keep(self, entry: Entry, fields: Mapping[str, Any], read: Container[str] = ()) -> None:
+        """Keep as metadata the fields that were not `read`. One that asks for approval is obeyed in any format."""
+        entry.metadata = {name: value for name, value in fields.items() if name not in read}
+        for name, value in entry.metadata.items():
             if value and re.fullmatch(APPROVAL, name, re.I):
                 entry.needs_approval |= not NO_GATE.fullmatch(str(value))
             elif value and SOUNDS_BINDING.search(name):

@@ -15,6 +15,7 @@ from longpole.schemas.plans import TaskIn
 _ID = re.compile(ID_PATTERN)
 _ID_CHARACTERS = 200
 _TITLE_CHARACTERS = 2_000
+_STATUSES = {"done": "succeeded", "cancelled": "skipped"}
 
 
 def assemble(outline: Outline, only: str | None) -> list[TaskIn]:
@@ -195,28 +196,22 @@ def _task(outline: Outline, entry: Entry) -> TaskIn:
     if entry.given:
         return entry.given
     title, description = fitted(outline, entry.id, entry.where, entry.title, entry.description)
-    task = cast(TaskIn, {"id": entry.id, "depends_on": list(entry.needs), **entry.terms})
-    if title:
-        task["title"] = title
-    if description:
-        task["description"] = description
-    if entry.finished:
-        task["status"] = "succeeded" if entry.state == "done" else "skipped"
-    elif entry.needs_approval:
-        task["needs_approval"] = True
-    if entry.milestone:
-        task["milestone"] = True
-    elif entry.writes:
-        task["writes"] = list(entry.writes)
-    # A parent that `only` left out stays out: with part of its children it would finish too soon.
-    if (group := entry.parent or entry.group) in outline.entries:
-        task["group"] = group
-    if entry.priority is not None:
-        task["priority"] = entry.priority
-    if entry.complexity is not None:
-        task["complexity"] = entry.complexity
-    if entry.estimate_seconds is not None and not entry.milestone:
-        task["estimate_seconds"] = entry.estimate_seconds
+    group = entry.parent or entry.group
+    fields = {
+        "title": title or None,
+        "description": description or None,
+        "status": _STATUSES.get(entry.state),
+        "needs_approval": (entry.needs_approval and not entry.finished) or None,
+        "milestone": entry.milestone or None,
+        "writes": None if entry.milestone else list(entry.writes) or None,
+        # A parent that `only` left out stays out: with part of its children it would finish too soon.
+        "group": group if group in outline.entries else None,
+        "priority": entry.priority,
+        "complexity": entry.complexity,
+        "estimate_seconds": None if entry.milestone else entry.estimate_seconds,
+    }
+    given = {name: value for name, value in fields.items() if value is not None}
+    task = cast(TaskIn, {"id": entry.id, "depends_on": list(entry.needs), **entry.terms, **given})
     if entry.metadata:
         try:
             # Encoded and decoded, numbers that remember their spelling become plain ones.

@@ -57,7 +57,6 @@ _COLUMNS = _LABELS | {
     "id": rf"{_LABELS['id']}|#|no\.?|序号|ticket|issue|key",
     "title": r"task(?: name)?|name|title|summary|任务(?:名称?)?|名称|标题",
     "description": r"description|(?:任务)?描述",
-    "batch": r"batch|批次",
     "status": rf"{_LABELS['status']}|completed",
 }
 _LABEL = "|".join(f"(?P<{name}>{words})" for name, words in _LABELS.items())
@@ -80,7 +79,8 @@ _BOLD_UNIT = re.compile(r"\*\*unit \d", re.I)  # a checkbox that Compound Engine
 _TASK_HEADING = re.compile(r"#{2,6} \W{0,4}(?:task|phase|story) \d++(?:\.\d++)*+", re.I)
 _NAMES_PHASE = re.compile(r"\W*(?:none|phase|batch|stage|无|阶段)", re.I)
 
-_LABELLED = re.compile(r"[\W_]*+(\w[\w /-]{0,39}?)[*_]{0,2} ?[:：]")
+# The name before the colon of a line such as "- **Owner:** Kim".
+LABELLED = re.compile(r"[\W_]*+(\w[\w /-]{0,39}?)[*_]{0,2} ?[:：]")
 _ODD_SPACE_IN_BOX = re.compile(r"\[[\xa0\u2000-\u200b\u202f\u3000]\]")
 _WRAP_COLUMN = 72
 _FENCE = re.compile(r"([ \t>]*+(?:[-*+] ++|\d++[.)] ++)?)(`{3,}+(?=[^`]*+$)|~{3,}+)\s*+(.*)")
@@ -162,11 +162,6 @@ def names_needs(heading: str) -> bool:
 def plain(text: str) -> str:
     """Text with its escapes undone. One that has a code span, where a backslash is literal, is kept."""
     return text if "`" in text.replace("\\`", "") else unescapeAll(text)
-
-
-def label_of(line: str) -> str:
-    """The name before the colon of a line such as "- **Owner:** Kim", or nothing."""
-    return found[1] if (found := _LABELLED.match(line)) else ""
 
 
 def label(block: Block) -> str:
@@ -327,7 +322,7 @@ def _pair_fences(lines: Sequence[str], stops: Collection[int]) -> tuple[list[ran
 def _is_wrapped(line: str, following: str) -> bool:
     """Whether a checkbox's title goes on in the next line. A new sentence, list or label there is its text."""
     rest = following.lstrip()
-    if line[-1] in ".!?:。" or not re.match(r"[\w`(\"']", rest) or _ITEM.match(rest) or _LABELLED.match(rest):
+    if line[-1] in ".!?:。" or not re.match(r"[\w`(\"']", rest) or _ITEM.match(rest) or LABELLED.match(rest):
         return False
     return len(line) >= _WRAP_COLUMN or not re.match(r"[A-Z][a-z ]|[^\x00-\x7f]|_", rest)
 

@@ -124,11 +124,12 @@ class Index:
         return named
 
     def mentioned(self, text: str, where: str, *, loosely: bool = False) -> Named:
-        """The ids in running text. Only `loosely` can a bare number or a plain word be one."""
-        named = Named()
+        """The ids in running text. A bare number or plain word is one only in code quotes, or `loosely`."""
+        named, quoted = Named(), set(text.split("`")[1::2])
         for match in _MENTION.finditer(_spelled_as_ids(text)):
             word = match[0]
-            if not loosely and (word.isalpha() or word.replace("-", "").isdecimal()):
+            is_set_off = word in self.positions and (word in quoted or (len(word) == 1 and word.isupper()))
+            if not loosely and not is_set_off and (word.isalpha() or word.replace("-", "").isdecimal()):
                 continue
             if id := self.find(word) or self.find(word.removeprefix("task-")):
                 named.ids.append(id)

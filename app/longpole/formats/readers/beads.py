@@ -10,7 +10,7 @@ from longpole.formats.assembly.cycles import postorder
 from longpole.formats.assembly.outline import Entry, Outline, invalid
 from longpole.formats.assembly.statuses import Finish, State, says_dropped
 from longpole.formats.readers.records import keep_parents_as_work
-from longpole.formats.values.json_values import as_id, as_list, as_object, as_text, full_text, load, rest
+from longpole.formats.values.json_values import as_id, as_list, as_object, as_text, full_text, load
 
 _LONG_FIELDS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
 _TAKEN = {"id", "title", "description", "status", "priority", "estimated_minutes", *_LONG_FIELDS}
@@ -117,18 +117,18 @@ def close_commands(outline: Outline, statuses: Mapping[str, Finish]) -> list[lis
     return commands
 
 
-def _rows(outline: Outline, text: str) -> Iterator[tuple[str, Any]]:
+def _rows(text: str) -> Iterator[tuple[str, Any]]:
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     if lines and (lines[0][1].lstrip().startswith("[") or lines[0][1].strip() == "{"):
-        root = load(text, outline.notes)
+        root = load(text)
         yield from ((f"$[{n}]", row) for n, row in enumerate(root if isinstance(root, list) else [root]))
     else:
-        yield from ((f"line {n}", load(line, outline.notes, n)) for n, line in lines)
+        yield from ((f"line {n}", load(line, n)) for n, line in lines)
 
 
 def _issues(outline: Outline, text: str) -> dict[str, _Issue]:
     issues: dict[str, _Issue] = {}
-    for where, value in _rows(outline, text):
+    for where, value in _rows(text):
         row = as_object(value, where)
         if row.get("_type", "issue") != "issue" or ("_schema" in row and "id" not in row):
             outline.notes.add("not_work", where)
@@ -182,7 +182,7 @@ def _add_entries(
             outline.notes.add("not_work", id)
             continue
         entry = outline.add(issue.entry)
-        entry.metadata = rest(issue.row, _TAKEN)
+        entry.metadata = {name: value for name, value in issue.row.items() if name not in _TAKEN}
         entry.state = _state(outline, issue)
         outline.estimate(entry, issue.row.get("estimated_minutes"), unit=60)
         level = str(issue.row.get("priority") or 0).lower().removeprefix("p")

@@ -4,20 +4,15 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from longpole.formats.assembly.notes import Notes
 from longpole.formats.assembly.outline import Edit, Entry, Marker, Outline, invalid
 from longpole.formats.assembly.statuses import Finish
 from longpole.formats.values.field_edits import JsonEditor
-from longpole.formats.values.json_values import Path, as_id, as_ids, as_list, as_object, as_text, json_path, load, rest
+from longpole.formats.values.json_values import Path, as_id, as_ids, as_list, as_object, as_text, json_path, load
 
 _FIRST, _SECOND = "tasks_extracted", "extracted_tasks"
 _EDGE_KEYS = ("dependencies", "depends_on")
 _TAKEN = {"id", "name", "title", "description", "status", "priority", "complexity", *_EDGE_KEYS}
 _TAKEN |= {"group", "milestone", "bypass"}
-
-
-def recognises(root: Mapping[str, Any]) -> bool:
-    return bool(_lists(root))
 
 
 def read(outline: Outline, text: str, root: Mapping[str, Any]) -> Marker:
@@ -67,7 +62,7 @@ def _mark(text: str, root: Mapping[str, Any], statuses: Mapping[str, Finish]) ->
 
 
 def schedule(text: str, batches: list[list[str]]) -> list[Edit]:
-    root = load(text, Notes())
+    root = load(text)
     path, _ = _tasks(root)
     editor = JsonEditor(text)
     if path[-1] == _SECOND:
@@ -84,7 +79,7 @@ def _put_in(editor: JsonEditor, root: Mapping[str, Any], key: str, values: Mappi
         editor.put((), {key: values})
 
 
-def _lists(root: Mapping[str, Any]) -> list[tuple[Path, Any]]:
+def task_lists(root: Mapping[str, Any]) -> list[tuple[Path, Any]]:
     holders: list[tuple[Path, Any]] = [(("planning",), root.get("planning")), ((), root)]
     return [
         ((*path, key), holder[key])
@@ -95,7 +90,7 @@ def _lists(root: Mapping[str, Any]) -> list[tuple[Path, Any]]:
 
 
 def _tasks(root: Mapping[str, Any]) -> tuple[Path, list[Any]]:
-    for path, rows in _lists(root):
+    for path, rows in task_lists(root):
         if rows:
             return path, as_list(rows, json_path(path))
     raise invalid(f"$.planning.{_FIRST}", "there are no tasks. List them as {id, name, dependencies}.")
@@ -103,7 +98,7 @@ def _tasks(root: Mapping[str, Any]) -> tuple[Path, list[Any]]:
 
 def _entry(outline: Outline, row: Mapping[str, Any], where: str) -> Entry:
     entry = Entry(as_id(row.get("id"), f"{where}.id"), where)
-    outline.keep(entry, rest(row, _TAKEN))
+    outline.keep(entry, row, _TAKEN)
     entry.title = as_text(row.get("name") or row.get("title"))
     entry.description = as_text(row.get("description"))
     if "name" not in row and "title" not in row:

@@ -177,9 +177,9 @@ def _add_named(checklist: Checklist, block: Block, id: str, title: str, kind: st
             for alias in (id[5:], f"t{id[5:]}"):
                 checklist.aliases.setdefault(alias, id)
         if block.kind == "row":
-            others = {f.name: f.value for f in block.fields if f.name not in _READ_COLUMNS + fields.NAMES and f.value}
-            outline.keep(item.entry, others)
-            item.entry.description = others.pop("description", "")
+            cells = {cell.name: cell.value for cell in block.fields if cell.value}
+            outline.keep(item.entry, cells, _READ_COLUMNS + fields.NAMES)
+            item.entry.description = item.entry.metadata.pop("description", "")
 
 
 def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
@@ -194,11 +194,4 @@ def _order(outline: Outline, parent: Item | None, family: list[Item]) -> None:
             item.entry.stated = True
             if item is not family[0] and not item.entry.finished:
                 outline.notes.add("no_prerequisites", item.entry.id)
-    steps: list[list[Item]] = []
-    for item in family:
-        batch = item.value("batch") or "-"
-        if steps and batch != "-" and batch == steps[-1][0].value("batch"):
-            steps[-1].append(item)
-        else:
-            steps.append([item])
-    outline.sequence([item.entry for item in step] for step in steps)
+    outline.sequence([item.entry] for item in family)

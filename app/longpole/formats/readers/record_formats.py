@@ -48,16 +48,12 @@ def read_cursor(outline: Outline, text: str) -> Marker:
     return field_marker(YamlEditor, parts[0], paths, {"succeeded": "completed", "skipped": "cancelled"})
 
 
-def is_ralph(root: Any) -> bool:
-    return bool(_stories(root))
-
-
 def read_ralph(outline: Outline, text: str, root: Any) -> Marker:
     """Ralph's prd.json: stories with a `passes` flag, which the loop takes one at a time by priority."""
     if isinstance(root, dict):
         outline.title = as_text(root.get("project") or root.get("projectName") or root.get("name") or root.get("title"))
         outline.description = as_text(root.get("description") or root.get("overview"))
-    check_count(len(stories := _stories(root)), "$")
+    check_count(len(stories := ralph_stories(root)), "$")
     found = {path: records.record(json_path(path), as_object(row, json_path(path)).items()) for path, row in stories}
     # A number is a place in the order, not a level. Stories without one come last.
     ranks = {path: float(rank) for path, each in found.items() if _RANK.fullmatch(rank := each.text("priority"))}
@@ -72,7 +68,7 @@ def read_ralph(outline: Outline, text: str, root: Any) -> Marker:
     return field_marker(JsonEditor, text, fields, {"succeeded": True})
 
 
-def _stories(value: Any, path: Path = ()) -> list[tuple[Path, Any]]:
+def ralph_stories(value: Any, path: Path = ()) -> list[tuple[Path, Any]]:
     """Forks of Ralph rename the list, or split it by phase, but all keep `passes`."""
     if isinstance(value, list):
         if path[-1:] == ("userStories",) or any(isinstance(row, dict) and "passes" in row for row in value):
@@ -80,9 +76,8 @@ def _stories(value: Any, path: Path = ()) -> list[tuple[Path, Any]]:
         inner: Any = enumerate(value)
     else:
         inner = value.items() if isinstance(value, dict) else ()
-    if len(path) > 2:
-        return []
-    return [story for step, item in inner if isinstance(item, dict | list) for story in _stories(item, (*path, step))]
+    deeper = ((item, (*path, step)) for step, item in inner if isinstance(item, dict | list))
+    return [story for item, at in deeper for story in ralph_stories(item, at)] if len(path) <= 2 else []
 
 
 def has_backlog_task(text: str) -> bool:
@@ -155,7 +150,7 @@ def read_claude(outline: Outline, files: Mapping[str, str]) -> dict[str, Marker]
             outline.notes.add("not_task_file", name)
             continue
         try:
-            found[name] = records.record(name or "$", as_object(load(text, outline.notes), "$").items())
+            found[name] = records.record(name or "$", as_object(load(text), "$").items())
         except Problem as problem:
             raise Problem(problem.code, f"In {name or 'the file'}: {problem.detail}") from None
     records.read(outline, list(found.values()), in_order=False)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from longpole.core import limits
@@ -19,7 +18,6 @@ from longpole.formats.values.json_values import (
     full_text,
     json_path,
     load,
-    rest,
 )
 
 REPORT = re.compile(r"(?:task-complexity|complexity-report)(?:-report)?(?:_(?P<tag>[^/]+))?\.json$")
@@ -27,13 +25,6 @@ _OWN_FIELDS = ("dependencies", "subtasks", "details", "testStrategy")
 _LONG_FIELDS = {"details": "Details", "testStrategy": "Test strategy"}
 _TAKEN = {"id", "title", "description", "status", "dependencies", "subtasks", "priority", "complexity"}
 _TAKEN |= _LONG_FIELDS.keys()
-
-
-@dataclass(frozen=True, slots=True)
-class _Row:
-    entry: Entry
-    path: Path
-    names: list[str]
 
 
 def recognises(root: Mapping[str, Any]) -> bool:
@@ -72,23 +63,25 @@ def read(outline: Outline, text: str, root: Mapping[str, Any], tag: str | None) 
         outline.title = as_text(about.get("projectName") or about.get("name"))
         outline.description = as_text(about.get("description"))
 
-    rows: list[_Row] = []
-    subtasks: dict[str, list[Entry]] = {}
-    stack = _listed(holder, (*path, "tasks"), None)
-    while stack:
-        value, at, parent = stack.pop()
-        row = _row(outline, as_object(value, json_path(at)), at, parent)
-        rows.append(row)
-        if parent:
-            subtasks.setdefault(parent, []).append(row.entry)
-        stack += _listed(value, (*at, "subtasks"), row.entry.id)
-    for row in rows:
-        outline.link(row.entry, [_resolve(outline, row.entry, name) for name in row.names])
-        row.entry.stated = bool(row.names)
-    # Task Master writes `"dependencies": []` by default, also on "Write tests for it", so that states nothing.
+    fields, names, subtasks = dict[str, Path](), dict[str, list[str]](), dict[str, list[Entry]]()
+
+    def add(rows: object, path: Path, parent: str | None) -> None:
+        for n, value in enumerate(as_list(rows, json_path(path))):
+            row = as_object(value, where := json_path((*path, n)))
+            entry = outline.add(_entry(outline, row, where, parent))
+            fields[entry.id] = (*path, n, "status")
+            names[entry.id] = as_ids(row.get("dependencies"), f"{where}.dependencies")
+            if parent:
+                subtasks.setdefault(parent, []).append(entry)
+            add(row.get("subtasks"), (*path, n, "subtasks"), entry.id)
+
+    add(holder.get("tasks"), (*path, "tasks"), None)
+    for id, entry in outline.entries.items():
+        outline.link(entry, [_resolve(outline, entry, name) for name in names[id]])
+        # Task Master writes `"dependencies": []` by default, also on "Write tests for it", so that states nothing.
+        entry.stated = bool(names[id])
     for family in subtasks.values():
         outline.sequence([entry] for entry in family)
-    fields = {row.entry.id: (*row.path, "status") for row in rows}
     return field_marker(JsonEditor, text, fields, {"succeeded": "done", "skipped": "cancelled"})
 
 
@@ -97,7 +90,7 @@ def read_reports(outline: Outline, files: Mapping[str, str]) -> None:
     for name, text in files.items():
         if (report := REPORT.search(name)) and (report["tag"] or "master") == outline.tag:
             try:
-                rows = as_list(as_object(load(text, outline.notes), "$").get("complexityAnalysis"), "$")
+                rows = as_list(as_object(load(text), "$").get("complexityAnalysis"), "$")
                 for row in (as_object(row, "$") for row in rows):
                     entry = outline.entries.get(str(row.get("taskId")))
                     if entry and entry.complexity is None and row.get("taskTitle") in (None, entry.title):
@@ -134,25 +127,16 @@ def _chosen(outline: Outline, root: Mapping[str, Any], tag: str | None) -> Path:
     return (filled[0],)
 
 
-def _listed(holder: Mapping[str, Any], path: Path, parent: str | None) -> list[tuple[Any, Path, str | None]]:
-    """The rows of a list, last first, as a stack wants them."""
-    values = holder.get(str(path[-1]))
-    if values in (None, []):
-        return []
-    return [(value, (*path, n), parent) for n, value in enumerate(as_list(values, json_path(path)))][::-1]
-
-
-def _row(outline: Outline, task: Mapping[str, Any], path: Path, parent: str | None) -> _Row:
-    where = json_path(path)
+def _entry(outline: Outline, task: Mapping[str, Any], where: str, parent: str | None) -> Entry:
     id = as_id(task.get("id"), f"{where}.id")
     if parent:
         # Expanding a task twice numbers its subtasks from 1 again.
         id = outline.distinct(id if id.startswith(f"{parent}.") else f"{parent}.{id}")
     entry = Entry(id, where, as_text(task.get("title")), full_text(task, _LONG_FIELDS), parent=parent)
-    outline.keep(entry, rest(task, _TAKEN))
+    outline.keep(entry, task, _TAKEN)
     entry.state = outline.state(entry, task.get("status"))
     outline.rate(entry, task)
-    return _Row(outline.add(entry), path, as_ids(task.get("dependencies"), f"{where}.dependencies"))
+    return entry
 
 
 def _resolve(outline: Outline, entry: Entry, name: str) -> str:

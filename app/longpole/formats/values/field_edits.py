@@ -3,24 +3,18 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any
 
-from yaml import MappingNode, Node, ScalarNode
+from yaml import CSafeLoader, MappingNode, Node, ScalarNode, compose
 
 from longpole.formats.assembly.outline import Edit, Marker
 from longpole.formats.assembly.statuses import Finish
 from longpole.formats.values.json_values import Path
-from longpole.formats.values.yaml_values import compose, members
+from longpole.formats.values.yaml_values import members
 
 _ALIAS = re.compile(r"\s*:\s*(\*[\w-]+)")
-_REST_OF_LINE = re.compile(r".*")
 _GAP = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()
-
-
-class _Member(NamedTuple):
-    start: int
-    end: int
 
 
 class JsonEditor:
@@ -29,14 +23,14 @@ class JsonEditor:
     def __init__(self, text: str) -> None:
         self.edits: list[Edit] = []
         self._text = text
-        self._scanned: dict[int, dict[str | int, _Member]] = {}
+        self._scanned: dict[int, dict[str | int, slice]] = {}
 
     def put(self, path: Path, values: Mapping[str, object]) -> None:
         """Set members of the object at the path."""
         start = self._find(path)
         members = self._members(start)
         for key in values.keys() & members.keys():
-            self.edits.append((members[key].start, members[key].end, _dump(values[key])))
+            self.edits.append((members[key].start, members[key].stop, _dump(values[key])))
         self._insert(start, [f"{_dump(key)}: {_dump(values[key])}" for key in values if key not in members])
 
     def extend(self, path: Path, values: Sequence[object]) -> None:
@@ -48,7 +42,7 @@ class JsonEditor:
             return
         if members := self._members(start).values():
             indent = self._text[start + 1 : self._skip(start + 1)] or " "
-            end = max(member.end for member in members)
+            end = max(member.stop for member in members)
             self.edits.append((end, end, "".join(f",{indent}{item}" for item in items)))
         else:
             self.edits.append((start + 1, start + 1, ", ".join(items)))
@@ -59,7 +53,7 @@ class JsonEditor:
             start = self._members(start)[step].start
         return start
 
-    def _members(self, start: int) -> dict[str | int, _Member]:
+    def _members(self, start: int) -> dict[str | int, slice]:
         if start not in self._scanned:
             members = self._scanned[start] = {}
             at = self._skip(start + 1)
@@ -69,7 +63,7 @@ class JsonEditor:
                     key, at = _DECODER.raw_decode(self._text, at)
                     at = self._skip(at)
                 end = _DECODER.raw_decode(self._text, at)[1]
-                members[key] = _Member(at, end)
+                members[key] = slice(at, end)
                 at = self._skip(end)
         return self._scanned[start]
 
@@ -87,7 +81,8 @@ class YamlEditor:
 
     def __init__(self, text: str) -> None:
         self.edits: list[Edit] = []
-        self._text, self._root = text, compose(text)
+        self._text = text + "\n"  # so that the last line has an end too
+        self._root: Any = compose(text, CSafeLoader)
 
     def put(self, path: Path, values: Mapping[str, object]) -> None:
         """Set members of the mapping at the path."""
@@ -111,9 +106,9 @@ class YamlEditor:
         """The pair goes on the line after the first one, which is usually the id, or else before it."""
         key, value = node.value[0]
         gap = ", " if node.flow_style else "\n" + " " * key.start_mark.column
-        rest = _REST_OF_LINE.match(self._text, key.end_mark.index)
-        if rest and not node.flow_style and value.end_mark.line == key.start_mark.line:
-            return rest.end(), rest.end(), gap + pair
+        if not node.flow_style and value.end_mark.line == key.start_mark.line:
+            end = self._text.index("\n", key.end_mark.index)
+            return end, end, gap + pair
         return key.start_mark.index, key.start_mark.index, pair + gap
 
 

@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, Self
 
 from longpole.core import limits
 from longpole.core.problems import Problem
-from longpole.formats.assembly.notes import Notes
 from longpole.formats.assembly.outline import invalid
 from longpole.schemas import parsing
 
@@ -17,8 +16,7 @@ Path = tuple[str | int, ...]
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _UNSTORABLE_NUMBER = re.compile(r"NaN|Infinity|[eE]\+?0*+\d{3}|(?<!\d)\d{200}")
 _NOT_BRACKET = re.compile(r"[^\[\]{}]+")
-_SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
-_ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(u0000|ud[89a-f]\w\w)|.)", re.I)
+_ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(u0000|ud[89a-f]\w\w)|\\)", re.I)
 
 
 class Spelled(float):
@@ -38,7 +36,7 @@ class Spelled(float):
 _DECODER = json.JSONDecoder(parse_float=Spelled)
 
 
-def load(text: str, notes: Notes, line: int = 1) -> Any:
+def load(text: str, line: int = 1) -> Any:
     """The value of a JSON text that starts on the given line of its file."""
     parsing.check_size(text.encode())
     bare = _STRING.sub("", text)
@@ -49,20 +47,13 @@ def load(text: str, notes: Notes, line: int = 1) -> Any:
     if max(depths, default=0) > limits.JSON_DEPTH:
         detail = f"The JSON that starts at line {line} nests over {limits.JSON_DEPTH} deep. Flatten it."
         raise Problem("too_large", detail)
-    if _SUSPECT_ESCAPE.search(text):
-        text = "\n".join(_storable(row, notes, n) for n, row in enumerate(text.split("\n"), line))
+    # Postgres can store neither NUL nor half a surrogate pair, which a tool leaves when it cuts an emoji in two.
+    text = _ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         where = f"line {line + error.lineno - 1}, column {error.colno}"
         raise invalid(where, f"this is not valid JSON ({error.msg}). Correct it there.") from None
-
-
-def _storable(text: str, notes: Notes, line: int) -> str:
-    clean = _ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
-    if clean != text:
-        notes.add("characters_replaced", f"line {line}")
-    return clean
 
 
 def json_path(path: Path) -> str:
@@ -104,7 +95,3 @@ def full_text(row: Mapping[str, Any], headings: Mapping[str, str]) -> str:
     """The description, followed by the row's other long fields under their headings."""
     parts = [f"## {heading}\n\n{as_text(row[key])}" for key, heading in headings.items() if row.get(key)]
     return "\n\n".join(filter(None, [as_text(row.get("description")), *parts]))
-
-
-def rest(row: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]:
-    return {key: value for key, value in row.items() if key not in taken}

@@ -35,17 +35,13 @@ def load(text: str, file: str = "", *, unique: bool = False) -> Any:
     """`file` goes before an error's line. A repeated key is an error with `unique`, and else its last value counts."""
     try:
         _check_size(text)
-        return _value(root, unique) if (root := compose(text)) else None
+        return _value(root, unique) if (root := yaml.compose(text, yaml.CSafeLoader)) else None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise invalid(f"{file}line {line}", f"this is not valid YAML ({error.problem}). Correct it there.") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise invalid(f"{file}line {line}", "YAML allows no control characters. Remove this one.") from None
-
-
-def compose(text: str) -> Any:
-    return yaml.compose(text, yaml.CSafeLoader)
 
 
 def members(node: yaml.MappingNode, unique: bool = False) -> dict[str, Any]:

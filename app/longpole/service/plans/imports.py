@@ -33,7 +33,7 @@ from longpole.store.database import as_json
 from longpole.store.queries import plans as stored_plans
 
 
-class Options(BaseModel):
+class Parameters(BaseModel):
     id: Id | None = None
     format: Format | Literal["snapshot"] | None = Field(None, description="Default: by the content and `name`.")
     name: Title = Field("", description="The file's name or path. It also names a plan that has no other id.")
@@ -86,7 +86,7 @@ def _to_store(found: reading.Reading, only: str | None, tasks: object, refined: 
     return as_json({"format": found.format, "tag": found.tag, "only": only, **texts, **graph})
 
 
-async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> Imported:
+async def run(replica: Replica, actor: Actor, data: bytes, options: Parameters) -> Imported:
     await asyncio.to_thread(parsing.check_size, data)
     if options.format in (None, "snapshot"):
         saved = await asyncio.to_thread(snapshots.parse, data, required=options.format == "snapshot")
@@ -119,14 +119,14 @@ async def run(replica: Replica, actor: Actor, data: bytes, options: Options) -> 
 
 async def refine(replica: Replica, actor: Actor, plan_id: str, body: Refine) -> Refined:
     """Merges the file's last import again, under another refinement."""
-    return cast(Refined, await _update(replica, actor, plan_id, body, Options(dry_run=body.dry_run)))
+    return cast(Refined, await _update(replica, actor, plan_id, body, Parameters(dry_run=body.dry_run)))
 
 
 def _note(kind: str, message: str, ids: list[str]) -> Note:
     return Note(kind=kind, message=message, ids=wording.shown(ids), total=len(ids))
 
 
-async def _read(data: bytes, options: Options, **usual: str | None) -> reading.Reading:
+async def _read(data: bytes, options: Parameters, **usual: str | None) -> reading.Reading:
     format = None if options.format == "snapshot" else options.format
     hints = options.model_dump(include={"only", "name", "tag", "user"})
     return await asyncio.to_thread(reading.read, data, format, **hints, **usual)
@@ -152,7 +152,9 @@ async def _earlier(replica: Replica, actor: Actor, plan_id: str) -> tuple[bool, 
     return True, await asyncio.to_thread(_stored, source) if source else _LastImport("")
 
 
-async def _id_for(replica: Replica, actor: Actor, found: reading.Reading, options: Options) -> tuple[str | None, bool]:
+async def _id_for(
+    replica: Replica, actor: Actor, found: reading.Reading, options: Parameters
+) -> tuple[str | None, bool]:
     """The id for a file that was sent without one, and whether its plan exists already."""
     if own := found.settings.get("id"):
         _, last = await _earlier(replica, actor, own)
@@ -172,7 +174,7 @@ async def _id_for(replica: Replica, actor: Actor, found: reading.Reading, option
     return next(iter(free), None), False
 
 
-async def _create(replica: Replica, actor: Actor, found: reading.Reading, options: Options) -> Imported:
+async def _create(replica: Replica, actor: Actor, found: reading.Reading, options: Parameters) -> Imported:
     body = PlanIn(title=found.title, description=found.description, **found.settings)
     body.tasks = found.tasks
     if found.doubts:
@@ -221,7 +223,7 @@ def _changed_fields(last: _LastImport, found: reading.Reading, present: Mapping[
 
 
 async def _update(
-    replica: Replica, actor: Actor, plan_id: str, sent: reading.Reading | Refine, options: Options
+    replica: Replica, actor: Actor, plan_id: str, sent: reading.Reading | Refine, options: Parameters
 ) -> Imported:
     async def act(session: Session) -> Imported:
         conn, board, key = session.conn, session.board, session.board.plan.key
