@@ -99,6 +99,8 @@ def test_every_call_works_and_its_reply_has_the_declared_type(client):
     c.control_plan(odd, "cancel")
     assert c.result(odd)["state"] == c.result_async(odd)["state"] == "cancelled"
     assert c.follow(odd, after=3) == c.events(odd)[3:]
+    c.called.add("follow_all")  # it has no end
+    assert declared_type("follow_all").validate_python([next(client.follow_all(after="0"))], extra="forbid")
     c.delete_plan(odd)
     assert ids(c.plans()) == ["copy"]
     assert c.called == CALLS

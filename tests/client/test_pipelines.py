@@ -114,7 +114,8 @@ def test_a_wait_for_a_result_rides_out_a_restart(database):
             assert [waiter.result(30)["state"] for waiter in waiters] == ["succeeded"] * 2
 
 
-def test_a_handler_that_times_out_is_told_so_and_its_dependent_goes_on(api, client):
+def test_a_handler_that_times_out_is_told_so_and_its_dependent_goes_on(api, client, caplog):
     api.plan(graph("A B:A", A={"timeout_seconds": 0.2, "allow_failure": True}))
     assert longpole.Worker("p").run(lambda task: task.failed_inputs or task.sleep(60)) == "succeeded"
     assert client.result("p")["outputs"] == {"B": {"A": "It timed out after 0.2 s."}}
+    assert "A of p failed" in caplog.text

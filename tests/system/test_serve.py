@@ -147,6 +147,8 @@ def test_prune_removes_only_old_finished_plans_and_only_when_told_to(api, server
     assert api.get("/plans")["total"] == 4
     longpole("prune", "--yes", "--database-url", server.database)
     assert ids(api.get("/plans")["plans"]) == ["stuck", "open", "recent"]
+    longpole("prune", "--stuck", "--yes", "--database-url", server.database)
+    assert ids(api.get("/plans")["plans"]) == ["open", "recent"]
     for table in ("tasks", "specs", "attempts", "events", "rounds"):
         assert (
             sql(server.database, f"SELECT 1 FROM longpole.{table} WHERE plan NOT IN (SELECT key FROM longpole.plans)")

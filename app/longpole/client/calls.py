@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from longpole.schemas.advice import Advice
     from longpole.schemas.explain import Explanation, TaskExplanation
     from longpole.schemas.forecast import Forecast
-    from longpole.schemas.history import EventView
+    from longpole.schemas.history import EventView, PlanEvent
     from longpole.schemas.imports import Imported, Refined, RefinedTask
     from longpole.schemas.inbox import Inbox
     from longpole.schemas.plans import (
@@ -296,6 +296,22 @@ class Client(Requests):
             if now["created_at"] != first["created_at"]:
                 detail = f"{plan} was deleted, and another plan has its id."
                 raise Refused(404, {"code": "plan_not_found", "detail": detail})
+
+    def follow_all(self, *, workspace: str | None = None, after: str | None = None) -> Iterator[PlanEvent]:
+        """The events of every plan, each once, from now or from the `position` given as `after`. It never ends."""
+        patient = self.patient(self._until)
+        latest = self.call("GET", "/events", workspace=workspace, after=after, page_size=1)["latest"]
+
+        def events(seen: str) -> Iterator[PlanEvent]:
+            while True:
+                for data in self._connection.stream("/events", **_given(workspace=workspace, after=seen)):
+                    seen = (event := parse(data))["position"]
+                    yield event
+                time.sleep(_RECONNECT_SECONDS)
+                # This waits for the service, or raises the refusal that ended the stream.
+                patient.call("GET", "/events", workspace=workspace, after=seen, page_size=1)
+
+        return events(after or latest)
 
     # Diffs and logs
 

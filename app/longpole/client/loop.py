@@ -199,6 +199,8 @@ class Loop(ABC):
                 spent: Outcome = {name: outcome[name] for name in ("tokens", "cost") if name in outcome}
                 outcome = {"status": "failed", "error": f"Its outcome was refused: {answer['detail']}", **spent}
                 answer = self._send(lease.job, outcome)
+            if answer.get("timed_out"):
+                outcome = {"status": "failed", "error": "It ran past its `timeout_seconds`."}
             lease.close()
             self.held.remove(lease)
             ended.append((lease, outcome, answer))

@@ -21,29 +21,31 @@ _MOST_SHOWN = 10
 
 
 class Notifier:
-    """While it is open, it follows the plan in the background. With no `command` it does nothing."""
+    """While it is open, it follows the plan in the background. With no `command` it does nothing.
 
-    def __init__(self, client: Client, plan: str, command: str | None, say: Callable[[str], None]) -> None:
+    With no `plan`, it follows nothing, and its caller passes on the events of all plans.
+    """
+
+    def __init__(self, client: Client, plan: str | None, command: str | None, say: Callable[[str], None]) -> None:
         """`say` is given what the command prints, and its failures."""
         self._plan, self._command, self._say = plan, command, say
         self._closed = Event()
         self._client = client.patient(until=self._closed)
         self._seen = 0
         self._lock = Lock()
-        self._news: SimpleQueue[tuple[str, str | None] | None] = SimpleQueue()
+        self._news: SimpleQueue[tuple[str, tuple[str | None, str | None]] | None] = SimpleQueue()
         self._sender = Thread(target=self._send_all, daemon=True)
 
     def __enter__(self) -> Self:
         if self._command:
+            self._sender.start()
+        if self._command and self._plan:
             now = self._client.plan(self._plan)
             self._seen = now["last_seq"]
             if now["state"] in ("succeeded", "cancelled", "stuck"):
                 self.send(summaries.standing(now))
-            for item in self._client.inbox(self._plan)["items"]:
-                if item["reason"]["code"] != "accepted":  # the run that is starting will merge it
-                    self._need(": ".join(filter(None, [item["task"], item["reason"]["message"]])), item["task"])
-            self._sender.start()
-            Thread(target=self._follow, daemon=True).start()
+            self.tell_inbox()
+            Thread(target=self._follow, args=[self._plan], daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -51,34 +53,51 @@ class Notifier:
         if self._command:
             self._closed.set()
             with suppress(Refused, Unreachable):
-                for event in self._client.events(self._plan, after=self._seen):
-                    self._hear(event)
+                for event in self._client.events(self._plan, after=self._seen) if self._plan else ():
+                    self._hear_once(event)
             self._news.put(None)
             self._sender.join()
 
-    def send(self, news: str, task: str | None = None) -> None:
+    def send(self, news: str, task: str | None = None, plan: str | None = None) -> None:
         """This does not wait for the command."""
-        self._news.put((news, task))
+        if self._command:
+            self._news.put((news, (plan or self._plan, task)))
 
-    def _follow(self) -> None:
+    def tell_inbox(self, workspace: str | None = None) -> None:
+        """Send what waits for a person already."""
+        items = self._client.inbox(self._plan)["items"] if self._command else []
+        if items and workspace:
+            plans = {plan["id"] for plan in self._client.plans(workspace=workspace)}
+            items = [item for item in items if item["plan"] in plans]
+        for item in items:
+            if not (self._plan and item["reason"]["code"] == "accepted"):  # the run that is starting will merge it
+                message = ": ".join(filter(None, [item["task"], item["reason"]["message"]]))
+                self._need(item["plan"], message, item["task"])
+
+    def hear(self, plan: str, event: "EventView") -> None:
+        if event["type"] == "plan.needs_person":
+            self._need(plan, event["data"]["message"], event["task"])
+        elif event["type"] in ("plan.finished", "plan.stuck") and self._command:
+            try:
+                self.send(summaries.standing(self._client.plan(plan)), plan=plan)
+            except Refused:  # it has been deleted since
+                self.send(f"{plan} has ended: {event['data']['state']}.", plan=plan)
+
+    def _follow(self, plan: str) -> None:
         with suppress(Refused, Unreachable):  # the caller meets the same error, and reports it
-            for event in self._client.follow(self._plan, after=self._seen, keep=True):
+            for event in self._client.follow(plan, after=self._seen, keep=True):
                 if self._closed.is_set():
                     return
-                self._hear(event)
+                self._hear_once(event)
 
-    def _hear(self, event: "EventView") -> None:
+    def _hear_once(self, event: "EventView") -> None:
         with self._lock:
-            if event["seq"] <= self._seen:
-                return
-            if event["type"] == "plan.needs_person":
-                self._need(event["data"]["message"], event["task"])
-            elif event["type"] in ("plan.finished", "plan.stuck"):
-                self.send(summaries.standing(self._client.plan(self._plan)))
-            self._seen = event["seq"]
+            if self._plan and event["seq"] > self._seen:
+                self.hear(self._plan, event)
+                self._seen = event["seq"]
 
-    def _need(self, message: str, task: str | None) -> None:
-        self.send(f"{self._plan} needs a person. {message}", task)
+    def _need(self, plan: str, message: str, task: str | None) -> None:
+        self.send(f"{plan} needs a person. {message}", task, plan)
 
     def _send_all(self) -> None:
         while True:
@@ -86,8 +105,10 @@ class Notifier:
             self._closed.wait(_GATHER_SECONDS)
             gathered += [self._news.get() for _ in range(self._news.qsize())]
             if about := dict(filter(None, gathered)):
-                news, tasks = list(about), set(about.values()) - {None}
-                page = path("plans", self._plan, *(["tasks", str(*tasks)] if len(tasks) == 1 else []))
+                news, plans = list(about), {plan for plan, _ in about.values()}
+                tasks = {task for _, task in about.values() if task}
+                task = ["tasks", *tasks] if len(tasks) == 1 else []
+                page = path("plans", str(*plans), *task) if len(plans) == 1 else "/"
                 if len(news) > _MOST_SHOWN:  # the last may say that the plan has ended
                     news[_MOST_SHOWN - 2 : -1] = [f"… {len(news) - _MOST_SHOWN + 1:,} more"]
                 self._run(printable("\n".join([*news, f"{self._client.url}/#{page}"])) + "\n")

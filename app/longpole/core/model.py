@@ -117,6 +117,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     need: str | None = None  # the code of the reason for which it waits for a person
     cost: float = 0  # dollars, over all its attempts
     ready_in: int = 0  # the plan's version when it last became ready
+    ready_at: float = 0  # since when it has waited only for its turn, in seconds since the epoch
     patience: int = PATIENCE  # how many more times it may be overtaken before its place is kept
     flips: tuple[datetime, ...] = ()  # the times at which it finished, was reopened, finished again...
     # The sizes of what stays in the database, as JSON, so that a reply can be kept within its limit before it is read.
@@ -330,6 +331,7 @@ class Ledger(Struct, omit_defaults=True):
     cycle: tuple[str, ...] = ()  # only in a draft
     reshaped_in: int = 0  # the revision in which its graph last changed
     grown_at: float = 0  # when a task was last added, in seconds since the epoch
+    resumed_at: float = 0  # when it last stopped being a draft or paused, in seconds since the epoch
     waiting_since: int = 0  # the `Queue.starts` at which it last started a task, or came to have a ready one
     text_bytes: int = 0  # of its title and description
     idle: dict[str, int] = {}  # the round of each distinct idle answer since the last event, by its digest

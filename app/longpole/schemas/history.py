@@ -46,6 +46,21 @@ class Events(Page):
     events: list[EventView]
 
 
+class PlanEvent(EventView):
+    """`position` is its place among the events of all plans, to be given as `after`."""
+
+    plan: str
+    position: str
+
+
+class AllEvents(TypedDict):
+    """`latest` is the position after all that has happened so far."""
+
+    events: list[PlanEvent]
+    next_cursor: str | None
+    latest: str
+
+
 class BatchesView(Page):
     """`first_batch` numbers the page's first batch from 1. A huge batch goes on in the next page."""
 

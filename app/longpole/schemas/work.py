@@ -148,7 +148,10 @@ class Result(Page):
 
 
 class Reported(Readied):
-    """`status` is the task's now. `repeat` says that this same report had been accepted before."""
+    """`status` is the task's now. `repeat` says that this same report had been accepted before.
+
+    `timed_out` says that it came after the task's timeout, and so counted as a failure.
+    """
 
     plan: str
     task: str
@@ -156,6 +159,7 @@ class Reported(Readied):
     accepted: bool
     code: None
     repeat: bool
+    timed_out: NotRequired[bool]
 
 
 class Refused(TypedDict):

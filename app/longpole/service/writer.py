@@ -355,7 +355,8 @@ class Writer:
         self._queue.extendleft(call for call in reversed(calls) if call not in served)
         world = self.world
         changes = [entry for entry in world.journal if isinstance(entry, Changes)]
-        metrics.count(changes, len(self.waiting))
+        metrics.WAITING.set(len(self.waiting))
+        metrics.count(changes)
         for each in changes:
             for n, _ in each.attempts:
                 for attempt in each.board.live.get(n, ()):

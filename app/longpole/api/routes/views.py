@@ -1,7 +1,7 @@
 """Results, inputs, events, batches, days and exports."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from datetime import date
 from typing import Annotated, Any, Literal
@@ -10,13 +10,15 @@ import msgspec
 from fastapi import Header, Path, Query, Request, Response
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
-from longpole.api.routing import Caller, Page, PlanId, TaskId, ThisReplica, router
+from longpole.api.routing import ANY_PLAN, Caller, Page, PlanId, TaskId, ThisReplica, router
 from longpole.core import limits
 from longpole.core.problems import Problem
 from longpole.formats.exports import ExportFormat
 from longpole.schemas.fields import Name
-from longpole.schemas.history import BatchesView, DayView, Events, EventView
+from longpole.schemas.history import AllEvents, BatchesView, DayView, Events, EventView
 from longpole.schemas.work import Inputs, Result
+from longpole.service.replica import Replica
+from longpole.service.tokens import Holder
 from longpole.service.views import batches, days, event_feed, exports, history, results
 
 routes = router("Views")
@@ -29,8 +31,8 @@ def _also(*media_types: str) -> dict[int | str, dict[str, Any]]:
 
 
 def _as_stream(events: list[EventView]) -> bytes:
-    lines = ((msgspec.json.encode(event).decode(), event) for event in events)
-    return b"".join(format_sse_event(data_str=text, event=each["type"], id=str(each["seq"])) for text, each in lines)
+    lines = ((msgspec.json.encode(each).decode(), each["type"], each.get("position", each["seq"])) for each in events)
+    return b"".join(format_sse_event(data_str=text, event=kind, id=str(at)) for text, kind, at in lines)
 
 
 @routes.get("/plans/{id}/events", response_model=Events, responses=_also("text/event-stream"))
@@ -49,14 +51,36 @@ async def list_events(
     pages = await event_feed.follow(
         replica, caller, plan, after if last_event_id is None else last_event_id, _as_stream
     )
+    return _streamed(replica, caller, pages, plan)
 
+
+@routes.get("/events", response_model=AllEvents, responses=_also("text/event-stream"), openapi_extra=ANY_PLAN)
+async def list_all_events(
+    replica: ThisReplica,
+    caller: Caller,
+    request: Request,
+    page: Page,
+    workspace: Name | None = None,
+    after: Annotated[str, Query(description="An event's `position`, or a page's `latest`.")] = "0",
+    last_event_id: Annotated[str | None, Header()] = None,
+) -> Any:
+    """The events of every plan that the caller may see, in the order of commits. It streams as a plan's do."""
+    scope = history.scope(caller, workspace)
+    if "text/event-stream" not in request.headers.get("accept", ""):
+        return await history.all_events(replica, scope, after, page)
+    return _streamed(replica, caller, await event_feed.follow_all(replica, scope, last_event_id or after, _as_stream))
+
+
+def _streamed(
+    replica: Replica, caller: Holder, pages: AsyncGenerator[bytes, None], plan: str | None = None
+) -> EventSourceResponse:
     async def stream() -> AsyncIterator[bytes]:
         pinged = 0.0
         async with aclosing(pages):
             async for events in pages:
                 try:  # a stream must not outlive its token
                     await replica.token_cache.confirm(caller)
-                    if events and caller.workspaces is not None:
+                    if plan and events and caller.workspaces is not None:
                         await replica.plan(plan, caller)  # it may have been moved to another workspace
                 except Problem as problem:
                     if problem.status != 503 or events:

@@ -39,6 +39,7 @@ def restore(file: Path, data_dir: DataDir = None, database_url: DatabaseUrl = No
 
 def prune(
     older_than: Annotated[float, typer.Option(ge=0, le=100_000, metavar="DAYS", help="Since its last event.")] = 30,
+    stuck: Annotated[bool, typer.Option("--stuck", help="Also plans that are stuck.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Delete. Without this, only list.")] = False,
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,
@@ -46,7 +47,9 @@ def prune(
     """Delete plans that succeeded or were cancelled, with their history."""
     from longpole.service.plans import manage
 
-    pruned = on_database(database_url, data_dir, lambda replica: manage.prune(replica, older_than, dry_run=not yes))
+    pruned = on_database(
+        database_url, data_dir, lambda replica: manage.prune(replica, older_than, stuck=stuck, dry_run=not yes)
+    )
     for plan_id in pruned:
         typer.echo(plan_id)
     total = count(len(pruned), "plan")

@@ -207,6 +207,8 @@ def control(board: Board, verb: str, reason: str | None = None, *, interrupt: bo
             board.recheck(board.having(status))
     if plan.control not in (target, "cancelled"):
         plan.control = target
+        if target == "active":
+            plan.ledger.resumed_at = board.now.timestamp()
         plan.state = plan.state if plan.state == "succeeded" else target
         board.emit(f"plan.{target}", None, {"state": target, "reason": reason})
     for task in board.having("running") if interrupt else ():

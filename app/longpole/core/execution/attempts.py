@@ -194,6 +194,7 @@ def expire(board: Board, numbers: Iterable[int]) -> None:
     for task in (board.tasks[n] for n in sorted(numbers)):
         if task.status != "running":
             board.emit("task.backoff_ended", task, {"until": task.due_at and task.due_at.isoformat()})
+            board.record(task, ready_at=(task.due_at or board.now).timestamp())
             board.set_due(task, None)
             continue
         attempt = next(link for link in board.live[task.n] if link.expires_at <= board.now)

@@ -20,7 +20,7 @@ def move(board: Board, task: Task, status: Status, data: dict[str, Any] | None =
     needs.update(board, task)
     if status == "ready":
         plan = board.plan
-        board.record(task, ready_in=plan.version)
+        board.record(task, ready_in=plan.version, ready_at=board.now.timestamp())
         if plan.policy == "fifo":
             board.set_place(task, task.place)
         if plan.ledger.counts["ready"] == 1:

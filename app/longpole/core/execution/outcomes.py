@@ -53,6 +53,7 @@ class Accepted(NamedTuple):
     status: str  # the task's, or for a delegated attempt its own
     now_ready: list[str]
     repeat: bool
+    timed_out: bool  # so it counted as a failure, though it said otherwise
 
 
 def report(board: Board, said: Report) -> Accepted:
@@ -65,15 +66,16 @@ def report(board: Board, said: Report) -> Accepted:
     if said.status == "done_elsewhere":
         task = board.find(said.task or "")
         repeat = _done_elsewhere(board, task, said)
-        status = ""
+        status, timed_out = "", False
     else:
         task, attempt = attempts.find(board, said.lease, said.task)
         repeat = _leased(board, task, attempt, said)
         board.plan.ledger.reported_at = board.now
         status = said.status if attempt.parent is not None else ""
+        timed_out = attempt.ending == "failed" and said.status != "failed"
     settle(board)
     woken = [e.task for e in events[since:] if e.type == "task.ready" and e.task and e.task != task.id]
-    return Accepted(task.id, status or task.status, woken, repeat)
+    return Accepted(task.id, status or task.status, woken, repeat, timed_out)
 
 
 def _spend(board: Board, task: Task, attempt: Attempt, said: Report) -> None:

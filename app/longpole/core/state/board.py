@@ -367,11 +367,11 @@ class Board:
         self.stale.add(task.n)
 
     def set_approved(self, task: Task, approved: bool) -> None:
-        self._set(task, "tally", replace(task.tally, approved=approved))
+        self._set(task, "tally", replace(task.tally, approved=approved, ready_at=self.now.timestamp()))
         self.unsure.add(task.n)
 
     def set_question(self, task: Task, question: str | None, *, review: bool = False) -> None:
-        self._set(task, "tally", replace(task.tally, question=question, review=review))
+        self._set(task, "tally", replace(task.tally, question=question, review=review, ready_at=self.now.timestamp()))
         self.unsure.add(task.n)
 
     def set_need(self, task: Task, need: str | None) -> None:

@@ -77,12 +77,12 @@ def report(board: Board, said: Report) -> Reported | Problem:
     """A refusal is returned, not raised, so that the tokens of a stale report are still committed."""
     mark = board.world.mark() if said.edits else None
     try:
-        task, status, woken, repeat = outcomes.report(board, said)
+        task, status, woken, repeat, timed_out = outcomes.report(board, said)
     except Problem as problem:
         if mark is not None and problem.code != "stale_lease":
             board.world.undo(mark)
         return problem
-    return Reported(
+    reply = Reported(
         plan=board.plan.id,
         task=task,
         status=status,
@@ -92,6 +92,9 @@ def report(board: Board, said: Report) -> Reported | Problem:
         now_ready=woken and wording.shown(woken),
         now_ready_total=len(woken),
     )
+    if timed_out:
+        reply["timed_out"] = True
+    return reply
 
 
 def by_lease(world: World, said: Report) -> Reported | Problem:

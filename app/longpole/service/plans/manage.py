@@ -133,10 +133,10 @@ async def delete(replica: Replica, actor: Actor, plan_id: str, only_if: Callable
     return deleted
 
 
-async def prune(replica: Replica, days: float, *, dry_run: bool) -> list[str]:
+async def prune(replica: Replica, days: float, *, stuck: bool, dry_run: bool) -> list[str]:
     """Delete finished plans that have been quiet this long, unless one stirs meanwhile."""
     async with replica.db.connection() as conn:
-        versions = await plans.finished(conn, days)
+        versions = await plans.finished(conn, days, stuck=stuck)
     if dry_run:
         return list(versions)
     actor = Actor("prune", "admin")

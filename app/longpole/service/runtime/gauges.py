@@ -1,38 +1,65 @@
-"""Gauges read at each scrape, the same on every replica."""
+"""What is read at each scrape. The gauges are the same on every replica."""
 
+import asyncio
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily, Metric
 
-from longpole.core.model import STATUSES, Actor, Plan
+from longpole.core.model import STATUSES, Actor
 from longpole.core.problems import Problem
+from longpole.core.state.board import Board
 from longpole.schemas.pools_agents import PoolView
 from longpole.schemas.work import Dispatch
 from longpole.service import pools_agents
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
+from longpole.service.runtime import metrics
 from longpole.service.session import Session
 from longpole.service.views import explain
 
 _PLANS_EXPLAINED, _POOLS = 20, 100
+_SLICE = 5_000  # tasks looked at before other calls get a turn
 
 
-def _gauge(name: str, about: str, label: str, values: dict[str, int]) -> GaugeMetricFamily:
+def _gauge(name: str, about: str, label: str, values: Mapping[Any, float]) -> GaugeMetricFamily:
     family = GaugeMetricFamily(f"longpole_{name}", about, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
     return family
 
 
-async def read(replica: Replica, actor: Actor) -> list[GaugeMetricFamily]:
-    async def look(session: Session) -> tuple[list[Plan], list[PoolView]]:
+async def _ready_ages(boards: list[Board]) -> dict[str, float]:
+    """By workspace, the longest wait of a task that waits for no person and no time.
+
+    This runs between the writer's steps, so it changes nothing, and may see what has not committed yet.
+    """
+    ages, seen = dict[str, float](), 0
+    for board in boards:
+        plan, start = board.plan, 0
+        ages.setdefault(plan.workspace, 0)
+        while not plan.stops(0) and (ready := board.having("ready", _SLICE, start)):
+            offered = (task for task in ready if not (task.gated or task.tally.question or task.due_at))
+            now = board.now.timestamp()
+            oldest = min((metrics.ready_since(task, plan) for task in offered), default=now)
+            ages[plan.workspace], start = max(ages[plan.workspace], round(now - oldest, 3)), ready[-1].n + 1
+            if (seen := seen + len(ready) + 10) > _SLICE:
+                seen = 0
+                await asyncio.sleep(0)
+    return dict(sorted(ages.items(), key=lambda each: -each[1])[: metrics.WORKSPACES])
+
+
+async def read(replica: Replica, actor: Actor) -> list[Metric]:
+    async def look(session: Session) -> tuple[list[Board], list[PoolView]]:
         world = session.world
         pools = [pools_agents.pool_view(world, pool) for pool in islice(world.held.pools.values(), _POOLS)]
-        return [board.plan for board in world.labelled("unfinished", actor.workspaces)], pools
+        return list(world.labelled("unfinished", actor.workspaces)), pools
 
-    unfinished, pools = await replica.call(actor, look, writes=False)
+    boards, pools = await replica.call(actor, look, writes=False)
+    unfinished, ages = [board.plan for board in boards], await _ready_ages(boards)
     reasons: Counter[str] = Counter()
     for plan in unfinished[:_PLANS_EXPLAINED]:
         with suppress(Problem):  # deleted meanwhile
@@ -41,6 +68,8 @@ async def read(replica: Replica, actor: Actor) -> list[GaugeMetricFamily]:
     statuses: dict[str, int] = {status: sum(plan.count(status) for plan in unfinished) for status in STATUSES}
     sampled = f"Reasons, as explain counts them, of the first {_PLANS_EXPLAINED} unfinished plans."
     return [
+        *metrics.by_workspace(actor),
+        _gauge("oldest_ready_seconds", "The longest wait of a task that could start.", "workspace", ages),
         _gauge("plans", "Unfinished plans.", "state", Counter(plan.state for plan in unfinished)),
         _gauge("tasks", "Tasks of unfinished plans.", "status", statuses),
         _gauge("task_reasons", sampled, "reason", reasons),

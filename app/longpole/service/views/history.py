@@ -1,21 +1,26 @@
 """What has happened in a plan: events, rounds, and why a task was or was not chosen in one."""
 
+import re
 from copy import copy, deepcopy
 from datetime import datetime
+from typing import NamedTuple
 
-from longpole.core import wording
+from longpole.core import limits, permissions, wording
 from longpole.core.explain import past_rounds
 from longpole.core.explain.reasons import reason
 from longpole.core.model import Actor, Event, Plan, Task
 from longpole.core.problems import Problem
 from longpole.schemas.explain import PastExplanation
-from longpole.schemas.history import Events, EventView, PassedOver, Rounds, RoundView
+from longpole.schemas.history import AllEvents, Events, EventView, PassedOver, PlanEvent, Rounds, RoundView
 from longpole.schemas.plans import Edges, EdgeView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.session import Session
+from longpole.service.tokens import Holder
+from longpole.store import commits
+from longpole.store.database import Connection
 from longpole.store.queries import records
-from longpole.store.queries.records import PastRound
+from longpole.store.queries.records import PastRound, Position
 
 
 def event_view(seq: int, at: datetime, event: Event) -> EventView:
@@ -29,6 +34,50 @@ async def events(replica: Replica, actor: Actor, plan_id: str, after: int, pagin
         found = await records.events(conn, plan.key, start, min(paging.size + 1, plan.ledger.events - start))
     items, cursor = paging.cut([(event_view(*entry), entry[0]) for entry in found])
     return Events(events=items, total=max(plan.ledger.events - after, 0), next_cursor=cursor)
+
+
+class Scope(NamedTuple):
+    """The plans whose events a caller asks for and may see. None stands for any."""
+
+    key: int | None
+    workspaces: tuple[str, ...] | None
+
+    async def events(
+        self, conn: Connection, after: Position, latest: Position, most: int
+    ) -> list[tuple[PlanEvent, Position]]:
+        return [
+            (PlanEvent(**event_view(position[2], at, event), plan=plan, position=_text(position)), position)
+            for position, plan, at, event in await records.events_across(conn, *self, after, latest[0], most)
+        ]
+
+
+def scope(caller: Holder, workspace: str | None) -> Scope:
+    return Scope(caller.plan_key, permissions.workspaces(caller, workspace))
+
+
+def _text(position: Position) -> str:
+    return "_".join(map(str, position))
+
+
+def position_of(text: str) -> Position:
+    """A plain 0 lies before all events, as it does in one plan."""
+    if not (found := re.fullmatch(r"0|([0-9]{1,18})_([0-9]{1,18})_([0-9]{1,18})", text)):
+        raise Problem("invalid", f"{text[:60]!r} is not the `position` of an event. Leave it out to start over.")
+    version, key, seq = map(int, found.groups("0"))
+    return version, key, seq
+
+
+async def latest(conn: Connection) -> Position:
+    """Commits become visible in the order of their versions, so no event can still appear before this."""
+    return (await commits.head(conn)).version, limits.EXACT, 0
+
+
+async def all_events(replica: Replica, plans: Scope, after: str, paging: Paging) -> AllEvents:
+    start = position_of(paging.cursor or after)
+    async with replica.db.connection() as conn:
+        end = await latest(conn)
+        items, cursor = paging.cut(await plans.events(conn, start, end, paging.size + 1))
+    return AllEvents(events=items, next_cursor=cursor, latest=_text(end))
 
 
 def _round(past: PastRound) -> RoundView:

@@ -82,8 +82,9 @@ async def page(
     return found, await _one(conn, select(func.count()).select_from(Plans).where(*filters))
 
 
-async def finished(conn: Connection, days: float) -> dict[str, int]:
-    """The versions of finished plans whose last event is at least this old."""
+async def finished(conn: Connection, days: float, *, stuck: bool = False) -> dict[str, int]:
+    """The versions of finished plans, and if asked of stuck ones, whose last event is at least this old."""
     last = select(Events.at).where(Events.plan == Plans.key).order_by(col(Events.seq).desc()).limit(1).scalar_subquery()
-    query = select(Plans.id, Plans.version).where(not_(UNFINISHED), last <= NOW - timedelta(days=days))
+    ended = not_(UNFINISHED) | (col(Plans.state) == "stuck") if stuck else not_(UNFINISHED)
+    query = select(Plans.id, Plans.version).where(ended, last <= NOW - timedelta(days=days))
     return {row["id"]: row["version"] for row in await rows(conn, query.order_by(col(Plans.key)))}

@@ -26,6 +26,16 @@ class _Run(Struct):
     events: list[Event]
 
 
+# Where an event stands among those of all plans: the version of its commit, its plan's key, and its `seq`.
+Position = tuple[int, int, int]
+
+
+class _PlanRun(_Run):
+    version: int
+    key: int
+    plan: str
+
+
 class PastRound(Struct):
     number: int
     at: datetime
@@ -44,6 +54,32 @@ async def events(conn: Connection, key: int, after: int, most: int) -> list[tupl
     params = {"key": key, "after": after, "end": after + most + RUN}
     found = await _runs(conn, "seq > %(after)s AND seq < %(end)s", params)
     return [entry for entry in found if after < entry[0] <= after + most]
+
+
+async def events_across(
+    conn: Connection, key: int | None, workspaces: Collection[str] | None, after: Position, version: int, most: int
+) -> list[tuple[Position, str, datetime, Event]]:
+    """In the order of commits, up to `version`, each with its plan's id. A filter that is None lets all through."""
+    query = f"""
+        SELECT json_agg(e ORDER BY version, key, seq)::text FROM (
+            SELECT e.version, key, id AS plan, seq, at, events FROM longpole.events e JOIN longpole.plans ON key = plan
+            WHERE e.version BETWEEN %(first)s AND %(last)s AND (e.version, key, seq) > (%(first)s, %(at)s, %(seq)s)
+                AND {"true" if key is None else "key = %(key)s"}
+                AND {"true" if workspaces is None else "workspace = ANY (%(workspaces)s::text[])"}
+            ORDER BY e.version, key, seq LIMIT %(rows)s) e"""
+    found: list[tuple[Position, str, datetime, Event]] = []
+    params: Row = {"key": key, "workspaces": list(workspaces or ()), "last": version, "rows": 16}
+    while len(found) < most:  # a row has from 1 to RUN events, so it starts with few
+        params["first"], params["at"], params["seq"] = after
+        runs = msgspec.json.decode(await value(conn, query, params) or "[]", type=list[_PlanRun])
+        for run in runs:
+            for seq, event in enumerate(run.events, run.seq - len(run.events) + 1):
+                if (position := (run.version, run.key, seq)) > after:
+                    found.append((position, run.plan, run.at, event))
+        if len(runs) < params["rows"]:
+            break
+        after, params["rows"] = found[-1][0], min(4 * params["rows"], most)
+    return found[:most]
 
 
 async def events_of(conn: Connection, key: int, tasks: Collection[str], until: int) -> list[Event]:
