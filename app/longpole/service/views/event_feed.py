@@ -65,7 +65,7 @@ class _Feed:
         with suppress(Problem):  # the database is away; a stream outlasts that
             async with self._replica.db.connection() as conn:
                 found = await _next(conn, self._source, after)
-            return self._rendered(after, *found) if found else None
+            return None if found is None else self._rendered(after, found[0], found[1])
         return _Page(after, after)
 
     async def _follow(self) -> None:
