@@ -15,6 +15,7 @@ NO_ERROR = "It gave no error."
 
 class Chosen(NamedTuple):
     given: list[Task]
+    size: int  # their bytes, with their ids at their longest
     omitted: list[str]  # ids
     omitted_total: int
 
@@ -38,21 +39,22 @@ def choose(board: Board, task: Task, firsts: dict[int, list[int]]) -> Chosen:
             unseen += len(board.up[n])
             continue
         if n not in firsts:
-            firsts[n] = nsmallest(limits.PREREQUISITES + 1, board.up[n])
+            few = len(board.up[n]) <= limits.PREREQUISITES
+            firsts[n] = sorted(board.up[n]) if few else nsmallest(limits.PREREQUISITES + 1, board.up[n])
         unseen += len(board.up[n]) - len(firsts[n])
         for above in firsts[n]:
             if above not in found:
                 found[above] = board.tasks[above]
                 if found[above].terms.milestone:
                     through.append(above)
-    room, given, omitted = limits.INPUT_BYTES, [], []
+    room, names, given, omitted = limits.INPUT_BYTES, 0, [], []
     for at, each in enumerate(found.values()):
         if at >= limits.PREREQUISITES or (taken := size(each)) > room:
             omitted.append(each.id)
         elif taken:
-            room -= taken
+            room, names = room - taken, names + 4 * len(each.id)
             given.append(each)
-    return Chosen(given, omitted, len(omitted) + unseen)
+    return Chosen(given, limits.INPUT_BYTES - room + names, omitted, len(omitted) + unseen)
 
 
 def of_task(board: Board, task: Task) -> list[Task]:

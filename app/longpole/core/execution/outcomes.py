@@ -98,7 +98,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
         _spend(board, task, attempt, said)
         return True
     _spend(board, task, attempt, said)
-    if attempt.parent is None and task.timed_out(attempt, board.now):
+    if task.terms.timeout_seconds and attempt.parent is None and task.timed_out(attempt, board.now):
         said = _too_late(task, said)
     if attempt.ending is None:
         attempts.end(board, task, attempt, said.status)

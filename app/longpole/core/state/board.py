@@ -403,8 +403,9 @@ class Board:
         if status != old or task.status != new:
             self.plan.ledger.failures_allowed += (task.status != new) - (status != old)
         if (old in FINISHED) != (new in FINISHED):
-            self.record(task, flips=(*task.tally.flips, self.now))
-            self.set_due(task, None)
+            self.record(task, flips=(*task.tally.flips, self.now), delayed_by=None)
+            if task.due_at:
+                self._set(task, "due_at", None)
             # With every prerequisite succeeded, no unfinished task's chain runs through this one.
             if task.unmet:
                 self.stale_above.add(n)

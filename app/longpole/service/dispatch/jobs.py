@@ -15,7 +15,7 @@ from longpole.store.commits import task_number
 from longpole.store.writing import Texts
 
 _ENVELOPE_BYTES = 700  # of a task's fields that are not counted one by one
-_NO_INPUTS = Chosen([], [], 0)
+_NO_INPUTS = Chosen([], 0, [], 0)
 
 Cell = list[Any]  # of one item: text from memory, or what the commit will read
 
@@ -59,7 +59,7 @@ class Jobs:
             size += len(msgspec.json.encode((terms.reads, terms.writes, terms.uses)))
         if board.up[task.n]:
             found = self._inputs[key, task.n] = inputs.choose(board, task, self._firsts.setdefault(key, {}))
-            size += sum([inputs.size(each) + 4 * len(each.id) for each in found.given]) + 2_000 * bool(found.omitted)
+            size += found.size + 2_000 * bool(found.omitted)
         if self.size and self.size + size > limits.DISPATCH_BYTES:
             return False
         self.size += size
@@ -91,14 +91,15 @@ class Jobs:
         )
         if terms.timeout_seconds:
             job["timeout_seconds"] = terms.timeout_seconds
-        given, omitted, omitted_total = self._inputs.get((plan.key, task.n), _NO_INPUTS)
+        given, _, omitted, omitted_total = self._inputs.get((plan.key, task.n), _NO_INPUTS)
         if omitted:
             job["inputs_omitted"], job["inputs_omitted_total"] = wording.shown(omitted), omitted_total
         if spec := board.plan_spec:
             context = [[(spec.title, spec.description)]]
         else:
             context = [texts.plan_specs.setdefault(plan.key, [None])] if plan.ledger.text_bytes else []
-        context += [self._spec(board, group) for group in reversed(_groups(board, task))]
+        if terms.group:
+            context += [self._spec(board, group) for group in reversed(_groups(board, task))]
         outputs, failures = {}, {}
         for each in given:
             if each.status == "failed":

@@ -55,7 +55,7 @@ class _Feed:
         self.last = last  # it knows of all events up to here
         self.streams = 0
         self.looked = asyncio.Event()  # set, and replaced, after each look
-        self._pages = deque[_Page](maxlen=_PAGES_KEPT)
+        self._kept: deque[_Page] = deque(maxlen=_PAGES_KEPT)
         self.task = asyncio.create_task(self._follow())
 
     def _rendered(self, after: Position, entries: Entries, end: Position) -> _Page:
@@ -65,7 +65,7 @@ class _Feed:
         with suppress(Problem):  # the database is away; a stream outlasts that
             async with self._replica.db.connection() as conn:
                 found = await _next(conn, self._source, after)
-            return None if found is None else self._rendered(after, found[0], found[1])
+            return None if found is None else self._rendered(after, *found)
         return _Page(after, after)
 
     async def _follow(self) -> None:
@@ -77,7 +77,7 @@ class _Feed:
                     if (page := await self._read(self.last)) is None:
                         return
                     if page.end > self.last:
-                        self._pages.append(page)
+                        self._kept.append(page)
                         self.last = page.end
                     self.looked.set()
                     self.looked = asyncio.Event()
@@ -94,7 +94,8 @@ class _Feed:
         """The next events that the feed knows of."""
         if after >= self.last:
             return _Page(after, after)
-        for page in reversed(self._pages):
+        page: _Page
+        for page in reversed(self._kept):
             if page.after == after:
                 return page
             if page.after < after:
