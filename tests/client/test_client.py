@@ -53,6 +53,7 @@ class Checked:
 def test_every_call_works_and_its_reply_has_the_declared_type(client):
     c, odd = Checked(client), "a b?#%é"
     c.set_pool("opus", 1)
+    assert c.resume_pool("opus")["paused_until"] is None
     c.set_agent("critic", capabilities=["review"])
     assert ([pool["name"] for pool in c.pools()], [agent["name"] for agent in c.agents()]) == (["opus"], ["critic"])
     c.create_plan(graph("A B:A G", G={"needs_approval": True}), id=odd, state="draft")

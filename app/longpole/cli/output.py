@@ -147,3 +147,8 @@ def notes(found: Iterable[Mapping[str, Any]]) -> None:
         say(f"{note['kind']} ({note['total']:,})", "yellow")
         prose(note["message"], "  ")
         prose(", ".join([*note["ids"], *["…"] * (note["total"] > len(note["ids"]))]), "  ")
+
+
+def capacity(pool: Mapping[str, Any]) -> str:
+    rate = f" per {pool['per_seconds']:,.10g} s" if pool["per_seconds"] else ""
+    return f"{pool['capacity']:,}{rate}"

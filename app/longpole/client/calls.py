@@ -55,6 +55,7 @@ class Seen(TypedDict, total=False):
 
     attempt: int | None
     question: str | None
+    digest: str | None
 
 
 class Action(Seen, total=False):
@@ -343,8 +344,13 @@ class Client(Requests):
     def pools(self) -> Iterator[PoolView]:
         return self._items("pools", "/pools")
 
-    def set_pool(self, name: str, capacity: int) -> PoolView:
-        return self._typed("PUT", path("pools", name), {"capacity": capacity})
+    def set_pool(self, name: str, capacity: int, *, per_seconds: float | None = None) -> PoolView:
+        """With `per_seconds` it is a rate: units come back that long after they were taken."""
+        return self._typed("PUT", path("pools", name), _given(capacity=capacity, per_seconds=per_seconds))
+
+    def resume_pool(self, name: str) -> PoolView:
+        """End the pause that a release with `pause_pools` began."""
+        return self._typed("POST", path("pools", name, "resume"))
 
     def agents(self) -> Iterator[AgentView]:
         return self._items("agents", "/agents")

@@ -222,14 +222,14 @@ class Loop(ABC):
         try:
             self.start(lease)
         except BaseException:
-            self.report(lease, {"status": "released"})
+            self.report(lease, {"status": "released", "retry_after_seconds": 0})
             raise
 
     def _give_back(self, jobs: list[Any]) -> None:
         """For tasks that a call under way brought after the loop had stopped taking any."""
         for job in jobs:
             with suppress(RuntimeError):  # the client was closed
-                self._send(job, {"status": "released"})
+                self._send(job, {"status": "released", "retry_after_seconds": 0})
 
 
 def _refusal(error: BaseException) -> Answer:

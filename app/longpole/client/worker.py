@@ -283,7 +283,8 @@ class _Run(Loop):
 
 
 def _stopped(lease: Lease) -> Outcome:
-    return {"status": "released", "error": f"Stopped: {lease.why_stopped or 'the worker was stopped'}."}
+    error = f"Stopped: {lease.why_stopped or 'the worker was stopped'}."
+    return {"status": "released", "error": error, "retry_after_seconds": 0}
 
 
 class _Signals:

@@ -33,12 +33,14 @@ def on(url: str, verb: str, names: Sequence[str], options: Sequence[str] = ()) -
     return command(url, *verb.split(), *names, *options)
 
 
-def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None) -> str:
-    """The command for a reason's `action`. With the task's `attempt`, it is refused if the task has moved on."""
+def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None, digest: str | None = None) -> str:
+    """The command for a reason's `action`. With the task's `attempt` or `digest`, it is refused if those change."""
     verb, fields = action["verb"], action.get("fields", {})
     names = [action[key] for key in ("plan", "task", "pool", "agent") if key in action]
     options = ["--attempt", str(attempt)] if attempt and "task" in action else []
-    if verb == "set_pool":
+    if verb == "approve" and digest:
+        options += ["--digest", digest]
+    elif verb == "set_pool":
         verb, names = "pool", [*names, str(fields["capacity"])]
         options = ["--per-seconds", str(fields["per_seconds"])] if "per_seconds" in fields else []
     elif verb == "set_agent":
@@ -49,14 +51,14 @@ def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None) -
     return on(url, verb, names, options)
 
 
-def for_reason(url: str, reason: Mapping[str, Any], attempt: int | None) -> list[str]:
+def for_reason(url: str, reason: Mapping[str, Any], attempt: int | None, digest: str | None = None) -> list[str]:
     """The command that settles a reason, if it needs one. A review has three: look, accept, or send it back."""
     if "command" in reason:
         return [command(url, *shlex.split(reason["command"])[1:])]
     if not (action := reason.get("action")):
         return []
     if not reason.get("review"):
-        return [of_action(url, action, attempt)]
+        return [of_action(url, action, attempt, digest)]
     settle = (of_action(url, {**action, "verb": verb}, attempt) for verb in ("accept", "answer"))
     return [on(url, "diff", [action["plan"], action["task"]]), *settle]
 

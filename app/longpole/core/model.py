@@ -103,6 +103,8 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     attempts: int = 0
     failures: int = 0
     expiries: int = 0
+    releases: int = 0  # in a row, that said nothing of what to wait for
+    edits: int = 0  # while it needed approval
     late_ok: bool = False  # its last lease expired, and a success of that attempt would still be accepted
     approved: bool = False
     rejected: bool = False

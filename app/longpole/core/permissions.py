@@ -1,6 +1,7 @@
 """Who may do what. Only an admin can approve a task, or let work bypass one that awaits approval."""
 
 from collections.abc import Collection
+from hashlib import blake2b
 from typing import Literal
 
 from longpole.core import wording
@@ -115,6 +116,24 @@ def guard_terms(actor: Actor | None, task_id: str, old: Terms, new: Terms) -> No
 
 
 def withdraw_approval(board: Board, task: Task) -> None:
-    """After anyone but an admin changes a task, what was approved is no longer what would run."""
+    """Call when a task has changed: what was seen or approved is no longer what would run. An admin's edit stands."""
+    if task.terms.needs_approval:
+        board.record(task, edits=task.tally.edits + 1)
     if task.tally.approved and board.actor is not None and not board.actor.may(ROLE_FOR["approve"]):
         board.set_approved(task, False)
+
+
+def withdraw_for_inputs(board: Board, gaining: Collection[int]) -> None:
+    """Call when these tasks have new prerequisites, whose outputs reach them and pass through milestones."""
+    found, queue = set(gaining), sorted(gaining)
+    for n in queue:  # grows as it goes
+        withdraw_approval(board, task := board.tasks[n])
+        if task.terms.milestone:
+            queue += (fresh := [below for below in board.down[n] if below not in found])
+            found.update(fresh)
+
+
+def digest(board: Board, task: Task) -> str | None:
+    """Stands for a task that needs approval, as it is now. It changes with its text, terms or prerequisites."""
+    state = f"{board.plan.key} {task.n} {task.tally.edits}"
+    return blake2b(state.encode(), digest_size=4).hexdigest() if task.terms.needs_approval else None

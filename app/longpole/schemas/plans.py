@@ -140,10 +140,11 @@ class Cancel(Because):
 
 
 class Seen(Body):
-    """What the person who acts on a task saw. If either has changed since, the action is refused."""
+    """What the person who acts on a task saw. If any of it has changed since, the action is refused."""
 
     attempt: Count | None = Field(None, description="The number of its latest attempt; 0 if it has had none.")
     question: NoteText | None = Field(None, description="The whole text of its open question.")
+    digest: Name | None = Field(None, description="The `digest` of a task that needs approval.")
 
 
 class TaskAction(Because, Seen):

@@ -8,11 +8,25 @@ from typing_extensions import TypedDict
 
 from longpole.core import limits
 from longpole.core.model import Ending, NoteKind, State, Status
-from longpole.schemas.fields import NO_NUL, STRICT, Body, Count, Dollars, Id, Name, Seconds, Text, Title, Tokens, Value
+from longpole.schemas.fields import (
+    NO_NUL,
+    STRICT,
+    Body,
+    Count,
+    Dollars,
+    Id,
+    LeaseSeconds,
+    Name,
+    Seconds,
+    Text,
+    Title,
+    Tokens,
+    Value,
+)
 from longpole.schemas.imports import RefinedTask
 from longpole.schemas.plans import PlanPatch, TaskFields, TaskIn
 
-FORMAT, VERSION = "longpole-snapshot", 2
+FORMAT, VERSION = "longpole-snapshot", 3
 
 
 def _utc(at: datetime) -> datetime:
@@ -136,9 +150,10 @@ class Source(Body):
 
 class Snapshot(Body):
     format: Literal["longpole-snapshot"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     plan: SavedPlan
     pools: dict[Id, Count] = {}
+    per_seconds: dict[Id, LeaseSeconds] = {}  # of the pools that are rates
     tasks: list[SavedTask] = Field(max_length=limits.TASKS, fail_fast=True)
     edges: list[SavedEdge] = Field([], fail_fast=True)
     source: Source | None = None

@@ -84,6 +84,7 @@ class TaskView(TaskItem):
     assignee: str | None
     needs_approval: bool
     approved: bool
+    digest: str | None  # if it needs approval; send it with `approve`
     rejected: bool
     stopping: bool
     strands: bool

@@ -39,7 +39,7 @@ class Outcome(Body):
     output: Any = Field(None, description="Any JSON up to 256 KiB; dependents get it as an input.")
     error: str | None = Field(None, description="Up to 256 KiB; the next attempt gets it as `last_error`.")
     retryable: bool = True
-    retry_after_seconds: Seconds | None = None
+    retry_after_seconds: Seconds | None = Field(None, description="Without it, repeated releases back off.")
     pause_pools: bool = Field(False, description="With `released`: its pools give nothing until `retry_after_seconds`.")
     wait_for: Annotated[list[Id], Field(max_length=limits.PAGE)] | None = Field(
         None, description="With `released`: tasks that become its prerequisites."

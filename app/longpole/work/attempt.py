@@ -231,7 +231,7 @@ class Ended:
             "error": self._error(),
             "question": self.question and storable(self.question)[: limits.NOTE_CHARACTERS],
             "review": state.review or None,
-            "retry_after_seconds": self.retry_after,
+            "retry_after_seconds": self.retry_after or (0 if self.status == "released" else None),  # never backs off
         }
         return {"status": self.status} | {name: value for name, value in fields.items() if value is not None}
 

@@ -103,7 +103,21 @@ def on_task(verb: str) -> Callable[..., None]:
     ) -> None:
         _act(url, json, plan, task, verb, reason=reason, attempt=attempt)
 
-    return act
+    return approve if verb == "approve" else act
+
+
+def approve(
+    plan: PlanId,
+    task: TaskId,
+    reason: Reason = None,
+    attempt: Attempt = None,
+    digest: Annotated[
+        str | None, typer.Option(help="Refuse if the task has been edited since `show` or `inbox` gave this.")
+    ] = None,
+    url: Url = DEFAULT_URL,
+    json: Json = False,
+) -> None:
+    _act(url, json, plan, task, "approve", reason=reason, attempt=attempt, digest=digest)
 
 
 def cancel(
@@ -198,13 +212,25 @@ def delete(
 
 def pool(
     name: Annotated[str, typer.Argument(help="Tasks name it in `uses`.")],
-    capacity: Annotated[int, typer.Argument(help="Units that may be held at once.")],
+    capacity: Annotated[int | None, typer.Argument(help="Units that may be held at once, or taken per period.")] = None,
+    per_seconds: Annotated[
+        float | None, typer.Option(min=0, help="Make it a rate: units come back after this long. 0 removes the rate.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="End its pause.")] = False,
     url: Url = DEFAULT_URL,
     json: Json = False,
 ) -> None:
-    """Create a pool, or set its capacity."""
-    reply = Client(url).set_pool(name, capacity)
-    output.result(reply, json, f"Pool {name} has {reply['in_use']:,} of {reply['capacity']:,} in use.")
+    """Create a pool, change what is given of one, or end its pause."""
+    client = Client(url)
+    if capacity is not None:
+        if per_seconds is None:
+            per_seconds = next((each["per_seconds"] for each in client.pools() if each["name"] == name), None)
+        reply = client.set_pool(name, capacity, per_seconds=per_seconds or None)
+    elif resume and per_seconds is None:
+        reply = client.resume_pool(name)
+    else:
+        raise typer.BadParameter("Give a CAPACITY, or only --resume.")
+    output.result(reply, json, f"Pool {name} has {reply['in_use']:,} of {output.capacity(reply)} in use.")
 
 
 def agent(

@@ -10,7 +10,7 @@ from longpole.cli.output import Json, PlanId, Url
 from longpole.client import DEFAULT_URL, Client
 from longpole.console import commands
 from longpole.core import wording
-from longpole.core.wording import clip
+from longpole.core.wording import clip, moment
 
 Status = Literal["blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded"]
 
@@ -111,7 +111,12 @@ def pools(url: Url = DEFAULT_URL, json: Json = False) -> None:
         return output.as_json({"pools": found})
     if not found:
         return output.say(f"There are no pools. Make one: {commands.command(url, 'pool', 'NAME', 'CAPACITY')}")
-    return output.table(["POOL", "IN USE", "CAPACITY"], ([p["name"], p["in_use"], p["capacity"]] for p in found))
+    output.table(["POOL", "IN USE", "CAPACITY"], ([p["name"], p["in_use"], output.capacity(p)] for p in found))
+    for pool in found:
+        if until := pool["paused_until"]:
+            resume = commands.on(url, "pool", [pool["name"]], ["--resume"])
+            output.say(f"{pool['name']} is paused until {moment(until)}. To end that: {resume}", "yellow")
+    return None
 
 
 def agents(url: Url = DEFAULT_URL, json: Json = False) -> None:

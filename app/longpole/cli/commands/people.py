@@ -38,7 +38,7 @@ def inbox(
                 output.say(f"  | … {count(rest, 'more line')}")
         else:
             output.prose(reason["message"], "  ")
-        for line in commands.for_reason(url, reason, item["attempt"]):
+        for line in commands.for_reason(url, reason, item["attempt"], item.get("digest")):
             output.say(f"    {line}")
         output.say()
     if not found["items"]:

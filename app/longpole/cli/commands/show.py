@@ -66,7 +66,9 @@ def show(plan: PlanId, task: TaskId, url: Url = DEFAULT_URL, json: Json = False)
     offered = []
     for reason in reasons:  # a stranded task's action is on the task behind it
         own = "action" in reason and reason["action"].get("task") == task
-        offered += commands.for_reason(url, reason, view["attempts_total"] if own else None)
+        offered += commands.for_reason(
+            url, reason, view["attempts_total"] if own else None, view["digest"] if own else None
+        )
     _section("To move on", "\n".join(dict.fromkeys(offered)))
 
 

@@ -177,7 +177,7 @@ class Rewind:
                     self.edited.add(n)
                 if "needs_approval" in data["fields"]:
                     self.gated ^= {n}
-        if kind in ("task.updated", "edge.revoked") and self._approvals[n]:
+        if kind in ("task.updated", "edge.added", "edge.revoked") and self._approvals[n]:
             self.gated.discard(n)  # if it was gated again after an approval, this edit withdrew that
 
     def _set(self, task: Task, standing: Standing) -> None:

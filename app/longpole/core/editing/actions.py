@@ -27,7 +27,7 @@ def _note_rerun(board: Board, tasks: list[Task], kind: NoteKind, reason: str | N
 
 
 def _start_over(board: Board, task: Task, action: str, reason: str | None) -> None:
-    board.record(task, failures=0, expiries=0, late_ok=False, note=None)
+    board.record(task, failures=0, expiries=0, releases=0, late_ok=False, note=None)
     board.set_rejected(task, False)
     board.set_due(task, None)
     board.emit(action, task, {"reason": reason} if reason else None)

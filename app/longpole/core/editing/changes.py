@@ -70,6 +70,8 @@ def apply(board: Board, edit: Edit) -> list[Task]:
         if status := fields.get("status"):
             if status == "succeeded" and task.gated and not board.creating:
                 permissions.require(board.actor, ROLE_FOR["approve"], f"Adding {task.id} as done, past its approval,")
+            if status == "skipped":
+                permissions.require(board.actor, ROLE_FOR["skip"], f"Adding {task.id} as skipped")
             move(board, task, status)
     for task, fields in finished:
         if task.status != "succeeded":

@@ -12,7 +12,7 @@ import msgspec
 from longpole.core import limits, wording
 from longpole.core.execution.lifecycle import move
 from longpole.core.model import Spec, Task, Terms
-from longpole.core.permissions import guard, guard_terms, withdraw_approval
+from longpole.core.permissions import digest, guard, guard_terms, withdraw_approval, withdraw_for_inputs
 from longpole.core.problems import Problem, suggestion
 from longpole.core.state.board import Board
 from longpole.core.state.lanes import WHOLE_PLAN_POLICIES
@@ -30,8 +30,12 @@ def require_open(board: Board) -> None:
         raise Problem("wrong_state", detail)
 
 
-def check_seen(board: Board, task: Task, attempt: int | None, question: str | None = None) -> None:
-    """Refuse an action if the attempt or the question that its author saw is no longer the task's."""
+def check_seen(
+    board: Board, task: Task, attempt: int | None, question: str | None = None, seen: str | None = None
+) -> None:
+    """Refuse an action if the attempt, the question or the digest that its author saw is no longer the task's."""
+    if seen not in (None, digest(board, task)):
+        raise Problem("task_changed", f"{task.id} has been edited since you saw it. Look at it again before you act.")
     if attempt not in (None, task.tally.attempts):
         detail = f"The latest attempt of {task.id} is number {task.tally.attempts}, not {attempt}."
         raise Problem("task_changed", f"{detail} Look at it again before you act.")
@@ -156,6 +160,8 @@ def revise(board: Board) -> None:
     """Count one edit of the plan."""
     changes, plan = board.open(), board.plan
     plan.revision += 1
+    if plan.ledger.has_gates:
+        withdraw_for_inputs(board, {n for n, _ in changes.linked})
     milestones = (old.terms.milestone != board.tasks[n].terms.milestone for n, old in changes.tasks.items())
     if changes.linked or changes.unlinked or changes.plan.ledger.size < plan.ledger.size or any(milestones):
         plan.ledger.reshaped_in = plan.revision

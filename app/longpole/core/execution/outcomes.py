@@ -166,7 +166,16 @@ def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
         "retry_after_seconds": said.retry_after_seconds,
     }
     attempts.set_status_after(board, task, attempt, data={name: value for name, value in why.items() if value})
-    attempts.back_off(board, task, said.retry_after_seconds, said.error)
+    attempts.back_off(board, task, _wait_after_release(board, task, said), said.error)
+
+
+def _wait_after_release(board: Board, task: Task, said: Report) -> float | None:
+    """Releases that name no wait back off once they repeat, or a refused call would be made again without a break."""
+    names_wait = said.retry_after_seconds is not None or said.question or said.wait_for
+    board.record(task, releases=0 if names_wait else task.tally.releases + 1)
+    if (repeats := task.tally.releases - limits.FREE_RELEASES) <= 0:
+        return said.retry_after_seconds
+    return min(2.0 ** min(repeats - 1, 40), limits.RELEASE_SECONDS)
 
 
 def _done_elsewhere(board: Board, task: Task, said: Report) -> bool:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
-from functools import reduce
+from functools import cache, partial, reduce
 from itertools import islice
 from operator import or_
 from typing import NotRequired
@@ -14,10 +14,13 @@ from longpole.core import limits, wording
 from longpole.core.explain import reasons
 from longpole.core.explain.reasons import Reason, reason
 from longpole.core.graph import Chains
-from longpole.core.model import DEAD, Rank, Stage, Status, Task
+from longpole.core.model import DEAD, Plan, Rank, Stage, Status, Task
 from longpole.core.scheduling import rules
-from longpole.core.scheduling.decide import Decision
+from longpole.core.scheduling.decide import Decision, choose
+from longpole.core.scheduling.details import Ahead
+from longpole.core.scheduling.scene import Ask, Scene
 from longpole.core.state.board import Board
+from longpole.core.state.lanes import first_pool
 
 SECTIONS = ("chosen", "running", "ready", "failed", "stranded", "blocked", "succeeded", "skipped")
 # A place in the listing: a section, and the rank or plan order of the last task before it.
@@ -94,11 +97,53 @@ def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> dict[int
             found[task.n] += [each for each in own + shared if each["code"] in rules.LASTING]
         else:
             found[task.n] = [reasons.of_result(board, task)]
+    _add_turns(board, scene, found)
     for task in asking:
         for each in found[task.n]:
             if each["code"] == "awaiting_answer":
                 each["question"] = board.open_question(task) or ""
     return found
+
+
+def _first_in_line(board: Board, scene: Scene, pool: str) -> Plan | None:
+    """The other plan whose turn comes before this one's: at a pool, or with "", at a worker that names no plan."""
+    world, plan, queue = board.world, board.plan, board.world.queue
+    world.review()
+    workspaces: list[str] | None = None
+    if pool:
+        lanes = [lane for lane in queue.lanes if lane.pool == pool]
+    else:
+        if not queue.turn("", "").asked_at:  # no worker serves every workspace
+            workspaces = [plan.workspace] if queue.turn(plan.workspace, "").asked_at else []
+        lanes = [lane for lane in queue.lanes if any(rules.eligible(lane, agent) for agent in scene.ask.agents)]
+    firsts = {key for lane in lanes for key in queue.firsts(lane, workspaces)}
+    for rival in sorted((world.boards[key] for key in firsts), key=lambda each: queue.order(each.plan, pool)):
+        if queue.order(rival.plan, pool) >= queue.order(plan, pool):
+            break
+        if pool or choose(rival, Ask(1, scene.ask.agents, "least_busy")).scene.picks:
+            return rival.plan
+    return None
+
+
+def _turn(scene: Scene, first: Plan, pool: str) -> tuple[Ahead, str]:
+    ahead, who = Ahead(), "another workspace"
+    if first.workspace == scene.plan.workspace:
+        ahead, who = Ahead(plan=first.id), f"plan {first.id}"
+    elif scene.shows(first.workspace):
+        ahead, who = Ahead(workspace=first.workspace), f"the workspace {first.workspace}"
+    where = f"At the pool {pool}" if pool else "With workers that serve several plans"
+    return ahead, f"{where}, {who} goes first{', by priority' * (first.priority > scene.plan.priority)}."
+
+
+def _add_turns(board: Board, scene: Scene, found: dict[int, list[Reason]]) -> None:
+    """Say who goes first, where a task waits for nothing but a worker or a pool."""
+    first_at = cache(partial(_first_in_line, board, scene))
+    for n, own in found.items():
+        if own and own[0]["code"] in ("chosen", "pool_full"):
+            pool = "" if own[0]["code"] == "chosen" else first_pool(board.tasks[n].terms)
+            if first := first_at(pool):
+                own[0]["ahead"], words = _turn(scene, first, pool)
+                own[0]["message"] += f" {words}"
 
 
 def _roots(board: Board, stranded: list[Task]) -> dict[int, list[Task]]:
@@ -196,7 +241,11 @@ def summary(board: Board, decision: Decision, found: dict[int, list[Reason]]) ->
     if plan.ledger.cycle:
         parts.append(f"This draft has a cycle: {wording.path(plan.ledger.cycle)}.")
     elif picks := [pick.task.id for pick in decision.scene.picks]:
-        parts.append(f"Next: {wording.listing(picks)}. Work is ready, and no worker has asked {_unasked(board)}.")
+        parts.append(f"Next: {wording.listing(picks)}.")
+        if first := _first_in_line(board, decision.scene, ""):
+            parts.append(_turn(decision.scene, first, "")[1])
+        else:
+            parts.append(f"Work is ready, and no worker has asked {_unasked(board)}.")
     elif plan.state in ("succeeded", "cancelled"):
         parts.append("The plan is finished." if plan.state == "succeeded" else "The plan was cancelled.")
     elif held := [(board.tasks[n].id, each[0]) for n, each in found.items() if board.tasks[n].status == "ready"]:

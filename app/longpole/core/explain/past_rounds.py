@@ -31,6 +31,20 @@ class Round(Struct, omit_defaults=True):
     idle: str | None = None
 
 
+def naming_plans(records: Iterable[Round]) -> list[tuple[Round, Reason]]:
+    """The reasons that name other plans' tasks."""
+    groups = ((record, found) for record in records for found in (record.stops, *record.passed.values()))
+    return [(record, each) for record, found in groups for each in found if "plans" in each]
+
+
+def withhold(record: Round, found: Reason) -> None:
+    """Take out what a reason says of other plans."""
+    words = "What it needed was held by a plan outside your workspaces."
+    record.idle = record.idle and words
+    found["message"], found["tasks"], found["tasks_total"] = words, [], 0
+    del found["plans"]
+
+
 def statuses(events: Iterable[Event]) -> dict[str, Status]:
     """Where these events left each task. A task that they never moved is blocked."""
     return {e.task: _STATUS_AFTER[e.type] for e in events if e.task and e.type in _STATUS_AFTER}

@@ -21,11 +21,19 @@ class Action(TypedDict):
     fields: NotRequired[dict[str, Any]]
 
 
+class Ahead(TypedDict, total=False):
+    """Whose turn comes first: a plan of the same workspace, or another workspace. Empty if that is not the caller's."""
+
+    plan: str
+    workspace: str
+
+
 class Details(TypedDict):
     message: str
     tasks: list[str]
     tasks_total: int
     plans: NotRequired[list[str]]
+    ahead: NotRequired[Ahead]
     action: NotRequired[Action]
     review: NotRequired[bool]
     when_chosen: NotRequired[str]

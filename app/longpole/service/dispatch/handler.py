@@ -234,7 +234,9 @@ class _Dispatch:
             gone.cancel()
         for job in reply["tasks"] if has_gone else ():
             with suppress(Problem):
-                await reports.apply(replica, self._actor, job["plan"], Report("released", job["lease"] or ""))
+                await reports.apply(
+                    replica, self._actor, job["plan"], Report("released", job["lease"] or "", retry_after_seconds=0)
+                )
         return cast(Dispatched, reply)
 
     async def _after(self, problem: Problem, gone: asyncio.Future[None]) -> Dispatched | None:

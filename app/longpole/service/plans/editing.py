@@ -97,7 +97,7 @@ async def perform(replica: Replica, actor: Actor, plan_id: str, task_id: str, ve
     async def act(session: Session) -> Acted:
         board = session.board
         board.need_specs([task := board.find(task_id)])
-        steps.check_seen(board, task, body.attempt, body.question)
+        steps.check_seen(board, task, body.attempt, body.question, body.digest)
         await session.run(actions.ON_TASK[verb], board, task, **body.model_dump(exclude=set(Seen.model_fields)))
         return await _acted(session, task)
 

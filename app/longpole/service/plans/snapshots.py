@@ -87,12 +87,15 @@ async def export(session: Session, *, force: bool) -> bytes:
     spec, source = board.own_spec(), await stored_plans.source(conn, plan.key)
     named = {name: getattr(spec if hasattr(spec, name) else plan, name) for name in PlanPatch.model_fields}
     state = {"state": plan.state, "paused": plan.control == "paused", "tokens": plan.ledger.tokens}
+    pools = filter(None, map(session.world.pool, plan.pools))
+    rates = {pool.name: pool.per_seconds for pool in pools if pool.per_seconds}
     head = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if rates else 2,  # which 0.2.0 reads
         "plan": {"id": plan.id, **named, **state, "created_at": plan.created_at},
         # Finished tasks may name a pool that has been deleted since.
         "pools": dict.fromkeys(plan.pools, 0) | session.world.capacities(plan.pools),
+        **({"per_seconds": rates} if rates else {}),
     }
     body = msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
     if not force:
@@ -149,7 +152,7 @@ async def restore(
     extras = creation.Extras(
         saved.source.model_dump_json() if saved.source else None,
         saved.plan.created_at,
-        [Pool(name, capacity) for name, capacity in saved.pools.items()],
+        [Pool(name, capacity, saved.per_seconds.get(name)) for name, capacity in saved.pools.items()],
         lambda board: _rebuild(board, saved, edges),
         lambda conn, key: writing.add_edges(conn, edges),
     )

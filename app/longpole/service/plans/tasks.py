@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from longpole.core import limits, wording
+from longpole.core import limits, permissions, wording
 from longpole.core.execution import notes
 from longpole.core.model import DEAD, Actor, Status, Task
 from longpole.core.state.board import Board
@@ -111,6 +111,7 @@ async def view(session: Session, task: Task) -> TaskView:
         assignee=terms.assignee,
         needs_approval=terms.needs_approval,
         approved=tally.approved,
+        digest=permissions.digest(board, task),
         rejected=tally.rejected,
         stopping=tally.stopping,
         strands=task.status in DEAD and any(board.tasks[n].status == "stranded" for n in board.down[task.n]),

@@ -1,12 +1,14 @@
 """What has happened in a plan: events, rounds, and why a task was or was not chosen in one."""
 
 import re
+from collections.abc import Iterable
 from copy import copy, deepcopy
 from datetime import datetime
 from typing import NamedTuple
 
 from longpole.core import limits, permissions, wording
 from longpole.core.explain import past_rounds
+from longpole.core.explain.past_rounds import Round
 from longpole.core.explain.reasons import reason
 from longpole.core.model import Actor, Event, Plan, Task
 from longpole.core.problems import Problem
@@ -19,7 +21,7 @@ from longpole.service.session import Session
 from longpole.service.tokens import Holder
 from longpole.store import commits
 from longpole.store.database import Connection
-from longpole.store.queries import records
+from longpole.store.queries import plans, records
 from longpole.store.queries.records import PastRound, Position
 
 
@@ -98,12 +100,22 @@ def _round(past: PastRound) -> RoundView:
     )
 
 
+async def keep_to_workspaces(conn: Connection, actor: Actor | None, found: Iterable[Round]) -> None:
+    """A round names only plans of its own workspace. But plans can move, and rounds from before 0.3.0 name any."""
+    if actor and actor.workspaces is not None and (naming := past_rounds.naming_plans(found)):
+        seen = await plans.ids_within(conn, {name for _, each in naming for name in each["plans"]}, actor.workspaces)
+        for record, each in naming:
+            if not seen.issuperset(each["plans"]):
+                past_rounds.withhold(record, each)
+
+
 async def rounds(replica: Replica, actor: Actor, plan_id: str, paging: Paging, at: datetime | None) -> Rounds:
     """Newest first, from the last one at or before `at`."""
     plan = await replica.plan(plan_id, actor)
     async with replica.db.connection() as conn:
         last = paging.numbers(plan.ledger.rounds + 1)[0] - 1
         found = await records.rounds(conn, plan.key, last, paging.size + 1, at)
+        await keep_to_workspaces(conn, actor, (past.record for past in found))
     items, cursor = paging.cut([(_round(past), past.number) for past in found])
     return Rounds(rounds=items, total=plan.ledger.rounds, next_cursor=cursor)
 
@@ -123,6 +135,7 @@ async def explain(replica: Replica, actor: Actor, plan_id: str, task_id: str, nu
             raise Problem("round_not_found", detail, advice=f"GET /plans/{plan_id}/rounds lists them.")
         [past] = await records.rounds(conn, plan.key, number, 1)
         record = past.record
+        await keep_to_workspaces(conn, actor, [record])
         reply = PastExplanation(
             plan=plan_id, id=task_id, round=number, at=past.at, status=None, chosen=False, reasons=[]
         )

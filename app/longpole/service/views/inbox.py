@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from longpole.core import wording
+from longpole.core import permissions, wording
 from longpole.core.explain import inbox, reasons
 from longpole.core.explain.reasons import Remedy
 from longpole.core.model import Actor, Task
@@ -101,6 +101,8 @@ async def _items(session: Session) -> tuple[list[InboxItem], bool]:
                 holds_up=_holds_up(task, waiting[task.n]),
                 reason=reason,
             )
+            if digest := permissions.digest(board, task):
+                item["digest"] = digest
             by_action.setdefault(repr(reason.get("action", task.id)), item)
     return [*items, *by_action.values()], needs.more
 
