@@ -1,6 +1,7 @@
 """Nothing starves: kept places through the service, across plans and replicas."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 
 import httpx2
 import pytest
@@ -193,3 +194,35 @@ def test_a_release_pauses_its_pools_for_every_plan_until_then_or_until_an_admin_
     assert other.take(1, "q") == []
     api.put("/pools/gpu", {"capacity": 9})
     assert ids(other.take(1, "q")) == ["Y"]
+
+
+def test_releases_that_name_no_wait_back_off_once_they_repeat(api, clock):
+    api.plan("A")
+    for _ in range(5):
+        api.report(*api.take(), "released", retry_after_seconds=0)
+    for seconds in (0, 0, 1, 2, 4, 8, 16, 32, 60, 60):
+        api.report(*api.take(), "released")
+        if seconds:
+            assert datetime.fromisoformat(api.dispatch()["idle"]["until"]) == clock.now + timedelta(seconds=seconds)
+            clock.advance(100)
+    api.report(*api.take(), "released", question="Which?")
+    api.act("A", "answer", text="This")
+    api.report(*api.take(), "released")
+    assert api.take()
+
+
+def test_an_admin_ends_a_pause_and_a_snapshot_keeps_the_rate(api):
+    api.put("/pools/calls", {"capacity": 9, "per_seconds": 60})
+    api.plan("A B", defaults={"uses": {"calls": 1}})
+    api.report(*api.take(), "released", retry_after_seconds=600, pause_pools=True)
+    assert api.take() == []
+    assert api.post("/pools/calls/resume")["per_seconds"] == 60
+    api.report(*api.take())
+    snapshot = api.get("/plans/p/export")
+    api.delete("/plans/p")
+    api.delete("/pools/calls")
+    api.post("/plans/import", snapshot)
+    assert (snapshot["version"], api.get("/pools/calls")["per_seconds"]) == (3, 60)
+    api.put("/pools/calls", {"capacity": 9})
+    plain = api.get("/plans/p/export")
+    assert (plain["version"], "per_seconds" in plain) == (2, False)

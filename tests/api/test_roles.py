@@ -51,8 +51,9 @@ ROUTES = {
     ("POST", f"{PLAN}/forecast"): ("viewer", {}),
     **{
         ("POST", f"{PLAN}/{verb}"): ("planner", {})
-        for verb in ("freeze", "pause", "resume", "cancel", "retry", "optimize", "refine")
+        for verb in ("freeze", "pause", "resume", "cancel", "retry", "optimize")
     },
+    ("POST", f"{PLAN}/refine"): ("planner", {"tasks": []}),
     **{("POST", f"{TASK}/{verb}"): ("planner", {}) for verb in ("retry", "skip", "reopen", "accept")},
     ("POST", f"{TASK}/answer"): ("planner", {"text": "Yes"}),
     **{
@@ -299,3 +300,37 @@ def test_revoking_a_token_ends_its_streams_and_waits(database):
             assert waiter.result(30)["code"] == "unauthorized"
             worker.get("/plans", expect=401)
         assert token(database, "list").split("\t")[:2] == ["ci", "worker"]
+
+
+@pytest.mark.parametrize("onto", ["gate", "joined"])
+@pytest.mark.parametrize("way", ["task", "edge", "outcome"])
+def test_a_new_prerequisite_from_anyone_but_an_admin_needs_approval_again(clients, way, onto):
+    admin, worker = clients["admin"], clients["worker"]
+    admin.plan(graph("A B joined:A gate:joined", joined={"milestone": True}, gate={"needs_approval": True}))
+    admin.act("gate", "approve")
+    admin.post("/plans/p/tasks", {"needed_by": [onto]})
+    assert admin.task("gate")["approved"]
+    if way == "task":
+        worker.post("/plans/p/tasks", {"needed_by": [onto]})
+    elif way == "edge":
+        worker.post("/plans/p/edges", {"task": onto, "depends_on": "B"})
+    else:
+        worker.report(*worker.take(), add_tasks=[{"needed_by": [onto]}])
+    assert admin.task("gate")["awaiting_approval"]
+
+
+def test_a_worker_cannot_add_a_skipped_task(clients):
+    clients["admin"].plan("A")
+    clients["worker"].post("/plans/p/tasks", {"status": "skipped", "needed_by": ["A"]}, expect=403)
+    assert clients["admin"].statuses() == {"A": "ready"}
+
+
+@pytest.mark.parametrize("edit", [{"description": "Something else"}, {"writes": ["/"]}, {"depends_on": ["B"]}])
+def test_approve_refuses_a_task_that_is_not_as_it_was_seen(clients, edit):
+    admin = clients["admin"]
+    admin.plan(graph("A B", A={"needs_approval": True}))
+    [seen] = admin.get("/inbox")["items"]
+    assert seen["digest"] == admin.task("A")["digest"]
+    clients["planner"].patch("/plans/p/tasks/A", edit)
+    assert admin.act("A", "approve", digest=seen["digest"], expect=409)["code"] == "task_changed"
+    assert admin.act("A", "approve", digest=admin.task("A")["digest"])["approved"]

@@ -100,9 +100,9 @@ def _round(past: PastRound) -> RoundView:
     )
 
 
-async def keep_to_workspaces(conn: Connection, actor: Actor | None, found: Iterable[Round]) -> None:
-    """A round names only plans of its own workspace. But plans can move, and rounds from before 0.3.0 name any."""
-    if actor and actor.workspaces is not None and (naming := past_rounds.naming_plans(found)):
+async def _keep_to_workspaces(conn: Connection, actor: Actor, found: Iterable[Round]) -> None:
+    """A round names only plans of its own workspace. But plans can move, and the rounds of 0.2.0 name any."""
+    if actor.workspaces is not None and (naming := past_rounds.naming_plans(found)):
         seen = await plans.ids_within(conn, {name for _, each in naming for name in each["plans"]}, actor.workspaces)
         for record, each in naming:
             if not seen.issuperset(each["plans"]):
@@ -115,7 +115,7 @@ async def rounds(replica: Replica, actor: Actor, plan_id: str, paging: Paging, a
     async with replica.db.connection() as conn:
         last = paging.numbers(plan.ledger.rounds + 1)[0] - 1
         found = await records.rounds(conn, plan.key, last, paging.size + 1, at)
-        await keep_to_workspaces(conn, actor, (past.record for past in found))
+        await _keep_to_workspaces(conn, actor, (past.record for past in found))
     items, cursor = paging.cut([(_round(past), past.number) for past in found])
     return Rounds(rounds=items, total=plan.ledger.rounds, next_cursor=cursor)
 
@@ -135,7 +135,7 @@ async def explain(replica: Replica, actor: Actor, plan_id: str, task_id: str, nu
             raise Problem("round_not_found", detail, advice=f"GET /plans/{plan_id}/rounds lists them.")
         [past] = await records.rounds(conn, plan.key, number, 1)
         record = past.record
-        await keep_to_workspaces(conn, actor, [record])
+        await _keep_to_workspaces(conn, actor, [record])
         reply = PastExplanation(
             plan=plan_id, id=task_id, round=number, at=past.at, status=None, chosen=False, reasons=[]
         )
