@@ -200,7 +200,7 @@ def test_releases_that_name_no_wait_back_off_once_they_repeat(api, clock):
     api.plan("A")
     for _ in range(5):
         api.report(*api.take(), "released", retry_after_seconds=0)
-    for seconds in (0, 0, 1, 2, 4, 8, 16, 32, 60, 60):
+    for seconds in (0, 0, 0, 1, 2, 4, 8, 16, 32, 60, 60):
         api.report(*api.take(), "released")
         if seconds:
             assert datetime.fromisoformat(api.dispatch()["idle"]["until"]) == clock.now + timedelta(seconds=seconds)

@@ -113,8 +113,9 @@ def _first_in_line(board: Board, scene: Scene, pool: str) -> Plan | None:
     if pool:
         lanes = [lane for lane in queue.lanes if lane.pool == pool]
     else:
-        if not queue.turn("", "").asked_at:  # no worker serves every workspace
-            workspaces = [plan.workspace] if queue.turn(plan.workspace, "").asked_at else []
+        anywhere, here = queue.turn("", "").asked_at, queue.turn(plan.workspace, "").asked_at
+        if not anywhere or (here and anywhere < min(here, plan.created_at)):  # no worker serves all workspaces now
+            workspaces = [plan.workspace] if here else []
         lanes = [lane for lane in queue.lanes if any(rules.eligible(lane, agent) for agent in scene.ask.agents)]
     firsts = {key for lane in lanes for key in queue.firsts(lane, workspaces)}
     for rival in sorted((world.boards[key] for key in firsts), key=lambda each: queue.order(each.plan, pool)):
