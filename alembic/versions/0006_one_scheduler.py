@@ -35,7 +35,7 @@ _ONE_SCHEDULER = """
     CREATE INDEX ix_longpole_spends_version ON spends (version);
     CREATE TABLE turns (
         workspace varchar, pool varchar, count bigint NOT NULL, last bigint NOT NULL, asked_at timestamptz,
-        PRIMARY KEY (workspace, pool)) WITH (fillfactor = 20);
+        version bigint, PRIMARY KEY (workspace, pool)) WITH (fillfactor = 20);
     CREATE TABLE commits (
         version bigint PRIMARY KEY, stamp bigint NOT NULL, plans bigint[] NOT NULL, tasks bigint[] NOT NULL,
         edges bigint[] NOT NULL, whole bigint[] NOT NULL, shared bool NOT NULL);

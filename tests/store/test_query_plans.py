@@ -4,8 +4,7 @@ import psycopg
 import pytest
 
 from longpole.store import database as connections
-from longpole.store import writing
-from longpole.store.database import statement
+from longpole.store import loading, writing
 from tests.support.harness import Api, Server, sql
 
 LARGE = ("plans", "tasks", "specs", "edges", "attempts", "replies", "commits")
@@ -40,4 +39,5 @@ def test_every_hot_statement_is_a_few_index_lookups(database, statistics):
         for name, value in connections.SESSION.items():
             conn.execute(f"SET {name} = '{value}'")
         assert indexes(conn, writing.COMMIT) == {f"{table}_pkey" for table in LARGE if table != "edges"}
-        assert indexes(conn, statement("tasks")) == {"tasks_pkey", "edges_pkey", "attempts_pkey"}
+        assert indexes(conn, loading.TASKS) == {"tasks_pkey", "edges_pkey", "attempts_pkey"}
+        assert indexes(conn, loading.NEWS) == {f"{table}_pkey" for table in LARGE if table not in ("specs", "replies")}

@@ -152,7 +152,7 @@ class Replica:
             raise no_plan(plan_id)
         Session.admit(actor, plan)
         await large_requests.for_whole(plan)
-        world = await self.empty_world(conn, plan.workspace)
+        world = await self.empty_world(conn)
         if plan.key in self.writer.world.boards and plan.state not in ("succeeded", "cancelled"):
             world.tasks, world.edges = world.tasks - plan.ledger.size, world.edges - plan.ledger.edges
         [board] = await loading.boards(conn, [plan], world)
@@ -163,11 +163,10 @@ class Replica:
         session.board = board
         return session
 
-    async def empty_world(self, conn: Connection, workspace: str) -> World:
+    async def empty_world(self, conn: Connection) -> World:
         """A world for a copy: the time, pools and agents, and of other plans only their size."""
         world, live = World(await plans.now(conn)), self.writer.world
         await loading.shared(conn, world)
-        await loading.turns(conn, world, [workspace])
         world.most_tasks, world.tasks, world.edges = self.writer.most_tasks, live.tasks, live.edges
         return world
 

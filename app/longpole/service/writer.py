@@ -215,24 +215,24 @@ class Writer:
 
     async def _catch_up(self, conn: Connection, *, locked: bool) -> None:
         """Read the time, and what others have committed."""
-        now, found = await commits.since(conn, self._head or Head())
-        if found != [] or self._head is None:
-            async with nullcontext() if locked else one_moment(conn):
-                if not locked:
-                    now, found = await commits.since(conn, self._head or Head())
-                known, self._head = self._head, None  # if it fails half-way, everything is loaded again
-                if known and found:
-                    await loading.catch_up(conn, self.world, known.version, found, self.spare)
-                    self._head = Head(found[-1].version, found[-1].stamp)
+        news = await loading.news(conn, self._head or Head())
+        if news.head != self._head:
+            steady = locked or news.suffices_for(self.world)
+            async with nullcontext() if steady else one_moment(conn):
+                if not steady:
+                    news = await loading.news(conn, self._head or Head())
+                self._head = None  # if it fails half-way, everything is loaded again
+                if news.follows:
+                    await loading.catch_up(conn, self.world, news, self.spare)
                     self._contended_at = time.monotonic()
                 else:
-                    self.world = await loading.everything(conn, now)
+                    self.world = await loading.everything(conn, news.now)
                     self.world.most_tasks = self.most_tasks
-                    self._head = await commits.head(conn)
                     self._tell_watchers(everyone=True)
-            if not found or any(commit.shared for commit in found):
+                self._head = news.head
+            if news.shared or not news.follows:
                 self._tokens.forget()
-        self.world.now, self._heard_at = now, time.monotonic()
+        self.world.now, self._heard_at = news.now, time.monotonic()
 
     async def _decide(self, conn: Connection, calls: list[Call]) -> tuple[list[_Done], Texts]:
         world, texts, done, keys = self.world, Texts(), list[_Done](), set[str]()

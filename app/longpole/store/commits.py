@@ -3,19 +3,11 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import datetime
 from typing import NamedTuple
-
-import msgspec
-from msgspec import Struct
 
 from longpole.store.database import LOCKS, Connection, array, prepared
 
 _KEPT = 10_000  # a replica that is further behind loads everything again
-_SINCE = f"""
-    SELECT json_build_array((SELECT at FROM longpole.now), ARRAY(
-        SELECT c FROM longpole.commits c WHERE version >= %(version)s::bigint ORDER BY version LIMIT {_KEPT}))"""
-_HEAD = "SELECT json_build_array(version, stamp) FROM longpole.commits ORDER BY version DESC LIMIT 1"
 # A replica that freezes while it has the lock is cut off, or it would stop all the others.
 _LOCK = f"SET LOCAL idle_in_transaction_session_timeout = '5s'; SELECT pg_advisory_xact_lock({LOCKS}, -1)"
 _ADD = """
@@ -32,35 +24,12 @@ class Head(NamedTuple):
     stamp: int | None = None
 
 
-class Commit(Struct):
-    version: int
-    stamp: int
-    plans: list[int]  # keys
-    tasks: list[int]  # by `task_number`; their live attempts count as part of them
-    edges: list[int]  # the tasks whose prerequisites changed
-    whole: list[int]  # the plans that are new, or changed too much to list
-    shared: bool  # a pool, an agent or a token changed
-
-
 def task_number(key: int, n: int) -> int:
     return key << 20 | n
 
 
 def new_stamp() -> int:
     return secrets.randbits(62)
-
-
-async def head(conn: Connection) -> Head:
-    return Head(*msgspec.json.decode(await prepared(conn, _HEAD, {}) or "[]"))
-
-
-async def since(conn: Connection, known: Head) -> tuple[datetime, list[Commit] | None]:
-    """The database's time, and the commits after `known`. None if they cannot all be had."""
-    text = await prepared(conn, _SINCE, {"version": known.version})
-    now, found = msgspec.json.decode(text or "", type=tuple[datetime, list[Commit]])
-    if known.stamp is None:
-        return now, None if found else []
-    return now, found[1:] if found and found[0].stamp == known.stamp and len(found) < _KEPT else None
 
 
 @asynccontextmanager

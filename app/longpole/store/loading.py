@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -12,20 +12,21 @@ from msgspec import Struct
 from longpole.core.model import Agent, Attempt, Plan, PlanSpec, Pool, Spec, Spend, Task, Turn
 from longpole.core.state.board import Board, Unread
 from longpole.core.state.world import World
-from longpole.store.commits import Commit
+from longpole.store.commits import Head
 from longpole.store.database import Conflict, Connection, array, as_json, prepared, statement
 
 T = TypeVar("T")
 _SLICE = 2_000  # tasks a statement, so that no decoding stalls the event loop
-_TASKS = statement("tasks")
+TASKS = f"""
+    WITH wanted AS (
+        SELECT *, true AS edges FROM json_to_recordset(%(runs)s::json) AS w (plan bigint, first int, last int))
+    {statement("tasks")}"""
+NEWS = statement("news").replace("{tasks}", statement("tasks"))
 _PLANS = "SELECT to_json(ARRAY(SELECT p FROM longpole.plans p WHERE {} ORDER BY key))"
 _SHARED = """
     SELECT json_build_array(
         ARRAY(SELECT p FROM longpole.pools p), ARRAY(SELECT a FROM longpole.agents a),
-        ARRAY(SELECT s FROM longpole.spends s ORDER BY at))"""
-_SPENDS = "SELECT to_json(ARRAY(SELECT s FROM longpole.spends s WHERE version > %(version)s::bigint ORDER BY at))"
-_TURNS = "SELECT to_json(ARRAY(SELECT t FROM longpole.turns t WHERE {}))"
-_OF_WORKSPACES = "workspace = ANY (ARRAY(SELECT json_array_elements_text(%(workspaces)s::json)))"
+        ARRAY(SELECT s FROM longpole.spends s ORDER BY at), ARRAY(SELECT t FROM longpole.turns t))"""
 _SPECS = """
     SELECT to_json(ARRAY(SELECT s FROM longpole.specs s WHERE plan = %(key)s::bigint AND n = ANY (%(tasks)s::int[])))"""
 _PLAN_SPEC = """
@@ -45,7 +46,6 @@ class _Wanted(Struct):
     plan: int
     first: int
     last: int
-    edges: bool = True
 
 
 class _Run(Struct, array_like=True):
@@ -55,8 +55,31 @@ class _Run(Struct, array_like=True):
     live: list[Attempt]
 
 
+class News(Struct, array_like=True):
+    """The database's time and head, and the rows that have changed since some earlier head."""
+
+    now: datetime
+    head: Head
+    follows: bool  # False if the earlier head is not in its history; then no rows are given
+    shared: bool
+    keys: set[int]  # of the plans that changed; one that has no row was deleted
+    whole: set[int]
+    plans: list[Plan]
+    turns: list[Turn]
+    spends: list[Spend]
+    runs: list[_Run]
+
+    def suffices_for(self, world: World) -> bool:
+        """Whether `catch_up` needs no further statement."""
+        return self.follows and not self.shared and not self.whole and self.keys <= world.boards.keys()
+
+
 async def _read(conn: Connection, sql: str, kind: type[T], **params: Any) -> T:
     return msgspec.json.decode(await prepared(conn, sql, params) or "null", type=kind)
+
+
+async def news(conn: Connection, known: Head) -> News:
+    return await _read(conn, NEWS, News, **known._asdict())
 
 
 async def plan_row(conn: Connection, name: str | int) -> Plan | None:
@@ -66,8 +89,10 @@ async def plan_row(conn: Connection, name: str | int) -> Plan | None:
 
 
 async def shared(conn: Connection, world: World) -> None:
-    """Read the pools and agents."""
-    pools, agents, spends = await _read(conn, _SHARED, tuple[list[Pool], list[Agent], list[Spend]])
+    """Read what belongs to no plan."""
+    pools, agents, spends, turns = await _read(conn, _SHARED, tuple[list[Pool], list[Agent], list[Spend], list[Turn]])
+    for turn in turns:
+        world.queue.set_turn(turn)
     world.agents = {agent.name or "": agent for agent in agents}
     for name in {pool.name for pool in world.held.pools.values()} - {pool.name for pool in pools}:
         world.held.set_pool(name, None)
@@ -77,17 +102,10 @@ async def shared(conn: Connection, world: World) -> None:
     world.free_everything()
 
 
-async def turns(conn: Connection, world: World, workspaces: Collection[str] | None) -> None:
-    query = _TURNS.format("true" if workspaces is None else _OF_WORKSPACES)
-    for turn in await _read(conn, query, list[Turn], workspaces=as_json(["", *(workspaces or ())])):
-        world.queue.set_turn(turn)
-
-
 async def everything(conn: Connection, now: datetime) -> World:
     """All unfinished plans. Like the rest here, it needs a connection on which no other commit shows meanwhile."""
     world = World(now)
     await shared(conn, world)
-    await turns(conn, world, None)
     plans = await _read(conn, _PLANS.format("state NOT IN ('succeeded', 'cancelled')"), list[Plan])
     for board in await boards(conn, plans, world):
         world.put(board)
@@ -126,7 +144,7 @@ async def boards(conn: Connection, plans: Sequence[Plan], world: World) -> list[
             board.lanes  # noqa: B018 - sorts the ready tasks now, off the event loop
 
     async def fetch(wanted: list[_Wanted]) -> bytes:
-        return await prepared(conn, _TASKS, {"runs": as_json(wanted)}) or b"[]"
+        return await prepared(conn, TASKS, {"runs": as_json(wanted)}) or b"[]"
 
     first, *rest = _slices(plans)
     text = await fetch(first)
@@ -140,54 +158,47 @@ async def boards(conn: Connection, plans: Sequence[Plan], world: World) -> list[
     return list(found.values())
 
 
-async def catch_up(
-    conn: Connection, world: World, version: int, commits: Sequence[Commit], spare: dict[int, Board]
-) -> None:
-    """Read what these commits changed since `version`. A `spare` board is taken if it is the plan's newest."""
-    if any(commit.shared for commit in commits):
+async def catch_up(conn: Connection, world: World, news: News, spare: dict[int, Board]) -> None:
+    """Take in the news. A `spare` board is taken if it is the plan's newest."""
+    if news.shared:
         await shared(conn, world)
-    elif world.held.spent:
-        for spend in await _read(conn, _SPENDS, list[Spend], version=version):
+    else:
+        for spend in news.spends:
             world.held.spend(spend)
-    keys, whole = ({key for commit in commits for key in getattr(commit, name)} for name in ("plans", "whole"))
-    plans = await _read(conn, _PLANS.format("key = ANY (%(keys)s::bigint[])"), list[Plan], keys=array(list(keys)))
-    await turns(conn, world, {plan.workspace for plan in plans} if plans else None)
-    for key in keys & world.boards.keys() - {plan.key for plan in plans}:
-        world.drop(world.boards[key])
+        for turn in news.turns:
+            world.queue.set_turn(turn)
+    for key in news.keys - {plan.key for plan in news.plans}:
+        if key in world.boards:
+            world.drop(world.boards[key])
 
-    afresh, patched = [], {}
-    for plan in plans:
+    runs: defaultdict[int, list[_Run]] = defaultdict(list)
+    for run in news.runs:
+        runs[run.plan].append(run)
+    afresh = []
+    for plan in news.plans:
         board = world.boards.get(plan.key)
         if plan.key in spare and spare[plan.key].plan == plan:
             world.put(spare.pop(plan.key))
-        elif board and plan.key not in whole:
-            patched[plan.key] = plan
+        elif board and plan.key not in news.whole:
+            _patch(board, plan, runs[plan.key])
         elif plan.state not in ("succeeded", "cancelled"):
             afresh.append(plan)
         elif board:
             world.drop(board)
-    await _patch(conn, world, patched, commits)
     for board in await boards(conn, afresh, World(world.now)) if afresh else ():
         world.put(board)
 
 
-async def _patch(conn: Connection, world: World, plans: Mapping[int, Plan], commits: Sequence[Commit]) -> None:
-    edges = {number for commit in commits for number in commit.edges}
-    numbers = sorted(edges.union(*(commit.tasks for commit in commits)))
-    wanted = [_Wanted(each >> 20, each % 2**20, each % 2**20, each in edges) for each in numbers if each >> 20 in plans]
-    runs: defaultdict[int, list[_Run]] = defaultdict(list)
-    for run in await _read(conn, _TASKS, list[_Run], runs=as_json(wanted)) if wanted else ():
-        runs[run.plan].append(run)
-    for key, plan in plans.items():
-        board = world.boards[key]
-        world.freed.update(board.plan.resources if board.plan.ledger.kept else ())
-        board.set_plan(plan)
-        for run in runs[key]:
-            board.load(run.tasks, run.live)
-        for run in runs[key]:
-            if run.prerequisites is not None:
-                board.load_edges(run.tasks[0].n, run.prerequisites.get(run.tasks[0].n, ()))
-        world.stir(board)
+def _patch(board: Board, plan: Plan, runs: list[_Run]) -> None:
+    """Each run is of one task."""
+    board.world.freed.update(board.plan.resources if board.plan.ledger.kept else ())
+    board.set_plan(plan)
+    for run in sorted(runs, key=lambda run: run.tasks[0].n):
+        board.load(run.tasks, run.live)
+    for run in runs:
+        if run.prerequisites is not None:
+            board.load_edges(run.tasks[0].n, run.prerequisites.get(run.tasks[0].n, ()))
+    board.world.stir(board)
 
 
 async def fill(conn: Connection, unread: Unread) -> None:

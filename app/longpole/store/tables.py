@@ -209,18 +209,19 @@ class Turns(Table, table=True):
     count: int = _big()
     last: int = _big()
     asked_at: datetime | None
+    version: int | None = Field(sa_type=BigInteger)
 
 
 class Commits(Table, table=True):
-    """See `commits.Commit`."""
+    """Names the rows that each version changed."""
 
     version: int = _big(primary_key=True, sa_column_kwargs={"autoincrement": False})
     stamp: int = _big()
-    plans: list[int] = Field(sa_type=ARRAY(BigInteger))
-    tasks: list[int] = Field(sa_type=ARRAY(BigInteger))
-    edges: list[int] = Field(sa_type=ARRAY(BigInteger))
-    whole: list[int] = Field(sa_type=ARRAY(BigInteger))
-    shared: bool
+    plans: list[int] = Field(sa_type=ARRAY(BigInteger))  # keys
+    tasks: list[int] = Field(sa_type=ARRAY(BigInteger))  # by `task_number`; their live attempts count as part of them
+    edges: list[int] = Field(sa_type=ARRAY(BigInteger))  # the tasks whose prerequisites changed
+    whole: list[int] = Field(sa_type=ARRAY(BigInteger))  # the plans that are new, or changed too much to list
+    shared: bool  # a pool, an agent or a token changed
 
 
 class Tokens(Table, table=True):

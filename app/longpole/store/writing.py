@@ -130,7 +130,7 @@ class Rows:
         self.usual: dict[str, list[Any]] = {name: [] for name in names} | {"replies": list(replies)}
         self.further: list[tuple[str, list[Any]]] = []
         self.later = later
-        self.noted: dict[str, list[int]] = {"plans": [], "tasks": [], "edges": [], "whole": []}  # see `Commit`
+        self.noted: dict[str, list[int]] = {"plans": [], "tasks": [], "edges": [], "whole": []}  # a row of commits
         self.shared = False
         self.writes = bool(world.journal or replies or later)
         by_board: dict[Board, list[Changes]] = {}

@@ -68,7 +68,7 @@ async def _create(
     async with replica.db.connection() as conn:
         if await plans.key_of(conn, name):
             raise _exists(name)
-        world, number = await replica.empty_world(conn, body.workspace), await plans.new_key(conn)
+        world, number = await replica.empty_world(conn), await plans.new_key(conn)
     world.actor = actor
     if missing := {pool.name: pool for pool in extras.pools if not world.pool(pool.name)}:
         permissions.require(actor, "admin", f"Creating the pool {min(missing)}")

@@ -40,9 +40,11 @@ rounds AS (
     SELECT r.* FROM commit, json_populate_recordset(NULL::longpole.rounds, %(rounds)s::json) r),
 
 turns AS (
-    INSERT INTO longpole.turns
-    SELECT r.* FROM commit, json_populate_recordset(NULL::longpole.turns, %(turns)s::json) r
-    ON CONFLICT (workspace, pool) DO UPDATE SET count = excluded.count, last = excluded.last, asked_at = excluded.asked_at),
+    INSERT INTO longpole.turns (workspace, pool, count, last, asked_at, version)
+    SELECT workspace, pool, count, last, asked_at, commit.version
+    FROM commit, json_populate_recordset(NULL::longpole.turns, %(turns)s::json)
+    ON CONFLICT (workspace, pool) DO UPDATE
+    SET count = excluded.count, last = excluded.last, asked_at = excluded.asked_at, version = excluded.version),
 
 replies AS (
     INSERT INTO longpole.replies

@@ -1,4 +1,4 @@
--- Runs of tasks, each as the JSON of a `loading._Run`: the tasks, their prerequisites if wanted, and their live attempts.
+-- The `wanted` runs of tasks, each as the JSON of a `loading._Run`: tasks, prerequisites if asked for, and live attempts.
 SELECT concat('[', string_agg(concat('[', w.plan, ',[', t.tasks, '],',
     CASE WHEN w.edges THEN coalesce((
         SELECT json_object_agg(task, above) FROM (
@@ -9,7 +9,7 @@ SELECT concat('[', string_agg(concat('[', w.plan, ',[', t.tasks, '],',
             SELECT plan, task, serial, number, started_at, seen_at, expires_at, lease_seconds, why, agent, actor, parent,
                 delegated, tokens, tokens_so_far, cost, progress, progress_at
             FROM longpole.attempts WHERE plan = w.plan AND task = r.n AND ending IS NULL OFFSET 0) a)), ']'), ','), ']')
-FROM json_to_recordset(%(runs)s::json) AS w (plan bigint, first int, last int, edges bool), LATERAL (
+FROM wanted w, LATERAL (
     SELECT array_agg(n) FILTER (WHERE status = 'running') AS running, string_agg(
         concat('[', n, ',', to_json(id), ',', terms, ',"', status, '",', coalesce(to_json(due_at), 'null'), ',', place, ',',
             tally, ']'), ',' ORDER BY n) AS tasks
