@@ -116,7 +116,7 @@ def test_a_snapshot_carries_a_plan_into_an_empty_database(api, database):
 
     with Server(database) as server, Api(server.url) as fresh:
         fresh.put("/pools/opus", {"capacity": 7})
-        assert fresh.post("/plans/import", snapshot | {"version": 3}, expect=422)["code"] == "invalid_file"
+        assert fresh.post("/plans/import", snapshot | {"version": 99}, expect=422)["code"] == "invalid_file"
         assert fresh.post("/plans/import", snapshot, expect=201)["tokens"] == 9
         assert {pool["name"]: pool["capacity"] for pool in fresh.get("/pools")["pools"]} == {"opus": 7, "haiku": 2}
         assert fresh.statuses() == api.statuses() | {"R": "ready"}

@@ -110,3 +110,25 @@ def test_help_loads_none_of_the_heavy_libraries():
     ran = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert "sync" in ran.stdout and not loaded & {"fastapi", "httpx2", "mcp", "psycopg", "rich", "longpole.formats"}
+
+
+def test_a_pool_keeps_its_rate_until_that_is_removed_and_its_pause_can_be_ended(cli, api):
+    cli("pool", "calls", "60", "--per-seconds", "60")
+    assert "0 of 90 per 60 s" in cli("pool", "calls", "90").out
+    api.plan(graph("A", A={"uses": {"calls": 1}}))
+    api.report(*api.take(), "released", retry_after_seconds=600, pause_pools=True)
+    cli(*shlex.split(cli("pools").out.partition("To end that: ")[2])[1:])
+    assert "paused" not in cli("pools").out
+    assert "0 of 90 in use" in cli("pool", "calls", "90", "--per-seconds", "0").out
+
+
+def test_the_command_that_show_offers_approves_only_what_it_showed(cli, api):
+    def offered():
+        return shlex.split(cli("show", "p", "A").out.splitlines()[-1])[1:]
+
+    api.plan(graph("A", A={"needs_approval": True}))
+    earlier = offered()
+    api.patch("/plans/p/tasks/A", {"description": "Something else"})
+    assert "has been edited" in cli(*earlier, code=1).err
+    cli(*offered())
+    assert api.task("A")["approved"]
