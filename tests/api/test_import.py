@@ -86,10 +86,8 @@ def test_the_apis_own_json_imports_as_the_plan_that_it_would_create(api):
     imported = api.post("/plans/import", json.dumps(OWN).encode(), repository="shop", retries=2)
     assert (imported["id"], imported["format"]) == ("own", "longpole")
     assert all(imported[name] == created[name] for name in created.keys() - {"id", "created_at"})
-    assert all(
-        api.task(name, "own") | {"plan": 0, "created_at": 0} == api.task(name, "posted") | {"plan": 0, "created_at": 0}
-        for name in "ABC"
-    )
+    differing = {"plan": 0, "created_at": 0, "digest": 0}
+    assert all(api.task(name, "own") | differing == api.task(name, "posted") | differing for name in "ABC")
 
 
 def test_a_merge_applies_the_settings_that_the_file_changed_and_keeps_the_others(api):

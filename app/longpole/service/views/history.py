@@ -19,8 +19,7 @@ from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.session import Session
 from longpole.service.tokens import Holder
-from longpole.store import commits
-from longpole.store.database import Connection
+from longpole.store.database import Connection, value
 from longpole.store.queries import plans, records
 from longpole.store.queries.records import PastRound, Position
 
@@ -71,7 +70,7 @@ def position_of(text: str) -> Position:
 
 async def latest(conn: Connection) -> Position:
     """Commits become visible in the order of their versions, so no event can still appear before this."""
-    return (await commits.head(conn)).version, limits.EXACT, 0
+    return await value(conn, "SELECT coalesce(max(version), 0) FROM longpole.commits"), limits.EXACT, 0
 
 
 async def all_events(replica: Replica, plans: Scope, after: str, paging: Paging) -> AllEvents:
