@@ -144,8 +144,7 @@ class Writer:
         try:
             async with self._db.connection() as conn:
                 while True:
-                    calls = [self._queue.popleft() for _ in range(min(len(self._queue), _BATCH_CALLS))]
-                    await self._serve(conn, [call for call in calls if not call.result.done()])
+                    await self._serve(conn, self._take(_BATCH_CALLS))
                     if not self._queue:
                         await asyncio.sleep(0)  # the replies go out, and may bring calls that have been read already
                     if not self._queue:
@@ -164,6 +163,10 @@ class Writer:
         elif self._looks:
             self._timer = asyncio.get_running_loop().call_later(pause, self._start)
 
+    def _take(self, most: int) -> list[Call]:
+        calls = [self._queue.popleft() for _ in range(min(len(self._queue), most))]
+        return [call for call in calls if not call.result.done()]
+
     def _pause(self) -> float:
         """The seconds until something is due, or until it is time to look for others' commits."""
         world, waits = self.world, bool(self.waiting or self._watchers or self.world.locked)
@@ -173,10 +176,10 @@ class Writer:
         seconds = [(at - world.now).total_seconds() - (time.monotonic() - self._heard_at) for at in times]
         return max(min([_LOOK_SECONDS if waits else _IDLE_LOOK_SECONDS, *seconds]), 0.001)
 
-    async def _serve(self, conn: Connection, calls: list[Call]) -> None:
+    async def _serve(self, conn: Connection, calls: list[Call], *, alone: bool = False) -> None:
         """An outage leaves the calls in the queue. Any other failure is traced to its call by serving them singly."""
         try:
-            await self._batch(conn, calls)
+            await self._batch(conn, calls, alone=alone)
         except OUTAGES:
             self._queue.extendleft(reversed(calls))
             raise
@@ -187,9 +190,9 @@ class Writer:
             if len(calls) == 1:
                 _fail(calls[0], error)
             for call in calls if len(calls) > 1 else ():
-                await self._serve(conn, [call])
+                await self._serve(conn, [call], alone=True)
 
-    async def _batch(self, conn: Connection, calls: list[Call]) -> None:
+    async def _batch(self, conn: Connection, calls: list[Call], *, alone: bool) -> None:
         locking = time.monotonic() < self._contended_at + _CONTENDED_SECONDS and any(call.writes for call in calls)
         looking = not calls or time.monotonic() > self._heard_at + _FRESH_SECONDS or not any(c.writes for c in calls)
         while True:
@@ -199,6 +202,8 @@ class Writer:
                 async with commits.exclusive(conn) if locking else nullcontext():
                     if locking or looking:
                         await self._catch_up(conn, locked=locking)
+                    if locking and not alone:  # those that came during the wait for the lock share this turn at it
+                        calls += self._take(_BATCH_CALLS - len(calls))
                     done, texts = await self._decide(conn, calls)
                     head = await self._commit(conn, done, texts, locked=locking, looked=locking or looking)
             except BaseException as error:

@@ -178,7 +178,7 @@ def why_idle(board: Board, decision: Decision) -> tuple[Idle, list[tuple[Task, R
 
 
 def _keep(board: Board, record: Round, idle: Idle | None) -> int | None:
-    """Round the round and return its number.
+    """Store the record, and return its number.
 
     An idle one is not recorded if its answer is, or if many different ones have been since the last event.
     Otherwise agents that each get their own answer would add rounds for as long as they poll.
