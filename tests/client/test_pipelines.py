@@ -26,7 +26,7 @@ def test_the_example_goes_round_twice_and_prints_its_result(api):
 
 def test_its_worker_in_typescript_gives_the_same_result(api, client, typescript):
     api.plan("plan-1")
-    typescript((EXAMPLES / "pipeline_worker.ts").read_text(), "p")
+    typescript((EXAMPLES / "pipeline_worker.mts").read_text(), "p")
     result = client.result("p")
     assert (result["state"], result["outputs"]) == ("succeeded", RESEARCH)
 

@@ -94,12 +94,12 @@ class _Feed:
         """The next events that the feed knows of."""
         if after >= self.last:
             return _Page(after, after)
-        page: _Page
         for page in reversed(self._kept):
-            if page.after == after:
-                return page
+            if page.after > after:
+                continue
             if page.after < after:
                 return self._rendered(after, [each for each in page.entries if each[1] > after], page.end)
+            return page
         async with _own_reads:
             # A reader that leaves in mid-query would otherwise cost the pool a connection.
             return await asyncio.shield(self._read(after))

@@ -1,4 +1,4 @@
-// The worker of pipeline.py, with plain fetch: node pipeline_worker.ts PLAN, on a plan that has the task plan-1.
+// The worker of pipeline.py, with plain fetch: npx tsx pipeline_worker.mts PLAN, on a plan that has the task plan-1.
 const { LONGPOLE_URL = "http://127.0.0.1:8000", LONGPOLE_TOKEN } = process.env;
 const SOURCES = ["papers", "news", "forums"];
 
