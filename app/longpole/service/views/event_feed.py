@@ -55,7 +55,7 @@ class _Feed:
         self.last = last  # it knows of all events up to here
         self.streams = 0
         self.looked = asyncio.Event()  # set, and replaced, after each look
-        self._kept: deque[_Page] = deque(maxlen=_PAGES_KEPT)
+        self._kept: deque[_Page] = deque(maxlen=_PAGES_KEPT)  # the newest first
         self.task = asyncio.create_task(self._follow())
 
     def _rendered(self, after: Position, entries: Entries, end: Position) -> _Page:
@@ -77,7 +77,7 @@ class _Feed:
                     if (page := await self._read(self.last)) is None:
                         return
                     if page.end > self.last:
-                        self._kept.append(page)
+                        self._kept.appendleft(page)
                         self.last = page.end
                     self.looked.set()
                     self.looked = asyncio.Event()
@@ -94,12 +94,11 @@ class _Feed:
         """The next events that the feed knows of."""
         if after >= self.last:
             return _Page(after, after)
-        for page in reversed(self._kept):
-            if page.after > after:
-                continue
+        for page in self._kept:
+            if page.after == after:
+                return page
             if page.after < after:
                 return self._rendered(after, [each for each in page.entries if each[1] > after], page.end)
-            return page
         async with _own_reads:
             # A reader that leaves in mid-query would otherwise cost the pool a connection.
             return await asyncio.shield(self._read(after))
