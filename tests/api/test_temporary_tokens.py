@@ -77,7 +77,8 @@ def test_a_run_token_reads_its_plan_and_adds_tasks_that_need_approval_and_does_n
         agent.post("/plans/p/edges", edge, expect=403)
         agent.post("/plans/p/changes", {"add_edges": [edge]}, expect=403)
         agent.post("/plans/p/changes", {"skip_tasks": ["A"]}, expect=403)
-        agent.post("/plans/p/tasks", {"id": "four", "status": "skipped"}, expect=403)
+        for fields in ({"status": "skipped"}, {"needed_by": ["A"]}, {"priority": 9, "depends_on": ["B"]}):
+            agent.post("/plans/p/tasks", {"id": "four", **fields}, expect=403)
 
 
 def test_a_heartbeat_revives_a_run_token_and_hanging_up_expires_it(api, server):

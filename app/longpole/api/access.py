@@ -19,7 +19,10 @@ SIGN_IN = "/sign-in"  # this, and what lies under it, needs no token
 _COOKIE = "longpole_token"
 _READING = ("GET", "HEAD", "OPTIONS")
 _ADDING_TASKS = ("add_task", "change_plan", "edit_plan")  # two routes and an MCP tool
-_RUN_TOKEN = "A run token may only read its plan and add tasks to it. LONGPOLE_AGENT_TOKEN can give an agent more."
+_RUN_TOKEN = (
+    "A run token may only read its plan and add tasks to it, with no `status`, `needed_by` or `priority`. "
+    "LONGPOLE_AGENT_TOKEN can give an agent more."
+)
 _HOW_TO_SEND = (
     'Send "Authorization: Bearer $LONGPOLE_TOKEN". On the service\'s machine, its owner sets that with '
     "`export LONGPOLE_TOKEN=$(longpole token show)`, and makes tokens for others with `longpole token create`."
@@ -83,7 +86,8 @@ def hold_for_approval(caller: Holder | None, name: str, body: Any) -> None:
     several = isinstance(body, Changes)
     for task in body.add_tasks if several else [body]:
         task["needs_approval"] = True
-        if task.get("status"):
+        # `needed_by` would hold other tasks back before any approval, and they would inherit a `priority`.
+        if task.get("status") or task.get("needed_by") or task.get("priority"):
             raise Problem("forbidden", _RUN_TOKEN)
     if several and body.add_edges:  # the other edits need a planner
         raise Problem("forbidden", _RUN_TOKEN)
