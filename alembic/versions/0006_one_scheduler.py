@@ -94,8 +94,26 @@ def _shorten_locks() -> None:
         conn.exec_driver_sql(query, (json.dumps(delegated), plan, task, serial))
 
 
+def _weaken_guessed_marks() -> None:
+    """Import used to guess `defer_check: true`, which excuses any failure of the check. Only a user may write that."""
+    conn = op.get_bind()
+    for plan, text in conn.exec_driver_sql("SELECT plan, source FROM plan_specs WHERE source ~ 'defer_check'"):
+        if (source := json.loads(text))["format"] == "longpole":  # import never marked the tasks of such a file
+            continue
+        guessed = [task for task in source["tasks"] if (task.get("metadata") or {}).get("defer_check") is True]
+        for task in guessed:
+            task["metadata"]["defer_check"] = "if_failing"
+        conn.exec_driver_sql("UPDATE plan_specs SET source = %s WHERE plan = %s", (json.dumps(source), plan))
+        query = "SELECT n, meta FROM specs WHERE plan = %s AND id = ANY(%s) AND meta IS NOT NULL"
+        for n, meta in conn.exec_driver_sql(query, (plan, [task["id"] for task in guessed])):
+            if (metadata := json.loads(meta)).get("defer_check") is True:
+                weaker = json.dumps(metadata | {"defer_check": "if_failing"})
+                conn.exec_driver_sql("UPDATE specs SET meta = %s WHERE (plan, n) = (%s, %s)", (weaker, plan, n))
+
+
 def upgrade() -> None:
     op.execute("SET LOCAL search_path = longpole")
+    _weaken_guessed_marks()
     op.get_bind().exec_driver_sql(_ONE_SCHEDULER)
     _shorten_locks()
     op.execute("SET LOCAL search_path = DEFAULT")

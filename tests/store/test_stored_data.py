@@ -77,3 +77,16 @@ def test_a_creation_under_the_first_schema_is_repeated_by_its_key(database):
     with Server(database) as server, Api(server.url, kept["token"]) as api:
         again = api.post("/plans", {"id": "p", "tasks": [{"id": "A"}]}, headers={"Idempotency-Key": "made"})
         assert again == json.loads(reply) | {"cost": 0}
+
+
+def test_a_mark_that_an_earlier_import_guessed_no_longer_excuses_every_failure_but_a_users_does(database):
+    kept = json.loads((HERE / "0005.json").read_text())
+    sql(database, (HERE / "0005.sql").read_text())
+    sql(
+        database,
+        """UPDATE longpole.specs SET meta = '{"defer_check": true}' WHERE id IN ('1', '2');
+        UPDATE longpole.plan_specs SET source = jsonb_set(source::jsonb, '{tasks,1,metadata}', '{"defer_check": true}')
+        WHERE source IS NOT NULL""",
+    )
+    with Server(database) as server, Api(server.url, kept["token"]) as api:
+        assert [api.task(task, "file")["metadata"]["defer_check"] for task in "12"] == [True, "if_failing"]
