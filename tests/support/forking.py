@@ -17,7 +17,8 @@ from functools import cache
 from importlib import import_module
 
 PRELOADED = ["longpole.cli.main", "longpole.cli.serving", "longpole.settings", "longpole.store.migrations"]
-PRELOADED += ["longpole.work.start"]
+PRELOADED += ["longpole.work.start", "longpole.work.between_runs", "longpole.work.landing", "longpole.cli.plan_source"]
+PRELOADED += ["httpx2", "httpcore2", "truststore", "encodings.idna"]
 
 
 class Forked:
@@ -92,6 +93,9 @@ def _fork_for_each_request():
 def _main():
     for module in PRELOADED:
         import_module(module)
+    typer = import_module("typer.main")
+    typer.get_command = cache(typer.get_command)  # it reads the signature of every command
+    typer.get_command(import_module("longpole.cli.main").cli)
     gc.freeze()
     tell, stdout, stderr, request = _fork_for_each_request()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -111,7 +115,25 @@ def _main():
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:] = args
-    import_module("longpole.__main__")
+    _run_and_leave()
+
+
+def _run_and_leave():
+    """Python would take every module apart at its exit, and so copy all the memory that it shares with its parent."""
+    code = 1
+
+    def leave():
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(code)
+
+    atexit.register(leave)  # so it comes after the command's own, and after its threads have ended
+    try:
+        import_module("longpole.__main__")
+    except SystemExit as ending:
+        code = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
+        raise
+    code = 0
 
 
 if __name__ == "__main__":

@@ -61,10 +61,11 @@ def lock_waiters(url):
 
 def eventually(check, seconds=10):
     """The first truthy result of `check`."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.01)
+        waited = time.monotonic() - start
+        assert waited < seconds, "it never came true"
+        time.sleep(min(0.01 + waited / 10, 0.1))  # most checks are requests, which take time from what is awaited
     return result
 
 

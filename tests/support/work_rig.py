@@ -1,6 +1,7 @@
 """Real `longpole work` processes, with small scripts as their agents."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,9 @@ from tests.support.forking import Forked
 from tests.support.harness import LONGPOLE, environment, eventually
 
 PATIENCE = 40
+UNWANTED = ("GIT_", "EMAIL", "SSL_")
+FOLDERS = [os.path.dirname(shutil.which("git")), *os.defpath.split(os.pathsep)]
+PATH = os.pathsep.join([os.path.dirname(sys.executable), *dict.fromkeys(map(os.path.realpath, FOLDERS))])
 # `await NAME` waits for a signal, `tell NAME` gives one, and `hang` tells its process ids and never ends.
 # `g` is git with an identity, and `succeed` reports a success.
 HELPERS = """
@@ -61,7 +65,9 @@ class Rig:
         self.cwd.mkdir()
         self.out.mkdir()
         self.started = []
-        self.env = {name: value for name, value in environment().items() if not name.startswith(("GIT_", "EMAIL"))}
+        # A run reads every certificate that SSL_* names and looks at every program on PATH, which is slow.
+        self.env = {name: value for name, value in environment().items() if not name.startswith(UNWANTED)}
+        self.env["PATH"] = PATH
         self.env |= {"LONGPOLE_URL": url, "OUT": str(self.out)}
         self.env |= {"HOME": str(self.state), "XDG_STATE_HOME": str(self.state)}
         self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
@@ -75,6 +81,12 @@ class Rig:
             process = Forked(list(map(str, args)), self.env, output or file, output or file, cwd or self.cwd)
         self.started.append(process)
         return Work(process, printed)
+
+    def piped(self, *args):
+        """The standard output of another command, to read while it runs."""
+        with open(os.devnull, "wb") as nowhere:
+            self.started.append(process := Forked(list(args), self.env, nowhere, cwd=self.cwd))
+        return process.stdout
 
     def run(self, *args, expect=0, **options):
         return self.start(*args, **options).end(expect)
