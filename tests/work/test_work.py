@@ -4,11 +4,10 @@ import json
 import os
 import pty
 import stat
-import subprocess
 
 import pytest
 
-from tests.support.harness import LONGPOLE, Api, Server, environment, eventually, graph
+from tests.support.harness import Api, Server, eventually, graph
 from tests.support.work_rig import python, sh
 from tests.support.work_rig import rig as rig
 
@@ -53,6 +52,13 @@ def test_task_text_is_never_a_further_argument_an_option_or_markup(api, rig):
     assert got["argv"][3].startswith("# Your task") and "ab" in got["argv"][3] and len(got["argv"]) == 4
     assert got["stdin"] == ""
     assert "\x1b" not in printed and "[bold]x[/bold] \\x1b[2J" in printed
+
+
+def test_the_prompt_tells_of_a_prerequisite_that_was_allowed_to_fail(api, rig):
+    api.plan(graph("A B:A", A={"allow_failure": True}))
+    api.report(api.take()[0], "failed", error="No such table.")
+    rig.run("--", *RECORD)
+    assert "## A came before, and failed" in (prompt := seen(rig)["B"]["stdin"]) and "No such table." in prompt
 
 
 def test_a_prompt_too_long_for_an_argument_still_gets_through(api, rig):
@@ -207,10 +213,11 @@ def test_a_cancelled_plan_is_no_success(api, rig):
 def test_commands_never_get_an_admin_token_and_no_token_is_logged(database, rig):
     admin = "admin-token-0123456789"
     with Server(database, LONGPOLE_TOKEN=admin) as server, Api(server.url, admin) as api:
-        create = [*LONGPOLE, "token", "create", "agents", "--role", "worker"]
-        worker = subprocess.check_output(create, env=environment(LONGPOLE_DATABASE_URL=database), text=True).strip()
+        rig.env["LONGPOLE_DATABASE_URL"] = database
+        with rig.piped("token", "create", "agents", "--role", "worker") as printed:
+            worker = printed.read().strip()
         api.plan("A")
-        rig.env |= {"LONGPOLE_URL": server.url, "LONGPOLE_TOKEN": admin, "LONGPOLE_DATABASE_URL": database}
+        rig.env |= {"LONGPOLE_URL": server.url, "LONGPOLE_TOKEN": admin}
         rig.env |= {"COPY": f"Bearer {admin}", "LONGPOLE_AGENT_TOKEN": admin}
         assert "admin's rights" in rig.run("--", "true", expect=2)
         rig.env["LONGPOLE_AGENT_TOKEN"] = worker

@@ -19,7 +19,7 @@ from longpole.schemas import parsing
 from longpole.schemas.fields import Body, Id, Ids, Paths, Text, Title
 from longpole.schemas.imports import RefinedTask
 from longpole.schemas.plans import TaskIn
-from longpole.work.agents.asking import ask
+from longpole.work.agents.conversation import ask
 from longpole.work.options import Halt
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -181,6 +181,13 @@ class Attempt:
         if self.lease:
             words = [self.last_line] if self.step == "running" else [self.step, self.last_line]
             self.lease.progress, self.lease.tokens = ": ".join(filter(None, words)), self.tokens
+
+
+def wait_until(done: Callable[[], object], stopped: Event, pause: float = 0.05) -> None:
+    """Raises Stopped if that comes first."""
+    while not done():
+        if stopped.wait(pause) or stopped.is_set():  # the merge queue's events can read as set without waking anyone
+            raise Stopped
 
 
 def _read(file: Path) -> dict[str, Any]:

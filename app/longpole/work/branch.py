@@ -84,7 +84,7 @@ class Branch:
         self._require_free_names()
         with self.clone.lock("refs"):
             tip, users = git.commit(self.ref), git.maybe("symbolic-ref", "HEAD")
-            if users and not tip:
+            if users and not (tip and self.started_from()):
                 git("config", self._origin_key, users)
             if self.remote:
                 self._join_remote(self.remote)

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,9 +18,9 @@ from longpole.core.wording import clip, listing
 from longpole.work import attempt as attempts
 from longpole.work import environment, loose_files, processes
 from longpole.work.agents import handover
-from longpole.work.attempt import Attempt
+from longpole.work.attempt import Attempt, wait_until
 from longpole.work.checkout import Checkout
-from longpole.work.folders import Folders
+from longpole.work.folders import Folders, try_lock
 from longpole.work.git import GitError
 from longpole.work.names import Names, digest
 from longpole.work.options import Halt, Options
@@ -35,7 +35,6 @@ _CANNOT_START = (126, 127)  # as the shell reports it
 _OF_ONE_TASK = re.compile(r"LONGPOLE_(TASK|ATTEMPT|PROMPT|RESULT)")
 # The check's first word, if it is plain and the check cannot pass without it. The shell alone can judge the rest.
 _PROGRAM = re.compile(r" *(?:(?!PATH=)\w+=[\w./:,-]* +)*([\w./+-]+)(?: (?:&&|>&|[^;|&\n])*)?")
-_POLL_SECONDS = 0.05
 
 
 @dataclass(slots=True)
@@ -49,7 +48,7 @@ class Checks:
     redirect: Redirect | None = None
     checkout: Checkout | None = None  # in place, in a repository
     passes: int = 0  # in this run
-    _before: dict[str, Failure | None] = field(default_factory=dict)  # results on commits with no new work
+    _known: dict[str, Failure | None] = field(default_factory=dict)  # this run's results, by commit
     _passing_here: bool = False
     _working: set[Attempt] = field(default_factory=set)
     _own_check: Lock = field(default_factory=Lock)
@@ -69,9 +68,7 @@ class Checks:
         done = self._shell(attempt, tree, "setting up", script, stopped)
         return None if done.code == 0 else done.error("--setup")
 
-    def run(
-        self, attempt: Attempt, tree: Worktree | None, commit: str, stopped: Event, *, alone: bool
-    ) -> Failure | None:
+    def _run(self, attempt: Attempt, tree: Worktree | None, commit: str, stop: Event, *, alone: bool) -> Failure | None:
         """A commit gets fresh files in `tree`, so nothing that an agent left beside it can make the check pass."""
         if not (script := self.options.check):
             return None
@@ -84,10 +81,10 @@ class Checks:
             if self.checkout:
                 self.checkout.lend(tree.path)
         folder = self.folders.clone.common if self.folders and not self.checkout else self.names.folder
-        with _among_checks(folder, stopped, alone=alone):
-            if tree and (problem := self.set_up(attempt, tree, stopped)):
+        with _among_checks(folder, stop, alone=alone):
+            if tree and (problem := self.set_up(attempt, tree, stop)):
                 return Failure(problem)
-            done = self._shell(attempt, tree, "checking", script, stopped)
+            done = self._shell(attempt, tree, "checking", script, stop)
         attempt.step, attempt.last_line = "waiting to merge" if tree else "checked", ""
         if not tree:
             self._passing_here = done.code == 0
@@ -96,13 +93,33 @@ class Checks:
         name = f"The check `{clip(environment.hide(script), 200)}`"
         return Failure(done.error(name), done.code in _CANNOT_START, self._advice(tree, script))
 
-    def judge(self, attempt: Attempt, tree: Worktree | None, commit: str, stopped: Event) -> Failure | None:
-        """A failure counts once it has happened twice, the second time with no other check running."""
-        if not self.run(attempt, tree, commit, stopped, alone=False):
+    def judge(
+        self,
+        attempt: Attempt,
+        tree: Worktree | None,
+        commit: str,
+        stopped: Event,
+        turn: Callable[[], None] = lambda: None,
+    ) -> Failure | None:
+        """A failure counts once it has happened twice: the second time after `turn`, with no other check running."""
+        if not self._run(attempt, tree, commit, stopped, alone=False):
             return None
-        if not (failure := self.run(attempt, tree, commit, stopped, alone=True)):
+        turn()
+        if not (failure := self._run(attempt, tree, commit, stopped, alone=True)):
             attempt.remarks.append(FLAKY)
+        elif commit != HERE:
+            self._known[commit] = failure
         return failure
+
+    def judge_once(self, attempt: Attempt, tree: Worktree | None, commit: str, stopped: Event) -> Failure | None:
+        """For a commit with no new work, whose result may be known."""
+        if self.passed(commit):
+            return None
+        if commit not in self._known:
+            self._known[commit] = self.judge(attempt, tree, commit, stopped)
+            if not self._known[commit]:
+                self.note_pass(commit)
+        return self._known[commit]
 
     def note_pass(self, commit: str) -> None:
         if self.options.check:
@@ -123,18 +140,14 @@ class Checks:
 
     def forget_start(self) -> None:
         """In place, what the check said before any work no longer tells who is to blame."""
-        self._before[HERE] = None
+        self._known[HERE] = None
 
     def before_work(self, commit: str, stopped: Event) -> Failure | None:
-        """How the check fares on the plan's branch as it is, or in place at the start. It is judged once for each."""
+        """How the check fares on the plan's branch as it is, or in place at the start."""
         if not self.need_no_task or self.passed(commit):
             return None
         with self.own(stopped) as (attempt, tree):
-            if commit not in self._before:
-                self._before[commit] = self.judge(attempt, tree, commit, stopped)
-                if not self._before[commit]:
-                    self.note_pass(commit)
-            return self._before[commit]
+            return self.judge_once(attempt, tree, commit, stopped)
 
     def on_result(self, commit: str, stopped: Event) -> Failure | None:
         """How the check fares on the work of several tasks. If it needs a task, it is given the latest."""
@@ -151,8 +164,7 @@ class Checks:
         """For a check that belongs to no attempt. They run one at a time, in slot 0, and log to the plan's folder."""
         variables = {"LONGPOLE_PLAN": self.names.plan, "LONGPOLE_SLOT": "0"}
         attempt = Attempt({}, self.names.folder, variables=variables, stopped=stopped)
-        while not self._own_check.acquire(timeout=_POLL_SECONDS):
-            attempt.proceed()
+        wait_until(lambda: self._own_check.acquire(blocking=False), stopped)
         try:
             with self.folders.worktree(None) if self.folders else nullcontext() as tree:
                 yield attempt, tree
@@ -177,9 +189,7 @@ class Checks:
         """Whether another attempt passes the check, beyond `passes`, before all have ended or are waiting too."""
         attempt.step, attempt.last_line = "waiting for the check to be mended", ""
         self._working.discard(attempt)
-        while self._working and self.passes == passes:
-            if attempt.stopped.wait(_POLL_SECONDS):
-                raise Stopped
+        wait_until(lambda: not self._working or self.passes > passes, attempt.stopped)
         if mended := self.passes > passes:
             self._working.add(attempt)
         return mended
@@ -238,14 +248,6 @@ def _among_checks(folder: Path, stopped: Event, *, alone: bool) -> Iterator[None
     with (folder / "longpole-checks.flock").open("a") as running:
         # This lock is held while waiting, or a stream of new checks would keep one that must run alone out for ever.
         with (folder / "longpole-last-check").open("a") as starting:
-            _lock(starting, fcntl.LOCK_EX, stopped)
-            _lock(running, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, stopped)
+            wait_until(lambda: try_lock(starting, fcntl.LOCK_EX), stopped)
+            wait_until(lambda: try_lock(running, fcntl.LOCK_EX if alone else fcntl.LOCK_SH), stopped)
         yield
-
-
-def _lock(file: IO[str], kind: int, stopped: Event) -> None:
-    while True:
-        with suppress(BlockingIOError):
-            return fcntl.flock(file, kind | fcntl.LOCK_NB)
-        if stopped.wait(_POLL_SECONDS) or stopped.is_set():
-            raise Stopped

@@ -1,8 +1,7 @@
 """Takes an attempt's finished work through the check, and to the plan's branch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from threading import Event
 
 from longpole.core.wording import clip, last_line
@@ -68,9 +67,7 @@ class Delivery:
         def check() -> None:
             base = branch.tip(stopped) if branch else HERE
             commit = self._build(base) if branch and self.attempt.state.work else base
-            if self._check(base, commit, stopped, alone=False) and (
-                failure := self._check(base, commit, stopped, alone=True)
-            ):
+            if failure := self._check(base, commit, stopped, lambda: None):
                 raise Rejected(failure, base)
 
         self._until_passed(check)
@@ -125,30 +122,22 @@ class Delivery:
             self._built[base] = git.new_commit(git.applied(base, state.base, state.work), parents, self._message())
         return tree.hold(self._built[base])
 
-    def _check(self, base: str, commit: str, stopped: Event, *, alone: bool) -> Failure | None:
+    def _check(self, base: str, commit: str, stopped: Event, turn: Callable[[], None]) -> Failure | None:
         attempt, checks, deferred = self.attempt, self.context.checks, deferral(self.attempt.job)
         if not checks.options.check:
             return None
-        failed_before = alone and commit not in self._passed
-        if failed_before and deferred and self._fails_only_new_tests(base, commit, stopped):
-            attempt.note(check="put off")
-            return None
         if commit not in self._passed:
-            if failure := checks.run(attempt, self.tree, commit, stopped, alone=alone):
-                attempt.note(check="put off" if deferred is True else "failed", check_error=failure.error)
-                return None if deferred is True else failure
+            if failure := checks.judge(attempt, self.tree, commit, stopped, turn):
+                excused = deferred is True or (deferred and self._fails_only_new_tests(base, commit, stopped))
+                attempt.note(check="put off" if excused else "failed", check_error=failure.error)
+                return None if excused else failure
             self._passed.add(commit)
-            attempt.note(check="flaky" if alone else "passed", check_error=None)
-            attempt.remarks += [FLAKY] if alone else []
+            attempt.note(check="flaky" if FLAKY in attempt.remarks else "passed", check_error=None)
         if not (self.tests_accepted or checks.options.no_protect or deferred is True):
             old = attempt.state.base if base == HERE else base
             restored, files = self._with_tests_of(old, commit, only_if_weakened=True)
-            if restored:
-                # Like any failure, this one counts only if it happens twice.
-                judge = checks.judge if failed_before else partial(checks.run, alone=alone)
-                if failure := judge(attempt, self.tree, restored, stopped):
-                    return replace(failure, changed_tests=tuple(files))
-                attempt.remarks += [FLAKY] if alone and not failed_before else []
+            if restored and (failure := checks.judge(attempt, self.tree, restored, stopped, turn)):
+                return replace(failure, changed_tests=tuple(files))
         checks.note_pass(commit)
         return None
 
@@ -168,22 +157,24 @@ class Delivery:
 
     def _fails_only_new_tests(self, base: str, commit: str, stopped: Event) -> bool:
         """Whether the check has never passed, or still passes with the tests as they were when it last did."""
-        attempt, checks, branch = self.attempt, self.context.checks, self.context.branch
-        if branch:
-            put_off = {each.commit for merges in branch.history.at(base).values() for each in merges if each.may_fail}
-            line = branch.git("rev-list", "--first-parent", f"-{len(put_off) + 1}", base).split()
-            good = next((each for each in line if each not in put_off or checks.passed(each)), line[-1])
-        else:
-            known = checks.checkout and checks.checkout.git.commit(checks.last_passed() or "")
-            good = known or attempt.state.base or HERE
-        if checks.need_no_task:
-            checks.before_work(good if branch else HERE, stopped)
-        elif good and not checks.last_passed() and not checks.judge(attempt, self.tree, good, stopped):
-            checks.note_pass(good)
-        if not checks.last_passed():
-            return True
-        restored, _ = self._with_tests_of(good, commit, only_if_weakened=False)
-        return bool(restored and not checks.judge(attempt, self.tree, restored, stopped))
+        attempt, checks = self.attempt, self.context.checks
+        for earlier in self._since_last_sure(base):
+            if not checks.judge_once(attempt, self.tree, earlier, stopped):
+                restored, _ = self._with_tests_of(earlier, commit, only_if_weakened=False)
+                return bool(restored and not checks.judge(attempt, self.tree, restored, stopped))
+        return not checks.last_passed()
+
+    def _since_last_sure(self, base: str) -> Iterator[str]:
+        """The commits on which the check may last have passed, newest first: back to one that had to pass it."""
+        checks = self.context.checks
+        if branch := self.context.branch:
+            marked = {each.commit for merges in branch.history.at(base).values() for each in merges if each.may_fail}
+            for commit in branch.git("rev-list", "--first-parent", f"-{len(marked) + 1}", base).split():
+                yield commit
+                if commit not in marked:
+                    return
+        elif checks.checkout and (start := self.attempt.state.base):
+            yield checks.checkout.git.commit(checks.last_passed() or "") or start
 
     def _until_passed(self, step: Callable[[], None]) -> None:
         """If the check fails without this work too, the task is not to blame: wait for another task to mend it."""

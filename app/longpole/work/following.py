@@ -5,17 +5,16 @@ whether that is meant, so the run stops.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from threading import Event, Lock
 from typing import Any
 
-from longpole.client import Stopped
 from longpole.console.commands import command
 from longpole.core.wording import clip, listing
 from longpole.work import history
-from longpole.work.attempt import State
+from longpole.work.attempt import State, wait_until
 from longpole.work.branch import ON_REMOTE, Branch
 from longpole.work.checks import Checks
 from longpole.work.git import Conflict, GitError
@@ -61,9 +60,7 @@ class Follower:
 
     def follow(self, stopped: Event) -> str:
         """Returns the branch's tip, which agrees with the plan. Raises Halt if that takes a person."""
-        while not self._lock.acquire(timeout=0.1):
-            if stopped.is_set():
-                raise Stopped
+        wait_until(lambda: self._lock.acquire(timeout=0.1), stopped, pause=0)
         try:
             self._read_plan(stopped)  # before the tip: a merge always comes before its report
             tip = self.branch.tip(stopped)
@@ -211,9 +208,9 @@ class Follower:
                 commit = git.new_commit(files, [commit], history.message(subject, None, trailer))
             return tree.hold(commit) if tree else commit
 
-        def check(base: str, commit: str, stopped: Event, *, alone: bool) -> Failure | None:
+        def check(base: str, commit: str, stopped: Event, turn: Callable[[], None]) -> Failure | None:
             needed = self.checks.need_no_task and (unwanted or not assume)
-            return self.checks.run(attempt, tree, commit, stopped, alone=alone) if needed else None
+            return self.checks.judge(attempt, tree, commit, stopped, turn) if needed else None
 
         branch.say(f"Making {branch.name} follow the plan: about to {aim}.")
         try:

@@ -10,8 +10,6 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-import psutil
-
 GRACE_SECONDS = 3
 TAG = "LONGPOLE_COMMAND"  # a variable that is unique to one command, and that all it starts inherits
 
@@ -24,21 +22,15 @@ def _signal(group: int, number: int) -> bool:
     return True
 
 
-def _alive(groups: Collection[int]) -> bool:
-    """Zombies do not count: in a container, nothing may ever reap them."""
+def _groups(tags: Collection[str] | None = None) -> set[int]:
+    """Those with a live process, or with one that has one of `tags`. In a container, zombies may never be reaped."""
+    import psutil  # here, since it is most of the script's start and is needed only after a kill
+
+    groups = set()
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
-            if os.getpgid(pid) in groups and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                return True
-    return False
-
-
-def _tagged(tags: Collection[str]) -> set[int]:
-    """The groups of the processes that have one of these tags."""
-    groups = set()
-    for pid in psutil.pids() if tags else ():
-        with suppress(OSError, psutil.Error):
-            if psutil.Process(pid).environ().get(TAG) in tags:
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE and (tags is None or process.environ().get(TAG) in tags):
                 groups.add(os.getpgid(pid))
     return groups
 
@@ -46,14 +38,15 @@ def _tagged(tags: Collection[str]) -> set[int]:
 def stop(commands: Mapping[int, str], first: int = signal.SIGTERM) -> None:
     """Takes each command's group and tag, if it has one. Returns when they and all that they started have gone."""
     _stop(commands, first)
-    _stop(_tagged(set(commands.values()) - {""}), signal.SIGTERM)
+    if tags := set(commands.values()) - {""}:
+        _stop(_groups(tags), signal.SIGTERM)
 
 
 def _stop(groups: Collection[int], first: int) -> None:
     for number in (first, signal.SIGKILL):
         groups = [group for group in groups if _signal(group, number)]
         deadline = time.monotonic() + GRACE_SECONDS
-        while groups and time.monotonic() < deadline and _alive(groups):
+        while groups and time.monotonic() < deadline and not _groups().isdisjoint(groups):
             time.sleep(0.02)
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event
 
@@ -99,12 +100,19 @@ class Landing:
         Each holds the plan's work up to that task, merged with the target. So a later commit can resolve a conflict:
         until then, the file stays as it was.
         """
-        git, result = self.git, self.onto
+        git, result, given = self.git, self.onto, dict[str, str]()
         for commit in self.line:
             fork = git.maybe("merge-base", commit.id, self.onto, *self.line[0].parents[:1])
             if not fork:
                 raise Halt(f"{self.target} and {self.branch.name} have no commit in common.")
-            tree, conflicts = git.apply(self.onto, fork, commit.id)
+            base = given.get(fork, fork)
+            if commit.is_there and not git.contains(fork, commit.id):
+                # It was landed out of turn. What the user has made of it since must stand, even if they removed it.
+                with suppress(Conflict):
+                    base = given[fork] = git.new_commit(
+                        git.applied(base, commit.parents[0], commit.id), [base], "Landed"
+                    )
+            tree, conflicts = git.apply(self.onto, base, commit.id)
             if conflicts and commit.id == self.tip:
                 raise Blocked(f"{self.branch.name} conflicts with {self.target} in {Conflict(conflicts)}.")
             changes = git.changes(result, tree)

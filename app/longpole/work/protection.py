@@ -1,11 +1,11 @@
 """The tests, and the files that say how the check runs. Work must pass with these as they were, or be reviewed."""
 
+import fnmatch
 import json
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 
 from longpole.work.git import Change, Git
 
@@ -34,9 +34,11 @@ _DEPENDENCY_SECTION = re.compile(
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:
-    """A glob matches a file, or a folder above it, at any depth."""
+    """A glob matches a file, or a folder above it, at any depth. One with no slash stands for a single name."""
+    patterns = (glob.replace("**/", "*").removeprefix("./").strip("/") for glob in globs)
     return any(
-        fnmatchcase(f"/{path}/", f"*/{glob.replace('**/', '*').removeprefix('./').strip('/')}/*") for glob in globs
+        fnmatch.fnmatchcase(f"/{path}/", f"*/{each}/*") if "/" in each else fnmatch.filter(path.split("/"), each)
+        for each in patterns
     )
 
 

@@ -7,9 +7,9 @@ without being merged, or another run moves the branch, the candidates built on i
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Condition, Event
-from typing import Protocol
 
 from longpole.client import Stopped
+from longpole.work.attempt import wait_until
 from longpole.work.branch import Branch
 from longpole.work.git import Conflict
 from longpole.work.options import Halt
@@ -25,9 +25,8 @@ class Failure:
     changed_tests: tuple[str, ...] = ()  # the check passes, but not with these files as they were
 
 
-class Check(Protocol):
-    def __call__(self, base: str, commit: str, stopped: Event, *, alone: bool) -> Failure | None:
-        """With `alone`, it has failed once. `base` is then the branch's tip, and no other check may run meanwhile."""
+# Takes a base, the commit on it, a stop, and a call that waits until that base is the branch's tip.
+Check = Callable[[str, str, Event, Callable[[], None]], Failure | None]
 
 
 class Rejected(Exception):
@@ -83,10 +82,11 @@ class Queue:
         raise Stopped
 
     def _try(self, candidate: _Candidate, check: Check, confirm: Callable[[str], None], stopped: Event) -> None:
-        failure = check(candidate.base, candidate.commit, candidate.outdated, alone=False)
-        self._wait(lambda: self._candidates[:1] == [candidate], candidate.outdated)
-        if failure:
-            failure = check(candidate.base, candidate.commit, candidate.outdated, alone=True)
+        def turn() -> None:
+            self._wait(lambda: self._candidates[:1] == [candidate], candidate.outdated)
+
+        failure = check(candidate.base, candidate.commit, candidate.outdated, turn)
+        turn()
         if not failure:
             self._wait_for_user(stopped)
             confirm(candidate.base)
@@ -137,6 +137,4 @@ class Queue:
             if not self.waits_for_user:
                 raise Halt(in_use)
             self.branch.say(f"Waiting to merge: {in_use}")
-            while self.branch.in_use():
-                if stopped.wait(0.5):
-                    raise Stopped
+            wait_until(lambda: not self.branch.in_use(), stopped, pause=0.5)

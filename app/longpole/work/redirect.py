@@ -82,11 +82,11 @@ class Redirect:
         )
         return None if only_there else str(worktree / name)
 
-    def _tracked_target(self, link: Path) -> str | None:
+    def _tracked_target(self, link: str | Path) -> str | None:
         """The tracked path that this links to, if it does."""
-        if not os.path.islink(link) or not (real := Path(os.path.realpath(link))).is_relative_to(self._top):
+        if not os.path.islink(link) or not f"{(real := os.path.realpath(link))}/".startswith(f"{self._top}/"):
             return None
-        return name if self._is_tracked(name := str(real.relative_to(self._top))) else None
+        return name if self._is_tracked(name := os.path.relpath(real, self._top)) else None
 
     def _linked_packages(self, node_path: str) -> Iterator[tuple[Path, str]]:
         """The packages that lead to the checkout, as those of a workspace or of `npm link` do."""
@@ -107,11 +107,13 @@ class Redirect:
         """A stand-in for each program in this folder that would lead to the checkout."""
         editable, hook = self._has_editable_install(folder.parent), shlex.quote(str(self._hook))
         self._editable |= editable
-        for program in folder.iterdir():
-            if (name := self._tracked_target(program)) and shutil.which(program):  # as `npm link` makes
+        with os.scandir(folder) as entries:
+            programs = [each for each in entries if editable or each.is_symlink()]
+        for program in programs:
+            if (name := self._tracked_target(program.path)) and shutil.which(program):  # as `npm link` makes
                 yield program.name, f'exec "$LONGPOLE_WORKTREE"/{shlex.quote(name)}'
             elif editable and shutil.which(program):  # its caller may replace PYTHONPATH
-                yield program.name, f'PYTHONPATH={hook}"${{PYTHONPATH:+:$PYTHONPATH}}" exec {shlex.quote(str(program))}'
+                yield program.name, f'PYTHONPATH={hook}"${{PYTHONPATH:+:$PYTHONPATH}}" exec {shlex.quote(program.path)}'
 
     def _has_editable_install(self, prefix: Path) -> bool:
         names = (

@@ -164,10 +164,7 @@ def _on_start(git: Git, given: Given, left: str, own: list[Change]) -> str:
     """The tree `left` without what --setup did. Where the agent changed those very lines, its whole file stands."""
     if given.commit == given.start:
         return left
-    files, conflicts = git.merge(
-        git.new_commit(f"{given.start}^{{tree}}", [given.commit], "Before"),
-        git.new_commit(left, [given.commit], "Left"),
-    )
+    files, conflicts = git.apply(given.start, given.commit, git.new_commit(left, [given.commit], "Left"))
     return git.edited(files, {each.path: each.new for each in own if each.path in conflicts})
 
 

@@ -15,17 +15,16 @@ from longpole.console import summaries
 from longpole.console.commands import for_error
 from longpole.console.notifier import Notifier
 from longpole.core.wording import count
-from longpole.work import checks, ending, environment, folders, git, processes
+from longpole.work import checks, ending, environment, git
 from longpole.work import context as contexts
 from longpole.work.agents import handover
-from longpole.work.checks import HERE, Checks
+from longpole.work.checks import HERE
 from longpole.work.context import Context
 from longpole.work.display import Screen
 from longpole.work.git import GitError
 from longpole.work.loop import Run
 from longpole.work.names import Names
 from longpole.work.options import Halt, Options
-from longpole.work.redirect import Redirect
 from longpole.work.service import Service
 
 UNFINISHED, INTERRUPTED = 1, 130  # exit codes
@@ -70,12 +69,9 @@ def try_out(options: Options) -> str | None:
     env = {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")}
     clone, names = git.find(Path.cwd(), env), Names("trying-out", "")
     clone.require_merging()
-    names.create()
-    with folders.of_run(clone, names) as own, processes.guarding([own.lock]) as to_guard:
-        trial = replace(options, check=options.check or "true")
-        shell = Checks(trial, names, env, to_guard, print, own, Redirect(clone, clone.git.env, own.run))
-        with shell.own(stopped := Event()) as (attempt, tree):
-            failure = shell.judge(attempt, tree, clone.git("rev-parse", "HEAD"), stopped)
+    trial = replace(options, check=options.check or "true", worktrees=True)
+    with contexts.opened(Service(Client(options.url), trial, print), names, env, clone) as context:
+        failure = context.checks.on_result(clone.git("rev-parse", "HEAD"), Event())
     return f"{failure.error}\n{failure.advice}".strip() if failure else None
 
 
@@ -88,9 +84,8 @@ def work(options: Options, plan_files: Callable[[str, str], list[Path]], last_ta
     with environment.for_commands(client, options.plan) as env:
         clone = git.find(Path.cwd(), env) if options.worktrees or git.root(Path.cwd()) else None
         with contexts.opened(service, names, env, clone, plan_files(names.plan, names.created_at)) as context:
-            _prepare(context, screen, plan, env)
-            if context.branch and not last_task:
-                contexts.remember(names, options)
+            if not last_task:
+                _prepare(context, screen, plan, env)
             run = Run(context, screen, last_task)
             live = screen.live(lambda: client.call("GET", path("plans", options.plan))["counts"])
             with (
@@ -116,6 +111,8 @@ def _prepare(context: Context, screen: Screen, plan: Mapping[str, Any], env: Map
     # --setup may install the check, which is then looked for in each worktree.
     warnings = [None if options.setup else checks.require_program(options.check, Path.cwd(), env)]
     warnings += branch.prepare() if branch else ()
+    if branch:
+        contexts.remember(context.names, options)
     if any(handover.runs_text_as_code(each) for each in (options.agent, options.reviewer, options.strong) if each):
         warnings.append('A placeholder in a shell script runs task text as code. Use "$LONGPOLE_TASK_ID" and the like.')
     how = f"merging into {branch.name}{f' on {branch.remote}' if branch.remote else ''}" if branch else "in place"

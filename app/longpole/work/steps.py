@@ -73,6 +73,8 @@ class Steps:
     attempt: Attempt
     tree: Worktree | None  # in place, it is only for a second check or a review. None outside a repository
     earlier: list[dict[str, Any]]  # the service's view of the task's other attempts, newest first
+    _agent: Sequence[str] = ()
+    _previous: Attempt | None = None  # whose ignored files and conversation this one takes over
     _situation: list[str] = field(default_factory=list)  # what the prompt says of the files
     _since: tuple[int, str] | None = None  # the attempt that this one goes on from, and a commit with its work
 
@@ -116,8 +118,8 @@ class Steps:
         attempt = self.attempt
         if not self.earlier or not (merges := branch.merges(tip, attempt.job["id"])) or (merge := merges[0]).reverted:
             return False
-        if any(each["status"] in _SUCCESS for each in self.earlier if each["attempt"] >= merge.attempt):
-            return False  # it was reported, and then reopened
+        if self._succeeded_since(merge.attempt):
+            return False
         self._take_over(merge.attempt)
         attempt.note(merge=merge.commit, succeeded=True)
         branch.retire(attempt.job["id"])
@@ -149,12 +151,18 @@ class Steps:
 
     def _take_over(self, number: int) -> None:
         """Report what that attempt would have reported."""
-        told = next((State.of(each) for each in self.earlier if each["attempt"] == number), State())
         local = attempts.of_task(self.context.names, self.attempt.job["id"]).get(number)
-        state = local.state if local else told
+        state = local.state if local else self._told(number)
         self.attempt.note(
             **{name: getattr(state, name) for name in ("output", "summary", "follow_ups", "changed_tests")}
         )
+
+    def _told(self, number: int) -> State:
+        return next((State.of(each) for each in self.earlier if each["attempt"] == number), State())
+
+    def _succeeded_since(self, number: int) -> bool:
+        """Whether that attempt or a later one was reported as a success, so that the task has been reopened."""
+        return any(each["status"] in _SUCCESS for each in self.earlier if each["attempt"] >= number)
 
     def _last_note(self) -> str | None:
         return notes[-1]["kind"] if (notes := self.attempt.job["notes"]) else None
@@ -168,25 +176,21 @@ class Steps:
         if kept and told[0].conflict and any(each.unresolved for each in told):  # as a plain script leaves one
             self._situation.append(f"Your earlier work conflicted, so start afresh. It is on the branch {kept.branch}.")
             kept = None
-        previous = self._continued(kept)
-        before = previous.state if previous else State()
-        if previous and any(
-            each["status"] in _SUCCESS for each in self.earlier if each["attempt"] >= previous.job.get("attempt", 0)
-        ):
-            before = State(session=before.session)  # the task was reopened
+        previous = self._previous = self._continued(kept)
+        before = previous.state if previous and not self._succeeded_since(previous.job.get("attempt", 0)) else State()
         if delivery.deferral(attempt.job):
             self._situation.append("New tests may still fail after this task: a later one must pass them.")
         if before.check == "failed" and self.earlier[0]["status"] != "failed":  # otherwise it is the last error
             self._situation.append(f"The check failed on your work. {before.check_error}")
 
-        agent = self._choose_agent()
-        attempt.note(command=clip(_SECRET_VALUE.sub(r"\1…", environment.hide(shlex.join(agent))), 200))
+        self._agent = self._choose_agent()
+        attempt.note(command=clip(_SECRET_VALUE.sub(r"\1…", environment.hide(shlex.join(self._agent))), 200))
         stopped = True
         try:
             if branch and self.tree:
-                talk, ended, faults = self._in_worktree(agent, branch, self.tree, tip, kept, previous)
+                talk, ended, faults = self._in_worktree(self.tree, self._prepare(branch, self.tree, tip, kept))
             else:
-                (talk, ended), faults = self._in_place(agent, before), []
+                (talk, ended), faults = self._in_place(before), []
             stopped = bool(ended and (ended.limited or ended.halts))
         finally:
             attempt.note(cut_short=stopped and (attempt.state.touched or before.cut_short))
@@ -227,10 +231,8 @@ class Steps:
         last = next(ran, None)
         return None if last and self.context.branch and last.state.work else last
 
-    def _converse(
-        self, agent: Sequence[str], tree: Worktree | None, before: State
-    ) -> tuple[Conversation, Ended | None]:
-        attempt, options, shell = self.attempt, self.context.options, self.context.checks
+    def _converse(self, tree: Worktree | None) -> tuple[Conversation, Ended | None]:
+        attempt, agent, options, shell = self.attempt, self._agent, self.context.options, self.context.checks
         result_file, check, script = attempt.folder / handover.RESULT, environment.hide(options.check or ""), None
         if check and agents.find(agent) and not _PLAIN_WORDS.fullmatch(check):
             # Claude Code allows a command by its words, and never one with a loop or a subshell.
@@ -240,13 +242,14 @@ class Steps:
         access = Access(result_file.parent, [each for each in (check, script) if each])
         cwd, env = tree.cwd if tree else Path.cwd(), shell.environment(attempt, tree)
         talk = Conversation(attempt, agent, options, cwd, env, shell.to_guard, attempt.folder, access)
-        return talk, talk.hold(prompt.text(attempt.job, how, "\n\n".join(self._situation)), before.session)
+        session = self._previous.state.session if self._previous else None
+        return talk, talk.hold(prompt.text(attempt.job, how, "\n\n".join(self._situation)), session)
 
-    def _in_place(self, agent: Sequence[str], before: State) -> tuple[Conversation, Ended | None]:
+    def _in_place(self, before: State) -> tuple[Conversation, Ended | None]:
         attempt, checkout = self.attempt, self.context.checks.checkout
         if not (checkout and self.tree):
             attempt.note(touched=True)  # with no git, nothing can tell
-            return self._converse(agent, None, before)
+            return self._converse(None)
         sets_up = bool(delivery.deferral(attempt.job))  # such a task may make nothing but folders
         given = checkout.snapshot(with_folders=sets_up)
         # What a failed attempt changed is still here, and is still this task's work.
@@ -254,26 +257,18 @@ class Steps:
         start = self.tree.hold(checkout.commit(given, inherited or None))
         attempt.note(base=inherited or start)
         try:
-            return self._converse(agent, None, before)
+            return self._converse(None)
         finally:
             left = checkout.snapshot(with_folders=sets_up)
             attempt.note(touched=left != given, work=self.tree.hold(checkout.commit(left, start)))
             attempt.note(in_place=checkout.evidence(given.head, attempt.state))
 
-    def _in_worktree(
-        self,
-        agent: Sequence[str],
-        branch: Branch,
-        tree: Worktree,
-        tip: str,
-        kept: Kept | None,
-        previous: Attempt | None,
-    ) -> tuple[Conversation, Ended | None, list[str]]:
-        attempt, given = self.attempt, self._prepare(agent, branch, tree, tip, kept, previous)
+    def _in_worktree(self, tree: Worktree, given: Given) -> tuple[Conversation, Ended | None, list[str]]:
+        attempt = self.attempt
         # A task that sets a project up may make nothing but folders, and git keeps no empty one.
         folders = loose_files.empty_folders(tree.reader) if delivery.deferral(attempt.job) else None
         try:
-            talk, ended = self._converse(agent, tree, previous.state if previous else State())
+            talk, ended = self._converse(tree)
             with suppress(GitError):  # saving reports a damaged worktree
                 for folder in set(loose_files.empty_folders(tree.reader)) - set(folders) if folders is not None else ():
                     (tree.path / folder / ".gitkeep").touch()
@@ -284,21 +279,12 @@ class Steps:
             raise Conflict(given.conflicts)
         return talk, ended, faults
 
-    def _prepare(
-        self,
-        agent: Sequence[str],
-        branch: Branch,
-        tree: Worktree,
-        tip: str,
-        kept: Kept | None,
-        previous: Attempt | None,
-    ) -> Given:
+    def _prepare(self, branch: Branch, tree: Worktree, tip: str, kept: Kept | None) -> Given:
         """Fill the worktree with the tip and the task's earlier work, and set it up."""
         attempt, shell, git, plan_files = self.attempt, self.context.checks, branch.git, self.context.plan_files
         start, conflicts, subject = tip, list[str](), delivery.subject(attempt.job)
         if kept:
-            told = next((State.of(each) for each in self.earlier if each["attempt"] == kept.attempt), State())
-            files, conflicts = git.apply(tip, branch.fork(kept, tip, told.base), kept.commit)
+            files, conflicts = git.apply(tip, branch.fork(kept, tip, self._told(kept.attempt).base), kept.commit)
             start = tree.hold(git.new_commit(files, [tip], subject))
             self._since = kept.attempt, start
             self._situation.insert(0, "The work of your earlier attempt is in the files already. Go on from it.")
@@ -306,7 +292,7 @@ class Steps:
             files, conflicts = git.merge(tip, onto)
             start = tree.hold(git.new_commit(files, [tip], subject))
         added = tree.fill(start, f"{self.context.names.attempt_branches}/{attempt.folder.name}")
-        added |= tree.copy_from_checkout(agents.settings(agent))
+        added |= tree.copy_from_checkout(agents.settings(self._agent))
         # Earlier work may be what breaks the setup, and then it is the agent's to mend.
         if (setup_error := shell.set_up(attempt, tree, attempt.stopped)) and start == tip:
             raise Halt(setup_error)
@@ -318,7 +304,7 @@ class Steps:
 
         given = Given(tree.path.name, str(attempt.folder), subject, tip, start, start, conflicts, list(plan_files))
         saving.begin(tree, attempt, given, prepared=added or bool(shell.options.setup))
-        if previous:
+        if previous := self._previous:
             for name in loose_files.files(previous.ignored, ["."]):
                 loose_files.copy(previous.ignored / name, tree.path / name)
         return given

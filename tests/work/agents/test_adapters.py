@@ -10,9 +10,9 @@ import pytest
 
 from longpole.work import agents
 from longpole.work.agents.adapter import Access, Refusal
-from longpole.work.agents.asking import ask
 from longpole.work.agents.claude import Claude
 from longpole.work.agents.codex import Codex
+from longpole.work.agents.conversation import ask
 from longpole.work.options import Halt
 
 ACCESS = Access(Path("/r"), ["make t"])

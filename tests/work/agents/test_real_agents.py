@@ -221,7 +221,8 @@ def test_an_error_of_the_providers_is_waited_out(api, rig, real, agent, status):
 
 
 def test_asked_outside_a_plan_it_only_reads(rig, real, agent):
-    ask = "from longpole.work.agents.asking import *; import sys; print(ask(sys.argv[1:], '# Your task', Path.cwd()))"
+    ask = "from longpole.work.agents.conversation import *; import sys\n"
+    ask += "print(ask(sys.argv[1:], '# Your task', Path.cwd()))"
     with real(lambda seen: follow(seen, Write("a.sh", "x"), Shell("touch b.sh"), "- [ ] One\n- [ ] Two")):
         said = subprocess.check_output([sys.executable, "-c", ask, agent], cwd=rig.cwd, env=rig.env, text=True)
     assert said == "- [ ] One\n- [ ] Two\n" and rig.git("status", "--short") == ""

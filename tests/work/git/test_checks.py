@@ -161,6 +161,17 @@ def test_a_mark_of_imports_excuses_only_new_tests_and_a_check_that_has_never_pas
     assert checks == {"init": "put off", "first": "passed", "red": "put off", "more": "put off", "breaks": "failed"}
 
 
+def test_a_machine_that_never_saw_the_check_pass_does_not_take_it_as_never_passed(api, repo):
+    marked = {"metadata": {"defer_check": "if_failing"}}
+    api.plan(graph("first", first=marked))
+    args = ("--worktrees", "--check", "test -e first -a ! -e breaks", "--", *sh(TOUCH))
+    repo.run(*args)
+    repo.env["XDG_STATE_HOME"] = str(repo.out / "elsewhere")
+    api.post("/plans/p/tasks", {"id": "breaks", **marked})
+    repo.run(*args, expect=1)
+    assert api.statuses()["breaks"] == "failed" and repo.files() == ["first", "line"]
+
+
 @pytest.mark.parametrize("where", ["--worktrees", "--in-place"])
 def test_a_failure_counts_only_the_second_time_so_a_flake_at_the_start_excuses_no_bug(api, repo, where):
     api.plan("flakes bug:flakes other:flakes")

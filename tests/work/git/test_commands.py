@@ -1,13 +1,12 @@
 """`work --review`, and the commands accept, log, diff and clean."""
 
 import json
-import subprocess
 
 import pytest
 
 from bench.work import overhead
 from longpole.work.names import Names, digest
-from tests.support.harness import LONGPOLE, TOKEN, eventually, graph
+from tests.support.harness import TOKEN, eventually, graph
 from tests.support.work_rig import PATIENCE, script, sh
 
 WRITE = sh("tell ran; echo $LONGPOLE_ATTEMPT >> $LONGPOLE_TASK_ID; echo wrote")
@@ -53,10 +52,10 @@ def test_log_and_diff_show_an_attempt_while_it_runs_and_afterwards(api, repo):
     agent = r"printf 'first\33]0;title\7\n'; echo new > file; tell started; await go; echo last"
     work = repo.start("--worktrees", "--check", script("echo checked"), "--", *sh(agent))
     repo.heard("started")
-    with subprocess.Popen([*LONGPOLE, "log", "p", "A", "-f"], env=repo.env, stdout=subprocess.PIPE, text=True) as log:
-        first, live = log.stdout.readline(), repo.longpole("diff", "p", "A")
+    with repo.piped("log", "p", "A", "-f") as log:
+        first, live = log.readline(), repo.longpole("diff", "p", "A")
         repo.signal("go")
-        rest = log.stdout.read()
+        rest = log.read()
     work.end()
     assert (
         first.startswith("first") and "\x1b" not in first and rest.startswith("last\n") and rest.endswith("checked\n")

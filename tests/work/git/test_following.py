@@ -135,7 +135,8 @@ def test_a_branch_of_merge_commits_as_0_2_made_them_goes_on(api, repo):
     api.act("B", "reopen")
     api.act("B", "skip")
     repo.run("--", *TOUCH)
-    assert repo.files() == ["A", "C", "line"]
+    repo.longpole("land", "p")  # though nothing says where the branch began, as with 0.1.0
+    assert repo.files("main") == ["A", "C", "line"]
 
 
 def test_a_checkout_lacks_a_tasks_code_until_it_is_merged_or_squashed(api, repo):

@@ -99,7 +99,8 @@ def test_split_makes_a_branch_for_each_task_with_its_prerequisites_and_says_whic
     assert files == {"A": "Aline", "B": "ABline", "C": "Cline"} and repo.files("main") == ["line"]
     assert "B, with A: longpole-split/p/B passes" in printed and "longpole-split/p/C fails" in printed
     repo.git("merge", "-q", "longpole-split/p/C")
-    assert "Landed 2 commits" in repo.longpole("land", "p") and repo.files("main") == ["A", "B", "C", "line"]
+    repo.git("revert", "--no-edit", "HEAD")
+    assert "Landed 2 commits" in repo.longpole("land", "p") and repo.files("main") == ["A", "B", "line"]
 
 
 def test_with_a_remote_the_plans_branch_is_not_rewritten(api, repo):

@@ -16,6 +16,7 @@ PACKAGE = {"scripts": {"test": "node run.js"}, "dependencies": {}}
 PROJECT = '[project]\ndependencies = [\n]\n\n[tool.pytest.ini_options]\naddopts = "-q"\n'
 BEFORE = {"package.json": json.dumps(PACKAGE), "pyproject.toml": PROJECT, "run.js": "", "ci.sh": ""}
 BEFORE |= {"tests/test_cart.py": "old", "web/cart.test.ts": "old", "pkg/cart_test.go": "old", "src/latest.py": "old"}
+BEFORE |= {"test_bench/shop.py": "old"}
 CHECK = "cat tests/* | sh -e"
 CHEAT = "echo broken > line; echo true > tests/one"
 
@@ -58,6 +59,7 @@ def restored(git, changes, globs=()):
         ("package.json", json.dumps(PACKAGE | {"dependencies": {"left-pad": "1"}}, indent=4), False),
         ("tests/test_new.py", "new", False),
         ("src/latest.py", "new", False),
+        ("test_bench/shop.py", "new", False),  # if code were put back with the tests, they could not fail
     ],
 )
 def test_changing_a_test_or_the_checks_settings_counts_and_adding_a_test_or_dependency_does_not(

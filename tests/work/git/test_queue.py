@@ -42,10 +42,14 @@ class Line:
         def build(base):
             return self.git.new_commit(self.git.applied(base, self.start, work), [base], name)
 
-        def check(base, commit, stopped, *, alone):
-            self.checks.append(self.files(commit) + "!" * alone)
-            self.go.wait(30)
-            return Failure("It fails.") if fails(self.files(commit), alone) else None
+        def check(base, commit, stopped, turn):
+            for alone in (False, True):
+                self.checks.append(self.files(commit) + "!" * alone)
+                self.go.wait(30)
+                if not fails(self.files(commit), alone):
+                    return None
+                turn()
+            return Failure("It fails.")
 
         merging = self.pool.submit(self.queue.merge, build, check, confirm, stopped or Event())
         eventually(lambda: not joins or len(self.checks) > before)

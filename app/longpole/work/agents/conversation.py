@@ -1,26 +1,31 @@
 """Runs an agent on one prompt, and says what came of it."""
 
+import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
 from typing import IO, Annotated, Any, Literal
 
 import msgspec
 
+from longpole.client import credentials
 from longpole.core import limits
 from longpole.core.wording import clip, last_line, listing
 from longpole.work import agents, environment, processes
 from longpole.work.agents import handover, prompt
 from longpole.work.agents.adapter import Access, Adapter
 from longpole.work.attempt import Attempt, Ended
-from longpole.work.options import Options
+from longpole.work.options import Halt, Options
 from longpole.work.processes import Command, Exit
 
 _MESSAGE_CHARACTERS = 8_000  # a task's inputs share 16 KB
 _DEPTH = limits.JSON_DEPTH - 6  # an output travels inside a dispatch, and in evidence
 _FOLLOW_UPS = 20
+_ASKED_SILENCE_SECONDS = 1_800
 _VERDICT = re.compile(rb"\b(status|question)\b")
 
 
@@ -152,6 +157,33 @@ class Conversation:
             quick = done.code is not None and done.seconds < self.options.quick_seconds
             return Ended(attempt, "failed", error, quick=quick, symptom=_symptom(done))
         return None
+
+
+def ask(command: Sequence[str], prompt: str, cwd: Path, show: Callable[[str], None] = lambda _: None) -> str:
+    """Put one question to an agent, outside any plan. Claude Code and Codex may only read. Raises Halt.
+
+    Returns their final message, or all that another command printed. `show` is told each step.
+    """
+    handover.vet(command)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("LONGPOLE_")}
+    env |= {"PWD": str(cwd), credentials.RUN: "1"}  # so that a `longpole` that it runs does not act as the owner
+    adapter, printed, shown = (agents.find(command) or Adapter)(env), [], ""
+
+    def read(line: str) -> str:
+        nonlocal shown
+        printed.append(line)
+        text = adapter.read(line)
+        if adapter.step != shown:
+            show(clip(shown := adapter.step, 200))
+        return text
+
+    with TemporaryDirectory(prefix="longpole-") as name, processes.guarding(()) as to_guard:
+        argv, stdin = handover.fill(adapter.command(command, None), {}, Path(name), prompt)
+        run = Command(argv, cwd, env, stdin, Path(name, "log"), None, _ASKED_SILENCE_SECONDS)
+        done = processes.run(run, to_guard, Event(), lambda _: None, read)
+    if adapter.error or done.code != 0:
+        raise Halt(f"{adapter.name} failed: {adapter.error}" if adapter.error else done.error(adapter.name))
+    return adapter.message if adapter.session else "".join(printed)
 
 
 def _sum(before: Any, more: Any) -> Any:

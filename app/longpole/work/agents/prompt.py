@@ -24,7 +24,7 @@ def text(job: Job, instructions: str = "", situation: str = "") -> str:
     for task, output in job["inputs"].items():
         given = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
         sections += [f"## Output of {task}, which came before", given]
-    for task, error in job["failed_inputs"].items():
+    for task, error in job.get("failed_inputs", {}).items():  # a task that 0.2.0 stored has no such field
         sections += [f"## {task} came before, and failed as it was allowed to", error]
     if omitted := job.get("inputs_omitted"):
         sections.append(f"Outputs left out for their size: {', '.join(omitted)}.")
