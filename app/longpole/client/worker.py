@@ -192,6 +192,7 @@ class _Run(Loop):
     def interrupt(self) -> None:
         """Stop now, and trust no result: Ctrl-C also reaches a handler's subprocesses, unknown to the handler."""
         if not self._interrupted:
+            self.close()  # first, or the call that gives back a task could take it again
             self._interrupted = True
             if self._tasks:
                 log.warning("Stopping. The tasks in hand go back.")
