@@ -1,6 +1,6 @@
 """Puts the routes together."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
@@ -30,6 +30,8 @@ from longpole.api.routes import (
     views,
     work,
 )
+from longpole.core import problems
+from longpole.core.explain import reasons
 from longpole.schemas.access import ProblemView
 from longpole.service.replica import Replica
 
@@ -50,10 +52,17 @@ _PROBLEMS = {
 }
 
 
+def _describe_codes(schema: dict[str, Any], meanings: Mapping[Any, str]) -> None:
+    lines = (f"- `{'`, `'.join(codes)}`: {meaning}" for codes, meaning in meanings.items())
+    schema["properties"]["code"]["description"] = "\n".join(lines)
+
+
 def _document_errors_and_access(spec: dict[str, Any]) -> None:
     schemas = spec["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     schemas["Problem"] = TypeAdapter(ProblemView).json_schema()
+    _describe_codes(schemas["Problem"], {codes: meaning for _, codes, meaning in problems.ERRORS})
+    _describe_codes(schemas["Reason"], reasons.MEANINGS)
     content = {errors.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     for path, operations in spec["paths"].items():

@@ -111,6 +111,11 @@ LeaseSeconds = Annotated[float, Field(gt=0, le=limits.YEAR_SECONDS)]
 Lease = Annotated[str, Field(max_length=200, pattern=NO_CONTROL)]
 
 
+def about(description: str) -> Any:
+    """The annotation that describes a TypedDict's field in the API reference and the manual."""
+    return Field(description=description)
+
+
 def example(body: dict[str, Any]) -> ConfigDict:
     """The `model_config` that shows this body in the API reference."""
     return ConfigDict(json_schema_extra={"examples": [body]})

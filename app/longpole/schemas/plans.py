@@ -27,9 +27,12 @@ from longpole.schemas.fields import (
     Title,
     Tokens,
     Units,
+    about,
     example,
 )
 from longpole.schemas.paging import Page
+
+Settled = Annotated[Literal["succeeded", "skipped"] | None, about("For work that is settled already.")]
 
 
 # Tasks are dicts, not models: a plan holds up to 200,000, and which keys were given matters.
@@ -37,21 +40,26 @@ from longpole.schemas.paging import Page
 class Defaults(TypedDict, total=False):
     """How a task is scheduled. A null is the same as leaving the field out."""
 
-    priority: Priority | None
-    estimate_seconds: Seconds | None
-    complexity: Annotated[float, Field(ge=1, le=10)] | None
-    kind: Name | None
-    uses: Annotated[dict[Id, Units], Field(max_length=100)] | None
-    reads: Paths | None
-    writes: Paths | None
-    requires: Names | None
-    assignee: Id | None
-    needs_approval: bool | None
-    retries: Count | None
-    retry_delay_seconds: Seconds | None
-    lease_seconds: LeaseSeconds | None
-    timeout_seconds: Annotated[Seconds, Field(gt=0)] | None
-    allow_failure: bool | None
+    priority: Annotated[Priority | None, about("Higher goes first.")]
+    estimate_seconds: Annotated[Seconds | None, about("How long it should take.")]
+    complexity: Annotated[Annotated[float, Field(ge=1, le=10)] | None, about("Its size, from 1 to 10.")]
+    kind: Annotated[Name | None, about("The class under which its duration is learned.")]
+    uses: Annotated[
+        Annotated[dict[Id, Units], Field(max_length=100)] | None,
+        about('The units of each pool that it takes: `{"opus": 1}`.'),
+    ]
+    reads: Annotated[Paths | None, about("Paths that no other task may write meanwhile.")]
+    writes: Annotated[Paths | None, about("Paths that no other task may read or write meanwhile.")]
+    requires: Annotated[Names | None, about("Capabilities that its agent must have.")]
+    assignee: Annotated[Id | None, about("The one agent that may take it.")]
+    needs_approval: Annotated[bool | None, about("It waits until an admin approves it.")]
+    retries: Annotated[Count | None, about("Further tries after a failure.")]
+    retry_delay_seconds: Annotated[Seconds | None, about("Before the first retry. It doubles for each further one.")]
+    lease_seconds: Annotated[LeaseSeconds | None, about("How long an attempt lasts with no heartbeat.")]
+    timeout_seconds: Annotated[
+        Annotated[Seconds, Field(gt=0)] | None, about("An attempt that takes longer is told to stop, and fails.")
+    ]
+    allow_failure: Annotated[bool | None, about("If it fails for good, its dependents go on with its error.")]
 
 
 @with_config(STRICT)
@@ -59,11 +67,11 @@ class TaskFields(Defaults, total=False):
     """What can be said of a task, and changed later."""
 
     title: Title | None
-    description: Text | None
-    metadata: Metadata | None
-    group: Id | None
-    milestone: bool | None
-    depends_on: Ids | None
+    description: Annotated[Text | None, about("All that an agent needs to do it.")]
+    metadata: Annotated[Metadata | None, about("Any JSON object, for your own use.")]
+    group: Annotated[Id | None, about("The task that it belongs to, whose text joins its `context`. It is no edge.")]
+    milestone: Annotated[bool | None, about("It has no work, and is never dispatched.")]
+    depends_on: Annotated[Ids | None, about("The ids of the tasks that it waits for.")]
 
 
 @with_config(STRICT)
@@ -71,16 +79,16 @@ class TaskIn(TaskFields, total=False):
     """A task of a new plan."""
 
     id: Required[Id]
-    status: Literal["succeeded", "skipped"] | None
+    status: Settled
 
 
 @with_config(STRICT)
 class NewTask(TaskFields, total=False):
-    """A task added to a plan. `needed_by` makes existing tasks wait for it."""
+    """A task added to a plan."""
 
     id: Id | None
-    status: Literal["succeeded", "skipped"] | None
-    needed_by: Ids | None
+    status: Settled
+    needed_by: Annotated[Ids | None, about("When it is added: existing tasks that are to wait for it.")]
 
 
 @with_config(STRICT)
@@ -93,11 +101,11 @@ class TaskUpdate(TaskFields, total=False):
 class PlanPatch(Body):
     title: Title | None = None
     description: Text | None = Field(None, description="Reaches every task as context.")
-    policy: Policy = "remaining_chain"
-    max_running: Count | None = None
-    priority: Priority = 0
+    policy: Policy = Field("remaining_chain", description="How its ready tasks are ranked.")
+    max_running: Count | None = Field(None, description="Most tasks at once.")
+    priority: Priority = Field(0, description="Higher goes before other plans.")
     workspace: Name = Field("default", description="Plans of one workspace share files.")
-    token_budget: Tokens | None = None
+    token_budget: Tokens | None = Field(None, description="Once it is spent, no task starts.")
     defaults: Defaults | None = Field(None, description="Values for the fields that a task leaves out.")
 
 
@@ -118,7 +126,7 @@ class PlanIn(PlanPatch):
         }
     )
     id: Id | None = None
-    state: Literal["active", "draft"] = "active"
+    state: Literal["active", "draft"] = Field("active", description="A draft dispatches nothing.")
     tasks: list[TaskIn] = Field([], max_length=limits.TASKS, fail_fast=True)
 
 

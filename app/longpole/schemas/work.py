@@ -38,8 +38,8 @@ class Outcome(Body):
     lease: Lease | None = Field(None, description="Needed for all but `done_elsewhere`.")
     output: Any = Field(None, description="Any JSON up to 256 KiB; dependents get it as an input.")
     error: str | None = Field(None, description="Up to 256 KiB; the next attempt gets it as `last_error`.")
-    retryable: bool = True
-    retry_after_seconds: Seconds | None = Field(None, description="Without it, repeated releases back off.")
+    retryable: bool = Field(True, description="False makes a failure final.")
+    retry_after_seconds: Seconds | None = Field(None, description="A delay. Without it, repeated releases back off.")
     pause_pools: bool = Field(False, description="With `released`: its pools give nothing until `retry_after_seconds`.")
     wait_for: Annotated[list[Id], Field(max_length=limits.PAGE)] | None = Field(
         None, description="With `released`: tasks that become its prerequisites."
@@ -52,7 +52,7 @@ class Outcome(Body):
     question: str | None = Field(None, description="With `released`: the task waits until a person answers this.")
     attempt: Count | None = Field(None, description="With `done_elsewhere`: refuse unless this is the latest one.")
     review: bool = Field(False, description="The `question` asks a person to accept finished work.")
-    tokens: Tokens | None = None
+    tokens: Tokens | None = Field(None, description="The attempt's total.")
     cost: Dollars | None = Field(None, description="In dollars.")
 
 
@@ -67,31 +67,31 @@ class Weights(Body):
 
 class Dispatch(Body):
     model_config = example({"plan": "upload", "agent": "worker-1", "limit": 1})
-    plan: Id | None = None
-    workspace: Name | None = None
+    plan: Id | None = Field(None, description="Without it, any plan.")
+    workspace: Name | None = Field(None, description="Only its plans.")
     limit: int = Field(1, ge=0, le=limits.DISPATCH, description="Most tasks wanted; 0 only reports.")
     slots: int | None = Field(
         None, ge=1, le=limits.TASKS, description="How many tasks this worker runs at once. Only forecasts read it."
     )
-    agent: Id | None = None
-    capabilities: Names | None = None
+    agent: Id | None = Field(None, description="Who asks.")
+    capabilities: Names | None = Field(None, description="Added to those of a registered agent.")
     agents: Annotated[list[Id], Field(max_length=limits.DISPATCH)] | None = Field(
         None, description="Registered agents to assign the tasks among."
     )
-    assignment: Assignment = "dependency_first"
-    weights: Weights | None = None
+    assignment: Assignment = Field("dependency_first", description="How to choose among `agents`.")
+    weights: Weights | None = Field(None, description="The `fit` and `load` of the assignment `composite`.")
     outcomes: Annotated[list[Outcome], Field(max_length=limits.DISPATCH)] | None = Field(
         None, description="Applied first, so that a worker needs one call a task."
     )
-    wait_seconds: float = Field(0, ge=0, le=limits.WAIT_SECONDS)
-    lease_seconds: LeaseSeconds | None = None
-    dry_run: bool = False
+    wait_seconds: float = Field(0, ge=0, le=limits.WAIT_SECONDS, description="Waits for work, or the plan's end.")
+    lease_seconds: LeaseSeconds | None = Field(None, description="In place of the task's.")
+    dry_run: bool = Field(False, description="Decides, but changes nothing and gives no leases.")
 
 
 class Heartbeat(Body):
     model_config = example({"lease": "<from the dispatch>"})
     lease: Lease
-    lease_seconds: LeaseSeconds | None = None
+    lease_seconds: LeaseSeconds | None = Field(None, description="A new length for the lease.")
     progress: Text | None = Field(None, description="What it is doing, in one line.")
     tokens: Tokens | None = Field(None, description="The attempt's total so far.")
     evidence: Any = Field(None, description="Where the work is so far: text or any JSON.")

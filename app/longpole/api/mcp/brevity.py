@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 _SCHEMA_WORDS = ("type", "enum", "required", "description")
+_UNDESCRIBED = {"description": None}
 _USERS_OWN = ("output", "evidence", "metadata", "inputs", "outputs", "changes")
 _EVEN_IF_EMPTY = ("tasks", "plans", "items", "advice", "stop", "changed")
 
@@ -15,8 +16,10 @@ def schema(arguments: type[BaseModel]) -> dict[str, Any]:
     root = arguments.model_json_schema()
 
     def slim(node: dict[str, Any]) -> dict[str, Any]:
-        if "$ref" in node:
-            return slim(root["$defs"][node["$ref"].rpartition("/")[2]] | {"description": None})
+        if "$ref" in node:  # a task's fields are listed several times, so only arguments are described
+            nested = root["$defs"][node["$ref"].rpartition("/")[2]]
+            fields = {name: each | _UNDESCRIBED for name, each in nested.get("properties", {}).items()}
+            return slim(nested | _UNDESCRIBED | ({"properties": fields} if fields else {}))
         found = {word: node[word] for word in _SCHEMA_WORDS if node.get(word)}
         if choices := [slim(each) for each in node.get("anyOf", ()) if each.get("type") != "null"]:
             words = [word for each in choices for word in each.get("enum", ())]
@@ -31,7 +34,7 @@ def schema(arguments: type[BaseModel]) -> dict[str, Any]:
         # Strict clients drop a tool that has a field with no type, or with several. Any JSON is still accepted.
         return {"type": "string"} | found
 
-    return slim(root | {"description": None})
+    return slim(root | _UNDESCRIBED)
 
 
 def reply(value: Any, top: bool = True) -> Any:

@@ -22,7 +22,7 @@ def work(
     command: Annotated[list[str], typer.Argument(help="After --: the agent and its arguments. No shell is used.")],
     jobs: Annotated[int, typer.Option("--jobs", "-j", ge=1, le=100, help="Tasks at once.")] = 1,
     check: Annotated[str | None, typer.Option(help="A shell command that must pass for a task to succeed.")] = None,
-    wait: Annotated[bool, typer.Option(help="Wait while the plan needs an approval, a resume or a budget.")] = True,
+    wait: Annotated[bool, typer.Option(help="Wait, rather than end, while the plan needs a person.")] = True,
     notify: Notify = None,
     url: Url = DEFAULT_URL,
     worktrees: Annotated[
@@ -72,10 +72,11 @@ def work(
         typer.Option("--assume-merged", help="Take the succeeded tasks' work as present.", rich_help_panel=_GIT),
     ] = False,
     conflict_retries: Annotated[
-        int, typer.Option(ge=0, le=40, help="Reruns after a merge conflict.", rich_help_panel=_GIT)
+        int, typer.Option(ge=0, le=40, help="Reruns after a merge conflict that spend no try.", rich_help_panel=_GIT)
     ] = 5,
     timeout: Annotated[
-        float | None, typer.Option(gt=0, help="Seconds that each command may take.", rich_help_panel=_TROUBLE)
+        float | None,
+        typer.Option(gt=0, help="Seconds that each setup, agent and check may take.", rich_help_panel=_TROUBLE),
     ] = None,
     silence: Annotated[
         float,
@@ -84,7 +85,8 @@ def work(
         ),
     ] = 1800,
     lease: Annotated[
-        float, typer.Option(ge=1, le=86_400, help="Seconds of silence that lose a task.", rich_help_panel=_TROUBLE)
+        float,
+        typer.Option(ge=1, le=86_400, help="Seconds with no heartbeat that lose a task.", rich_help_panel=_TROUBLE),
     ] = 60,
     quick_failures: Annotated[
         int,
@@ -96,10 +98,11 @@ def work(
         float, typer.Option(ge=0, help="A failure sooner than this is quick.", rich_help_panel=_TROUBLE)
     ] = 15,
     agent: Annotated[
-        str | None, typer.Option(help="The agent's name.", show_default="work@HOST", rich_help_panel=_WHO)
+        str | None,
+        typer.Option(help="The name to match a task's `assignee`.", show_default="work@HOST", rich_help_panel=_WHO),
     ] = None,
     capabilities: Annotated[
-        list[str] | None, typer.Option(help="What it can do, separated by commas.", rich_help_panel=_WHO)
+        list[str] | None, typer.Option(help="To match a task's `requires`, separated by commas.", rich_help_panel=_WHO)
     ] = None,
 ) -> None:
     """Run a command on each task of a plan, until the plan is done.

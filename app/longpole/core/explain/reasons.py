@@ -19,6 +19,22 @@ ReasonCode = Literal[
     "chosen", "running", "succeeded", "done_elsewhere", "waiting_on_dependency", "outranked",
     "failed", "skipped", "upstream_failed", "upstream_skipped", "not_recorded", "accepted", "no_worker",
 ]  # fmt: skip
+MEANINGS: dict[tuple[ReasonCode, ...], str] = {
+    ("chosen", "running", "succeeded", "done_elsewhere", "failed", "skipped"): "Its own progress or result",
+    ("waiting_on_dependency",): "Prerequisites have not succeeded",
+    ("upstream_failed", "upstream_skipped"): "It is stranded behind `tasks`",
+    ("outranked",): "Better-ranked tasks took the slots",
+    ("plan_at_capacity", "pool_full", "path_conflict", "agent_busy"): "Others have what it needs, or go first",
+    ("reserved",): "What it needs is free, but kept for a task that goes first",
+    ("backing_off",): "It waits out a delay",
+    ("awaiting_answer",): "Its last attempt asked a question, or for a review",
+    ("awaiting_approval", "budget_exhausted", "plan_not_active"): "A person must let it through",
+    ("exceeds_pool",): "It needs more than the pool has",
+    ("no_eligible_agent",): "The agent that asks may not take it",
+    ("accepted",): "In the inbox: reviewed work waits for a run to merge it",
+    ("no_worker",): "Work is ready, and no worker asks for it",
+    ("not_recorded",): "For a past time: the record cannot tell",
+}
 # How a front end writes an action for its user to paste.
 Remedy = Callable[[Action], str]
 
@@ -29,7 +45,7 @@ class Reason(Details):
     One that needs someone to act has an `action`, and over HTTP the same as a curl command in `remedy`.
     `whole_plan` marks one that holds for every task. `until` is the end of a back-off or of a lease.
     `question` is the whole of an open question, and `review` says that it asks to accept finished work.
-    `no_worker`, which only the inbox gives, has a `command` to run in place of an `action`.
+    In the inbox, `no_worker` and `accepted` have a `command` to run in place of an `action`.
     """
 
     code: ReasonCode
