@@ -35,7 +35,7 @@ from longpole.core.explain import reasons
 from longpole.schemas.access import ProblemView
 from longpole.service.replica import Replica
 
-_ROUTES = (
+ROUTES = (
     work, plans, tasks, edges, explain, forecast, views, pools_agents, probes, dashboard, sign_in, tokens, reference,
     uploads, mcp,
 )  # fmt: skip
@@ -98,7 +98,7 @@ def rest(replica: Replica) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in _ROUTES:
+    for module in ROUTES:
         app.include_router(module.routes)
     errors.install(app)
     return app
