@@ -5,7 +5,7 @@ A page holds a table between `<!-- NAME -->` and `<!-- end -->`.
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,6 @@ def _code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-@cache
 def _commands() -> dict[str, Any]:
     found = {}
     for name, command in typer.main.get_command(cli).commands.items():
@@ -39,15 +38,18 @@ def _commands() -> dict[str, Any]:
     return found
 
 
+COMMANDS = _commands()
+
+
 def commands() -> Rows:
     yield "Command", "Does"
-    for name, command in _commands().items():
+    for name, command in COMMANDS.items():
         yield f"`{name}`", re.split(r"\.(?:\s|$)", command.help)[0]
 
 
 def options(command: str) -> Rows:
     yield "Option", "Meaning"
-    for option in _commands()[command].params:
+    for option in COMMANDS[command].params:
         if option.param_type_name == "option" and option.name != "url":
             default = option.show_default if isinstance(option.show_default, str) else option.default
             said = f" Default: {default}." if default and not option.is_flag else ""

@@ -14,7 +14,7 @@ from longpole.client import Client
 from longpole.console.notifier import Notifier
 from tests.support.harness import TOKEN, eventually, graph
 
-DOCS = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs/guides/reviewing.md").read_text()
 
 
 def offered(text):

@@ -1,4 +1,4 @@
-"""The real Claude Code and Codex, on a scripted model. docs/agents.md says how to run these.
+"""The real Claude Code and Codex, on a scripted model. docs/testing.md says how to run these.
 
 They get an empty environment and a fresh HOME, and run only where loopback is the whole network.
 """
@@ -242,7 +242,7 @@ def test_the_lines_of_the_mcp_page_take_and_report_work(api, server, rig, real, 
     create = [*LONGPOLE, "token", "create", agent, "--role", "worker", "--plan", "p"]
     settings = environment(LONGPOLE_URL=api.url, LONGPOLE_DATABASE_URL=server.database)
     token = subprocess.check_output(create, env=settings, text=True).strip()
-    page = (Path(__file__).parents[3] / "docs/mcp.md").read_text().replace("http://127.0.0.1:8000", api.url)
+    page = (Path(__file__).parents[3] / "docs/guides/mcp.md").read_text().replace("http://127.0.0.1:8000", api.url)
     lines = re.findall(rf"^{agent} .*", page, re.M)
     (rig.cwd / "worker.md").write_text("# Your task")
     with real(script):
