@@ -256,6 +256,17 @@ def test_a_planners_edit_of_an_approved_task_needs_approval_again(clients, path,
     assert clients["planner"].task("A")["awaiting_approval"]
 
 
+@pytest.mark.parametrize(("path", "kept"), [("", False), ("/tasks/outer", False), ("/tasks/other", True)])
+def test_a_planners_edit_of_an_approved_tasks_context_needs_approval_again(clients, path, kept):
+    admin, gate = clients["admin"], {"needs_approval": True, "group": "inner"}
+    admin.plan(graph("other outer inner A", inner={"group": "outer"}, A=gate))
+    admin.act("A", "approve")
+    admin.patch(f"/plans/p{path}", {"description": "Use the test database."})
+    assert admin.task("A")["approved"]
+    clients["planner"].patch(f"/plans/p{path}", {"description": "Use the live database."})
+    assert admin.task("A")["approved"] == kept
+
+
 def test_a_gate_added_to_the_defaults_holds_a_task_that_is_reopened(clients):
     clients["admin"].plan(graph("A", A={"status": "succeeded"}))
     clients["admin"].patch("/plans/p", {"defaults": {"needs_approval": True}})

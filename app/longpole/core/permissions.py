@@ -133,6 +133,19 @@ def withdraw_for_inputs(board: Board, gaining: Collection[int]) -> None:
             found.update(fresh)
 
 
+def withdraw_for_context(board: Board, groups: Collection[str] | None = None) -> None:
+    """Call when the text of these groups has changed, or with none the plan's. Their tasks get it as `context`."""
+    if board.actor is None or board.actor.may(ROLE_FOR["approve"]):
+        return
+    for task in board.everything():
+        if task.tally.approved and not task.finished:
+            above = task
+            while groups and above.terms.group and above.terms.group not in groups:
+                above = board.ids[above.terms.group]
+            if groups is None or above.terms.group:
+                withdraw_approval(board, task)
+
+
 def digest(board: Board, task: Task) -> str | None:
     """Stands for a task that needs approval, as it is now. It changes with its text, terms or prerequisites."""
     state = f"{board.plan.key} {task.n} {task.tally.edits}"

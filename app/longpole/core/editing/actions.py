@@ -238,6 +238,8 @@ def configure(board: Board, fields: Mapping[str, Any]) -> None:
         board.set_plan(plan)
     if fields.keys() & PlanSpec.__struct_fields__:
         title, description = (fields.get(name, getattr(spec, name)) or "" for name in ("title", "description"))
+        if (title, description) != (spec.title, spec.description):
+            permissions.withdraw_for_context(board)
         board.set_plan_spec(PlanSpec(title, description, fields.get("defaults", defaults)))
     if fields.get("defaults", defaults) != defaults:
         new = fields["defaults"]

@@ -53,9 +53,12 @@ def apply(board: Board, edit: Edit) -> list[Task]:
         added.append(_add(board, name, fields, defaults, stored))
     updated = [known(board, fields["id"], "`update_tasks`") for fields in edit.update_tasks]
     board.need_specs(updated)
+    texts = [_text(board, task) for task in updated]
     for task, fields in zip(updated, edit.update_tasks, strict=True):
         _update(board, task, fields, defaults)
     _check_groups(board, added + updated)
+    if reworded := {task.id for task, text in zip(updated, texts, strict=True) if text != _text(board, task)}:
+        permissions.withdraw_for_context(board, reworded)
 
     skipped = [(known(board, fields["id"], "`skip_tasks`"), fields) for fields in edit.skip_tasks]
     finished = [(known(board, fields["id"], "The file"), fields) for fields in edit.finish_tasks]
@@ -114,6 +117,12 @@ def _add(board: Board, name: str, fields: Fields, defaults: Fields, stored: int)
     title, description = fields.get("title") or "", fields.get("description") or ""
     spec = Spec(board.plan.ledger.size, name, board.now, title, description, _metadata(fields), given)
     return steps.add_task(board, spec, terms)
+
+
+def _text(board: Board, task: Task) -> tuple[str, str, str | None]:
+    """What decides the `context` of the tasks in its group."""
+    spec = board.specs[task.n]
+    return spec.title, spec.description, task.terms.group
 
 
 def _update(board: Board, task: Task, fields: Fields, defaults: Fields) -> None:
