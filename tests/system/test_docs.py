@@ -11,9 +11,10 @@ from typing import get_args
 import pytest
 
 from docs import tables
+from longpole import Client
 from longpole.core.explain.reasons import ReasonCode
 from longpole.core.problems import Code
-from tests.support.harness import LONGPOLE, environment, graph
+from tests.support.harness import LONGPOLE, TOKEN, environment, graph
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
@@ -84,6 +85,14 @@ def test_the_readmes_calls_print_what_it_shows_and_its_worker_does_the_rest(foll
     calls = README[README.index("## Over HTTP") :] + f"```sh\npython -c {shlex.quote(worker)}\n```\n"
     follow(calls, next(line for line in server.process.stdout if "api()" in line))
     assert api.get("/plans/upload/result")["outputs"] == {"C": "Did C", "D": "Did D"}
+
+
+def test_the_example_of_markdown_is_read_as_it_looks(api):
+    [(_, text)] = BLOCK.findall((ROOT / "docs/reference/formats.md").read_text())
+    Client(api.url, TOKEN).import_plan(text, id="p")
+    edges = {edge["task"]: edge["depends_on"] for edge in api.get("/plans/p/edges")["edges"]}
+    assert edges == {"checkout": "T1", "mail": "checkout"}
+    assert api.task("checkout")["needs_approval"] and api.task("T1")["writes"] == ["db/"]
 
 
 def test_the_tutorial_on_coding_agents_lands_every_task(follow, tmp_path):
