@@ -100,9 +100,11 @@ def test_the_tutorial_on_coding_agents_lands_every_task(follow, tmp_path):
     assert (tmp_path / "shop/PLAN.md").read_text().count("[x]") == len(list(tmp_path.glob("shop/test_*.py"))) == 4
 
 
-def test_the_tutorial_on_pipelines_gets_its_result(follow, api):
+def test_the_tutorial_on_pipelines_gets_its_result_and_leaves_other_plans_alone(follow, api):
+    api.plan("A")
     follow((ROOT / "docs/tutorials/pipeline.md").read_text())
     assert api.get("/plans/tides")["state"] == "succeeded"
+    assert api.statuses() == {"A": "ready"}
 
 
 @pytest.mark.parametrize("failing", ["", "pip", "ruff", "mypy", "lint-imports", "pytest"])
