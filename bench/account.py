@@ -14,11 +14,11 @@ import msgspec
 
 from bench import graphs
 from longpole.core.account.report import report
-from longpole.core.account.rewind import History, PastAttempt
+from longpole.core.account.rewind import PastAttempt, PlanHistory
+from longpole.core.dispatch import rounds
 from longpole.core.editing import actions
-from longpole.core.execution import rounds
 from longpole.core.scheduling.scene import Ask
-from longpole.core.state.board import Changes
+from longpole.core.state.board import Delta
 from tests.support.memory_plan import MemoryPlan
 
 PATHS = "src", "src/a", "src/b", "src/c", "docs", "tests/a", "tests/b"
@@ -95,7 +95,7 @@ class Run:
     def _record(self):
         world = self.plan.world
         world.mark()
-        for step in (entry for entry in world.journal if isinstance(entry, Changes)):
+        for step in (entry for entry in world.journal if isinstance(entry, Delta)):
             self.events += [(step.at, event) for event in step.events]
             self.rounds += [(step.at, record) for record in step.rounds]
         world.journal.clear()
@@ -131,7 +131,7 @@ class Run:
         board = self.plan.board
         stored = [board.attempt(task.n, serial + 1) for task in board.tasks for serial in range(task.tally.serial)]
         attempts = msgspec.convert(stored, list[PastAttempt], from_attributes=True)
-        return report(board, History(self.events, self.rounds, attempts, [], self.pools))
+        return report(board, PlanHistory(self.events, self.rounds, attempts, [], self.pools))
 
     def misplaced(self, causes):
         """The seconds that have another cause than the true one."""

@@ -24,6 +24,7 @@ _ONE_SCHEDULER = """
     DROP INDEX plans_open, tasks_by_status, tasks_due, edges_down, attempts_live, attempts_by_topic;
     ALTER TABLE plans DROP offering, DROP due_at, DROP lanes, DROP kept_until, SET (fillfactor = 50);
     ALTER TABLE tasks DROP unmet, DROP dead, DROP lane, DROP rank, SET (fillfactor = 70);
+    ALTER TABLE tasks RENAME place TO measures;
     CREATE INDEX plans_unfinished ON plans (key) WHERE state NOT IN ('succeeded', 'cancelled');
     CREATE INDEX attempts_by_topic ON attempts (topic, started_at) WHERE topic IS NOT NULL;
 

@@ -7,8 +7,8 @@ from statistics import fmean
 
 import pytest
 
-from longpole.core.execution import across_plans
-from longpole.core.execution.rounds import Request
+from longpole.core.dispatch import across_plans
+from longpole.core.dispatch.rounds import Request
 from longpole.core.model import Agent
 from longpole.core.scheduling.scene import Ask
 from tests.support.memory_plan import MemoryPlan, new_world

@@ -2,8 +2,9 @@
 
 import pytest
 
+from longpole.core.dispatch import inputs
 from longpole.core.editing import actions
-from longpole.core.execution import attempts, inputs, leases
+from longpole.core.execution import attempts, leases
 from longpole.core.explain import inbox
 from longpole.core.model import Actor
 from longpole.core.problems import Problem

@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from longpole.core.execution import leases, outcomes
+from longpole.core.dispatch import outcomes
+from longpole.core.execution import leases
 from longpole.core.forecast import estimate, order_search, remaining
 from longpole.core.forecast.learning import Lessons
 from longpole.core.forecast.remaining import Remaining
@@ -53,7 +54,7 @@ def simulated_and_dispatched(plan):
         while running and running[0][0] == now:
             ends[name := heapq.heappop(running)[1]] = now
             lease = leases.issue(board.plan, board.current(board.ids[name]))
-            outcomes.report(board, outcomes.Report("succeeded", lease))  # all in one step, as in one dispatch
+            outcomes.report(board, outcomes.WorkerReport("succeeded", lease))  # all in one step, as in one dispatch
     return simulated, ends
 
 

@@ -27,7 +27,7 @@ def state(plan):
     board, world = plan.board, plan.world
     world.review()
     held = world.held
-    tasks = [(t.id, t.terms, t.status, t.due_at, t.place, t.tally, t.unmet, t.dead, t.rank) for t in board.tasks]
+    tasks = [(t.id, t.terms, t.status, t.due_at, t.measures, t.tally, t.unmet, t.dead, t.rank) for t in board.tasks]
     return deepcopy(
         [
             (board.plan, tasks, sorted(board.ids), board.up, board.down, board.live, board.specs, board.plan_spec),

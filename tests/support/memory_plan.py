@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
+from longpole.core.dispatch import outcomes, rounds
 from longpole.core.editing import changes
-from longpole.core.execution import attempts, leases, outcomes, rounds
+from longpole.core.execution import attempts, leases
 from longpole.core.explain import explanation
 from longpole.core.model import Plan, PlanSpec, Pool
 from longpole.core.scheduling.decide import choose
@@ -48,7 +49,7 @@ class MemoryPlan:
 
     def report(self, name, status="succeeded", **fields):
         lease = leases.issue(self.board.plan, self.board.current(self.board.ids[name]))
-        accepted = outcomes.report(self.board, outcomes.Report(status, lease, **fields))
+        accepted = outcomes.report(self.board, outcomes.WorkerReport(status, lease, **fields))
         self.world.mark()
         return accepted
 

@@ -12,7 +12,7 @@ from longpole.core.execution import leases
 from longpole.core.model import Role
 from longpole.core.problems import Problem
 from longpole.schemas.plans import Changes
-from longpole.service.tokens import Holder, TokenCache
+from longpole.service.tokens import Bearer, TokenCache
 
 PROBES = ("/health", "/ready")  # these answer anyone
 SIGN_IN = "/sign-in"  # this, and what lies under it, needs no token
@@ -61,7 +61,7 @@ def token(headers: Headers) -> str:
     return next((cookies[name] for name in cookie_names(headers) if name in cookies), "")
 
 
-async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> Holder | None:
+async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> Bearer | None:
     """None only for the sign-in."""
     if f"{scope['path']}/".startswith(f"{SIGN_IN}/"):
         return None
@@ -72,14 +72,14 @@ async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> H
     return holder
 
 
-def require(caller: Holder | None, role: Role, name: str, action: str) -> None:
+def require(caller: Bearer | None, role: Role, name: str, action: str) -> None:
     """Refuse a caller who may not use the route or MCP tool of this name, which needs `role`."""
     permissions.require(caller, role, action)
     if caller and caller.of_run and role != "viewer" and name not in _ADDING_TASKS:
         raise Problem("forbidden", _RUN_TOKEN)
 
 
-def hold_for_approval(caller: Holder | None, name: str, body: Any) -> None:
+def hold_for_approval(caller: Bearer | None, name: str, body: Any) -> None:
     """Make the tasks that a run token adds need approval, and refuse its other edits."""
     if not (caller and caller.of_run and name in _ADDING_TASKS):
         return
@@ -93,11 +93,11 @@ def hold_for_approval(caller: Holder | None, name: str, body: Any) -> None:
         raise Problem("forbidden", _RUN_TOKEN)
 
 
-def outside_plan(caller: Holder) -> Problem:
+def outside_plan(caller: Bearer) -> Problem:
     return Problem("forbidden", f"This token is limited to the plan {caller.plan!r}, and this call is not.")
 
 
-def confine(caller: Holder, asked: BaseModel) -> None:
+def confine(caller: Bearer, asked: BaseModel) -> None:
     """Keep a dispatch or an MCP call to the token's plan, if it has one. A call with no `plan` field is refused."""
     if caller.plan is None:
         return

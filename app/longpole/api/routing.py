@@ -22,7 +22,7 @@ from longpole.schemas.fields import ID_PATTERN
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.runtime import large_requests
-from longpole.service.tokens import Holder
+from longpole.service.tokens import Bearer
 
 KEY_LENGTH = 500
 WORKERS_CALLS = ("dispatch", "outcome", "heartbeat")  # the routes that workers call all day
@@ -111,7 +111,7 @@ class Route(APIRoute):
                 detail = f"The {name} in the path is not an id: 1 to 200 characters, with no control character."
                 raise Problem("invalid" if scope["method"] == "PUT" else "not_found", detail)
 
-    def _confine(self, scope: Scope, caller: Holder) -> None:
+    def _confine(self, scope: Scope, caller: Bearer) -> None:
         """Refuse a token that is limited to one plan, unless the request can be kept to that plan."""
         match self._plan_named_in:
             case "path":
@@ -180,7 +180,7 @@ async def _actor(request: Request) -> Any:
 
 
 ThisReplica = Annotated[Replica, Depends(_replica)]
-Caller = Annotated[Holder, Depends(_actor)]
+Caller = Annotated[Bearer, Depends(_actor)]
 Leaves = Annotated[Callable[[], Awaitable[None]], Depends(_left)]
 PlanId = Annotated[str, Path(alias="id", examples=["upload"])]
 TaskId = Annotated[str, Path(examples=["B"])]

@@ -50,7 +50,7 @@ _AT_REST = ("succeeded", "cancelled", "stuck")
 _RESULT_SECONDS = 25  # of one wait for a result: proxies drop a connection that is silent for long
 
 
-class Seen(TypedDict, total=False):
+class SeenFields(TypedDict, total=False):
     """What the person who acts saw. The action is refused if the task has moved on since."""
 
     attempt: int | None
@@ -58,7 +58,7 @@ class Seen(TypedDict, total=False):
     digest: str | None
 
 
-class Action(Seen, total=False):
+class ActionFields(SeenFields, total=False):
     reason: str | None
 
 
@@ -210,30 +210,30 @@ class Client(Requests):
         """Any action by its name, such as the `verb` of a reason's `action`."""
         return self._typed("POST", path("plans", plan, "tasks", task, verb), _given(**fields))
 
-    def answer(self, plan: str, task: str, text: str, **seen: Unpack[Seen]) -> Acted:
+    def answer(self, plan: str, task: str, text: str, **seen: Unpack[SeenFields]) -> Acted:
         """Answer its question, or send work that waits for review back with this feedback."""
         return self.act(plan, task, "answer", text=text, **seen)
 
-    def accept(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+    def accept(self, plan: str, task: str, **fields: Unpack[ActionFields]) -> Acted:
         """Accept work that waits for review."""
         return self.act(plan, task, "accept", **fields)
 
-    def retry(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+    def retry(self, plan: str, task: str, **fields: Unpack[ActionFields]) -> Acted:
         return self.act(plan, task, "retry", **fields)
 
-    def skip(self, plan: str, task: str, *, bypass: bool = False, **fields: Unpack[Action]) -> Acted:
+    def skip(self, plan: str, task: str, *, bypass: bool = False, **fields: Unpack[ActionFields]) -> Acted:
         return self.act(plan, task, "skip", bypass=bypass, **fields)
 
-    def reopen(self, plan: str, task: str, *, cascade: bool = False, **fields: Unpack[Action]) -> Acted:
+    def reopen(self, plan: str, task: str, *, cascade: bool = False, **fields: Unpack[ActionFields]) -> Acted:
         return self.act(plan, task, "reopen", cascade=cascade, **fields)
 
-    def approve(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+    def approve(self, plan: str, task: str, **fields: Unpack[ActionFields]) -> Acted:
         return self.act(plan, task, "approve", **fields)
 
-    def reject(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+    def reject(self, plan: str, task: str, **fields: Unpack[ActionFields]) -> Acted:
         return self.act(plan, task, "reject", **fields)
 
-    def reclaim(self, plan: str, task: str, **fields: Unpack[Action]) -> Acted:
+    def reclaim(self, plan: str, task: str, **fields: Unpack[ActionFields]) -> Acted:
         return self.act(plan, task, "reclaim", **fields)
 
     def done_elsewhere(self, plan: str, task: str, evidence: Any, **fields: Any) -> Reported:

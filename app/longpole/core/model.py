@@ -74,8 +74,8 @@ class Terms(Struct, frozen=True, omit_defaults=True, gc=False):
     group: str | None = None
 
 
-class Place(Struct, frozen=True, array_like=True, gc=False):
-    """Where a task stands in the graph, seen from the work that follows it."""
+class Measures(Struct, frozen=True, array_like=True, gc=False):
+    """What ranks a task. They are worked out from the tasks that wait for it."""
 
     height: int = 0  # the longest path from here, finished tasks included, so always above its dependents'
     chain: int = 0  # unfinished tasks on the longest path from here
@@ -147,7 +147,7 @@ class Task(Struct, array_like=True, gc=False):
     terms: Terms
     status: Status = "blocked"
     due_at: datetime | None = None  # when its first lease or its back-off ends
-    place: Place = Place()
+    measures: Measures = Measures()
     tally: Tally = Tally()
     # The rest is not stored.
     unmet: int = 0  # prerequisites that are not `met`
@@ -194,7 +194,7 @@ class Task(Struct, array_like=True, gc=False):
         return "accepted" if self.tally.accepted else None
 
 
-class Note(Struct, frozen=True, gc=False):
+class TaskNote(Struct, frozen=True, gc=False):
     """Something that an agent asked or a person said, which later attempts are told."""
 
     kind: NoteKind
@@ -213,10 +213,10 @@ class Spec(Struct, gc=False):
     description: str = ""
     meta: str | None = None  # its metadata, as JSON text
     given: dict[str, Any] = {}  # the terms that it states itself
-    notes: tuple[Note, ...] = ()  # oldest first
+    notes: tuple[TaskNote, ...] = ()  # oldest first
 
     @property
-    def last_question(self) -> Note | None:
+    def last_question(self) -> TaskNote | None:
         return next((note for note in reversed(self.notes) if note.kind in ("question", "review")), None)
 
 

@@ -47,7 +47,7 @@ class Events(Page):
 
 
 class PlanEvent(EventView):
-    """`position` is its place among the events of all plans, to be given as `after`."""
+    """`position` orders it among the events of all plans, to be given as `after`."""
 
     plan: str
     position: str

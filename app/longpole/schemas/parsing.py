@@ -1,4 +1,4 @@
-"""Bytes to a validated request, or to a refusal that names the place and the way out."""
+"""Bytes to a validated request, or to a refusal that names the field and the way out."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -101,7 +101,7 @@ def refusal(errors: Iterable[Any], body_type: Any = None, name: str = "The body"
     error = min(errors, key=lambda each: each["type"] != "extra_forbidden")
     path = error["loc"]
     if error["type"] == "extra_forbidden":
-        where = f"field of {_place(path[:-1])}" if path[:-1] else "field"
+        where = f"field of {_dotted(path[:-1])}" if path[:-1] else "field"
         return unknown_name(str(path[-1]), _fields_at(body_type, path[:-1]), where)
     too_many = error["type"] == "too_long" and error["ctx"]["max_length"] >= limits.TASKS
     message = error["msg"].removeprefix("Value error, ")
@@ -109,11 +109,11 @@ def refusal(errors: Iterable[Any], body_type: Any = None, name: str = "The body"
         message = "It holds a NUL or another control character that cannot go here. Remove it"
     elif error["type"] in ("model_type", "dict_type"):
         message = "It should be a JSON object"
-    detail = f"{prefix + _place(path) if path else name}: {message}."
+    detail = f"{prefix + _dotted(path) if path else name}: {message}."
     return Problem("too_large" if too_many or error["type"] == "too_large" else "invalid", detail)
 
 
-def _place(path: Iterable[str | int]) -> str:
+def _dotted(path: Iterable[str | int]) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:200]}" for step in path).lstrip(".")
 
 

@@ -40,7 +40,7 @@ Serial = Annotated[int, Field(ge=1, le=100_000_000)]
 
 
 @with_config(STRICT)
-class Delegated(TypedDict):
+class SavedDelegation(TypedDict):
     id: Id
     title: Title
 
@@ -59,7 +59,7 @@ class SavedAttempt(TypedDict):
     agent: NotRequired[Id]
     actor: NotRequired[Name]
     parent: NotRequired[Serial]
-    delegated: NotRequired[Delegated]
+    delegated: NotRequired[SavedDelegation]
     ended_at: NotRequired[Time]
     ending: NotRequired[Ending]
     tokens: NotRequired[Tokens]
@@ -132,7 +132,7 @@ class SavedRefinement(Body):
     gates: list[Id]
 
 
-class Source(Body):
+class SavedSource(Body):
     """What a plan's file said at its last import."""
 
     format: Name
@@ -156,4 +156,4 @@ class Snapshot(Body):
     per_seconds: dict[Id, LeaseSeconds] = {}  # of the pools that are rates
     tasks: list[SavedTask] = Field(max_length=limits.TASKS, fail_fast=True)
     edges: list[SavedEdge] = Field([], fail_fast=True)
-    source: Source | None = None
+    source: SavedSource | None = None

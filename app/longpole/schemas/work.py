@@ -8,7 +8,7 @@ from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
 from longpole.core import limits
-from longpole.core.execution.rounds import Idle
+from longpole.core.dispatch.rounds import Idle
 from longpole.core.model import Assignment, State
 from longpole.core.problems import Code
 from longpole.schemas.fields import (
@@ -162,7 +162,7 @@ class Reported(Readied):
     timed_out: NotRequired[bool]
 
 
-class Refused(TypedDict):
+class RefusedOutcome(TypedDict):
     accepted: bool
     code: Code
     detail: str
@@ -171,7 +171,7 @@ class Refused(TypedDict):
 class Dispatched(TypedDict):
     round: int | None
     tasks: list[Job]
-    outcomes: list[Reported | Refused]
+    outcomes: list[Reported | RefusedOutcome]
     idle: NotRequired[Idle]
 
 

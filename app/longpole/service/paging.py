@@ -56,5 +56,5 @@ class Paging(BaseModel):
                     break
         if len(kept) == len(entries):
             return [item for item, _ in kept], None
-        place = kept[-1][1]
-        return [item for item, _ in kept], "_".join(map(str, place)) if isinstance(place, tuple) else str(place)
+        last = kept[-1][1]
+        return [item for item, _ in kept], "_".join(map(str, last)) if isinstance(last, tuple) else str(last)

@@ -11,7 +11,7 @@ from longpole.core import limits
 from longpole.core.execution import attempts
 from longpole.core.model import Actor, Plan
 from longpole.core.problems import Problem
-from longpole.core.state.board import Board, Changes, Heavy, Locked
+from longpole.core.state.board import Board, Delta, Heavy, Locked
 from longpole.core.state.world import World, no_plan
 from longpole.service.runtime import large_requests, memory, metrics, processes
 from longpole.service.session import Session
@@ -118,7 +118,7 @@ class Replica:
             await asyncio.to_thread(board.world.review)
             if rows.writes:
                 await writing.commit_large(conn, rows)
-                metrics.count([entry for entry in board.world.journal if isinstance(entry, Changes)])
+                metrics.count([entry for entry in board.world.journal if isinstance(entry, Delta)])
                 board.forget_text()
                 self.writer.spare[board.plan.key] = board
                 saved.append(board.plan.key)

@@ -9,7 +9,7 @@ from longpole.core.problems import Problem
 from longpole.core.scheduling.scene import Ask
 from longpole.core.state.board import Board, Unread
 from longpole.core.state.world import Unloaded, World, no_plan
-from longpole.service.tokens import Holder
+from longpole.service.tokens import Bearer
 from longpole.store import loading
 from longpole.store.database import Connection
 from longpole.store.queries.stored_replies import Reply
@@ -59,7 +59,7 @@ class Session:
         """Every way to a plan by its id passes here. To a token, the plans of other workspaces do not exist."""
         if actor and not actor.sees(plan.workspace):
             raise no_plan(plan.id)
-        if isinstance(actor, Holder) and actor.plan_key not in (None, plan.key):
+        if isinstance(actor, Bearer) and actor.plan_key not in (None, plan.key):
             raise Problem("unauthorized", "The token was for an earlier plan of this id.", advice="Send a valid one.")
 
     async def run(self, step: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:

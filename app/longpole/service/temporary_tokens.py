@@ -13,7 +13,7 @@ from longpole.core.model import Role
 from longpole.core.problems import Problem
 from longpole.schemas.access import RunToken
 from longpole.service.replica import Replica
-from longpole.service.tokens import TEMPORARY, Holder, digest, new
+from longpole.service.tokens import TEMPORARY, Bearer, digest, new
 from longpole.store.database import Connection
 from longpole.store.queries import tokens
 
@@ -24,7 +24,7 @@ _KEPT = timedelta(days=30)
 
 
 async def _issue(
-    conn: Connection, issuer: Holder, kind: str, life: timedelta, name: str, role: Role, plan: int | None
+    conn: Connection, issuer: Bearer, kind: str, life: timedelta, name: str, role: Role, plan: int | None
 ) -> str:
     if issuer.issuer is not None:
         raise Problem("forbidden", "The token of a `work` run or of a browser cannot make other tokens or links.")
@@ -36,7 +36,7 @@ async def _issue(
     return token
 
 
-async def create_link(replica: Replica, issuer: Holder) -> str:
+async def create_link(replica: Replica, issuer: Bearer) -> str:
     """A code that signs one browser in as the issuer."""
     async with replica.db.connection() as conn:
         return await _issue(conn, issuer, "link", LINK_LIFE, issuer.name, issuer.role, issuer.plan_key)
@@ -56,7 +56,7 @@ async def end_session(replica: Replica, token: str) -> None:
             await replica.token_cache.forget_everywhere(conn)
 
 
-async def create_run(replica: Replica, issuer: Holder, plan_id: str) -> RunToken:
+async def create_run(replica: Replica, issuer: Bearer, plan_id: str) -> RunToken:
     name = f"{issuer.name}+run-{secrets.token_hex(4)}"  # no named token has a `+`
     plan = await replica.plan(plan_id, issuer)
     async with replica.db.connection() as conn:
@@ -65,7 +65,7 @@ async def create_run(replica: Replica, issuer: Holder, plan_id: str) -> RunToken
 
 
 async def keep_run(
-    replica: Replica, issuer: Holder, plan_id: str, name: str, seconds: float, left: Callable[[], Awaitable[None]]
+    replica: Replica, issuer: Bearer, plan_id: str, name: str, seconds: float, left: Callable[[], Awaitable[None]]
 ) -> None:
     """Renew a run's token, then wait. If the caller hangs up meanwhile, as a killed one does, the token expires."""
     which = tokens.run(name, plan_id, issuer.digest)
@@ -84,7 +84,7 @@ async def keep_run(
         gone.cancel()
 
 
-async def end_run(replica: Replica, issuer: Holder, plan_id: str, name: str) -> None:
+async def end_run(replica: Replica, issuer: Bearer, plan_id: str, name: str) -> None:
     async with replica.db.connection() as conn:
         await tokens.delete_run(conn, tokens.run(name, plan_id, issuer.digest))
         await replica.token_cache.forget_everywhere(conn)

@@ -27,7 +27,7 @@ NAMED, TEMPORARY = "lp_", "lpt_"
 _FRESH_SECONDS = 1  # a revocation takes at most this long to reach an idle replica
 
 
-class Holder(Actor, frozen=True):
+class Bearer(Actor, frozen=True):
     """An actor, with what is known of the token that it showed."""
 
     digest: str = ""
@@ -52,9 +52,9 @@ class TokenCache:
     def __init__(self, db: Database, root_token: str | None) -> None:
         self._db = db
         self.generation = 0  # rises whenever a token may have ended
-        self._root = Holder(ROOT, "admin", digest=digest(root_token)) if root_token else None
+        self._root = Bearer(ROOT, "admin", digest=digest(root_token)) if root_token else None
         # Tasks rather than results, so that requests which arrive together share one query.
-        self._lookups: TTLCache[str, asyncio.Task[Holder | None]] = TTLCache(10_000, _FRESH_SECONDS)
+        self._lookups: TTLCache[str, asyncio.Task[Bearer | None]] = TTLCache(10_000, _FRESH_SECONDS)
 
     def forget(self) -> None:
         self.generation += 1
@@ -65,15 +65,15 @@ class TokenCache:
         await _announce(conn)
         self.forget()
 
-    async def holder(self, token: str) -> Holder | None:
+    async def holder(self, token: str) -> Bearer | None:
         return await self._find(digest(token), temporary=token.startswith(TEMPORARY))
 
     async def confirm(self, actor: Actor) -> None:
         """Refuse a caller whose token has ended since its request began."""
-        if not (isinstance(actor, Holder) and await self._find(actor.digest, temporary=actor.issuer is not None)):
+        if not (isinstance(actor, Bearer) and await self._find(actor.digest, temporary=actor.issuer is not None)):
             raise Problem("unauthorized", "The token has ended since this request began.", advice="Send a valid one.")
 
-    async def _find(self, hashed: str, *, temporary: bool) -> Holder | None:
+    async def _find(self, hashed: str, *, temporary: bool) -> Bearer | None:
         if self._root and hashed == self._root.digest:
             return self._root
         if (lookup := self._lookups.get(hashed)) is None:
@@ -84,12 +84,12 @@ class TokenCache:
             return None
         return found
 
-    async def _read(self, hashed: str, temporary: bool) -> Holder | None:
+    async def _read(self, hashed: str, temporary: bool) -> Bearer | None:
         async with self._db.connection() as conn:
             for row in await tokens.find(conn, hashed, temporary=temporary):
                 limit = {"plan": row["plan_id"], "plan_key": row["plan"], "of_run": row["of_run"]}
                 workspaces = None if row["workspaces"] is None else tuple(row["workspaces"])
-                return Holder(
+                return Bearer(
                     row["name"],
                     row["role"],
                     workspaces,
@@ -100,7 +100,7 @@ class TokenCache:
                 )
         return None
 
-    def _drop_unless_valid(self, hashed: str, lookup: asyncio.Task[Holder | None]) -> None:
+    def _drop_unless_valid(self, hashed: str, lookup: asyncio.Task[Bearer | None]) -> None:
         if lookup.cancelled() or lookup.exception() or lookup.result() is None:
             self._lookups.pop(hashed, None)
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
-from longpole.core.execution import rounds
+from longpole.core.dispatch import rounds
 from longpole.core.state.holdings import AGENT
 from longpole.core.state.world import EVERYTHING, World
 from longpole.service.session import Wait

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 
 from longpole.core.execution import attempts
 from longpole.core.model import AT_REST, Actor
-from longpole.core.state.board import Board, Changes
+from longpole.core.state.board import Board, Delta
 from longpole.core.state.world import Unloaded, World
 from longpole.service.runtime import metrics
 from longpole.service.session import MOST_WORK, Session
-from longpole.service.tokens import Holder, TokenCache
+from longpole.service.tokens import Bearer, TokenCache
 from longpole.service.waiting import Waiting
 from longpole.store import commits, loading, writing
 from longpole.store.commits import Head
@@ -252,7 +252,7 @@ class Writer:
             session = Session(world, conn, call.actor, texts)
             session.earlier, session.read = call.earlier, self._read
             try:
-                if call.generation != self._tokens.generation and isinstance(call.actor, Holder):
+                if call.generation != self._tokens.generation and isinstance(call.actor, Bearer):
                     await self._tokens.confirm(call.actor)
                 return _Done(call, session, await session.perform(call.act, partial(self._load, conn)), None)
             except (*OUTAGES, Conflict):
@@ -333,7 +333,7 @@ class Writer:
         return None
 
     def _undo(self) -> None:
-        boards = [entry.board for entry in self.world.journal if isinstance(entry, Changes) and not entry.creates]
+        boards = [entry.board for entry in self.world.journal if isinstance(entry, Delta) and not entry.creates]
         self.world.undo(0)
         self.world.free_everything()
         self._forget_text([board for board in boards if board.world is self.world])
@@ -359,7 +359,7 @@ class Writer:
         served = {each.call for each in done}
         self._queue.extendleft(call for call in reversed(calls) if call not in served)
         world = self.world
-        changes = [entry for entry in world.journal if isinstance(entry, Changes)]
+        changes = [entry for entry in world.journal if isinstance(entry, Delta)]
         metrics.WAITING.set(len(self.waiting))
         metrics.count(changes)
         for each in changes:

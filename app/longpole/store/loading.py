@@ -48,7 +48,7 @@ class _Wanted(Struct):
     last: int
 
 
-class _Run(Struct, array_like=True):
+class _TaskRun(Struct, array_like=True):
     plan: int
     tasks: list[Task]
     prerequisites: dict[int, list[int]] | None
@@ -67,7 +67,7 @@ class News(Struct, array_like=True):
     plans: list[Plan]
     turns: list[Turn]
     spends: list[Spend]
-    runs: list[_Run]
+    runs: list[_TaskRun]
 
     def suffices_for(self, world: World) -> bool:
         """Whether `catch_up` needs no further statement."""
@@ -129,7 +129,7 @@ async def boards(conn: Connection, plans: Sequence[Plan], world: World) -> list[
     edges: list[tuple[Board, dict[int, list[int]]]] = []
 
     def add_tasks(text: bytes) -> None:
-        for run in msgspec.json.decode(text, type=list[_Run]):
+        for run in msgspec.json.decode(text, type=list[_TaskRun]):
             for earlier, task in zip(run.tasks, run.tasks[1:], strict=False):
                 if task.terms == earlier.terms:  # most are alike, and one copy will do
                     task.terms = earlier.terms
@@ -171,7 +171,7 @@ async def catch_up(conn: Connection, world: World, news: News, spare: dict[int, 
         if key in world.boards:
             world.drop(world.boards[key])
 
-    runs: defaultdict[int, list[_Run]] = defaultdict(list)
+    runs: defaultdict[int, list[_TaskRun]] = defaultdict(list)
     for run in news.runs:
         runs[run.plan].append(run)
     afresh = []
@@ -189,7 +189,7 @@ async def catch_up(conn: Connection, world: World, news: News, spare: dict[int, 
         world.put(board)
 
 
-def _patch(board: Board, plan: Plan, runs: list[_Run]) -> None:
+def _patch(board: Board, plan: Plan, runs: list[_TaskRun]) -> None:
     """Each run is of one task."""
     board.world.freed.update(board.plan.resources if board.plan.ledger.kept else ())
     board.set_plan(plan)

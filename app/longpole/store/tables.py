@@ -9,7 +9,9 @@ No index covers a column that a dispatch or an outcome changes, so Postgres can 
 from datetime import datetime
 from typing import Any, get_args
 
+from pydantic.alias_generators import to_snake
 from sqlalchemy import ARRAY, JSON, BigInteger, CheckConstraint, Identity, Index, MetaData, Text, text
+from sqlalchemy.orm import declared_attr
 from sqlmodel import Field, SQLModel
 
 from longpole.core import model
@@ -19,6 +21,10 @@ SCHEMA = "longpole"
 
 class Table(SQLModel):
     metadata = MetaData(schema=SCHEMA)
+
+    @declared_attr.directive
+    def __tablename__(cls) -> str:
+        return to_snake(cls.__name__.removesuffix("Table"))
 
 
 def _one_of(column: str, choices: Any) -> CheckConstraint:
@@ -33,7 +39,7 @@ def _json() -> Any:
     return Field(sa_type=JSON)
 
 
-class Plans(Table, table=True):
+class PlansTable(Table, table=True):
     """Rewritten by every round, so it holds no long text."""
 
     __table_args__ = (
@@ -60,8 +66,7 @@ class Plans(Table, table=True):
     ledger: dict[str, Any] = _json()
 
 
-class PlanSpecs(Table, table=True):
-    __tablename__ = "plan_specs"
+class PlanSpecsTable(Table, table=True):
     plan: int = _big(primary_key=True, foreign_key="plans.key", ondelete="CASCADE")
     title: str
     description: str
@@ -69,7 +74,7 @@ class PlanSpecs(Table, table=True):
     source: str | None  # JSON text: what its file said at the last import
 
 
-class Tasks(Table, table=True):
+class TasksTable(Table, table=True):
     __table_args__ = (
         _one_of("status", model.Status),
         CheckConstraint("status <> 'running' OR due_at IS NOT NULL", name="running_has_lease"),
@@ -80,11 +85,11 @@ class Tasks(Table, table=True):
     id: str
     status: str = Field(sa_type=Text(collation="C"))
     terms: dict[str, Any] = _json()
-    place: list[float] = _json()
+    measures: list[float] = _json()
     tally: dict[str, Any] = _json()
 
 
-class Specs(Table, table=True):
+class SpecsTable(Table, table=True):
     # On `plan + 0`, or on a small table the planner would take this index for the primary key, and keep that choice.
     __table_args__ = (Index("specs_by_id", text("(plan + 0)"), "id", unique=True),)
     plan: int = _big(primary_key=True)
@@ -98,7 +103,7 @@ class Specs(Table, table=True):
     notes: list[Any] = Field(sa_type=JSON, sa_column_kwargs={"server_default": "[]"})
 
 
-class Edges(Table, table=True):
+class EdgesTable(Table, table=True):
     """`added_in` and `revoked_in` are revisions. The view `effective_edges` shows those in force."""
 
     __table_args__ = (CheckConstraint("(revoked_in IS NULL) = (revoked_at IS NULL)", name="revoked_has_time"),)
@@ -113,7 +118,7 @@ class Edges(Table, table=True):
     revoke_reason: str | None
 
 
-class Attempts(Table, table=True):
+class AttemptsTable(Table, table=True):
     __table_args__ = (
         CheckConstraint("(ending IS NULL) = (ended_at IS NULL)", name="ended_has_time"),
         Index("attempts_by_topic", "topic", "started_at", postgresql_where=text("topic IS NOT NULL")),
@@ -145,7 +150,7 @@ class Attempts(Table, table=True):
     progress_at: datetime | None
 
 
-class Events(Table, table=True):
+class EventsTable(Table, table=True):
     """A run of one transaction's events. `seq` is that of the last, and `tasks` are all that it names."""
 
     __table_args__ = (Index("events_by_version", "version"),)
@@ -157,7 +162,7 @@ class Events(Table, table=True):
     version: int | None = _big()  # of its commit, which orders the events of all plans
 
 
-class Rounds(Table, table=True):
+class RoundsTable(Table, table=True):
     """The records of a run of one transaction's rounds. `number` is that of the last."""
 
     plan: int = _big(primary_key=True)
@@ -166,7 +171,7 @@ class Rounds(Table, table=True):
     records: list[Any] = _json()
 
 
-class Replies(Table, table=True):
+class RepliesTable(Table, table=True):
     """What an idempotency key was answered."""
 
     key: str = Field(primary_key=True, sa_type=Text(collation="C"))
@@ -175,7 +180,7 @@ class Replies(Table, table=True):
     reply: str  # JSON text
 
 
-class Pools(Table, table=True):
+class PoolsTable(Table, table=True):
     __table_args__ = (CheckConstraint("capacity >= 0", name="capacity_fits"),)
     name: str = Field(primary_key=True)
     capacity: int
@@ -183,14 +188,14 @@ class Pools(Table, table=True):
     paused_until: datetime | None
 
 
-class Agents(Table, table=True):
+class AgentsTable(Table, table=True):
     name: str = Field(primary_key=True)
     capabilities: list[str] = Field(sa_type=ARRAY(Text))
     description: str
     max_running: int
 
 
-class Spends(Table, table=True):
+class SpendsTable(Table, table=True):
     """Units that were taken of a pool with a rate. They outlast their plan, until they have come back."""
 
     id: int = _big(primary_key=True, sa_column_args=[Identity()])
@@ -201,7 +206,7 @@ class Spends(Table, table=True):
     workspace: str
 
 
-class Turns(Table, table=True):
+class TurnsTable(Table, table=True):
     """See `model.Turn`."""
 
     workspace: str = Field(primary_key=True)
@@ -212,7 +217,7 @@ class Turns(Table, table=True):
     version: int | None = Field(sa_type=BigInteger)
 
 
-class Commits(Table, table=True):
+class CommitsTable(Table, table=True):
     """Names the rows that each version changed."""
 
     version: int = _big(primary_key=True, sa_column_kwargs={"autoincrement": False})
@@ -224,7 +229,7 @@ class Commits(Table, table=True):
     shared: bool  # a pool, an agent or a token changed
 
 
-class Tokens(Table, table=True):
+class TokensTable(Table, table=True):
     __table_args__ = (_one_of("role", model.Role),)
     name: str = Field(primary_key=True)
     role: str
@@ -237,10 +242,9 @@ class Tokens(Table, table=True):
     max_priority: int | None
 
 
-class TemporaryTokens(Table, table=True):
+class TemporaryTokensTable(Table, table=True):
     """`kind` is link, session or run. `issuer` is the digest of the token that made it."""
 
-    __tablename__ = "temporary_tokens"
     __table_args__ = (_one_of("role", model.Role),)
     digest: str = Field(primary_key=True)
     kind: str
@@ -251,7 +255,7 @@ class TemporaryTokens(Table, table=True):
     expires_at: datetime = Field(index=True)
 
 
-class Diffs(Table, table=True):
+class DiffsTable(Table, table=True):
     """This and `logs` refer to `plan_specs`, so that checking the reference locks no row that a dispatch writes."""
 
     plan: int = _big(primary_key=True, foreign_key="plan_specs.plan", ondelete="CASCADE")
@@ -261,7 +265,7 @@ class Diffs(Table, table=True):
     whole: str  # JSON text
 
 
-class Logs(Table, table=True):
+class LogsTable(Table, table=True):
     """A piece of an attempt's log. `ends` counts the log's characters up to the end of this piece."""
 
     plan: int = _big(primary_key=True, foreign_key="plan_specs.plan", ondelete="CASCADE")
@@ -271,7 +275,7 @@ class Logs(Table, table=True):
     text: str
 
 
-class Clock(Table, table=True):
+class ClockTable(Table, table=True):
     """Empty, except in tests: a row here stops the view `now` at its time."""
 
     at: datetime = Field(primary_key=True)

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from longpole.core.model import Attempt, Event, Note, Place, Spend, Status, Tally, Task, Terms
-from longpole.core.state.board import AttemptKey, Board, Changes
+from longpole.core.model import Attempt, Event, Measures, Spend, Status, Tally, Task, TaskNote, Terms
+from longpole.core.state.board import AttemptKey, Board, Delta
 from longpole.core.state.world import AgentChange, Deletion, Entry, PoolChange, TurnChange, World
 from longpole.store import commits
 from longpole.store.commits import Head, task_number
@@ -47,14 +47,14 @@ _CONTESTED = (_INSERT.format("plans"), _SET_PLAN_SPEC, _DELETE.format("pools", "
 Later = Callable[[Connection], Awaitable[object]]
 
 
-class _Task(Struct, gc=False, omit_defaults=True):
+class _TaskRow(Struct, gc=False, omit_defaults=True):
     plan: int
     n: int
     status: Status
     tally: Tally
     due_at: datetime | None = None
     terms: Terms | None = None
-    place: Place | None = None
+    measures: Measures | None = None
     id: str | None = None
 
 
@@ -95,7 +95,7 @@ class Texts:
         self.errors: dict[int, list[Any]] = {}
 
 
-class Answer(Struct, array_like=True):
+class Receipt(Struct, array_like=True):
     """Nothing was written unless it is `accepted`."""
 
     now: datetime
@@ -103,7 +103,7 @@ class Answer(Struct, array_like=True):
     timely: bool
     used: list[str]  # the keys that have a stored reply
     locked: list[int]  # see `commits.lock_plan`
-    specs: list[tuple[str, str, str | None, list[Note]] | None]
+    specs: list[tuple[str, str, str | None, list[TaskNote]] | None]
     plan_specs: list[tuple[str, str] | None]
     outputs: list[str | None]
     errors: list[str | None]
@@ -113,7 +113,7 @@ class Answer(Struct, array_like=True):
         return self.newest and self.timely and not self.used and not self.locked
 
 
-_decode = msgspec.json.Decoder(Answer).decode
+_decode = msgspec.json.Decoder(Receipt).decode
 
 
 def _runs(items: list[Any], before: int) -> Iterator[tuple[int, list[Any]]]:
@@ -133,11 +133,11 @@ class Rows:
         self.noted: dict[str, list[int]] = {"plans": [], "tasks": [], "edges": [], "whole": []}  # a row of commits
         self.shared = False
         self.writes = bool(world.journal or replies or later)
-        by_board: dict[Board, list[Changes]] = {}
+        by_board: dict[Board, list[Delta]] = {}
         self.spends: list[Spend] = []
         turns = set()
         for entry in world.journal:
-            if isinstance(entry, Changes):
+            if isinstance(entry, Delta):
                 by_board.setdefault(entry.board, []).append(entry)
                 if entry.specs or entry.plan_spec or entry.linked or entry.unlinked:
                     self._add_edit(entry)
@@ -155,7 +155,7 @@ class Rows:
     def _add(self, sql: str, rows: list[Any]) -> None:
         self.further += [(sql, rows[at : at + _ROWS_A_STATEMENT]) for at in range(0, len(rows), _ROWS_A_STATEMENT)]
 
-    def _add_board(self, board: Board, steps: list[Changes]) -> None:
+    def _add_board(self, board: Board, steps: list[Delta]) -> None:
         key, usual = board.plan.key, self.usual
         usual["plan_rows"].append(board.plan)
         self.noted["plans"].append(key)
@@ -166,11 +166,11 @@ class Rows:
             attempts |= step.attempts
         for n, old in tasks.items():
             task = board.tasks[n]
-            terms, place = (
+            terms, measures = (
                 None if task.terms is old.terms else task.terms,
-                None if task.place is old.place else task.place,
+                None if task.measures is old.measures else task.measures,
             )
-            usual["task_rows"].append(_Task(key, n, task.status, task.tally, task.due_at, terms, place))
+            usual["task_rows"].append(_TaskRow(key, n, task.status, task.tally, task.due_at, terms, measures))
         for at, before in attempts.items():
             usual["attempts" if before else "begun"].append(board.attempt(*at))
         if not steps[0].creates:
@@ -182,7 +182,7 @@ class Rows:
             for number, run in _runs([each for step in together for each in step.rounds], ledger.rounds):
                 usual["rounds"].append(_Rounds(key, number, now, run))
 
-    def _add_edit(self, step: Changes) -> None:
+    def _add_edit(self, step: Delta) -> None:
         board, key, stored = step.board, step.board.plan.key, step.plan.ledger.size
         if step.creates:
             self._add(_INSERT.format("plans"), [board.plan])
@@ -196,7 +196,8 @@ class Rows:
             )
         new = board.tasks[stored : step.size]
         self._add(
-            _INSERT.format("tasks"), [_Task(key, t.n, t.status, t.tally, t.due_at, t.terms, t.place, t.id) for t in new]
+            _INSERT.format("tasks"),
+            [_TaskRow(key, t.n, t.status, t.tally, t.due_at, t.terms, t.measures, t.id) for t in new],
         )
         specs = [msgspec.structs.asdict(board.specs[n]) | {"plan": key} for n in step.specs]
         self._add(_INSERT.format("specs"), [each for each in specs if each["n"] >= stored])
@@ -236,7 +237,7 @@ async def _send(conn: Connection, further: Sequence[tuple[str, list[Any]]], late
 
 async def commit(
     conn: Connection, rows: Rows, head: Head, assumed: datetime | None, keys: Sequence[str], texts: Texts
-) -> tuple[Answer, Head]:
+) -> tuple[Receipt, Head]:
     """Write the rows, unless the head has moved, the time is no longer near `assumed`, or a key has been used.
 
     With further statements, it must run in a transaction. They come last, when the row in `commits` has given the lock.

@@ -18,7 +18,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from longpole.api import access
 from longpole.api.mcp import brevity
-from longpole.api.mcp.tools import TOOLS, Caller
+from longpole.api.mcp.tools import TOOLS, ToolCall
 from longpole.api.middleware import request_id
 from longpole.api.routing import hang_up, parse_body
 from longpole.core import limits
@@ -85,7 +85,7 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
     asked = await parse_body(tool.arguments, arguments)
     access.confine(actor, asked)
     access.hold_for_approval(actor, call.name, asked)
-    run = partial(tool.run, Caller(request.scope["replica"], actor, left), asked)
+    run = partial(tool.run, ToolCall(request.scope["replica"], actor, left), asked)
     return await (large_requests.read(run) if tool.role == "viewer" else run())
 
 

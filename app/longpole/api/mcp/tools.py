@@ -31,13 +31,13 @@ _PAGE = 20
 _LONGEST_WAIT_SECONDS = 45  # clients give up on a call after 60
 
 
-class Caller(NamedTuple):
+class ToolCall(NamedTuple):
     replica: Replica
     actor: Actor
     left: Callable[[], Awaitable[None]]  # returns when the client has stopped listening
 
 
-Run = Callable[[Caller, Any], Awaitable[Mapping[str, Any]]]
+Run = Callable[[ToolCall, Any], Awaitable[Mapping[str, Any]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ class PlanListing(Listing):
 
 
 @_tool("viewer")
-async def list_plans(caller: Caller, asked: PlanListing) -> Mapping[str, Any]:
+async def list_plans(caller: ToolCall, asked: PlanListing) -> Mapping[str, Any]:
     """List plans, with their state and counts."""
     found = await manage.listing(caller.replica, caller.actor, asked, asked.state, asked.workspace)
     return {**found, "plans": [_brief(plan) for plan in found["plans"]]}
@@ -108,7 +108,7 @@ class Explaining(Listing):
 
 
 @_tool("viewer")
-async def explain(caller: Caller, asked: Explaining) -> Mapping[str, Any]:
+async def explain(caller: ToolCall, asked: Explaining) -> Mapping[str, Any]:
     """List a plan's tasks, the next to run first, each with why it is chosen or held back. With `task`, one task and
     its root blockers. With no `plan`, the inbox: all that waits for a person. `about` gives instead the time left,
     the steps that would save most, where the time went, the final outputs, or all of a task's inputs."""
@@ -137,7 +137,7 @@ def _small(asked: Explaining) -> Paging:
     return asked if "page_size" in asked.model_fields_set else Paging(cursor=asked.cursor)
 
 
-async def _about_time(caller: Caller, plan: str, asked: Explaining) -> Mapping[str, Any]:
+async def _about_time(caller: ToolCall, plan: str, asked: Explaining) -> Mapping[str, Any]:
     slots = (asked.slots or None) if "slots" in asked.model_fields_set else None
     if asked.about == "forecast":
         return await forecast.get(caller.replica, caller.actor, plan, WhatIf(slots=slots))
@@ -147,7 +147,7 @@ async def _about_time(caller: Caller, plan: str, asked: Explaining) -> Mapping[s
 
 
 @_tool("viewer")
-async def get_task(caller: Caller, asked: OneTask) -> Mapping[str, Any]:
+async def get_task(caller: ToolCall, asked: OneTask) -> Mapping[str, Any]:
     """Read one task in full, with its notes, attempts and output."""
     return await tasks.get(caller.replica, caller.actor, asked.plan, asked.task)
 
@@ -157,7 +157,7 @@ class NewPlan(PlanIn):
 
 
 @_tool(ROLE_FOR["create_plan"])
-async def create_plan(caller: Caller, asked: NewPlan) -> Mapping[str, Any]:
+async def create_plan(caller: ToolCall, asked: NewPlan) -> Mapping[str, Any]:
     """Create a plan: tasks that wait for the ids in their `depends_on`. Describe each one fully.
     Tasks whose `writes` paths overlap never run together. A higher `priority` goes first."""
     created = await creation.create(caller.replica, caller.actor, asked, dry_run=asked.dry_run)
@@ -169,7 +169,7 @@ class PlanFile(Body, imports.Parameters):
 
 
 @_tool(ROLE_FOR["import_plan"])
-async def import_plan(caller: Caller, asked: PlanFile) -> Mapping[str, Any]:
+async def import_plan(caller: ToolCall, asked: PlanFile) -> Mapping[str, Any]:
     """Create a plan from a plan file in any format, or merge a changed file into its plan. The `notes` say what was
     inferred or dropped."""
     imported = await imports.run(caller.replica, caller.actor, asked.text.encode(), asked)
@@ -182,7 +182,7 @@ class PlanChanges(Changes):
 
 
 @_tool(ROLE_FOR["add_task"])
-async def edit_plan(caller: Caller, asked: PlanChanges) -> Mapping[str, Any]:
+async def edit_plan(caller: ToolCall, asked: PlanChanges) -> Mapping[str, Any]:
     """Change a plan, also while it runs, all or nothing. In an edge, `task` waits for `depends_on`. A new task's
     `needed_by` makes existing tasks wait for it. A worker may only add tasks and edges."""
     changed = await editing.change(caller.replica, caller.actor, asked.plan, asked)
@@ -203,7 +203,7 @@ class Wanted(Body):
 
 
 @_tool("worker")
-async def take_work(caller: Caller, asked: Wanted) -> Mapping[str, Any]:
+async def take_work(caller: ToolCall, asked: Wanted) -> Mapping[str, Any]:
     """Take the next task that can start. Read its `notes`, do it, then call `report` with its `lease`. With no task,
     `idle.state` is `waiting` (call again with `wait_seconds` 30), `needs_person` (stop and pass on the message) or
     `finished`."""
@@ -229,7 +229,7 @@ class TaskOutcome(Outcome, OneTask):
 
 
 @_tool("worker")
-async def report(caller: Caller, asked: TaskOutcome) -> Mapping[str, Any]:
+async def report(caller: ToolCall, asked: TaskOutcome) -> Mapping[str, Any]:
     """End a task that you took: `succeeded` with an `output`, `failed` with an `error`, or `released` to give it
     back or ask a `question`. `done_elsewhere` needs a planner. Safe to repeat."""
     return await reports.outcome(caller.replica, caller.actor, asked.plan, asked.task, asked)
@@ -240,7 +240,7 @@ class TaskHeartbeat(Heartbeat, OneTask):
 
 
 @_tool("worker")
-async def heartbeat(caller: Caller, asked: TaskHeartbeat) -> Mapping[str, Any]:
+async def heartbeat(caller: ToolCall, asked: TaskHeartbeat) -> Mapping[str, Any]:
     """Extend a lease before its `lease_expires_at`. If `stop` is true, stop working and report `released`."""
     return await reports.heartbeat(caller.replica, caller.actor, asked.plan, asked.task, asked)
 
@@ -259,7 +259,7 @@ class Steering(TaskAction):
 
 
 @_tool(ROLE_FOR["reclaim"], destructive=True)
-async def steer(caller: Caller, asked: Steering) -> Mapping[str, Any]:
+async def steer(caller: ToolCall, asked: Steering) -> Mapping[str, Any]:
     """With `task`: answer, accept, approve or reject (only as a person said), retry, skip, reopen a wrong success,
     or reclaim from a dead worker. Without: retry all that failed, freeze, pause, resume or cancel."""
     replica, actor, action = caller.replica, caller.actor, asked.action

@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from longpole.api.routing import ANY_PLAN, Caller, ThisReplica, router
 from longpole.schemas.access import Identity
-from longpole.service.runtime import gauges
+from longpole.service.views import gauges
 
 routes = router("Operations")
 

@@ -18,7 +18,7 @@ from longpole.schemas.fields import Name
 from longpole.schemas.history import AllEvents, BatchesView, DayView, Events, EventView
 from longpole.schemas.work import Inputs, Result
 from longpole.service.replica import Replica
-from longpole.service.tokens import Holder
+from longpole.service.tokens import Bearer
 from longpole.service.views import batches, days, event_feed, exports, history, results
 
 routes = router("Views")
@@ -72,7 +72,7 @@ async def list_all_events(
 
 
 def _streamed(
-    replica: Replica, caller: Holder, pages: AsyncGenerator[bytes, None], plan: str | None = None
+    replica: Replica, caller: Bearer, pages: AsyncGenerator[bytes, None], plan: str | None = None
 ) -> EventSourceResponse:
     async def stream() -> AsyncIterator[bytes]:
         pinged = 0.0

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from longpole.core import limits
-from longpole.core.account.rewind import History, Hold, Rewind, spans, wasted
+from longpole.core.account.rewind import Holding, PlanHistory, Rewind, spans, wasted
 from longpole.core.explain.past_rounds import Round
 from longpole.core.explain.reasons import Reason, ReasonCode
 from longpole.core.model import Task
@@ -26,14 +26,14 @@ _BLOCKED = ("blocked", "stranded")
 _FOLLOWED_FIRST = {"failed": 0, "skipped": 0, "stranded": 1, "running": 2, "ready": 3, "blocked": 4}
 
 
-class _Found(NamedTuple):
+class _Blame(NamedTuple):
     cause: Cause
     name: str | None = None
     holders: Iterable[Holder] = ()
 
 
 @dataclass(slots=True)
-class Link:
+class Stretch:
     """A stretch of time with one task and one cause. There is no task where the plan had no work, or no record."""
 
     task: str | None
@@ -49,7 +49,7 @@ class Link:
         return (self.end - self.start).total_seconds()
 
 
-def chain(board: Board, history: History) -> list[Link]:
+def chain(board: Board, history: PlanHistory) -> list[Stretch]:
     """From the plan's creation to its end or to now, without a gap."""
     events, end = history.events, board.now
     if board.plan.state in ("succeeded", "cancelled"):
@@ -59,11 +59,11 @@ def chain(board: Board, history: History) -> list[Link]:
         walk.back_to(events[position][0], position + 1)
         walk.undo(position)
     if board.plan.created_at < events[0][0]:  # it came from a snapshot, which has no events
-        walk.links.append(Link(None, "not_recorded", None, board.plan.created_at, events[0][0]))
+        walk.links.append(Stretch(None, "not_recorded", None, board.plan.created_at, events[0][0]))
     return walk.links[::-1]
 
 
-def link_at(board: Board, history: History, task: Task, moment: datetime) -> Link | None:
+def link_at(board: Board, history: PlanHistory, task: Task, moment: datetime) -> Stretch | None:
     """The stretch of one task's own time in which a moment lies. None if the task did not exist yet."""
     events, moment = history.events, min(moment, board.now)
     walk = _Walk(board, history, board.now + timedelta(microseconds=1), task)
@@ -74,23 +74,23 @@ def link_at(board: Board, history: History, task: Task, moment: datetime) -> Lin
 
 
 class _Walk:
-    def __init__(self, board: Board, history: History, end: datetime, only: Task | None = None) -> None:
+    def __init__(self, board: Board, history: PlanHistory, end: datetime, only: Task | None = None) -> None:
         self._only = only  # the task to stay with, in place of following the chain
-        self.links: list[Link] = []  # newest first
+        self.links: list[Stretch] = []  # newest first
         self._board, self._events, self._past, self._cursor = board, history.events, Rewind(board, history), end
         self._attempts = {(each.task, each.number): each for each in history.attempts if each.parent is None}
         self._rounds: defaultdict[int, list[tuple[datetime, Round]]] = defaultdict(list)  # by the last event seen
         for at, record in history.rounds:
             self._rounds[record.seq + len(record.picks)].append((at, record))
         self._visible = history.visible
-        self._rivals: dict[Holder, Hold] = {}  # the other plans' tasks that have a worker which this plan could use
+        self._rivals: dict[Holder, Holding] = {}  # the other plans' tasks that have a worker which this plan could use
         holds = list(spans(board, history))
         ends = [(hold.end or max(end, board.now, hold.start), True, hold) for hold in holds]
         starts = [(hold.start, False, hold) for hold in holds]
-        self._holds: list[tuple[datetime, bool, Hold]] = sorted(starts + ends, key=lambda entry: entry[:2])
+        self._holds: list[tuple[datetime, bool, Holding]] = sorted(starts + ends, key=lambda entry: entry[:2])
         # The chain being followed: each task is a prerequisite of the one before. `_depth` has their indexes.
         heads = (task for task in board.tasks if task.counts_as in ("running", "ready", "failed"))
-        self._path = [task.n for task in nlargest(1, heads, key=lambda task: task.place.weight)]
+        self._path = [task.n for task in nlargest(1, heads, key=lambda task: task.measures.weight)]
         self._depth = dict.fromkeys(self._path, 0)
         self._touched: set[int] = set()  # those of them that an event may have freed from the next
 
@@ -112,10 +112,10 @@ class _Walk:
             task = self._follow()
             changes = [self._holds[-1][0] if self._holds else None, task and self._past.backoffs.get(task.n)]
             start = max([moment, *(at for at in changes if at and at < self._cursor)])
-            self._add(task, self._cause(task, start, seq) if task else _Found("plan_not_active"), start)
+            self._add(task, self._cause(task, start, seq) if task else _Blame("plan_not_active"), start)
 
-    def _add(self, task: Task | None, found: _Found, start: datetime) -> None:
-        link = Link(task.id if task else None, found.cause, found.name, start, self._cursor)
+    def _add(self, task: Task | None, found: _Blame, start: datetime) -> None:
+        link = Stretch(task.id if task else None, found.cause, found.name, start, self._cursor)
         last = self.links[-1] if self.links else None
         if last and (last.task, last.cause, last.name) == (link.task, link.cause, link.name):
             last.start, link = start, last
@@ -156,33 +156,33 @@ class _Walk:
             step = min(unmet)[1]
         return self._board.tasks[path[-1]] if path else None
 
-    def _cause(self, task: Task, start: datetime, seq: int) -> _Found:
+    def _cause(self, task: Task, start: datetime, seq: int) -> _Blame:
         past = self._past
         standing = past.standing[task.n]
         if standing.status == "running" or standing.late:
             attempt = self._attempts[task.n, standing.attempt]
-            return _Found("failed_attempts" if wasted(attempt, task) else "running", attempt.agent)
+            return _Blame("failed_attempts" if wasted(attempt, task) else "running", attempt.agent)
         if standing.status == "failed" or standing.status == "skipped":
-            return _Found(standing.status)
+            return _Blame(standing.status)
         if self._only and standing.status == "succeeded":
-            return _Found("succeeded")
+            return _Blame("succeeded")
         if self._only and (unmet := [n for n in past.up[task.n] if past.standing[n].status != "succeeded"]):
-            return _Found("waiting_on_dependency", None, (Holder(past.plan.id, self._board.tasks[n].id) for n in unmet))
+            return _Blame("waiting_on_dependency", None, (Holder(past.plan.id, self._board.tasks[n].id) for n in unmet))
         if standing.status != "ready":
-            return _Found("not_recorded" if past.plan.control == "active" else "plan_not_active")
+            return _Blame("not_recorded" if past.plan.control == "active" else "plan_not_active")
         # What waits for a person or a time would have waited also with room to spare.
         if found := sorted(past.held_back(task, start), key=lambda each: rules.RULES[each[0]].crowded):
             code, name = found[0]
             if name:
-                return _Found(code, subject(name), past.holders[name])
-            return _Found(code, None, self._running() if code == "plan_at_capacity" else ())
+                return _Blame(code, subject(name), past.holders[name])
+            return _Blame(code, None, self._running() if code == "plan_at_capacity" else ())
         for at, record in reversed(self._rounds.get(seq, ())):
             if at >= start and (recorded := self._recorded(task, record)):
                 return recorded
         if not past.claims_known(task):
-            return _Found("not_recorded")
+            return _Blame("not_recorded")
         ahead = list(islice(self._ahead_of(task, standing.since), limits.IDS_SHOWN))
-        return _Found("outranked", None, ahead) if ahead else _Found("no_worker", None, self._running())
+        return _Blame("outranked", None, ahead) if ahead else _Blame("no_worker", None, self._running())
 
     def _ahead_of(self, task: Task, ready_at: datetime | None) -> Iterator[Holder]:
         """The running tasks of other plans that a worker was given when it could have had this one."""
@@ -193,7 +193,7 @@ class _Walk:
     def _running(self) -> Iterator[Holder]:
         return (Holder(self._board.plan.id, self._board.tasks[n].id) for n in self._past.unfinished["running"])
 
-    def _recorded(self, task: Task, record: Round) -> _Found | None:
+    def _recorded(self, task: Task, record: Round) -> _Blame | None:
         """Why a round did not take a task that, by the events, nothing held back. None if it wanted no more."""
         if reasons := record.stops or record.passed.get(task.id):
             return self._found(reasons[0])
@@ -201,11 +201,11 @@ class _Walk:
             return self._by_others(task, record)
         return None
 
-    def _found(self, reason: Reason) -> _Found:
+    def _found(self, reason: Reason) -> _Blame:
         plans = reason.get("plans") or [self._board.plan.id] * len(reason["tasks"])
-        return _Found(reason["code"], None, map(Holder, plans, reason["tasks"]))
+        return _Blame(reason["code"], None, map(Holder, plans, reason["tasks"]))
 
-    def _by_others(self, task: Task, record: Round) -> _Found:
+    def _by_others(self, task: Task, record: Round) -> _Blame:
         """A record names only the first tasks that its round passed over, but they may tell about this one too."""
         past, plan = self._past, self._board.plan.id
         claims, kept_for = self._board.claims(task), list[Holder]()
@@ -222,5 +222,5 @@ class _Walk:
         # With what it needs free and any agent able to take it, only a kept place can have held it back.
         for_anyone = not (task.terms.requires or task.terms.assignee) and past.claims_known(task)
         if for_anyone and (kept_for or (claims.takes and not claims.pools)):
-            return _Found("reserved", None, kept_for[:1])
-        return _Found("not_recorded")
+            return _Blame("reserved", None, kept_for[:1])
+        return _Blame("not_recorded")

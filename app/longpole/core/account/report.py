@@ -10,8 +10,8 @@ from typing_extensions import TypedDict
 
 from longpole.core import wording
 from longpole.core.account import totals
-from longpole.core.account.chain import Cause, Link, chain
-from longpole.core.account.rewind import History
+from longpole.core.account.chain import Cause, Stretch, chain
+from longpole.core.account.rewind import PlanHistory
 from longpole.core.account.totals import Durations, Parallelism, Spent
 from longpole.core.model import State
 from longpole.core.state.board import Board
@@ -88,9 +88,9 @@ class Report(TypedDict):
     durations_total: int
 
 
-def report(board: Board, history: History) -> Report:
+def report(board: Board, history: PlanHistory) -> Report:
     links, now = chain(board, history), board.now
-    by_cause: defaultdict[Cause, list[Link]] = defaultdict(list)
+    by_cause: defaultdict[Cause, list[Stretch]] = defaultdict(list)
     for link in links:
         by_cause[link.cause].append(link)
     lengths = {cause: _total(found) for cause, found in by_cause.items()}
@@ -120,11 +120,11 @@ def report(board: Board, history: History) -> Report:
     )
 
 
-def _total(links: Sequence[Link]) -> float:
+def _total(links: Sequence[Stretch]) -> float:
     return sum((link.end - link.start for link in links), timedelta()).total_seconds()
 
 
-def _words(links: Sequence[Link], *, with_tasks: bool = True) -> str:
+def _words(links: Sequence[Stretch], *, with_tasks: bool = True) -> str:
     """For links that have one cause."""
     links = sorted(links, key=lambda link: -link.seconds)
     alone, about = _WORDS.get(links[0].cause, (links[0].cause, ""))
@@ -143,7 +143,7 @@ def _summary(seconds: float, causes: dict[Cause, float], messages: dict[Cause, s
     return f"{wording.duration(seconds)}: {', '.join(parts)}."
 
 
-def shown(link: Link, plan: str) -> ChainLink:
+def shown(link: Stretch, plan: str) -> ChainLink:
     holders = list(link.holders)[::-1]
     held_by = wording.shown([holder.task for holder in holders], characters=_HOLDER_CHARACTERS)
     labels = [each.task if each.plan == plan else f"{each.task} of plan {each.plan}" for each in holders[:3]]

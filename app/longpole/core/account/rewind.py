@@ -37,7 +37,7 @@ class PastAttempt(Struct, frozen=True, gc=False):
     cost: float | None
 
 
-class Hold(NamedTuple):
+class Holding(NamedTuple):
     """What another plan's attempt, or a delegated one, had. The plan's own events do not show it."""
 
     holder: Holder
@@ -47,23 +47,23 @@ class Hold(NamedTuple):
     worker: Agent | None = None  # if it had a worker that asked all plans, this one included
 
 
-class Pause(NamedTuple):
+class PoolPause(NamedTuple):
     pool: str
     by: Holder
     start: datetime
     until: datetime
 
 
-class History(NamedTuple):
+class PlanHistory(NamedTuple):
     """All in order of time. `rounds` need only hold those that passed over a task, and `pools` are today's."""
 
     events: Sequence[tuple[datetime, Event]]
     rounds: Sequence[tuple[datetime, Round]]
     attempts: Sequence[PastAttempt]
-    holds: Sequence[Hold]
+    holds: Sequence[Holding]
     pools: Mapping[str, int]
     rates: Mapping[str, float] = {}  # `per_seconds`, by held name
-    pauses: Sequence[Pause] = ()
+    pauses: Sequence[PoolPause] = ()
     visible: Container[str] | None = None  # the ids of the plans that the reader may see; None for all
 
 
@@ -91,7 +91,7 @@ class _Controls(Struct, frozen=True):
 class Rewind:
     """`undo` takes the events from the last to the first. The board is left unchanged."""
 
-    def __init__(self, board: Board, history: History) -> None:
+    def __init__(self, board: Board, history: PlanHistory) -> None:
         self.board, self._events, self._rates = board, history.events, history.rates
         self.plan = replace(board.plan)
         self.up = [dict(above) for above in board.up]
@@ -226,21 +226,21 @@ class Rewind:
         return found + [("pool_full", name) for pool in terms.uses if self.scene.units[name := PAUSED + POOL + pool]]
 
 
-def spans(board: Board, history: History) -> Iterator[Hold]:
+def spans(board: Board, history: PlanHistory) -> Iterator[Holding]:
     """The holds, each from when it took effect until that ended, which for a rate is not when its attempt did."""
     holds, starts = list(history.holds), defaultdict[str, list[datetime]](list)
     for each in history.attempts if board.plan.pools else ():
         if each.parent is None and each.ending != "done_elsewhere":
             task = board.tasks[each.task]
             rates = [taken for taken in board.claims(task).pools if taken[0] in history.rates]
-            holds += [Hold(Holder(board.plan.id, task.id), rates, each.started_at, each.started_at)] * bool(rates)
+            holds += [Holding(Holder(board.plan.id, task.id), rates, each.started_at, each.started_at)] * bool(rates)
             for name, _ in board.claims(task).pools:
                 starts[name].append(each.started_at)
     for hold in holds:
         for name, units in hold.takes:
             starts[name].append(hold.start)
             if seconds := history.rates.get(name):
-                yield Hold(hold.holder, [(name, units)], hold.start, hold.start + timedelta(seconds=seconds))
+                yield Holding(hold.holder, [(name, units)], hold.start, hold.start + timedelta(seconds=seconds))
         if (rest := [taken for taken in hold.takes if taken[0] not in history.rates]) or hold.worker:
             yield hold._replace(takes=rest)
     for times in starts.values():
@@ -248,7 +248,7 @@ def spans(board: Board, history: History) -> Iterator[Hold]:
     for pause in history.pauses:  # nothing records that an admin ended one, but a task that started shows it
         times = starts[POOL + pause.pool]
         end = min([pause.until, *times[(later := bisect(times, pause.start)) : later + 1]])
-        yield Hold(pause.by, [(PAUSED + POOL + pause.pool, 1)], pause.start, end)
+        yield Holding(pause.by, [(PAUSED + POOL + pause.pool, 1)], pause.start, end)
 
 
 def _control_after(event: Event) -> Control | None:

@@ -81,7 +81,7 @@ def reopen(board: Board, task: Task, reason: str | None, *, cascade: bool) -> No
     undone = [task, *(board.tasks[n] for n in below - {task.n} if board.tasks[n].met)]
     _note_rerun(board, undone, "reopen", reason)
     # Prerequisites first, so that none is ready for a moment while one of its own is still to come.
-    for each in sorted(undone, key=lambda each: (-each.place.height, each.n)):
+    for each in sorted(undone, key=lambda each: (-each.measures.height, each.n)):
         if each.met:
             _start_over(board, each, "task.reopened", reason)
             spread(board)

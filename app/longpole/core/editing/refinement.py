@@ -1,7 +1,7 @@
 """An agent's view of what a plan's tasks need, laid over the order of the plan's file.
 
 It is applied to every later reading of the file, so a merge keeps it. It replaces only edges that came from the file's
-order. Whatever it does not cover keeps its place, which is after all that the file puts before it.
+order. Whatever it does not cover still waits for all that the file puts before it.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -23,7 +23,7 @@ FIELDS = ("depends_on", "writes", "needs_approval", "complexity")
 
 class Refinement(Struct):
     answers: dict[str, dict[str, Any]]  # by task, its id and `FIELDS` as the agent gave them
-    titles: dict[str, str]  # of the tasks that the agent saw; one that is new or renamed since keeps its place
+    titles: dict[str, str]  # of the tasks that the agent saw; one that is new or renamed since is not moved
     gates: list[str]  # the tasks that needed approval then
 
 

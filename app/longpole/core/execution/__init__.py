@@ -1,1 +1,1 @@
-"""What happens once a task starts: its attempts, their leases and outcomes, and the statuses that follow."""
+"""The life of a task: its statuses, attempts, leases and notes."""

@@ -22,7 +22,7 @@ def move(board: Board, task: Task, status: Status, data: dict[str, Any] | None =
         plan = board.plan
         board.record(task, ready_in=plan.version, ready_at=board.now.timestamp())
         if plan.policy == "fifo":
-            board.set_place(task, task.place)
+            board.set_measures(task, task.measures)
         if plan.ledger.counts["ready"] == 1:
             plan.ledger.waiting_since = board.world.queue.starts
 

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from msgspec.structs import replace
 
 from longpole.core import limits, wording
-from longpole.core.model import Note, NoteKind, Stage, Task
+from longpole.core.model import NoteKind, Stage, Task, TaskNote
 from longpole.core.state.board import Board
 
 _QUOTED_CHARACTERS = 200
@@ -20,7 +20,7 @@ _STAGES: dict[tuple[NoteKind, NoteKind | None], Stage] = {  # by a note, and the
 }
 
 
-def _newest(notes: Sequence[Note]) -> tuple[Note, ...]:
+def _newest(notes: Sequence[TaskNote]) -> tuple[TaskNote, ...]:
     """As many as a task keeps."""
     kept, room = 0, limits.TEXT_BYTES
     for note in reversed(notes[-limits.NOTES :]):
@@ -32,10 +32,10 @@ def _newest(notes: Sequence[Note]) -> tuple[Note, ...]:
 
 def add(board: Board, task: Task, kind: NoteKind, text: str, by: str | None = None) -> None:
     author = by or (board.actor.name if board.actor else None)
-    extend(board, task, [Note(kind, text, author, board.now)])
+    extend(board, task, [TaskNote(kind, text, author, board.now)])
 
 
-def extend(board: Board, task: Task, notes: Sequence[Note]) -> None:
+def extend(board: Board, task: Task, notes: Sequence[TaskNote]) -> None:
     spec = board.spec(task)
     board.set_spec(replace(spec, notes=_newest([*spec.notes, *notes])))
     board.record(task, accepted=notes[-1].kind == "accepted")
@@ -47,7 +47,7 @@ def await_answer(board: Board, task: Task) -> None:
         board.set_question(task, wording.clip(note.text, _QUOTED_CHARACTERS), review=note.kind == "review")
 
 
-def stages(notes: Sequence[Note], releases: Mapping[int, datetime]) -> dict[int, Stage]:
+def stages(notes: Sequence[TaskNote], releases: Mapping[int, datetime]) -> dict[int, Stage]:
     """What became of the attempts that ended with a question. `releases` are the ends of released ones, by number."""
     found: dict[int, Stage] = {}
     for note, reply in zip_longest(notes, notes[1:]):

@@ -23,7 +23,7 @@ from longpole.core.state.board import Board
 from longpole.core.state.lanes import first_pool
 
 SECTIONS = ("chosen", "running", "ready", "failed", "stranded", "blocked", "succeeded", "skipped")
-# A place in the listing: a section, and the rank or plan order of the last task before it.
+# Where a page of the listing starts: a section, and the rank or plan order of the last task before it.
 Cursor = tuple[int, Rank]
 START: Cursor = (0, (-limits.EXACT, 0, 0, -1))
 _LONG_UNASKED_SECONDS = 90
@@ -154,7 +154,7 @@ def _roots(board: Board, stranded: list[Task]) -> dict[int, list[Task]]:
     roots = [task for task in tasks if task.counts_as in ("failed", "skipped")]
     bit = {task.n: at for at, task in enumerate(roots)}
     masks: dict[int, int] = {}
-    for task in sorted(tasks, key=lambda task: -task.place.height):
+    for task in sorted(tasks, key=lambda task: -task.measures.height):
         if task.status == "stranded":
             causes = (1 << bit[n] if n in bit else masks.get(n, 0) for n in board.up[task.n])
             masks[task.n] = reduce(or_, causes)
@@ -198,7 +198,7 @@ def describe(
             title="",
             status=task.status,
             chosen=task.n in agents,
-            chain=0 if task.finished else task.place.chain,
+            chain=0 if task.finished else task.measures.chain,
             on_longest_chain=bool(chains and any(chains.members[task.n : task.n + 1])),
             unlocks=wording.shown(unlocks),
             unlocks_total=len(unlocks),

@@ -173,8 +173,8 @@ def after(step: Step, board: Board, left: Remaining, pools: Mapping[str, int]) -
     if step.kind in ("revoke_edge", "split_task"):
         sizing = board.plan.ledger.sizing
         for task, weight in zip(tasks, chains(changed, [size_of(task.terms, sizing) for task in tasks]), strict=True):
-            if abs(weight - task.place.weight) > 1e-3:
-                task.rank = rank_of(replace(task, place=replace(task.place, weight=weight)), board.plan)
+            if abs(weight - task.measures.weight) > 1e-3:
+                task.rank = rank_of(replace(task, measures=replace(task.measures, weight=weight)), board.plan)
     return Remaining(changed, left.beliefs, fifo=left.fifo)
 
 

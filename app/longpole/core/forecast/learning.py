@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from longpole.core.model import Task, Terms
 from longpole.core.state.lanes import USUAL_COMPLEXITY
-from longpole.core.state.sizing import class_of
+from longpole.core.state.sizing import class_of, topic_of
 
 OWN_PLAN = ""  # the topic of tasks that say nothing of their size: they learn only from their own plan
 _ENOUGH = 3  # samples that make a class of its own
@@ -50,15 +50,6 @@ class _Fit(NamedTuple):
 
     def belief(self, times: float, family: str, basis: Literal["corrected", "learned"]) -> Belief:
         return Belief(self.median * times, self.spread, self.spread / sqrt(self.samples), family, basis, self.seen)
-
-
-def topic_of(terms: Terms, workspace: str) -> str | None:
-    """Which finished attempts a task learns from: those of its kind in any plan, else those of its workspace."""
-    if terms.kind is not None:
-        return f"kind\t{terms.kind}"
-    if terms.estimate_seconds is not None or terms.complexity is not None:
-        return f"workspace\t{workspace}"
-    return None
 
 
 def _fit(logs: Sequence[float]) -> _Fit:

@@ -98,10 +98,10 @@ def _search(model: Model, revision: int, noise: Callable[[], float], looks: int)
     if found.saving <= found.plain_seconds * 1e-6:
         return Found(replace(found, best_seconds=found.plain_seconds), {}), complete
     # The k-th task of the order is ranked as if it had the k-th longest chain, so tasks added later fall in between.
-    weights = sorted((task.place.weight for task in model.sources), reverse=True)
+    weights = sorted((task.measures.weight for task in model.sources), reverse=True)
     apart = max(weights[0], 1) * 1e-10
     positions = zip(model.sources, positions_by(orders.keys), strict=True)
-    shifts = {task.n: weights[at] - at * apart - task.place.weight for task, at in positions}
+    shifts = {task.n: weights[at] - at * apart - task.measures.weight for task, at in positions}
     return Found(found, shifts, min(orders.patience, PATIENCE)), complete
 
 
@@ -109,7 +109,7 @@ def adopt(board: Board, found: Found) -> None:
     board.open()
     board.plan.ledger.search = found.search
     for task in board.everything():
-        board.set_place(task, replace(task.place, score=found.shifts.get(task.n, 0)))
+        board.set_measures(task, replace(task.measures, score=found.shifts.get(task.n, 0)))
         if task.tally.patience != found.patience and board.claims(task).takes:
             board.record(task, patience=found.patience)
 
@@ -131,7 +131,7 @@ class _Orders:
     def __init__(self, model: Model, seconds: list[float], patience: int, looks: int) -> None:
         self.model, self.seconds, self.patience = model.with_patience(patience), seconds, patience
         self.mirror = self.model.mirrored()
-        self.priorities = [-task.place.priority for task in model.sources]
+        self.priorities = [-task.measures.priority for task in model.sources]
         self.meter = Meter(looks)
         self.chains = chains(model, seconds)
         self.bound = least(model, seconds)
@@ -164,7 +164,9 @@ class _Orders:
 
     def start(self) -> list[float]:
         """Try the plain order, longest chain first."""
-        ends = self.forward(positions_by([(-task.place.weight, -task.place.follows) for task in self.model.sources]))
+        ends = self.forward(
+            positions_by([(-task.measures.weight, -task.measures.follows) for task in self.model.sources])
+        )
         self.plain = self.best
         return ends
 

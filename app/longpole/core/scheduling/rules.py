@@ -221,7 +221,7 @@ def _shown(case: Case, tasks: list[tuple[str, str]]) -> tuple[list[tuple[str, st
 
 
 def _in_use(sentence: str) -> Callable[[Case], Details]:
-    """For a rule about held names. `sentence` has a place for `what` is held, and for `who` has it."""
+    """For a rule about held names. `sentence` is formatted with `what` is held, and `who` has it."""
 
     def say(case: Case) -> Details:
         held, own, names = case.scene.held, case.scene.plan.id, sorted(case.names)

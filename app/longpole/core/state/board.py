@@ -22,7 +22,7 @@ from longpole.core.model import (
     Claims,
     Ending,
     Event,
-    Place,
+    Measures,
     Plan,
     PlanSpec,
     Rank,
@@ -60,7 +60,7 @@ class Locked(Exception):
     """Heavy work on a copy of this plan is under way. The caller undoes its own, and repeats it later."""
 
 
-class Changes(Struct):
+class Delta(Struct):
     """What one step did to a board: enough to write it and to undo it. Its values are those from before."""
 
     board: "Board"
@@ -96,7 +96,7 @@ class Board:
         self.creating = False  # a new plan's tasks and edges get no events of their own
         self._statuses = bytearray()  # one byte a task, in which those of a status are found at the speed of C
         self._lanes: dict[Lane, list[Rank]] | None = None
-        self._changes: Changes | None = None
+        self._changes: Delta | None = None
         self.forget_text()
         self._forget_pending()
 
@@ -110,8 +110,8 @@ class Board:
         """Start with nothing left for `lifecycle.settle` to work out."""
         self.status_changes: deque[tuple[int, bool]] = deque()  # a task, and whether it has stopped being a success
         self.unsure: set[int] = set()  # their status or need may be out of date
-        self.stale: set[int] = set()  # their place may be out of date
-        self.stale_above: set[int] = set()  # the places of their prerequisites may be out of date
+        self.stale: set[int] = set()  # their measures may be out of date
+        self.stale_above: set[int] = set()  # the measures of their prerequisites may be out of date
         self.stale_all = False
         self.new_needs: dict[int, Task] = {}  # they have begun to wait for a person
 
@@ -131,17 +131,17 @@ class Board:
 
     # Noting changes, and undoing them.
 
-    def open(self) -> Changes:
+    def open(self) -> Delta:
         if self._changes is None:
             plan = self.plan
             if plan.key in self.world.locked:
                 raise Locked
             before = replace(plan, ledger=replace(plan.ledger, counts=plan.ledger.counts.copy()))
-            self._changes = Changes(self, before, self.now)
+            self._changes = Delta(self, before, self.now)
             self.world.opened.append(self)
         return self._changes
 
-    def close(self) -> Changes | None:
+    def close(self) -> Delta | None:
         """End the step. Returns its changes, if there are any."""
         changes, self._changes, plan = self.open(), None, self.plan
         if not (changes.events or changes.tasks or changes.attempts or changes.plan_spec or changes.plan != plan):
@@ -150,7 +150,7 @@ class Board:
         changes.size, changes.revision = len(self.tasks), plan.revision
         return changes
 
-    def undo(self, changes: Changes) -> None:
+    def undo(self, changes: Delta) -> None:
         self._forget_pending()
         for n, above in changes.linked:
             self._join(n, above, -1)
@@ -422,11 +422,11 @@ class Board:
         if delayed_by != task.tally.delayed_by:
             self.record(task, delayed_by=delayed_by)
 
-    def set_place(self, task: Task, place: Place) -> None:
-        """Give a task its place and the rank that follows from it."""
-        if place != task.place:
+    def set_measures(self, task: Task, measures: Measures) -> None:
+        """Give a task its measures and the rank that follows from them."""
+        if measures != task.measures:
             self._touch(task)
-            task.place = place
+            task.measures = measures
         if (rank := rank_of(task, self.plan)) != task.rank:
             self._set(task, "rank", rank)
 

@@ -55,11 +55,11 @@ def first_lane(task: Task) -> Lane:
 
 def rank_of(task: Task, plan: Plan) -> Rank:
     """The order within a lane and a plan. It follows from what is stored."""
-    place = task.place
+    measures = task.measures
     if plan.ledger.cycle or plan.policy in WHOLE_PLAN_POLICIES:
-        return -place.priority, place.score, 0, task.n
+        return -measures.priority, measures.score, 0, task.n
     if plan.policy == "remaining_chain":
-        return -place.priority, -place.weight - place.score, -place.follows, task.n
+        return -measures.priority, -measures.weight - measures.score, -measures.follows, task.n
     if plan.policy == "simplest_first":
-        return -place.priority, task.terms.complexity or USUAL_COMPLEXITY, 0, task.n
-    return -place.priority, task.tally.ready_in, 0, task.n
+        return -measures.priority, task.terms.complexity or USUAL_COMPLEXITY, 0, task.n
+    return -measures.priority, task.tally.ready_in, 0, task.n

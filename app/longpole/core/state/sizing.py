@@ -44,3 +44,12 @@ def keeps_sizing(terms: Terms, sizing: Sizing) -> bool:
     if terms.complexity is not None and sizing.basis != "estimate_seconds":
         return sizing.basis == "complexity" and sizing.fill is None
     return sizing.basis == "count" or sizing.fill is not None
+
+
+def topic_of(terms: Terms, workspace: str) -> str | None:
+    """Which finished attempts a task learns from: those of its kind in any plan, else those of its workspace."""
+    if terms.kind is not None:
+        return f"kind\t{terms.kind}"
+    if terms.estimate_seconds is not None or terms.complexity is not None:
+        return f"workspace\t{workspace}"
+    return None

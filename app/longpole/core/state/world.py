@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from longpole.core import limits
 from longpole.core.model import Actor, Agent, Plan, PlanSpec, Pool, Spend, Turn
 from longpole.core.problems import Problem, suggestion
-from longpole.core.state.board import Board, Changes, Heavy
+from longpole.core.state.board import Board, Delta, Heavy
 from longpole.core.state.holdings import POOL, Held
 from longpole.core.state.lanes import BACKING_OFF
 from longpole.core.state.queue import Queue
@@ -47,7 +47,7 @@ class Deletion(NamedTuple):
     board: Board
 
 
-Entry = Changes | PoolChange | AgentChange | TurnChange | Spend | Deletion
+Entry = Delta | PoolChange | AgentChange | TurnChange | Spend | Deletion
 
 
 def no_plan(plan_id: str) -> Problem:
@@ -257,10 +257,10 @@ class World:
         self.mark()
         while len(self.journal) > mark:
             match entry := self.journal.pop():
-                case Changes(board=board, creates=True):
+                case Delta(board=board, creates=True):
                     self.drop(board)
                     board.world = World(self.now)  # it keeps its changes, and can be put in again
-                case Changes(board=board):
+                case Delta(board=board):
                     board.undo(entry)
                     self.stir(board)
                 case PoolChange(name, before, spent):

@@ -9,16 +9,17 @@ from typing import Any, cast
 import msgspec
 
 from longpole.core import permissions, wording
-from longpole.core.execution import across_plans, leases, rounds
-from longpole.core.execution.outcomes import Report
-from longpole.core.execution.rounds import Idle, Request, Served
+from longpole.core.dispatch import across_plans, rounds
+from longpole.core.dispatch.outcomes import WorkerReport
+from longpole.core.dispatch.rounds import Idle, Request, Served
+from longpole.core.execution import leases
 from longpole.core.model import Actor, Agent
 from longpole.core.problems import Problem
 from longpole.core.scheduling import kept
 from longpole.core.scheduling.scene import Ask
 from longpole.core.state.board import Board, Heavy, Locked
 from longpole.core.state.world import World
-from longpole.schemas.work import Dispatch, Dispatched, Refused, Reported, Weights
+from longpole.schemas.work import Dispatch, Dispatched, RefusedOutcome, Reported, Weights
 from longpole.service import idempotency
 from longpole.service.dispatch import reports
 from longpole.service.dispatch.jobs import Jobs
@@ -55,8 +56,8 @@ async def dispatch(
     return await request.wait(call, later, left) if later else reply
 
 
-async def _reports(body: Dispatch) -> list[Report | Reported | Refused]:
-    found: list[Report | Reported | Refused] = []
+async def _reports(body: Dispatch) -> list[WorkerReport | Reported | RefusedOutcome]:
+    found: list[WorkerReport | Reported | RefusedOutcome] = []
     pause_at = time.monotonic() + _SLICE_SECONDS
     for outcome in body.outcomes or ():
         if time.monotonic() > pause_at:  # megabytes of outputs would stall other callers
@@ -69,9 +70,11 @@ async def _reports(body: Dispatch) -> list[Report | Reported | Refused]:
     return found
 
 
-def _shown(outcome: Reported | Problem) -> Reported | Refused:
+def _shown(outcome: Reported | Problem) -> Reported | RefusedOutcome:
     return (
-        Refused(accepted=False, code=outcome.code, detail=outcome.detail) if isinstance(outcome, Problem) else outcome
+        RefusedOutcome(accepted=False, code=outcome.code, detail=outcome.detail)
+        if isinstance(outcome, Problem)
+        else outcome
     )
 
 
@@ -109,7 +112,12 @@ def _for_the_record(body: Dispatch) -> dict[str, Any]:
 
 class _Dispatch:
     def __init__(
-        self, replica: Replica, actor: Actor, body: Dispatch, key: Key | None, said: list[Report | Reported | Refused]
+        self,
+        replica: Replica,
+        actor: Actor,
+        body: Dispatch,
+        key: Key | None,
+        said: list[WorkerReport | Reported | RefusedOutcome],
     ) -> None:
         self._replica, self._actor, self._body, self._key = replica, actor, body, key
         self._outcomes = said  # each becomes its result once that has committed
@@ -165,11 +173,13 @@ class _Dispatch:
             raise Problem("plan_not_found", detail)
         return board
 
-    def _report(self, world: World) -> list[Reported | Refused]:
+    def _report(self, world: World) -> list[Reported | RefusedOutcome]:
         """One refusal spoils nothing else."""
         if len(self._outcomes) > 1:
-            reports.read_ahead(world, [said for said in self._outcomes if isinstance(said, Report)])
-        return [_shown(reports.by_lease(world, said)) if isinstance(said, Report) else said for said in self._outcomes]
+            reports.read_ahead(world, [said for said in self._outcomes if isinstance(said, WorkerReport)])
+        return [
+            _shown(reports.by_lease(world, said)) if isinstance(said, WorkerReport) else said for said in self._outcomes
+        ]
 
     def _take(self, session: Session, board: Board | None, request: Request, jobs: Jobs, reply: Dispatched) -> None:
         world = session.world
@@ -199,8 +209,12 @@ class _Dispatch:
         """For when an outcome changes much of a large plan. The request's names have been checked by then."""
         self._is_patient = True
         for at, said in enumerate(self._outcomes):
-            address = isinstance(said, Report) and leases.address(said.lease)
-            if isinstance(said, Report) and address and (board := self._replica.writer.world.boards.get(address.plan)):
+            address = isinstance(said, WorkerReport) and leases.address(said.lease)
+            if (
+                isinstance(said, WorkerReport)
+                and address
+                and (board := self._replica.writer.world.boards.get(address.plan))
+            ):
                 try:
                     self._outcomes[at] = await reports.apply(self._replica, self._actor, board.plan.id, said)
                 except Problem as problem:
@@ -235,7 +249,10 @@ class _Dispatch:
         for job in reply["tasks"] if has_gone else ():
             with suppress(Problem):
                 await reports.apply(
-                    replica, self._actor, job["plan"], Report("released", job["lease"] or "", retry_after_seconds=0)
+                    replica,
+                    self._actor,
+                    job["plan"],
+                    WorkerReport("released", job["lease"] or "", retry_after_seconds=0),
                 )
         return cast(Dispatched, reply)
 

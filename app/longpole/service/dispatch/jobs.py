@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from longpole.core import limits, wording
-from longpole.core.execution import inputs, leases
-from longpole.core.execution.inputs import Chosen
+from longpole.core.dispatch import inputs
+from longpole.core.dispatch.inputs import Chosen
+from longpole.core.execution import leases
 from longpole.core.model import Attempt, Task
 from longpole.core.state.board import Board
 from longpole.schemas.work import Job

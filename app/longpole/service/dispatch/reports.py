@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from longpole.core import wording
-from longpole.core.execution import attempts, delegation, leases, outcomes
-from longpole.core.execution.outcomes import Report
+from longpole.core.dispatch import delegation, outcomes
+from longpole.core.dispatch.outcomes import WorkerReport
+from longpole.core.execution import attempts, leases
 from longpole.core.model import Actor
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
@@ -36,7 +37,7 @@ def _stored(name: str, value: Any) -> str | None:
         raise Problem("too_large" if too_large else "invalid", f"`{name}`: {error}.") from None
 
 
-def report_of(body: Outcome, task_id: str | None = None) -> Report:
+def report_of(body: Outcome, task_id: str | None = None) -> WorkerReport:
     """Sizes are checked here and not with the body, so that one outcome spoils no other of its dispatch."""
     if body.status != "done_elsewhere" and not body.lease:
         raise Problem("invalid", f"A `{body.status}` outcome needs the `lease` of its dispatch.")
@@ -52,7 +53,7 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
         raise Problem("invalid", "`pause_pools` needs `retry_after_seconds`, which says for how long.")
     output, evidence = _stored("output", body.output), _stored("evidence", body.evidence)
     added = () if body.add_tasks is None else parsing.validate(Additions, {"add_tasks": body.add_tasks}).add_tasks
-    return Report(
+    return WorkerReport(
         body.status,
         body.lease or "",
         task_id,
@@ -73,7 +74,7 @@ def report_of(body: Outcome, task_id: str | None = None) -> Report:
     )
 
 
-def report(board: Board, said: Report) -> Reported | Problem:
+def report(board: Board, said: WorkerReport) -> Reported | Problem:
     """A refusal is returned, not raised, so that the tokens of a stale report are still committed."""
     mark = board.world.mark() if said.edits else None
     try:
@@ -97,12 +98,12 @@ def report(board: Board, said: Report) -> Reported | Problem:
     return reply
 
 
-def by_lease(world: World, said: Report) -> Reported | Problem:
+def by_lease(world: World, said: WorkerReport) -> Reported | Problem:
     board = (address := leases.address(said.lease)) and world.find(address.plan)
     return report(board, said) if board and board.in_sight else attempts.unknown_lease()
 
 
-def read_ahead(world: World, reports: Sequence[Report]) -> None:
+def read_ahead(world: World, reports: Sequence[WorkerReport]) -> None:
     """Ask now for all that these need from the database, or each would start the others again."""
     wanted: dict[Board, list[tuple[int, int]]] = {}
     for said in reports:
@@ -114,7 +115,7 @@ def read_ahead(world: World, reports: Sequence[Report]) -> None:
         board.need_attempts(keys)
 
 
-async def apply(replica: Replica, actor: Actor, plan_id: str, said: Report) -> Reported:
+async def apply(replica: Replica, actor: Actor, plan_id: str, said: WorkerReport) -> Reported:
     result = await replica.edit(plan_id, actor, lambda session: session.run(report, session.board, said))
     if isinstance(result, Problem):
         raise result

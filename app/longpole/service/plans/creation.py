@@ -14,7 +14,7 @@ from longpole.core.editing import changes, steps
 from longpole.core.editing.changes import Edit
 from longpole.core.model import Actor, Plan, PlanSpec, Pool
 from longpole.core.problems import Problem
-from longpole.core.state.board import Board, Changes
+from longpole.core.state.board import Board, Delta
 from longpole.schemas.plans import PlanIn, PlanView
 from longpole.service import idempotency
 from longpole.service.idempotency import Key
@@ -91,7 +91,7 @@ async def _create(
     later: list[Later] = [partial(stored_replies.add, reply=key.reply(found, world.now))] if key else []
     later += [partial(plans.set_source, key=number, text=extras.source)] if extras.source else []
     world.mark()
-    created = next(entry for entry in world.journal if isinstance(entry, Changes))
+    created = next(entry for entry in world.journal if isinstance(entry, Delta))
 
     async def add(session: Session) -> None:
         live = session.world

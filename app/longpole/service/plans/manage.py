@@ -63,7 +63,7 @@ async def get(replica: Replica, actor: Actor, plan_id: str) -> PlanView:
 
 
 async def listing(replica: Replica, actor: Actor, paging: Paging, state: State | None, workspace: str | None) -> Plans:
-    if isinstance(actor, tokens.Holder) and actor.plan is not None:
+    if isinstance(actor, tokens.Bearer) and actor.plan is not None:
         found_plan = await get(replica, actor, actor.plan)
         item = cast(PlanItem, {name: found_plan[name] for name in PlanItem.__annotations__ if name in found_plan})  # type: ignore[literal-required]
         item["title"] = wording.clip(item["title"])

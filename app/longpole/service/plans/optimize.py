@@ -18,6 +18,7 @@ from longpole.core.model import Actor, Plan, Terms
 from longpole.core.problems import Problem
 from longpole.core.scheduling import ranking
 from longpole.core.state.board import Board
+from longpole.core.state.sizing import topic_of
 from longpole.schemas.forecast import Optimized
 from longpole.service.replica import Replica
 from longpole.service.runtime import processes
@@ -32,7 +33,7 @@ _MOST_TOPICS = 50
 
 
 async def lessons(conn: Connection, plan: Plan, wanted: Iterable[Terms]) -> Lessons:
-    topics = Counter(learning.topic_of(terms, plan.workspace) or OWN_PLAN for terms in wanted)
+    topics = Counter(topic_of(terms, plan.workspace) or OWN_PLAN for terms in wanted)
     commonest = [topic for topic, _ in topics.most_common(_MOST_TOPICS)]
     return Lessons(await durations.recent(conn, plan, commonest), plan.workspace)
 

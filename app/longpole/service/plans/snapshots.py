@@ -12,7 +12,7 @@ from longpole.core.editing import actions, changes
 from longpole.core.editing.changes import Edit
 from longpole.core.editing.steps import known
 from longpole.core.execution import attempts, lifecycle, notes, spending
-from longpole.core.model import WAITING, Actor, Attempt, Note, Pool, Task
+from longpole.core.model import WAITING, Actor, Attempt, Pool, Task, TaskNote
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board, Unread
 from longpole.schemas import parsing
@@ -214,7 +214,7 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
     if "not_before" in saved and task.status in WAITING:
         board.set_due(task, saved["not_before"], progress.get("delayed_by"))
     if saved.get("notes"):
-        notes.extend(board, task, [Note(**each) for each in saved["notes"]])
+        notes.extend(board, task, [TaskNote(**each) for each in saved["notes"]])
     if saved.get("awaiting_answer") and task.status in WAITING:
         notes.await_answer(board, task)
     for each in sorted(saved.get("attempts", ()), key=lambda each: each["serial"]):

@@ -11,7 +11,7 @@ from prometheus_client import Counter, Gauge, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
 from longpole.core.model import Actor, Attempt, Ending, Plan, Task
-from longpole.core.state.board import AttemptKey, Board, Changes
+from longpole.core.state.board import AttemptKey, Board, Delta
 
 WORKSPACES, _OTHERS = 100, "(others)"  # this many get a label of their own, and the rest share one
 _BUCKETS = (0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3_600.0, 14_400.0)
@@ -59,7 +59,7 @@ def ready_since(task: Task, plan: Plan) -> float:
     return max(task.tally.ready_at, plan.ledger.resumed_at) or plan.created_at.timestamp()
 
 
-def count(changes: Sequence[Changes]) -> None:
+def count(changes: Sequence[Delta]) -> None:
     """Call after each commit, while the boards still have their ended attempts."""
     if changes:
         TRANSACTIONS.inc()

@@ -43,7 +43,7 @@ class _Picture:
         self.box_of = {task.n: at for at, box in enumerate(self.boxes) for task in box.tasks}
 
     def between_boxes(self, edges: Collection[Edge]) -> set[Edge]:
-        """These edges between tasks, as edges between the places of their boxes in `boxes`."""
+        """These edges between tasks, as edges between the indexes of their boxes."""
         box_of = self.box_of
         return {(box_of[a], box_of[b]) for a, b in edges if a in box_of and b in box_of and box_of[a] != box_of[b]}
 
@@ -160,17 +160,17 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
     _, lines, width, height = next((size for size in _SIZES if usual <= size[0]), _SIZES[-1])
     edges = _unimplied([box.status for box in boxes], sorted(picture.between_boxes(picture.edges)))
     wanted = layout.Graph(tuple(box.inside for box in boxes), tuple(edges), width, height)
-    placed = await layout.of(wanted, [box.task.place.height for box in boxes])
+    laid = await layout.of(wanted, [box.task.measures.height for box in boxes])
 
-    corners = [(x + side * width / 2, y + side * height / 2) for x, y in placed.centres for side in (-1, 1)]
-    corners += [corner for frame in placed.frames.values() for corner in frame]
+    corners = [(x + side * width / 2, y + side * height / 2) for x, y in laid.centres for side in (-1, 1)]
+    corners += [corner for frame in laid.frames.values() for corner in frame]
     left, top, right, bottom = (end((at[axis] for at in corners), default=0) for end in (min, max) for axis in (0, 1))
     more_above = {box_of.get(task) for above, task in picture.edges if above not in box_of}
     more_below = {box_of.get(above) for above, task in picture.edges if task not in box_of}
     chain_edges = picture.between_boxes(picture.chain_edges)
 
     def task(at: int, box: Box) -> DrawnTask:
-        x, y = placed.centres[at]
+        x, y = laid.centres[at]
         return DrawnTask(
             id=box.task.id,
             title=titles[box.task.n],
@@ -189,8 +189,8 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
     def group(n: int) -> DrawnGroup:
         box = boxes[box_of[n]]
         frame = None
-        if n in placed.frames:
-            (x, y), (to, down) = placed.frames[n]
+        if n in laid.frames:
+            (x, y), (to, down) = laid.frames[n]
             frame = x - left, y - top, to - x, down - y
         return DrawnGroup(
             id=box.task.id,
@@ -212,7 +212,7 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
     return Drawing(
         around=picture.around.id if picture.around else None,
         left_out=total - len(box_of),
-        rough=placed.rough,
+        rough=laid.rough,
         width=right - left,
         height=bottom - top,
         task_width=width,
@@ -220,5 +220,5 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
         title_lines=lines,
         tasks=[task(at, box) for at, box in enumerate(boxes)],
         groups=[group(n) for n in dict.fromkeys(n for box in boxes for n in box.inside)],
-        edges=[edge(pair, curve) for pair, curve in zip(edges, placed.curves, strict=True)],
+        edges=[edge(pair, curve) for pair, curve in zip(edges, laid.curves, strict=True)],
     )

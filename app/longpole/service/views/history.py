@@ -18,7 +18,7 @@ from longpole.schemas.plans import Edges, EdgeView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.session import Session
-from longpole.service.tokens import Holder
+from longpole.service.tokens import Bearer
 from longpole.store.database import Connection, value
 from longpole.store.queries import plans, records
 from longpole.store.queries.records import PastRound, Position
@@ -52,7 +52,7 @@ class Scope(NamedTuple):
         ]
 
 
-def scope(caller: Holder, workspace: str | None) -> Scope:
+def scope(caller: Bearer, workspace: str | None) -> Scope:
     return Scope(caller.plan_key, permissions.workspaces(caller, workspace))
 
 
@@ -168,7 +168,7 @@ async def edges(
             total = await records.edge_count(conn, plan.key, n, revoked=revoked)
     entries = []
     for row in rows:
-        place = tuple(row.pop("place"))
-        entries.append((EdgeView(**row, revoked=row["revoked_at"] is not None), place))  # type: ignore[typeddict-item]
+        after = tuple(row.pop("cursor"))
+        entries.append((EdgeView(**row, revoked=row["revoked_at"] is not None), after))  # type: ignore[typeddict-item]
     items, cursor = paging.cut(entries)
     return Edges(edges=items, total=total, next_cursor=cursor)

@@ -20,14 +20,14 @@ _PLANS_READ = 500
 _COUNTED = 200  # beyond this many, the tasks that one holds up are estimated
 
 
-class _Found(NamedTuple):
+class _Remembered(NamedTuple):
     basis: object  # all that the items depend on
     items: list[InboxItem]
     more: bool
 
 
 # Every open tab polls the inbox, and a plan that waits for a person seldom changes meanwhile.
-_remembered: WeakKeyDictionary[Board, _Found] = WeakKeyDictionary()
+_remembered: WeakKeyDictionary[Board, _Remembered] = WeakKeyDictionary()
 
 
 async def read(
@@ -46,7 +46,7 @@ async def read(
 
 
 async def _of_all(replica: Replica, actor: Actor) -> tuple[list[InboxItem], bool]:
-    async def look(session: Session) -> list[tuple[str, _Found | None]]:
+    async def look(session: Session) -> list[tuple[str, _Remembered | None]]:
         boards = inbox.plans(session.world, actor.workspaces)[: _PLANS_READ + 1]
         found = ((board, _remembered.get(board)) for board in boards)
         return [(board.plan.id, each if each and each.basis == _basis(board) else None) for board, each in found]
@@ -71,9 +71,9 @@ def _basis(board: Board) -> object:
     return plan.ledger.events, world.capacities(plan.pools), agents, inbox.is_deserted(board)
 
 
-async def _of_plan(replica: Replica, actor: Actor, plan_id: str) -> _Found:
-    async def act(session: Session) -> tuple[Board, _Found]:
-        return session.board, _Found(_basis(session.board), *await _items(session))
+async def _of_plan(replica: Replica, actor: Actor, plan_id: str) -> _Remembered:
+    async def act(session: Session) -> tuple[Board, _Remembered]:
+        return session.board, _Remembered(_basis(session.board), *await _items(session))
 
     board, _remembered[board] = await replica.read(plan_id, actor, act)
     return _remembered[board]
@@ -108,4 +108,4 @@ async def _items(session: Session) -> tuple[list[InboxItem], bool]:
 
 
 def _holds_up(task: Task, counted: int) -> int:
-    return counted if counted < _COUNTED else max(counted, task.place.chain - 1, int(task.place.follows))
+    return counted if counted < _COUNTED else max(counted, task.measures.chain - 1, int(task.measures.follows))

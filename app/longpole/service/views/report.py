@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from longpole.core.account import chain, report
 from longpole.core.account.report import ChainLink, Report
-from longpole.core.account.rewind import History
+from longpole.core.account.rewind import PlanHistory
 from longpole.core.forecast import workers
 from longpole.core.forecast.simulate import timings
 from longpole.core.model import Actor
@@ -17,7 +17,7 @@ from longpole.service.session import Session
 from longpole.store.queries import account
 
 
-async def _history(session: Session) -> History:
+async def _history(session: Session) -> PlanHistory:
     conn, board, plan = session.conn, session.board, session.board.plan
     events = await account.events(conn, plan)
     # The snapshot has ended overdue leases and back-offs, which the database may not show yet.
@@ -33,7 +33,7 @@ async def _history(session: Session) -> History:
     holds = await account.holds(conn, plan, end, max(rates.values(), default=0))
     if workers.are_shared(world, plan):
         holds += await account.rivals(conn, plan, end, world.agents)
-    return History(
+    return PlanHistory(
         events,
         await account.refusing_rounds(conn, plan),
         attempts,

@@ -10,7 +10,7 @@ from copy import copy
 from typing import Any
 
 from longpole.core import limits
-from longpole.core.execution import inputs
+from longpole.core.dispatch import inputs
 from longpole.core.model import AT_REST, Actor, State, Task
 from longpole.core.state.board import Board
 from longpole.schemas.work import Inputs, Result

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from longpole.core import limits
-from longpole.core.account.rewind import Hold, PastAttempt, Pause
+from longpole.core.account.rewind import Holding, PastAttempt, PoolPause
 from longpole.core.explain.past_rounds import Round
 from longpole.core.model import Agent, Event, Plan, Terms
 from longpole.core.state.holdings import Holder, claims_of
@@ -73,7 +73,7 @@ _RIVALS = r"""
         LIMIT 200000) r"""
 
 
-class _Run(Struct):
+class _PastRun(Struct):
     cursor: int
     at: datetime
     events: list[Event] = []
@@ -105,10 +105,10 @@ class _Rival(Struct):
     ended_at: datetime | None
 
 
-async def _runs(conn: Connection, query: str, key: int) -> AsyncIterator[_Run]:
+async def _runs(conn: Connection, query: str, key: int) -> AsyncIterator[_PastRun]:
     after = 0
     while text := await value(conn, query, {"key": key, "after": after}):
-        for run in msgspec.json.decode(text, type=list[_Run]):
+        for run in msgspec.json.decode(text, type=list[_PastRun]):
             after = run.cursor
             yield run
 
@@ -136,35 +136,35 @@ def _scope(plan: Plan, earlier: float, end: datetime) -> dict[str, Any]:
     return {"key": plan.key, "start": start, "end": end, "pools": list(plan.pools), "workspace": workspace}
 
 
-async def holds(conn: Connection, plan: Plan, end: datetime, window: float) -> list[Hold]:
+async def holds(conn: Connection, plan: Plan, end: datetime, window: float) -> list[Holding]:
     """The pools and paths that other plans' attempts, and delegated ones, had. `window` is the longest of its rates."""
     text = await value(conn, _HOLDS, _scope(plan, window, end)) if plan.pools or plan.has_paths else None
     found = []
     for row in msgspec.json.decode(text or "[]", type=list[_Held]):
         own = row.delegated is None
         takes = claims_of(row.terms, row.workspace).takes if own else (row.delegated or {}).get("takes", {}).items()
-        found.append(Hold(Holder(row.plan, row.task), tuple(takes), row.started_at, row.ended_at))
+        found.append(Holding(Holder(row.plan, row.task), tuple(takes), row.started_at, row.ended_at))
     return found
 
 
-async def pauses(conn: Connection, plan: Plan, end: datetime) -> list[Pause]:
+async def pauses(conn: Connection, plan: Plan, end: datetime) -> list[PoolPause]:
     text = await value(conn, _PAUSES, _scope(plan, limits.PAUSE_SECONDS, end)) if plan.pools else None
     return [
-        Pause(event.data["pool"], Holder(row.plan, event.task), row.at, datetime.fromisoformat(event.data["until"]))
+        PoolPause(event.data["pool"], Holder(row.plan, event.task), row.at, datetime.fromisoformat(event.data["until"]))
         for row in msgspec.json.decode(text or "[]", type=list[_Paused])
         for event in row.events
         if event.type == "pool.paused" and event.task and event.data
     ]
 
 
-async def rivals(conn: Connection, plan: Plan, end: datetime, registered: Mapping[str, Agent]) -> list[Hold]:
+async def rivals(conn: Connection, plan: Plan, end: datetime, registered: Mapping[str, Agent]) -> list[Holding]:
     """The attempts of other plans that had a worker which this plan could have had."""
     text = await value(conn, _RIVALS, _scope(plan, 0, end) | {"workspace": plan.workspace})
     found = []
     for row in msgspec.json.decode(text or "[]", type=list[_Rival]):
         known = registered.get(row.agent or "", Agent(None)).capabilities
         worker = Agent(row.agent, known + (row.capabilities or ()))
-        found.append(Hold(Holder(row.plan, row.task), (), row.started_at, row.ended_at, worker))
+        found.append(Holding(Holder(row.plan, row.task), (), row.started_at, row.ended_at, worker))
     return found
 
 

@@ -13,7 +13,7 @@ from longpole.core.model import Plan, State
 from longpole.schemas.dashboard import PlanFilter
 from longpole.store.database import Connection, rows
 from longpole.store.queries.plans import within
-from longpole.store.tables import Plans, PlanSpecs, Specs
+from longpole.store.tables import PlanSpecsTable, PlansTable, SpecsTable
 
 Row = dict[str, Any]
 _TITLE = "left(title, 480) AS title"
@@ -35,37 +35,39 @@ async def plans(
     conn: Connection, wanted: PlanFilter, workspaces: Collection[str] | None
 ) -> tuple[list[tuple[Plan, str]], int]:
     """A page of the plans that match, with their titles, and how many match."""
-    state, title = col(Plans.state), func.left(PlanSpecs.title, 480)
-    ledger = col(Plans.ledger)
+    state, title = col(PlansTable.state), func.left(PlanSpecsTable.title, 480)
+    ledger = col(PlansTable.ledger)
     needs_person = and_(state == "active", or_(ledger["needs"].as_integer() > 0, ledger["halts"].is_not(None)))
     urgency = case(
         (state == "stuck", 0),
         (state.in_(["succeeded", "cancelled"]), 4),
         (needs_person, 1),
-        (col(Plans.running) > 0, 2),
+        (col(PlansTable.running) > 0, 2),
         else_=3,
     )
     orders: dict[str, Any] = {
         "pressing": urgency,
-        "newest": col(Plans.key).desc(),
-        "oldest": Plans.key,
-        "id": Plans.id,
+        "newest": col(PlansTable.key).desc(),
+        "oldest": PlansTable.key,
+        "id": PlansTable.id,
         "cost": ledger["cost"].as_float().desc().nulls_last(),
     }
     matches = [
-        *_holds_words(wanted.q, Plans.id, PlanSpecs.title),
+        *_holds_words(wanted.q, PlansTable.id, PlanSpecsTable.title),
         state.in_(wanted.state or get_args(State)),
         within(workspaces),
     ]
-    query = select(Plans, title.label("title")).join_from(Plans, PlanSpecs).where(*matches)
-    page = query.order_by(orders[wanted.sort], col(Plans.key).desc()).offset(wanted.skip).limit(wanted.most)
+    query = select(PlansTable, title.label("title")).join_from(PlansTable, PlanSpecsTable).where(*matches)
+    page = query.order_by(orders[wanted.sort], col(PlansTable.key).desc()).offset(wanted.skip).limit(wanted.most)
     [counted] = await rows(conn, query.with_only_columns(func.count().label("total")))
     return [(msgspec.convert(row, Plan), row["title"]) for row in await rows(conn, page)], counted["total"]
 
 
 async def plan_counts(conn: Connection, workspaces: Collection[str] | None) -> dict[tuple[str, State], int]:
     """By workspace and state."""
-    query = select(Plans.workspace, Plans.state, func.count().label("plans")).group_by(Plans.workspace, Plans.state)
+    query = select(PlansTable.workspace, PlansTable.state, func.count().label("plans")).group_by(
+        PlansTable.workspace, PlansTable.state
+    )
     return {(row["workspace"], row["state"]): row["plans"] for row in await rows(conn, query.where(within(workspaces)))}
 
 
@@ -84,8 +86,8 @@ async def titles(conn: Connection, key: int, tasks: Collection[int]) -> dict[int
 
 async def matching(conn: Connection, key: int, text: str, most: int) -> list[int]:
     """The first tasks whose id or title holds each word of the text. This may scan the plan's titles."""
-    query = select(Specs.n).where(Specs.plan == key, *_holds_words(text, Specs.id, Specs.title))
-    return [row["n"] for row in await rows(conn, query.order_by(col(Specs.n)).limit(most))]
+    query = select(SpecsTable.n).where(SpecsTable.plan == key, *_holds_words(text, SpecsTable.id, SpecsTable.title))
+    return [row["n"] for row in await rows(conn, query.order_by(col(SpecsTable.n)).limit(most))]
 
 
 async def latest_attempts(conn: Connection, key: int, tasks: Collection[int], each: int, most: int) -> list[Row]:

@@ -10,15 +10,15 @@ from sqlmodel import col, func, literal_column, not_, select, true, update
 
 from longpole.core.model import Plan
 from longpole.store.database import Connection, rows, value
-from longpole.store.tables import Events, Plans, PlanSpecs
+from longpole.store.tables import EventsTable, PlanSpecsTable, PlansTable
 
 NOW = literal_column("(SELECT at FROM longpole.now)", DateTime(timezone=True))
 # With the states as constants, so that the index `plans_unfinished` applies.
-UNFINISHED = col(Plans.state).not_in([literal_column("'succeeded'"), literal_column("'cancelled'")])
+UNFINISHED = col(PlansTable.state).not_in([literal_column("'succeeded'"), literal_column("'cancelled'")])
 
 
 def within(workspaces: Collection[str] | None) -> ColumnElement[bool]:
-    return true() if workspaces is None else col(Plans.workspace) == any_(literal(list(workspaces), ARRAY(String)))
+    return true() if workspaces is None else col(PlansTable.workspace) == any_(literal(list(workspaces), ARRAY(String)))
 
 
 async def _one(conn: Connection, query: ClauseElement) -> Any:
@@ -41,7 +41,7 @@ async def new_key(conn: Connection) -> int:
 
 
 async def key_of(conn: Connection, plan_id: str) -> int | None:
-    found: int | None = await _one(conn, select(Plans.key).where(Plans.id == plan_id))
+    found: int | None = await _one(conn, select(PlansTable.key).where(PlansTable.id == plan_id))
     return found
 
 
@@ -51,7 +51,7 @@ async def ids_within(conn: Connection, ids: Collection[str], workspaces: Collect
 
 
 async def id_of(conn: Connection, key: int) -> str | None:
-    found: str | None = await _one(conn, select(Plans.id).where(Plans.key == key))
+    found: str | None = await _one(conn, select(PlansTable.id).where(PlansTable.key == key))
     return found
 
 
@@ -68,28 +68,34 @@ async def text_bytes(conn: Connection, key: int) -> int:
 
 
 async def source(conn: Connection, key: int) -> str | None:
-    found: str | None = await _one(conn, select(PlanSpecs.source).where(PlanSpecs.plan == key))
+    found: str | None = await _one(conn, select(PlanSpecsTable.source).where(PlanSpecsTable.plan == key))
     return found
 
 
 async def set_source(conn: Connection, key: int, text: str) -> None:
-    await rows(conn, update(PlanSpecs).where(col(PlanSpecs.plan) == key).values(source=text))
+    await rows(conn, update(PlanSpecsTable).where(col(PlanSpecsTable.plan) == key).values(source=text))
 
 
 async def page(
     conn: Connection, after: int, most: int, state: str | None, workspaces: Collection[str] | None
 ) -> tuple[list[tuple[Plan, str]], int]:
     """Plans with their titles, oldest first, and how many match in all."""
-    filters = within(workspaces), true() if state is None else col(Plans.state) == state
-    title = select(PlanSpecs.title).where(PlanSpecs.plan == Plans.key).scalar_subquery().label("title")
-    query = select(Plans, title).where(*filters, Plans.key > after).order_by(col(Plans.key)).limit(most)
+    filters = within(workspaces), true() if state is None else col(PlansTable.state) == state
+    title = select(PlanSpecsTable.title).where(PlanSpecsTable.plan == PlansTable.key).scalar_subquery().label("title")
+    query = select(PlansTable, title).where(*filters, PlansTable.key > after).order_by(col(PlansTable.key)).limit(most)
     found = [(msgspec.convert(row, Plan), row["title"]) for row in await rows(conn, query)]
-    return found, await _one(conn, select(func.count()).select_from(Plans).where(*filters))
+    return found, await _one(conn, select(func.count()).select_from(PlansTable).where(*filters))
 
 
 async def finished(conn: Connection, days: float, *, stuck: bool = False) -> dict[str, int]:
     """The versions of finished plans, and if asked of stuck ones, whose last event is at least this old."""
-    last = select(Events.at).where(Events.plan == Plans.key).order_by(col(Events.seq).desc()).limit(1).scalar_subquery()
-    ended = not_(UNFINISHED) | (col(Plans.state) == "stuck") if stuck else not_(UNFINISHED)
-    query = select(Plans.id, Plans.version).where(ended, last <= NOW - timedelta(days=days))
-    return {row["id"]: row["version"] for row in await rows(conn, query.order_by(col(Plans.key)))}
+    last = (
+        select(EventsTable.at)
+        .where(EventsTable.plan == PlansTable.key)
+        .order_by(col(EventsTable.seq).desc())
+        .limit(1)
+        .scalar_subquery()
+    )
+    ended = not_(UNFINISHED) | (col(PlansTable.state) == "stuck") if stuck else not_(UNFINISHED)
+    query = select(PlansTable.id, PlansTable.version).where(ended, last <= NOW - timedelta(days=days))
+    return {row["id"]: row["version"] for row in await rows(conn, query.order_by(col(PlansTable.key)))}

@@ -13,14 +13,19 @@ from sqlmodel import any_, col, func, literal, or_, select, tuple_
 from longpole.core.explain.past_rounds import Round
 from longpole.core.model import Event
 from longpole.store.database import Connection, rows, value
-from longpole.store.tables import Attempts, Edges, Tasks
+from longpole.store.tables import AttemptsTable, EdgesTable, TasksTable
 from longpole.store.writing import RUN
 
 Row = dict[str, Any]
-_EDGE_HISTORY = col(Edges.added_at), col(Edges.reason), col(Edges.revoked_at), col(Edges.revoke_reason)
+_EDGE_HISTORY = (
+    col(EdgesTable.added_at),
+    col(EdgesTable.reason),
+    col(EdgesTable.revoked_at),
+    col(EdgesTable.revoke_reason),
+)
 
 
-class _Run(Struct):
+class _EventRun(Struct):
     seq: int
     at: datetime
     events: list[Event]
@@ -30,7 +35,7 @@ class _Run(Struct):
 Position = tuple[int, int, int]
 
 
-class _PlanRun(_Run):
+class _PlanRun(_EventRun):
     version: int
     key: int
     plan: str
@@ -46,7 +51,7 @@ async def _runs(conn: Connection, where: str, params: Row) -> list[tuple[int, da
     query = f"""
         SELECT json_agg(e)::text FROM (
             SELECT seq, at, events FROM longpole.events WHERE plan = %(key)s AND {where} ORDER BY seq) e"""
-    runs = msgspec.json.decode(await value(conn, query, params) or "[]", type=list[_Run])
+    runs = msgspec.json.decode(await value(conn, query, params) or "[]", type=list[_EventRun])
     return [(seq, run.at, event) for run in runs for seq, event in enumerate(run.events, run.seq - len(run.events) + 1)]
 
 
@@ -100,8 +105,8 @@ async def rounds(conn: Connection, key: int, last: int, most: int, until: dateti
                     AND at <= coalesce(%(until)s::timestamptz, 'infinity')
                 ORDER BY number DESC LIMIT %(most)s::int + {RUN}) run,
             LATERAL (
-                SELECT run.number - json_array_length(records) + place AS number, at, record
-                FROM json_array_elements(records) WITH ORDINALITY AS each (record, place) ORDER BY place DESC) r
+                SELECT run.number - json_array_length(records) + ordinal AS number, at, record
+                FROM json_array_elements(records) WITH ORDINALITY AS each (record, ordinal) ORDER BY ordinal DESC) r
             WHERE r.number <= %(last)s LIMIT %(most)s::int) r"""
     text = await value(conn, query, {"key": key, "last": last, "most": most, "until": until})
     return msgspec.json.decode(text or "[]", type=list[PastRound])
@@ -109,9 +114,9 @@ async def rounds(conn: Connection, key: int, last: int, most: int, until: dateti
 
 async def attempts(conn: Connection, key: int, task: int, since: int, also: int) -> list[Row]:
     """A task's attempts in full: those from the serial `since` on, and the one with the serial `also`."""
-    query = select(Attempts).where(Attempts.plan == key, Attempts.task == task)
-    wanted = or_(col(Attempts.serial) >= since, col(Attempts.serial) == also)
-    return await rows(conn, query.where(wanted).order_by(col(Attempts.serial)))
+    query = select(AttemptsTable).where(AttemptsTable.plan == key, AttemptsTable.task == task)
+    wanted = or_(col(AttemptsTable.serial) >= since, col(AttemptsTable.serial) == also)
+    return await rows(conn, query.where(wanted).order_by(col(AttemptsTable.serial)))
 
 
 async def handed_on(conn: Connection, key: int, wanted: Sequence[tuple[int, int, bool]]) -> list[str | None]:
@@ -128,39 +133,44 @@ async def handed_on(conn: Connection, key: int, wanted: Sequence[tuple[int, int,
 
 
 async def attempts_between(conn: Connection, key: int, first: int, last: int) -> list[Row]:
-    query = select(Attempts).where(Attempts.plan == key, col(Attempts.task).between(first, last))
-    return await rows(conn, query.order_by(col(Attempts.task), col(Attempts.serial)))
+    query = select(AttemptsTable).where(AttemptsTable.plan == key, col(AttemptsTable.task).between(first, last))
+    return await rows(conn, query.order_by(col(AttemptsTable.task), col(AttemptsTable.serial)))
 
 
 def _id_of(n: int) -> ScalarSelect[str]:
     """The id of the task at one end of an edge. `n` is that end's column."""
-    return select(Tasks.id).where(Tasks.plan == Edges.plan, Tasks.n == n).scalar_subquery()
+    return select(TasksTable.id).where(TasksTable.plan == EdgesTable.plan, TasksTable.n == n).scalar_subquery()
 
 
 async def prerequisites_at(conn: Connection, key: int, task: int, revision: int) -> list[str]:
-    in_force = Edges.added_in <= revision, or_(col(Edges.revoked_in).is_(None), col(Edges.revoked_in) > revision)
-    query = select(_id_of(Edges.depends_on).label("id")).where(Edges.plan == key, Edges.task == task, *in_force)
-    return [row["id"] for row in await rows(conn, query.order_by(col(Edges.depends_on)))]
+    in_force = (
+        EdgesTable.added_in <= revision,
+        or_(col(EdgesTable.revoked_in).is_(None), col(EdgesTable.revoked_in) > revision),
+    )
+    query = select(_id_of(EdgesTable.depends_on).label("id")).where(
+        EdgesTable.plan == key, EdgesTable.task == task, *in_force
+    )
+    return [row["id"] for row in await rows(conn, query.order_by(col(EdgesTable.depends_on)))]
 
 
 def _edges_of(key: int, tasks: Collection[int | None], revoked: bool) -> list[ColumnElement[bool]]:
     """The conditions for the edges that lead to these tasks, where None stands for any task."""
-    where = [col(Edges.plan) == key]
+    where = [col(EdgesTable.plan) == key]
     if None not in tasks:
-        where.append(col(Edges.task) == any_(literal(list(tasks), ARRAY(Integer))))
-    return where if revoked else [*where, col(Edges.revoked_in).is_(None)]
+        where.append(col(EdgesTable.task) == any_(literal(list(tasks), ARRAY(Integer))))
+    return where if revoked else [*where, col(EdgesTable.revoked_in).is_(None)]
 
 
 async def edges(
     conn: Connection, key: int, after: tuple[int, ...], most: int, task: int | None, *, revoked: bool
 ) -> list[Row]:
-    """Edges by task, after the `place` of an earlier one."""
-    place = col(Edges.task), col(Edges.depends_on), col(Edges.added_in)
-    query = select(_id_of(Edges.task).label("task"), _id_of(Edges.depends_on).label("depends_on")).add_columns(
-        *_EDGE_HISTORY, array(place).label("place")
-    )
-    later = tuple_(*place) > tuple_(*(literal(each, BigInteger) for each in after))
-    return await rows(conn, query.where(*_edges_of(key, [task], revoked), later).order_by(*place).limit(most))
+    """Edges by task, after the `cursor` of an earlier one."""
+    cursor = col(EdgesTable.task), col(EdgesTable.depends_on), col(EdgesTable.added_in)
+    query = select(
+        _id_of(EdgesTable.task).label("task"), _id_of(EdgesTable.depends_on).label("depends_on")
+    ).add_columns(*_EDGE_HISTORY, array(cursor).label("cursor"))
+    later = tuple_(*cursor) > tuple_(*(literal(each, BigInteger) for each in after))
+    return await rows(conn, query.where(*_edges_of(key, [task], revoked), later).order_by(*cursor).limit(most))
 
 
 async def edge_count(conn: Connection, key: int, *tasks: int | None, revoked: bool) -> int:
@@ -170,6 +180,6 @@ async def edge_count(conn: Connection, key: int, *tasks: int | None, revoked: bo
 
 async def edges_between(conn: Connection, key: int, first: int, last: int) -> list[Row]:
     """Every edge that these tasks have had."""
-    query = select(Edges.task, Edges.depends_on).add_columns(*_EDGE_HISTORY)
-    query = query.where(col(Edges.plan) == key, col(Edges.task).between(first, last))
-    return await rows(conn, query.order_by(col(Edges.task), col(Edges.depends_on), col(Edges.added_in)))
+    query = select(EdgesTable.task, EdgesTable.depends_on).add_columns(*_EDGE_HISTORY)
+    query = query.where(col(EdgesTable.plan) == key, col(EdgesTable.task).between(first, last))
+    return await rows(conn, query.order_by(col(EdgesTable.task), col(EdgesTable.depends_on), col(EdgesTable.added_in)))

@@ -8,7 +8,7 @@ from psycopg.errors import UniqueViolation
 from sqlmodel import col, delete, insert, select, text
 
 from longpole.store.database import Connection, rows
-from longpole.store.tables import Replies
+from longpole.store.tables import RepliesTable
 
 _EXPIRED = text("at < (SELECT at FROM longpole.now) - interval '24 hours'")
 
@@ -21,12 +21,12 @@ class Reply(Struct):
 
 
 async def find(conn: Connection, key: str) -> Reply | None:
-    await rows(conn, delete(Replies).where(col(Replies.key) == key, _EXPIRED))
-    return next((Reply(**row) for row in await rows(conn, select(Replies).where(Replies.key == key))), None)
+    await rows(conn, delete(RepliesTable).where(col(RepliesTable.key) == key, _EXPIRED))
+    return next((Reply(**row) for row in await rows(conn, select(RepliesTable).where(RepliesTable.key == key))), None)
 
 
 async def add(conn: Connection, reply: Reply) -> None:
-    await rows(conn, insert(Replies).values(**msgspec.structs.asdict(reply)))
+    await rows(conn, insert(RepliesTable).values(**msgspec.structs.asdict(reply)))
 
 
 def is_taken(error: Exception) -> bool:
@@ -35,4 +35,4 @@ def is_taken(error: Exception) -> bool:
 
 
 async def sweep(conn: Connection) -> None:
-    await rows(conn, delete(Replies).where(_EXPIRED))
+    await rows(conn, delete(RepliesTable).where(_EXPIRED))

@@ -11,7 +11,7 @@ plans AS (
 tasks AS (
     UPDATE longpole.tasks old SET
         status = r.status, due_at = r.due_at, tally = r.tally,
-        terms = coalesce(r.terms, old.terms), place = coalesce(r.place, old.place)
+        terms = coalesce(r.terms, old.terms), measures = coalesce(r.measures, old.measures)
     FROM commit, json_populate_recordset(NULL::longpole.tasks, %(task_rows)s::json) r
     WHERE old.ctid = (SELECT ctid FROM longpole.tasks WHERE plan = r.plan AND n = r.n)),
 

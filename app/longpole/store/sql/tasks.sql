@@ -11,6 +11,6 @@ SELECT concat('[', string_agg(concat('[', w.plan, ',[', t.tasks, '],',
             FROM longpole.attempts WHERE plan = w.plan AND task = r.n AND ending IS NULL OFFSET 0) a)), ']'), ','), ']')
 FROM wanted w, LATERAL (
     SELECT array_agg(n) FILTER (WHERE status = 'running') AS running, string_agg(
-        concat('[', n, ',', to_json(id), ',', terms, ',"', status, '",', coalesce(to_json(due_at), 'null'), ',', place, ',',
+        concat('[', n, ',', to_json(id), ',', terms, ',"', status, '",', coalesce(to_json(due_at), 'null'), ',', measures, ',',
             tally, ']'), ',' ORDER BY n) AS tasks
     FROM longpole.tasks WHERE plan = w.plan AND n BETWEEN w.first AND w.last) t

@@ -12,7 +12,7 @@ from longpole.core.scheduling import rules
 from longpole.core.state.board import Board
 from longpole.core.state.holdings import NOTHING, POOL, claims_of, subject
 
-# A child has no place in the graph and is never retried.
+# A child is no part of the graph and is never retried.
 _NOT_FOR_CHILDREN = (
     "depends_on",
     "needed_by",

@@ -12,13 +12,13 @@ from longpole.core import limits, permissions, wording
 from longpole.core.editing import changes, steps
 from longpole.core.execution import attempts, notes, spending
 from longpole.core.execution.lifecycle import move, settle
-from longpole.core.forecast.learning import topic_of
 from longpole.core.model import Attempt, Task
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
+from longpole.core.state.sizing import topic_of
 
 
-class Report(Struct, frozen=True):
+class WorkerReport(Struct, frozen=True):
     status: Literal["succeeded", "failed", "released", "done_elsewhere"]
     lease: str = ""
     task: str | None = None  # when the request's path names it
@@ -56,7 +56,7 @@ class Accepted(NamedTuple):
     timed_out: bool  # so it counted as a failure, though it said otherwise
 
 
-def report(board: Board, said: Report) -> Accepted:
+def report(board: Board, said: WorkerReport) -> Accepted:
     """Apply one outcome. A refusal changes nothing but the tokens and cost.
 
     The exception is one that `edits`, whose caller must undo what it did.
@@ -78,12 +78,12 @@ def report(board: Board, said: Report) -> Accepted:
     return Accepted(task.id, status or task.status, woken, repeat, timed_out)
 
 
-def _spend(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
+def _spend(board: Board, task: Task, attempt: Attempt, said: WorkerReport) -> None:
     spending.count_tokens(board, attempt, said.tokens)
     spending.count_cost(board, task, attempt, said.cost)
 
 
-def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
+def _leased(board: Board, task: Task, attempt: Attempt, said: WorkerReport) -> bool:
     if said.wait_for and attempt.parent is not None:
         raise Problem("invalid", "A delegated attempt has no prerequisites. Its parent can use `wait_for`.")
     if said.question and attempt.parent is not None:
@@ -137,7 +137,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: Report) -> bool:
     return False
 
 
-def _too_late(task: Task, said: Report) -> Report:
+def _too_late(task: Task, said: WorkerReport) -> WorkerReport:
     """The failure that stands for whatever an attempt reports after its timeout."""
     error = attempts.timeout_error(task)
     if said.status != "failed":
@@ -153,7 +153,7 @@ def _pause_pools(board: Board, task: Task, seconds: float) -> None:
             board.emit("pool.paused", task, {"pool": pool.name, "until": until.isoformat()})
 
 
-def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
+def _release(board: Board, task: Task, attempt: Attempt, said: WorkerReport) -> None:
     steps.wait_for(board, task, said.wait_for)
     if said.question:
         notes.add(board, task, "review" if said.review else "question", said.question, attempt.agent)
@@ -169,7 +169,7 @@ def _release(board: Board, task: Task, attempt: Attempt, said: Report) -> None:
     attempts.back_off(board, task, _wait_after_release(board, task, said), said.error)
 
 
-def _wait_after_release(board: Board, task: Task, said: Report) -> float | None:
+def _wait_after_release(board: Board, task: Task, said: WorkerReport) -> float | None:
     """Releases that name no wait back off once they repeat, or a refused call would be made again without a break."""
     names_wait = said.retry_after_seconds is not None or said.question or said.wait_for
     board.record(task, releases=0 if names_wait else task.tally.releases + 1)
@@ -178,7 +178,7 @@ def _wait_after_release(board: Board, task: Task, said: Report) -> float | None:
     return min(2.0 ** min(repeats - 1, 40), limits.RELEASE_SECONDS)
 
 
-def _done_elsewhere(board: Board, task: Task, said: Report) -> bool:
+def _done_elsewhere(board: Board, task: Task, said: WorkerReport) -> bool:
     permissions.require(board.actor, "planner", "Marking work as done elsewhere")
     if task.status == "succeeded":
         last = board.current(task)

@@ -6,8 +6,8 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from longpole.core.execution import rounds
-from longpole.core.execution.rounds import Idle, Request, Served
+from longpole.core.dispatch import rounds
+from longpole.core.dispatch.rounds import Idle, Request, Served
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.decide import Decision
 from longpole.core.state.board import Board

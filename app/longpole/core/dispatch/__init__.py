@@ -1,0 +1,1 @@
+"""What workers ask for and report: rounds, inputs, outcomes and delegation."""
