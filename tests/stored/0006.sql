@@ -187,7 +187,7 @@ CREATE TABLE longpole.tasks (
     id character varying NOT NULL,
     status text NOT NULL COLLATE pg_catalog."C",
     terms json NOT NULL,
-    place json NOT NULL,
+    measures json CONSTRAINT tasks_place_not_null NOT NULL,
     tally json NOT NULL,
     CONSTRAINT known_status CHECK ((status = ANY (ARRAY['blocked'::text, 'ready'::text, 'running'::text, 'succeeded'::text, 'failed'::text, 'skipped'::text, 'stranded'::text]))),
     CONSTRAINT running_has_lease CHECK (((status <> 'running'::text) OR (due_at IS NOT NULL)))
@@ -232,30 +232,30 @@ INSERT INTO longpole.attempts VALUES (1, 4, 1, '2030-01-01 00:00:00+00', '2030-0
 INSERT INTO longpole.attempts VALUES (1, 2, 1, '2030-01-01 00:00:00+00', '2030-01-01 00:00:00+00', '2030-01-01 01:00:00+00', '2030-01-01 00:00:00+00', 3600, NULL, 1, NULL, 'It has priority 2 and heads a remaining chain of 2 tasks (estimated 2 min).', 'ada', 'kept', NULL, 'failed', 'e2f97c257f16753e', NULL, NULL, NULL, 'boom', NULL, NULL, NULL, NULL);
 INSERT INTO longpole.attempts VALUES (1, 2, 2, '2030-01-01 00:00:00+00', '2030-01-01 00:00:00+00', '2030-01-01 01:00:00+00', '2030-01-01 00:00:00+00', 3600, NULL, 2, NULL, 'It has priority 2 and heads a remaining chain of 2 tasks (estimated 2 min).', NULL, 'kept', NULL, 'failed', 'e2f97c257f16753e', NULL, NULL, NULL, 'boom', NULL, NULL, NULL, NULL);
 INSERT INTO longpole.clock VALUES ('2030-01-01 00:00:00+00');
-INSERT INTO longpole.commits VALUES (1, 1388633576126418065, '{}', '{}', '{}', '{}', true);
-INSERT INTO longpole.commits VALUES (2, 2282414466587697153, '{}', '{}', '{}', '{}', true);
-INSERT INTO longpole.commits VALUES (3, 1236041028283591831, '{1}', '{}', '{}', '{1}', false);
-INSERT INTO longpole.commits VALUES (4, 2649735429499960540, '{1}', '{1048576,1048578}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (5, 1012634634664267890, '{1}', '{1048580}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (6, 569670053728803885, '{1}', '{1048576}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (7, 1292835911928897319, '{1}', '{1048576}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (8, 76689721698035325, '{1}', '{1048576,1048577}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (9, 4201448556550849603, '{1}', '{1048580}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (10, 710962821178398074, '{1}', '{1048578,1048579}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (11, 4555608422105791877, '{1}', '{1048578}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (12, 2035660232662042066, '{1}', '{1048578,1048579}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (13, 1132629657678835078, '{1}', '{1048578}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (14, 1855900217976501012, '{1}', '{1048578,1048579}', '{}', '{}', false);
-INSERT INTO longpole.commits VALUES (15, 2511026119692622452, '{1}', '{1048582}', '{1048582}', '{}', false);
-INSERT INTO longpole.commits VALUES (16, 3996834540996840019, '{1}', '{1048582}', '{1048582}', '{}', false);
-INSERT INTO longpole.commits VALUES (17, 3520781089407083617, '{2}', '{}', '{}', '{2}', false);
+INSERT INTO longpole.commits VALUES (1, 300409205540193894, '{}', '{}', '{}', '{}', true);
+INSERT INTO longpole.commits VALUES (2, 492058527743422145, '{}', '{}', '{}', '{}', true);
+INSERT INTO longpole.commits VALUES (3, 659603829519766327, '{1}', '{}', '{}', '{1}', false);
+INSERT INTO longpole.commits VALUES (4, 3951531646485339471, '{1}', '{1048576,1048578}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (5, 3999970303380032978, '{1}', '{1048580}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (6, 3540987128815942665, '{1}', '{1048576}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (7, 4412780890184645483, '{1}', '{1048576}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (8, 1486750299691322208, '{1}', '{1048576,1048577}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (9, 3751372215131966076, '{1}', '{1048580}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (10, 2096373865227587691, '{1}', '{1048578,1048579}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (11, 3975817520673356762, '{1}', '{1048578}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (12, 4027901308284745640, '{1}', '{1048578,1048579}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (13, 2599905230427038497, '{1}', '{1048578}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (14, 1165449686063766170, '{1}', '{1048578,1048579}', '{}', '{}', false);
+INSERT INTO longpole.commits VALUES (15, 3604554622572695427, '{1}', '{1048582}', '{1048582}', '{}', false);
+INSERT INTO longpole.commits VALUES (16, 2812001111981998389, '{1}', '{1048582}', '{1048582}', '{}', false);
+INSERT INTO longpole.commits VALUES (17, 3158787558237243151, '{2}', '{}', '{}', '{2}', false);
 INSERT INTO longpole.edges VALUES (1, 1, 0, 1, '2030-01-01 00:00:00+00', NULL, NULL, NULL, NULL);
 INSERT INTO longpole.edges VALUES (1, 3, 2, 1, '2030-01-01 00:00:00+00', NULL, NULL, NULL, NULL);
 INSERT INTO longpole.edges VALUES (1, 7, 1, 1, '2030-01-01 00:00:00+00', NULL, NULL, NULL, NULL);
 INSERT INTO longpole.edges VALUES (1, 8, 7, 1, '2030-01-01 00:00:00+00', NULL, NULL, NULL, NULL);
 INSERT INTO longpole.edges VALUES (1, 6, 2, 3, '2030-01-01 00:00:00+00', NULL, 4, '2030-01-01 00:00:00+00', 'not needed');
 INSERT INTO longpole.edges VALUES (2, 1, 0, 1, '2030-01-01 00:00:00+00', NULL, NULL, NULL, NULL);
-INSERT INTO longpole.events VALUES (1, 7, '2030-01-01 00:00:00+00', '{R,held,A,F,gate}', '[{"type":"plan.created","actor":"kept"},{"type":"task.ready","task":"A","actor":"kept"},{"type":"task.ready","task":"F","actor":"kept"},{"type":"task.ready","task":"R","actor":"kept"},{"type":"task.ready","task":"held","actor":"kept"},{"type":"task.ready","task":"gate","actor":"kept"},{"type":"plan.needs_person","task":"gate","actor":"kept","data":{"reason":"awaiting_approval","message":"gate: It needs approval.","tasks":["gate"],"tasks_total":1,"action":{"verb":"approve","plan":"p","task":"gate"}}}]', 3);
+INSERT INTO longpole.events VALUES (1, 7, '2030-01-01 00:00:00+00', '{F,held,R,gate,A}', '[{"type":"plan.created","actor":"kept"},{"type":"task.ready","task":"A","actor":"kept"},{"type":"task.ready","task":"F","actor":"kept"},{"type":"task.ready","task":"R","actor":"kept"},{"type":"task.ready","task":"held","actor":"kept"},{"type":"task.ready","task":"gate","actor":"kept"},{"type":"plan.needs_person","task":"gate","actor":"kept","data":{"reason":"awaiting_approval","message":"gate: It needs approval.","tasks":["gate"],"tasks_total":1,"action":{"verb":"approve","plan":"p","task":"gate"}}}]', 3);
 INSERT INTO longpole.events VALUES (1, 9, '2030-01-01 00:00:00+00', '{A,F}', '[{"type":"task.dispatched","task":"A","actor":"kept","data":{"agent":"ada","attempt":1}},{"type":"task.dispatched","task":"F","actor":"kept","data":{"agent":"ada","attempt":1}}]', 4);
 INSERT INTO longpole.events VALUES (1, 10, '2030-01-01 00:00:00+00', '{R}', '[{"type":"task.dispatched","task":"R","actor":"kept","data":{"agent":null,"attempt":1}}]', 5);
 INSERT INTO longpole.events VALUES (1, 11, '2030-01-01 00:00:00+00', '{A}', '[{"type":"delegation.started","task":"A","actor":"kept","data":{"agent":null,"by":"ada","depth":1}}]', 6);
@@ -268,11 +268,11 @@ INSERT INTO longpole.events VALUES (1, 22, '2030-01-01 00:00:00+00', '{F}', '[{"
 INSERT INTO longpole.events VALUES (1, 25, '2030-01-01 00:00:00+00', '{G,F}', '[{"type":"task.failed","task":"F","actor":"kept","data":{"attempt":2,"error":"boom"}},{"type":"task.stranded","task":"G","actor":"kept"},{"type":"plan.needs_person","task":"F","actor":"kept","data":{"reason":"failed","message":"F: Attempt 2 failed: boom.","tasks":["F"],"tasks_total":1,"action":{"verb":"retry","plan":"p","task":"F"}}}]', 14);
 INSERT INTO longpole.events VALUES (1, 27, '2030-01-01 00:00:00+00', '{gate}', '[{"type":"edge.added","task":"gate","actor":"kept","data":{"depends_on":"F","reason":null}},{"type":"task.stranded","task":"gate","actor":"kept"}]', 15);
 INSERT INTO longpole.events VALUES (1, 30, '2030-01-01 00:00:00+00', '{gate}', '[{"type":"edge.revoked","task":"gate","actor":"kept","data":{"depends_on":"F","reason":"not needed"}},{"type":"task.ready","task":"gate","actor":"kept"},{"type":"plan.needs_person","task":"gate","actor":"kept","data":{"reason":"awaiting_approval","message":"gate: It needs approval.","tasks":["gate"],"tasks_total":1,"action":{"verb":"approve","plan":"p","task":"gate"}}}]', 16);
-INSERT INTO longpole.events VALUES (2, 3, '2030-01-01 00:00:00+00', '{2,1}', '[{"type":"plan.created","actor":"kept"},{"type":"task.succeeded","task":"1","actor":"kept"},{"type":"task.ready","task":"2","actor":"kept"}]', 17);
+INSERT INTO longpole.events VALUES (2, 3, '2030-01-01 00:00:00+00', '{1,2}', '[{"type":"plan.created","actor":"kept"},{"type":"task.succeeded","task":"1","actor":"kept"},{"type":"task.ready","task":"2","actor":"kept"}]', 17);
 INSERT INTO longpole.plan_specs VALUES (1, '', 'Text', '{"estimate_seconds":60.0}', NULL);
 INSERT INTO longpole.plan_specs VALUES (2, '', '', '{}', '{"format":"markdown","tag":null,"only":null,"title":null,"description":null,"settings":{},"tasks":[{"id":"1","depends_on":[],"title":"One","status":"succeeded"},{"id":"2","depends_on":["1"],"title":"Two"}],"implied":{},"doubts":[]}');
-INSERT INTO longpole.plans VALUES (1, 'p', '2030-01-01 00:00:00+00', '19d7b5da6a55175c966e1cb7f526b4e4', 'active', 'active', 'remaining_chain', 4, 0, 'default', 99, 4, 14, 1, '{opus}', true, '{"counts":{"blocked":2,"ready":3,"running":1,"succeeded":1,"failed":1,"stranded":1,"skipped":0},"size":9,"edges":4,"tokens":11,"cost":0.5,"events":30,"rounds":3,"sizing":{"basis":"estimate_seconds","fill":null,"learned":{}},"search":{"plain_seconds":180.0,"best_seconds":180.0,"simulations":3,"revision":1},"reshaped_in":4,"grown_at":1893456000.0,"waiting_since":4,"text_bytes":6,"asked_at":"2030-01-01T00:00:00Z","reported_at":"2030-01-01T00:00:00Z","has_gates":true,"has_requirements":true,"needs":2,"kept":[{"task":5,"since":1893456000.0,"until":1893456000.0,"agent":null}]}');
-INSERT INTO longpole.plans VALUES (2, 'file', '2030-01-01 00:00:00+00', 'dbf201b44c59b10fad80c4837b1877f2', 'active', 'active', 'remaining_chain', NULL, 0, 'default', NULL, 1, 1, 0, '{}', false, '{"counts":{"blocked":0,"succeeded":1,"ready":1},"size":2,"edges":1,"events":3,"sizing":{"basis":"count","fill":null,"learned":{}},"grown_at":1893456000.0,"waiting_since":4}');
+INSERT INTO longpole.plans VALUES (1, 'p', '2030-01-01 00:00:00+00', 'ef7f2fb5c3e74feee31464c1360b4901', 'active', 'active', 'remaining_chain', 4, 0, 'default', 99, 4, 14, 1, '{opus}', true, '{"counts":{"blocked":2,"ready":3,"running":1,"succeeded":1,"failed":1,"stranded":1,"skipped":0},"size":9,"edges":4,"tokens":11,"cost":0.5,"events":30,"rounds":3,"sizing":{"basis":"estimate_seconds","fill":null,"learned":{}},"search":{"plain_seconds":180.0,"best_seconds":180.0,"simulations":3,"revision":1},"reshaped_in":4,"grown_at":1893456000.0,"waiting_since":4,"text_bytes":6,"asked_at":"2030-01-01T00:00:00Z","reported_at":"2030-01-01T00:00:00Z","has_gates":true,"has_requirements":true,"needs":2,"kept":[{"task":5,"since":1893456000.0,"until":1893456000.0,"agent":null}]}');
+INSERT INTO longpole.plans VALUES (2, 'file', '2030-01-01 00:00:00+00', 'cdaeb790c5a4ce16d4c662037e626c9a', 'active', 'active', 'remaining_chain', NULL, 0, 'default', NULL, 1, 1, 0, '{}', false, '{"counts":{"blocked":0,"succeeded":1,"ready":1},"size":2,"edges":1,"events":3,"sizing":{"basis":"count","fill":null,"learned":{}},"grown_at":1893456000.0,"waiting_since":4}');
 INSERT INTO longpole.pools VALUES ('opus', 1, NULL, NULL);
 INSERT INTO longpole.replies VALUES ('ca90983a5980650a40170298a14a1d2b68a004e5a7d6aef5dfef2d000ea5d7c5', '2030-01-01 00:00:00+00', '2:7e673c1962a011f2fee50a3454edb64f43332c9b3ffbd90705cbd3d4b04b34c9', '{"round":2,"picks":[[1,4,1]],"outcomes":[]}');
 INSERT INTO longpole.rounds VALUES (1, 1, '2030-01-01 00:00:00+00', '[{"seq":7,"revision":1,"size":9,"request":{"limit":2,"agent":"ada"},"running":0,"ready":5,"max_running":4,"picks":[["A",1,"ada"],["F",1,"ada"]]}]');
@@ -289,18 +289,18 @@ INSERT INTO longpole.specs VALUES (1, 8, '2030-01-01 00:00:00+00', 'later', '', 
 INSERT INTO longpole.specs VALUES (1, 2, '2030-01-01 00:00:00+00', 'F', '', '', NULL, '{"priority":2}', '[{"kind":"retry","text":"Once more","by":"kept","at":"2030-01-01T00:00:00Z"}]');
 INSERT INTO longpole.specs VALUES (2, 0, '2030-01-01 00:00:00+00', '1', 'One', '', NULL, '{}', '[]');
 INSERT INTO longpole.specs VALUES (2, 1, '2030-01-01 00:00:00+00', '2', 'Two', '', NULL, '{}', '[]');
-INSERT INTO longpole.tasks VALUES (1, 5, NULL, 'held', 'ready', '{"estimate_seconds":60.0,"uses":{"opus":1},"writes":["src/a"]}', '[1,1,60.0,0,0.0,0]', '{"text_bytes":15}');
+INSERT INTO longpole.tasks VALUES (1, 5, NULL, 'held', 'ready', '{"estimate_seconds":60.0,"uses":{"opus":1},"writes":["src/a"]}', '[1,1,60.0,0,0.0,0]', '{"ready_at":1893456000.0,"text_bytes":15}');
 INSERT INTO longpole.tasks VALUES (1, 7, NULL, 'M', 'blocked', '{"estimate_seconds":60.0,"milestone":true}', '[2,1,60.0,0,1.0,0]', '{"text_bytes":15}');
 INSERT INTO longpole.tasks VALUES (1, 8, NULL, 'later', 'blocked', '{"estimate_seconds":60.0,"requires":["go"],"group":"M"}', '[1,1,60.0,0,0.0,0]', '{"text_bytes":15}');
-INSERT INTO longpole.tasks VALUES (1, 4, '2030-01-01 01:00:00+00', 'R', 'running', '{"priority":1,"estimate_seconds":60.0,"uses":{"opus":1},"writes":["src/a"]}', '[1,1,60.0,1,0.0,0]', '{"serial":1,"current":1,"attempts":1,"text_bytes":15}');
-INSERT INTO longpole.tasks VALUES (1, 0, NULL, 'A', 'succeeded', '{"priority":3,"estimate_seconds":60.0,"kind":"code"}', '[4,3,180.0,3,2.0,0]', '{"serial":2,"current":1,"attempts":1,"cost":0.5,"flips":["2030-01-01T00:00:00Z"],"text_bytes":28,"output_bytes":8}');
-INSERT INTO longpole.tasks VALUES (1, 1, NULL, 'B', 'ready', '{"estimate_seconds":60.0}', '[3,2,120.0,0,1.0,0]', '{"ready_in":5,"text_bytes":15}');
-INSERT INTO longpole.tasks VALUES (1, 2, NULL, 'F', 'failed', '{"priority":2,"estimate_seconds":60.0}', '[2,2,120.0,2,1.0,0]', '{"serial":2,"current":2,"attempts":2,"failures":1,"need":"failed","ready_in":9,"flips":["2030-01-01T00:00:00Z","2030-01-01T00:00:00Z"],"text_bytes":90,"error_bytes":6}');
+INSERT INTO longpole.tasks VALUES (1, 4, '2030-01-01 01:00:00+00', 'R', 'running', '{"priority":1,"estimate_seconds":60.0,"uses":{"opus":1},"writes":["src/a"]}', '[1,1,60.0,1,0.0,0]', '{"serial":1,"current":1,"attempts":1,"ready_at":1893456000.0,"text_bytes":15}');
+INSERT INTO longpole.tasks VALUES (1, 0, NULL, 'A', 'succeeded', '{"priority":3,"estimate_seconds":60.0,"kind":"code"}', '[4,3,180.0,3,2.0,0]', '{"serial":2,"current":1,"attempts":1,"cost":0.5,"ready_at":1893456000.0,"flips":["2030-01-01T00:00:00Z"],"text_bytes":28,"output_bytes":8}');
+INSERT INTO longpole.tasks VALUES (1, 1, NULL, 'B', 'ready', '{"estimate_seconds":60.0}', '[3,2,120.0,0,1.0,0]', '{"ready_in":5,"ready_at":1893456000.0,"text_bytes":15}');
+INSERT INTO longpole.tasks VALUES (1, 2, NULL, 'F', 'failed', '{"priority":2,"estimate_seconds":60.0}', '[2,2,120.0,2,1.0,0]', '{"serial":2,"current":2,"attempts":2,"failures":1,"need":"failed","ready_in":9,"ready_at":1893456000.0,"flips":["2030-01-01T00:00:00Z","2030-01-01T00:00:00Z"],"text_bytes":90,"error_bytes":6}');
 INSERT INTO longpole.tasks VALUES (1, 3, NULL, 'G', 'stranded', '{"estimate_seconds":60.0}', '[1,1,60.0,0,0.0,0]', '{"text_bytes":15}');
-INSERT INTO longpole.tasks VALUES (1, 6, NULL, 'gate', 'ready', '{"estimate_seconds":60.0,"needs_approval":true}', '[1,1,60.0,0,0.0,0]', '{"need":"awaiting_approval","ready_in":13,"text_bytes":15}');
+INSERT INTO longpole.tasks VALUES (1, 6, NULL, 'gate', 'ready', '{"estimate_seconds":60.0,"needs_approval":true}', '[1,1,60.0,0,0.0,0]', '{"edits":2,"need":"awaiting_approval","ready_in":13,"ready_at":1893456000.0,"text_bytes":15}');
 INSERT INTO longpole.tasks VALUES (2, 0, NULL, '1', 'succeeded', '{}', '[2,0,0.0,0,1.0,0]', '{"flips":["2030-01-01T00:00:00Z"],"text_bytes":18}');
-INSERT INTO longpole.tasks VALUES (2, 1, NULL, '2', 'ready', '{}', '[1,1,1.0,0,0.0,0]', '{"text_bytes":18}');
-INSERT INTO longpole.tokens VALUES ('kept', 'admin', '57313683b50f14e307c005d87ddb156756ab2b189464142c863335cb7ae0d0dd', '2027-01-03 16:25:14.161972+00', NULL, NULL, false, NULL, NULL);
+INSERT INTO longpole.tasks VALUES (2, 1, NULL, '2', 'ready', '{}', '[1,1,1.0,0,0.0,0]', '{"ready_at":1893456000.0,"text_bytes":18}');
+INSERT INTO longpole.tokens VALUES ('kept', 'admin', '8273e8a7695c77c1dadaa6de8406010876142f4229b2354dd55be0741e970b28', '2027-01-03 16:39:40.121908+00', NULL, NULL, false, NULL, NULL);
 INSERT INTO longpole.turns VALUES ('default', 'opus', 1, 3, NULL, 5);
 INSERT INTO longpole.turns VALUES ('default', '', 4, 4, NULL, 13);
 SELECT pg_catalog.setval('longpole.plans_key_seq', 2, true);
