@@ -303,13 +303,6 @@ def test_work_before_a_person_has_a_stage_and_accepted_work_stays_in_the_inbox(a
     assert [each["stage"] for each in api.get("/plans/p/timeline")["attempts"]] == [*found[:3], None]
 
 
-def test_attention_is_the_start_of_the_plans_inbox_with_remedies(api):
-    api.plan([{"id": n} for n in range(21)], defaults={"needs_approval": True})
-    found = api.get("/plans/p/attention")
-    assert found == {"needs": api.get("/inbox")["items"][:20], "more": True}
-    assert "/approve" in found["needs"][0]["reason"]["remedy"]
-
-
 def test_pages_forbid_inline_and_foreign_code_and_stay_out_of_the_schema(api):
     for page in ("/", "/sign-in", "/docs"):
         policy = api.http.get(page).headers["content-security-policy"]

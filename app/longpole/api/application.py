@@ -19,14 +19,12 @@ from longpole.api.routes import (
     edges,
     explain,
     forecast,
+    pages,
     plans,
     pools_agents,
     probes,
-    reference,
-    sign_in,
     tasks,
     tokens,
-    uploads,
     views,
     work,
 )
@@ -35,10 +33,7 @@ from longpole.core.explain import reasons
 from longpole.schemas.access import ProblemView
 from longpole.service.replica import Replica
 
-ROUTES = (
-    work, plans, tasks, edges, explain, forecast, views, pools_agents, probes, dashboard, sign_in, tokens, reference,
-    uploads, mcp,
-)  # fmt: skip
+ROUTES = work, plans, tasks, edges, explain, forecast, views, pools_agents, probes, dashboard, pages, tokens, mcp
 _ABOUT = """A plan is a graph of tasks. `POST /dispatch` gives the work that can start, longest chain first,
 never twice and never colliding. `GET /plans/{id}/explain` says why each task was or was not chosen."""
 _PROBLEMS = {

@@ -1,11 +1,13 @@
 """What all routes share: the role check, bodies read as JSON whatever their type, and strict queries."""
 
 import asyncio
+import json
 import re
+import shlex
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property, partial
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response, params
 from fastapi.routing import APIRoute
@@ -15,8 +17,10 @@ from starlette.types import Scope
 from longpole.api import access
 from longpole.api.bodies import read_body
 from longpole.core import permissions
+from longpole.core.explain.reasons import Remedy
 from longpole.core.model import Role
 from longpole.core.problems import Problem
+from longpole.core.scheduling.details import Action
 from longpole.schemas import parsing
 from longpole.schemas.fields import ID_PATTERN
 from longpole.service.paging import Paging
@@ -188,3 +192,32 @@ Page = Annotated[Paging, Query()]
 IdempotencyKey = Annotated[
     str | None, Header(max_length=KEY_LENGTH, description="A repeat within 24 hours gets the first reply.")
 ]
+
+
+def _call_for(action: Action) -> tuple[str, list[str]]:
+    """Its method and the parts of its path."""
+    if "pool" in action:
+        return "PUT", ["pools", action["pool"]]
+    if "agent" in action:
+        return "PUT", ["agents", action["agent"]]
+    if "task" in action:
+        return "POST", ["plans", action["plan"], "tasks", action["task"], action["verb"]]
+    if "fields" in action:
+        return "PATCH", ["plans", action["plan"]]
+    return "POST", ["plans", action["plan"], action["verb"]]
+
+
+def _curl(origin: str, action: Action) -> str:
+    """A reason's action as a command to paste."""
+    method, path = _call_for(action)
+    url = "/".join([origin, *(quote(part, safe="") for part in path)])
+    body = ["-d", json.dumps(action["fields"])] if "fields" in action else []
+    return shlex.join(["curl", "-X", method, url, *body]) + ' -H "Authorization: Bearer $LONGPOLE_TOKEN"'
+
+
+async def _curl_for_caller(request: Request) -> Remedy:
+    scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else request.scope["scheme"]
+    return partial(_curl, f"{scheme}://{request.headers.get('host', '')}")
+
+
+Curl = Annotated[Remedy, Depends(_curl_for_caller)]

@@ -1,15 +1,19 @@
 """Runs one replica until it is told to stop."""
 
 import gc
+import json
+import logging
 import resource
 import socket
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import uvicorn
 
 from longpole.api import application
+from longpole.api.middleware import request_id
 from longpole.api.protocol import Protocol
 from longpole.service.replica import Replica
 from longpole.service.runtime import processes
@@ -55,5 +59,27 @@ def serve(
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536) if hard > 0 else 10_240, hard))
     # Large plans are worked on in threads; the event loop must get the interpreter back quickly.
     sys.setswitchinterval(0.0005)
-    gc.set_threshold(20_000, 2, 2_000)  # short collections only; `service.runtime.memory` runs the long ones
+    gc.set_threshold(20_000, 2, 2_000)  # short collections only; `return_memory` runs the long ones
     _Server(replica, started, stopping).run([listener])
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "at": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            "request_id": request_id.get(),
+            **getattr(record, "fields", {}),
+            "error": record.exc_info and self.formatException(record.exc_info),
+        }
+        return json.dumps({name: value for name, value in line.items() if value is not None})
+
+
+def configure_logs(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    # Libraries stay at warnings: at lower levels some log the bodies of requests.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("longpole").setLevel(level.upper())

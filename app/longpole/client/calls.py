@@ -17,12 +17,10 @@ from longpole.core import limits
 if TYPE_CHECKING:
     from longpole.core.account.report import Report
     from longpole.core.model import State, Status
-    from longpole.schemas.advice import Advice
-    from longpole.schemas.explain import Explanation, TaskExplanation
-    from longpole.schemas.forecast import Forecast
+    from longpole.schemas.explain import Explanation, Inbox, TaskExplanation
+    from longpole.schemas.forecast import Advice, Forecast
     from longpole.schemas.history import EventView, PlanEvent
     from longpole.schemas.imports import Imported, Refined, RefinedTask
-    from longpole.schemas.inbox import Inbox
     from longpole.schemas.plans import (
         Changed,
         EdgeChanged,

@@ -10,7 +10,6 @@ from longpole.core import limits
 from longpole.core.model import Stage, State, Status
 from longpole.core.permissions import Verb
 from longpole.schemas.fields import NO_CONTROL, Body, Id, Name
-from longpole.schemas.inbox import InboxItem
 
 
 class Allowed(TypedDict):
@@ -190,11 +189,4 @@ class Running(TypedDict):
     """`more` says that further attempts are live."""
 
     attempts: list[LiveAttempt]
-    more: bool
-
-
-class Attention(TypedDict):
-    """`more` says that there may be others."""
-
-    needs: list[InboxItem]
     more: bool

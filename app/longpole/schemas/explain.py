@@ -1,4 +1,4 @@
-"""Why each task was or was not chosen."""
+"""Why each task was or was not chosen, and what waits for a person."""
 
 from datetime import datetime
 from typing import NotRequired
@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from longpole.core.explain.explanation import Explained
 from longpole.core.explain.reasons import Reason
 from longpole.core.model import Policy, State, Status
-from longpole.schemas.paging import Page
+from longpole.schemas.fields import Page
 
 
 class LongestChains(TypedDict):
@@ -62,3 +62,26 @@ class PastExplanation(TypedDict):
     status: Status | None
     chosen: bool
     reasons: list[Reason]
+
+
+class InboxItem(TypedDict):
+    """`task` is null where the reason holds for the whole plan, and `title` is then the plan's.
+
+    `attempt` is the number of the task's latest attempt. `holds_up` counts the tasks that wait for it.
+    A task that needs approval has a `digest`, to send with `approve`.
+    """
+
+    plan: str
+    task: str | None
+    title: str
+    attempt: int | None
+    digest: NotRequired[str]
+    holds_up: int
+    reason: Reason
+
+
+class Inbox(Page):
+    """`more` says that there may be further items than `total`, which show once these are settled."""
+
+    items: list[InboxItem]
+    more: bool

@@ -1,4 +1,4 @@
-"""Field types, with their limits."""
+"""Field types with their limits, and what all bodies and all pages share."""
 
 import json
 from typing import Annotated, Any
@@ -13,6 +13,7 @@ from pydantic import (
     GetPydanticSchema,
 )
 from pydantic_core import PydanticCustomError, core_schema
+from typing_extensions import TypedDict
 
 from longpole.core import limits
 from longpole.core.state import paths
@@ -119,3 +120,8 @@ def about(description: str) -> Any:
 def example(body: dict[str, Any]) -> ConfigDict:
     """The `model_config` that shows this body in the API reference."""
     return ConfigDict(json_schema_extra={"examples": [body]})
+
+
+class Page(TypedDict):
+    total: int
+    next_cursor: str | None

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from longpole.core.explain.batches import Summary
 from longpole.core.explain.reasons import Reason
-from longpole.schemas.paging import Page
+from longpole.schemas.fields import Page
 
 
 class PassedOver(TypedDict):

@@ -20,6 +20,7 @@ from longpole.schemas.fields import (
     Name,
     Names,
     NoteText,
+    Page,
     Paths,
     Priority,
     Seconds,
@@ -30,7 +31,6 @@ from longpole.schemas.fields import (
     about,
     example,
 )
-from longpole.schemas.paging import Page
 
 Settled = Annotated[Literal["succeeded", "skipped"] | None, about("For work that is settled already.")]
 

@@ -5,8 +5,7 @@ from datetime import datetime
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from longpole.schemas.fields import Body, Count, LeaseSeconds, Names, Title, example
-from longpole.schemas.paging import Page
+from longpole.schemas.fields import Body, Count, LeaseSeconds, Names, Page, Title, example
 
 
 class PoolView(TypedDict):

@@ -6,7 +6,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from longpole.core.model import NoteKind, Stage, Status
-from longpole.schemas.paging import Page
+from longpole.schemas.fields import Page
 from longpole.schemas.plans import Readied
 
 

@@ -20,12 +20,12 @@ from longpole.schemas.fields import (
     LeaseSeconds,
     Name,
     Names,
+    Page,
     Seconds,
     Text,
     Tokens,
     example,
 )
-from longpole.schemas.paging import Page
 from longpole.schemas.plans import NewTask, Readied
 from longpole.schemas.tasks import NoteView
 

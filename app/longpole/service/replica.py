@@ -13,7 +13,7 @@ from longpole.core.model import Actor, Plan
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board, Delta, Heavy, Locked
 from longpole.core.state.world import World, no_plan
-from longpole.service.runtime import large_requests, memory, metrics, processes
+from longpole.service.runtime import large_requests, metrics, processes
 from longpole.service.session import Session
 from longpole.service.tokens import TokenCache
 from longpole.service.writer import Call, NotLoaded, Writer
@@ -178,7 +178,7 @@ class Replica:
     async def running(self) -> AsyncIterator[None]:
         async with self.db.pool:
             self.writer.open()
-            tasks = [asyncio.create_task(self._sweep()), asyncio.create_task(memory.keep_small())]
+            tasks = [asyncio.create_task(self._sweep()), asyncio.create_task(large_requests.return_memory())]
             try:
                 yield
             finally:

@@ -14,8 +14,8 @@ from longpole.core.editing import actions
 from longpole.core.model import Actor, Role, State, Status
 from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
-from longpole.schemas.advice import WhatIf
 from longpole.schemas.fields import Body, Id, LeaseSeconds, Name, Names, NoteText
+from longpole.schemas.forecast import WhatIf
 from longpole.schemas.plans import Because, Cancel, Changes, PlanIn, TaskAction, TaskUpdate, body_of
 from longpole.schemas.work import Dispatch, Heartbeat, Outcome
 from longpole.service.dispatch import handler, reports

@@ -1,19 +1,16 @@
-"""The dashboard: its page, and the views that only it needs."""
+"""The views that only the dashboard needs."""
 
 import asyncio
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Query
 from pydantic import AwareDatetime
 
-from longpole.api import static
-from longpole.api.routes.remedies import Curl
 from longpole.api.routing import ANY_PLAN, Caller, Leaves, PlanId, TaskId, ThisReplica, needs, router
-from longpole.core import limits, permissions
+from longpole.core import permissions
 from longpole.core.account.report import ChainLink
 from longpole.schemas.dashboard import (
     Allowed,
-    Attention,
     Drawing,
     DrawingOptions,
     Element,
@@ -25,26 +22,11 @@ from longpole.schemas.dashboard import (
     Timeline,
 )
 from longpole.schemas.fields import NO_CONTROL, Id
-from longpole.service.paging import Paging
+from longpole.service.plans import tasks
 from longpole.service.runtime.processes import unless_left
-from longpole.service.views import drawing, inbox, labels, overview, prose, report, timeline
+from longpole.service.views import drawing, overview, prose, report, timeline
 
 routes = router("Dashboard")
-
-
-@routes.get("/", include_in_schema=False, openapi_extra=ANY_PLAN)
-async def page() -> Response:
-    return static.file("index.html")
-
-
-@routes.get("/assets/{name}", include_in_schema=False, openapi_extra=ANY_PLAN)
-async def asset(name: str) -> Response:
-    return static.file(name)
-
-
-@routes.get("/assets/{folder}/{name}", include_in_schema=False, openapi_extra=ANY_PLAN)
-async def asset_in_folder(folder: str, name: str) -> Response:
-    return static.file(f"{folder}/{name}")
 
 
 @routes.get("/actions", openapi_extra=ANY_PLAN)
@@ -85,7 +67,7 @@ async def search_tasks(
     q: Annotated[str, Query(min_length=1, max_length=200, pattern=NO_CONTROL)],
 ) -> Labels:
     """The task with this id, then the first whose id or title holds each word: 20 in all."""
-    return await labels.search(replica, caller, plan, q)
+    return await tasks.search(replica, caller, plan, q)
 
 
 @routes.get("/plans/{id}/labels")
@@ -93,7 +75,7 @@ async def get_labels(
     replica: ThisReplica, caller: Caller, plan: PlanId, task: Annotated[list[Id], Query(max_length=200)]
 ) -> Labels:
     """The title and status of each of these tasks that exists."""
-    return await labels.named(replica, caller, plan, task)
+    return await tasks.labels(replica, caller, plan, task)
 
 
 @routes.get("/plans/{id}/timeline")
@@ -114,10 +96,3 @@ async def get_past(
 async def list_running(replica: ThisReplica, caller: Caller, plan: Id | None = None) -> Running:
     """Up to 500 live attempts, of one plan or of all, by the agent's name, whether or not it is registered."""
     return await timeline.running(replica, caller, plan)
-
-
-@routes.get("/plans/{id}/attention")
-async def get_attention(replica: ThisReplica, caller: Caller, plan: PlanId, curl: Curl) -> Attention:
-    """The first 20 items of the plan's inbox."""
-    found = await inbox.read(replica, caller, plan, Paging(page_size=limits.IDS_SHOWN), curl)
-    return Attention(needs=found["items"], more=found["more"] or found["next_cursor"] is not None)

@@ -6,16 +6,14 @@ from fastapi import Query
 from fastapi.responses import PlainTextResponse
 from pydantic import AwareDatetime, BaseModel, Field
 
-from longpole.api.routes.remedies import Curl
-from longpole.api.routing import Caller, Page, PlanId, TaskId, ThisReplica, router
+from longpole.api.routing import Caller, Curl, Page, PlanId, TaskId, ThisReplica, router
 from longpole.console import explanations
 from longpole.core import limits
 from longpole.core.model import Assignment, Status
 from longpole.core.problems import Problem
-from longpole.schemas.explain import Explanation, PastExplanation, TaskExplanation
+from longpole.schemas.explain import Explanation, Inbox, PastExplanation, TaskExplanation
 from longpole.schemas.fields import Id, Names
 from longpole.schemas.history import Rounds
-from longpole.schemas.inbox import Inbox
 from longpole.schemas.work import Dispatch
 from longpole.service.views import explain, history, inbox
 

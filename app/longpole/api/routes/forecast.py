@@ -4,13 +4,11 @@ from typing import Annotated
 
 from fastapi import Query
 
-from longpole.api.routes.remedies import Curl
-from longpole.api.routing import Caller, Leaves, PlanId, ThisReplica, needs, router
+from longpole.api.routing import Caller, Curl, Leaves, PlanId, ThisReplica, needs, router
 from longpole.core import limits
 from longpole.core.account.report import Report
 from longpole.core.permissions import ROLE_FOR
-from longpole.schemas.advice import Advice, WhatIf
-from longpole.schemas.forecast import Forecast, Optimized
+from longpole.schemas.forecast import Advice, Forecast, Optimized, WhatIf
 from longpole.service.plans import optimize
 from longpole.service.runtime.processes import unless_left
 from longpole.service.views import advice, forecast, report

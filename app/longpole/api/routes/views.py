@@ -19,7 +19,7 @@ from longpole.schemas.history import AllEvents, BatchesView, DayView, Events, Ev
 from longpole.schemas.work import Inputs, Result
 from longpole.service.replica import Replica
 from longpole.service.tokens import Bearer
-from longpole.service.views import batches, days, event_feed, exports, history, results
+from longpole.service.views import event_feed, history, results, whole_plan
 
 routes = router("Views")
 _PING_SECONDS = 10
@@ -118,7 +118,7 @@ async def list_batches(
     replica: ThisReplica, caller: Caller, plan: PlanId, page: Page, max_size: Annotated[int | None, Query(ge=1)] = None
 ) -> BatchesView:
     """Unfinished tasks by level, each level by complexity and then plan order."""
-    return await batches.read(replica, caller, plan, max_size, page)
+    return await whole_plan.batch_page(replica, caller, plan, max_size, page)
 
 
 @routes.get("/plans/{id}/days/{date}", response_model=DayView, responses=_also("text/markdown"))
@@ -132,8 +132,8 @@ async def get_day(
     format: Literal["json", "markdown"] = "json",
 ) -> Any:
     if format == "markdown":
-        return Response(await days.markdown(replica, caller, plan, day, tz), media_type=_MARKDOWN)
-    return await days.read(replica, caller, plan, day, tz, page)
+        return Response(await whole_plan.day_markdown(replica, caller, plan, day, tz), media_type=_MARKDOWN)
+    return await whole_plan.day_page(replica, caller, plan, day, tz, page)
 
 
 @routes.get("/plans/{id}/export", responses=_also("text/markdown", "text/plain", "text/vnd.graphviz"))
@@ -145,5 +145,5 @@ async def export_plan(
     force: bool = False,
 ) -> Response:
     """A snapshot that is too large to import is refused, unless `force`."""
-    body, media_type = await exports.export(replica, caller, plan, format, force=force)
+    body, media_type = await whole_plan.export(replica, caller, plan, format, force=force)
     return Response(body, media_type=media_type)

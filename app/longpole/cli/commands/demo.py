@@ -15,7 +15,7 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a fre
     from tempfile import TemporaryDirectory
     from threading import Thread
 
-    from longpole.api import logs
+    from longpole.api import server
     from longpole.cli import serving, simulation
     from longpole.service import tokens
     from longpole.service.replica import Replica
@@ -34,7 +34,7 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a fre
         # In a thread, since the service answers `begin`'s requests only once this has returned.
         Thread(target=begin, args=[address, link], daemon=True).start()
 
-    logs.configure("warning")
+    server.configure_logs("warning")
     with (
         suppress(KeyboardInterrupt),
         TemporaryDirectory(prefix="longpole-demo-") as folder,

@@ -24,7 +24,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run the service. Every caller needs a token: LONGPOLE_TOKEN, or one that is made for you."""
-    from longpole.api import logs
+    from longpole.api import server
     from longpole.cli import serving
     from longpole.service import tokens
     from longpole.service.replica import Replica
@@ -33,7 +33,7 @@ def serve(
     settings = load_settings(
         ServiceSettings, host=host, port=port, data_dir=data_dir, database_url=database_url, log_level=log_level
     )
-    logs.configure(settings.log_level)
+    server.configure_logs(settings.log_level)
     with suppress(KeyboardInterrupt), database(settings.database_url, settings.data_dir, own=True) as url:
         save = None if settings.token else credentials.save
         try:

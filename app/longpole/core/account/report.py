@@ -1,19 +1,20 @@
-"""The account as users get it."""
+"""The account as users get it: where the time went, and what the attempts add up to."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from heapq import nlargest
+from itertools import accumulate
+from math import fsum
+from statistics import fmean
 from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from longpole.core import wording
-from longpole.core.account import totals
 from longpole.core.account.chain import Cause, Stretch, chain
-from longpole.core.account.rewind import PlanHistory
-from longpole.core.account.totals import Durations, Parallelism, Spent
-from longpole.core.model import State
+from longpole.core.account.rewind import PastAttempt, PlanHistory, wasted
+from longpole.core.model import State, Task
 from longpole.core.state.board import Board
 
 _LINKS_SHOWN, _HOLDER_CHARACTERS, _ROWS_SHOWN = 40, 100, 20
@@ -42,6 +43,96 @@ _WORDS: dict[Cause, tuple[str, str]] = {
     "skipped": ("held up by a skipped task", "held up by the skip of {tasks}"),
     "not_recorded": ("not recorded", ""),
 }
+
+
+class Spent(TypedDict):
+    """`seconds` add up over attempts that ran side by side. `cost` is in dollars."""
+
+    attempts: int
+    seconds: float
+    tokens: int
+    cost: float
+
+
+class Parallelism(TypedDict):
+    """How many tasks ran at once. `mean` is over the time in which any ran."""
+
+    mean: float
+    peak: int
+
+
+class Durations(TypedDict):
+    """The mean seconds of the succeeded tasks of one kind and complexity, without their failed attempts.
+
+    `ratio` is actual over estimated time. It and `estimated_seconds` are of the tasks that have an estimate.
+    """
+
+    kind: str | None
+    complexity: float | None
+    tasks: int
+    actual_seconds: float
+    estimated_seconds: float | None
+    ratio: float | None
+
+
+def _seconds(attempt: PastAttempt, now: datetime) -> float:
+    return ((attempt.ended_at or now) - attempt.started_at).total_seconds()
+
+
+def _own(attempts: Sequence[PastAttempt]) -> list[PastAttempt]:
+    """Those that took a slot. A delegated one runs within its parent's time."""
+    return [each for each in attempts if each.parent is None and each.ending != "done_elsewhere"]
+
+
+def _spent(attempts: Sequence[PastAttempt], now: datetime) -> Spent:
+    own = _own(attempts)
+    return Spent(
+        attempts=len(own),
+        seconds=round(fsum(_seconds(each, now) for each in own), 3),
+        tokens=sum(each.tokens or 0 for each in attempts),
+        cost=round(fsum(each.cost or 0 for each in attempts), 9),
+    )
+
+
+def _wasted(attempts: Sequence[PastAttempt], tasks: Sequence[Task]) -> list[PastAttempt]:
+    """The wasted attempts, with those that they delegated."""
+    lost = {(each.task, each.number) for each in _own(attempts) if wasted(each, tasks[each.task])}
+    return [each for each in attempts if (each.task, each.number) in lost]
+
+
+def _parallelism(attempts: Sequence[PastAttempt], now: datetime) -> Parallelism:
+    own = _own(attempts)
+    steps = sorted([(each.started_at, 1) for each in own] + [(each.ended_at or now, -1) for each in own])
+    counts = list(accumulate(step for _, step in steps))
+    spans = zip(steps, steps[1:], counts, strict=False)
+    busy = fsum((later - earlier).total_seconds() for (earlier, _), (later, _), count in spans if count > 0)
+    mean = fsum(_seconds(each, now) for each in own) / busy if busy else 0
+    return Parallelism(mean=round(mean, 2), peak=max([*counts, sum(not each.ending for each in own)]))
+
+
+def _durations(attempts: Sequence[PastAttempt], tasks: Sequence[Task], now: datetime) -> list[Durations]:
+    """The largest groups first."""
+    took: defaultdict[int, float] = defaultdict(float)
+    done: defaultdict[tuple[str | None, float | None], list[Task]] = defaultdict(list)
+    for attempt in _own(attempts):
+        if not wasted(attempt, task := tasks[attempt.task]):
+            took[task.n] += _seconds(attempt, now)
+            if attempt.ending == "succeeded":
+                done[task.terms.kind, task.terms.complexity].append(task)
+    rows = []
+    for (kind, complexity), group in sorted(done.items(), key=lambda item: -len(item[1])):
+        estimates = {task.n: task.terms.estimate_seconds for task in group if task.terms.estimate_seconds}
+        rows.append(
+            Durations(
+                kind=kind,
+                complexity=complexity,
+                tasks=len(group),
+                actual_seconds=round(fmean(took[task.n] for task in group), 3),
+                estimated_seconds=round(fmean(estimates.values()), 3) if estimates else None,
+                ratio=round(fsum(took[n] for n in estimates) / fsum(estimates.values()), 3) if estimates else None,
+            )
+        )
+    return rows
 
 
 class ChainLink(TypedDict):
@@ -96,8 +187,8 @@ def report(board: Board, history: PlanHistory) -> Report:
     lengths = {cause: _total(found) for cause, found in by_cause.items()}
     causes = dict(sorted(lengths.items(), key=lambda item: -item[1]))
     messages = {cause: _words(by_cause[cause]) for cause in causes}
-    spent, failed = totals.spent(history.attempts, now), totals.spent(totals.failed(history.attempts, board.tasks), now)
-    durations = totals.durations(history.attempts, board.tasks, now)
+    spent, failed = _spent(history.attempts, now), _spent(_wasted(history.attempts, board.tasks), now)
+    durations = _durations(history.attempts, board.tasks, now)
     longest = nlargest(_LINKS_SHOWN, links, key=lambda link: link.seconds)
     return Report(
         plan=board.plan.id,
@@ -114,7 +205,7 @@ def report(board: Board, history: PlanHistory) -> Report:
         cost=spent["cost"],
         failed=failed,
         failed_share=round(failed["seconds"] / (spent["seconds"] or 1), 4),
-        parallelism=totals.parallelism(history.attempts, now),
+        parallelism=_parallelism(history.attempts, now),
         durations=sorted(durations[:_ROWS_SHOWN], key=lambda row: (row["kind"] or "", row["complexity"] or 0)),
         durations_total=len(durations),
     )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from longpole.core import limits, permissions, wording
 from longpole.core.editing import changes, steps
-from longpole.core.execution import attempts, notes, spending
+from longpole.core.execution import attempts, notes
 from longpole.core.execution.lifecycle import move, settle
 from longpole.core.model import Attempt, Task
 from longpole.core.problems import Problem
@@ -79,8 +79,8 @@ def report(board: Board, said: WorkerReport) -> Accepted:
 
 
 def _spend(board: Board, task: Task, attempt: Attempt, said: WorkerReport) -> None:
-    spending.count_tokens(board, attempt, said.tokens)
-    spending.count_cost(board, task, attempt, said.cost)
+    attempts.count_tokens(board, attempt, said.tokens)
+    attempts.count_cost(board, task, attempt, said.cost)
 
 
 def _leased(board: Board, task: Task, attempt: Attempt, said: WorkerReport) -> bool:

@@ -1,4 +1,4 @@
-"""Attempts: how one starts, stays alive and ends without a report."""
+"""Attempts: how one starts, stays alive and ends without a report, and what it spends."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from longpole.core import limits, wording
-from longpole.core.execution import leases, spending
+from longpole.core.execution import leases
 from longpole.core.execution.lifecycle import move, put_back, settle
 from longpole.core.model import CANCELLED, Attempt, Ending, Task, Terms
 from longpole.core.problems import Problem
@@ -109,7 +109,7 @@ def heartbeat(board: Board, beat: Beat) -> tuple[Task, Attempt]:
     board.open()
     task, attempt = find(board, beat.lease, beat.task)
     if beat.tokens is not None:
-        spending.count_tokens(board, attempt, beat.tokens, so_far=True)
+        count_tokens(board, attempt, beat.tokens, so_far=True)
         settle(board)
     if attempt.ending is not None:
         raise stale(task, attempt)
@@ -222,3 +222,26 @@ def expire_all(world: World) -> None:
         due.setdefault(key, []).append(n)
     for key in due.keys() - world.locked:
         expire(world.boards[key], due[key])
+
+
+def count_tokens(board: Board, attempt: Attempt, tokens: int | None, *, so_far: bool = False) -> None:
+    """A heartbeat's figure is a total `so_far`, and only rises. The first report's replaces it, and stands."""
+    if tokens is None or (attempt.tokens is not None and not attempt.tokens_so_far):
+        return
+    counted, ledger, budget = attempt.tokens or 0, board.plan.ledger, board.plan.token_budget
+    tokens = max(tokens, counted) if so_far else tokens
+    board.update(attempt, tokens=tokens, tokens_so_far=so_far or None)
+    before, ledger.tokens = ledger.tokens, min(max(ledger.tokens + tokens - counted, 0), limits.EXACT)
+    if budget is not None and before < budget <= ledger.tokens:
+        board.emit("plan.budget_exhausted", None, {"tokens": ledger.tokens, "token_budget": budget})
+
+
+def count_cost(board: Board, task: Task, attempt: Attempt, cost: float | None) -> None:
+    if cost is not None and attempt.cost is None:
+        board.update(attempt, cost=cost)
+        board.record(task, cost=_sum(task.tally.cost, cost))
+        board.plan.ledger.cost = _sum(board.plan.ledger.cost, cost)
+
+
+def _sum(total: float, cost: float) -> float:
+    return round(total + cost, 9)  # so that 0.1 and 0.2 make 0.3

@@ -11,7 +11,7 @@ from longpole.core import limits
 from longpole.core.editing import actions, changes
 from longpole.core.editing.changes import Edit
 from longpole.core.editing.steps import known
-from longpole.core.execution import attempts, lifecycle, notes, spending
+from longpole.core.execution import attempts, lifecycle, notes
 from longpole.core.model import WAITING, Actor, Attempt, Pool, Task, TaskNote
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board, Unread
@@ -222,7 +222,7 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
             raise Problem("invalid_file", f"The attempts of {task.id} contradict each other. Export it again.")
         board.begin(attempt := _restored_attempt(board, task, each))
         board.record(task, serial=attempt.serial)
-        spending.count_cost(board, task, attempt, each.get("cost"))
+        attempts.count_cost(board, task, attempt, each.get("cost"))
         if attempt.parent is None:
             board.record(task, current=attempt.serial, attempts=attempt.number)
             attempts.note_sizes(board, task, attempt.output, attempt.error)

@@ -11,6 +11,7 @@ from longpole.core import limits, permissions, wording
 from longpole.core.execution import notes
 from longpole.core.model import DEAD, Actor, Status, Task
 from longpole.core.state.board import Board
+from longpole.schemas.dashboard import Label, Labels
 from longpole.schemas.tasks import AttemptView, NoteView, TaskItem, Tasks, TaskView
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
@@ -18,6 +19,7 @@ from longpole.service.session import Session
 from longpole.store.queries import dashboard, records
 
 _ATTEMPTS_SHOWN = 50
+_MATCHES = 20
 
 
 def _item(board: Board, task: Task, title: str) -> TaskItem:
@@ -153,3 +155,33 @@ async def titles(session: Session, numbers: Collection[int]) -> dict[int, str]:
     board = session.board
     stored = await dashboard.titles(session.conn, board.plan.key, numbers) if numbers else {}
     return {n: wording.clip(board.specs[n].title if n in board.specs else stored.get(n, "")) for n in numbers}
+
+
+async def _labels(session: Session, numbers: list[int]) -> list[Label]:
+    board, named = session.board, await titles(session, numbers)
+    return [
+        Label(id=board.tasks[n].id, title=named[n], status=board.tasks[n].status, stage=board.tasks[n].stage)
+        for n in numbers
+    ]
+
+
+async def labels(replica: Replica, actor: Actor, plan_id: str, ids: list[str]) -> Labels:
+    async def act(session: Session) -> Labels:
+        known = session.board.ids
+        return Labels(tasks=await _labels(session, [known[name].n for name in ids if name in known]), more=False)
+
+    return await replica.read(plan_id, actor, act)
+
+
+async def search(replica: Replica, actor: Actor, plan_id: str, text: str) -> Labels:
+    key = (await replica.plan(plan_id, actor)).key
+    async with replica.db.connection() as conn:  # it may scan every title, so not on the writer's connection
+        matches = await dashboard.matching(conn, key, text, _MATCHES + 1)
+
+    async def act(session: Session) -> Labels:
+        board = session.board
+        exact = [board.ids[text].n] if text in board.ids else []
+        found = [n for n in dict.fromkeys(exact + matches) if n < len(board.tasks)]
+        return Labels(tasks=await _labels(session, found[:_MATCHES]), more=len(found) > _MATCHES)
+
+    return await replica.read(plan_id, actor, act)

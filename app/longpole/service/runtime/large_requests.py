@@ -6,10 +6,15 @@ nothing may wait in a line while it holds either.
 """
 
 import asyncio
+import ctypes
+import gc
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+import psutil
 
 from longpole.core.model import Plan
 
@@ -21,6 +26,7 @@ LARGE_BYTES, _GRAPH_SIZE, _TEXT_BYTES = 1_000_000, 25_000, 10_000_000
 _large, _medium = asyncio.Semaphore(1), asyncio.Semaphore(8)
 # Workers' calls have lines of their own, so that a lease does not run out behind an import.
 _large_of_workers, _medium_of_workers = asyncio.Semaphore(1), asyncio.Semaphore(32)
+_SLACK_BYTES = 20_000_000
 
 
 class Permits:
@@ -83,3 +89,18 @@ async def read(view: Callable[[], Awaitable[T]]) -> T:
         return await view()
     finally:
         permits.reader = None
+
+
+async def return_memory() -> None:
+    """Give freed memory back to the system after work on a large plan. The C library would otherwise keep it."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it, and needs it
+    process = psutil.Process()
+    resting, blocks = process.memory_info().rss, sys.getallocatedblocks()
+    while True:
+        await asyncio.sleep(2)
+        # While a large plan is still in use, a collection would stall every caller and free nothing.
+        if process.memory_info().rss > resting + _SLACK_BYTES and sys.getallocatedblocks() < 2 * blocks:
+            gc.collect()
+            if trim:
+                trim(0)
+            resting = process.memory_info().rss

@@ -14,7 +14,7 @@ from longpole.core.forecast.advice import Setting
 from longpole.core.forecast.candidates import BY_PERSON
 from longpole.core.forecast.simulate import OverBudget
 from longpole.core.model import Actor
-from longpole.schemas.advice import Advice
+from longpole.schemas.forecast import Advice
 from longpole.service.replica import Replica
 from longpole.service.session import Session
 from longpole.service.views import forecast

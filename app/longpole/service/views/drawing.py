@@ -1,7 +1,8 @@
 """A plan as a picture: all of it, with groups folded if asked, or what lies around one task of a large one."""
 
 import asyncio
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import compress, islice, zip_longest
@@ -14,9 +15,11 @@ from longpole.schemas.dashboard import Drawing, DrawingOptions, DrawnEdge, Drawn
 from longpole.service.plans.tasks import titles
 from longpole.service.replica import Replica
 from longpole.service.session import Session
-from longpole.service.views import folding, layout, longest_chains
-from longpole.service.views.folding import Box
+from longpole.service.views import layout, longest_chains
 
+_CROWD = 60  # with more boxes than this outside any group, finished ones may be left out
+# A folded group has the first of these that any of its tasks has.
+_PRESSING: tuple[Status, ...] = ("failed", "running", "ready", "stranded", "blocked", "succeeded", "skipped")
 _DRAWN_BOXES, _DRAWN_EDGES = 300, 1_500
 _FOLDED_TASKS, _FOLDED_EDGES = 2_000, 20_000  # folding reads the whole plan
 _NEAR_TASKS, _NEAR_STEPS = 36, 4
@@ -28,11 +31,73 @@ _SIZES = ((25, 1, 196, 52), (66, 2, 248, 68), (110, 3, 272, 86))
 Edge = tuple[int, int]  # a prerequisite and its task
 
 
+@dataclass(frozen=True)
+class _Box:
+    """One task, or a folded group: then `task` is the group's own task, and `members` are all those under it."""
+
+    task: Task
+    members: Sequence[Task] = ()
+    inside: tuple[int, ...] = ()  # the open groups around it, outermost first
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [self.task, *self.members]
+
+    @property
+    def status(self) -> Status:
+        return min((task.status for task in self.tasks), key=_PRESSING.index)
+
+    @property
+    def needs(self) -> int:
+        return sum(task.status == "ready" and (task.gated or task.tally.question is not None) for task in self.tasks)
+
+
+def _counts(members: Collection[Task]) -> dict[Status, int]:
+    """Milestones are left out, since they are no work."""
+    return dict(Counter(task.status for task in members if not task.terms.milestone))
+
+
+class _Groups:
+    """The groups of a whole plan. A group is known by the `n` of its own task."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        by_id = {task.id: task for task in tasks}
+        self._tasks = tasks
+        self.above: dict[int, list[int]] = {}  # each task's groups, outermost first
+        self.members: defaultdict[int, list[Task]] = defaultdict(list)
+        for task in tasks:
+            self.above[task.n], group = [], task
+            while group.terms.group is not None:
+                group = by_id[group.terms.group]
+                self.above[task.n].insert(0, group.n)
+                self.members[group.n].append(task)
+
+    def boxes(self, opened: Collection[int]) -> list[_Box]:
+        """A group is folded unless it and all the groups above it are `opened`."""
+        found = []
+        for task in self._tasks:
+            inside = tuple(self.above[task.n])
+            if not all(group in opened for group in inside):
+                continue
+            if task.n in self.members and task.n in opened:
+                found.append(_Box(task, inside=(*inside, task.n)))
+            else:
+                found.append(_Box(task, self.members.get(task.n, ()), inside))
+        return found
+
+
+def _unfinished(boxes: list[_Box], keep: Task | None) -> list[_Box]:
+    """A crowded drawing without the finished boxes outside any group. Any other drawing stays whole."""
+    outermost = {box.inside[0] if box.inside else box.task.n for box in boxes}
+    kept = [box for box in boxes if box.inside or box.status not in FINISHED or box.task is keep]
+    return kept if len(outermost) > _CROWD and any(box.status not in FINISHED for box in kept) else boxes
+
+
 @dataclass
 class _Picture:
     """What is drawn, before it is laid out. Tasks are named by `n`."""
 
-    boxes: list[Box]
+    boxes: list[_Box]
     edges: list[Edge]  # of the tasks in the boxes, also to tasks that are not drawn
     chain_tasks: Collection[int] = ()
     chain_edges: Collection[Edge] = ()
@@ -109,14 +174,14 @@ def _longest(tasks: list[Task], edges: list[Edge]) -> tuple[set[int], set[Edge]]
 
 def _whole(board: Board, tasks: list[Task], options: DrawingOptions, chosen: Task | None) -> _Picture | None:
     """None if it is too much to draw."""
-    groups = folding.Groups(tasks)
+    groups = _Groups(tasks)
     opened = set(groups.members)
     if options.fold:
         named = [board.ids[name] for name in options.open if name in board.ids] + ([chosen] if chosen else [])
         opened = {group for task in named for group in (task.n, *groups.above[task.n])}
     boxes = groups.boxes(opened)
     edges = [(above, task) for above, below in enumerate(board.down) for task in below]
-    picture = _Picture(boxes if options.finished else folding.unfinished(boxes, chosen), edges, members=groups.members)
+    picture = _Picture(boxes if options.finished else _unfinished(boxes, chosen), edges, members=groups.members)
     if len(picture.boxes) > _DRAWN_BOXES or len(picture.between_boxes(edges)) > _DRAWN_EDGES:
         return None
     if not board.plan.ledger.cycle:
@@ -133,7 +198,7 @@ async def _neighbourhood(replica: Replica, actor: Actor, plan_id: str, options: 
         numbers = _near(board, centre.n)
         longest = (large or longest_chains.of(board)).chains if options.chains else None
         on_chain = {n for n in numbers if longest and any(longest.members[n : n + 1])}
-        boxes = [Box(copy(board.tasks[n])) for n in numbers]
+        boxes = [_Box(copy(board.tasks[n])) for n in numbers]
         picture = _Picture(boxes, _edges_at(board, numbers, _EDGES_READ), on_chain, around=centre)
         return picture, await titles(session, numbers), len(board.tasks)
 
@@ -169,7 +234,7 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
     more_below = {box_of.get(above) for above, task in picture.edges if task not in box_of}
     chain_edges = picture.between_boxes(picture.chain_edges)
 
-    def task(at: int, box: Box) -> DrawnTask:
+    def task(at: int, box: _Box) -> DrawnTask:
         x, y = laid.centres[at]
         return DrawnTask(
             id=box.task.id,
@@ -179,7 +244,7 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
             x=round(x - width / 2 - left, 1),
             y=round(y - height / 2 - top, 1),
             milestone=box.task.terms.milestone,
-            folded=folding.counts(box.members) if box.members else None,
+            folded=_counts(box.members) if box.members else None,
             needs=box.needs,
             on_longest_chain=any(each.n in picture.chain_tasks for each in box.tasks),
             more_above=at in more_above,
@@ -196,7 +261,7 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
             id=box.task.id,
             title=titles[n],
             inside=[boxes[box_of[each]].task.id for each in box.inside[:-1]],
-            counts=folding.counts(picture.members[n]),
+            counts=_counts(picture.members[n]),
             frame=frame,
         )
 

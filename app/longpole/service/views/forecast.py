@@ -19,8 +19,7 @@ from longpole.core.model import Actor, Pool, Task
 from longpole.core.problems import Problem, suggestion
 from longpole.core.scheduling import ranking, rules
 from longpole.core.state.board import Board
-from longpole.schemas.advice import WhatIf
-from longpole.schemas.forecast import Bottleneck, CurvePoint, Forecast
+from longpole.schemas.forecast import Bottleneck, CurvePoint, Forecast, WhatIf
 from longpole.service.plans import editing, optimize
 from longpole.service.replica import Replica
 from longpole.service.session import Session

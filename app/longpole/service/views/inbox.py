@@ -10,7 +10,7 @@ from longpole.core.explain.reasons import Remedy
 from longpole.core.model import Actor, Task
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
-from longpole.schemas.inbox import Inbox, InboxItem
+from longpole.schemas.explain import Inbox, InboxItem
 from longpole.service.paging import Paging
 from longpole.service.plans import tasks
 from longpole.service.replica import Replica
