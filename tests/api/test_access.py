@@ -11,7 +11,8 @@ def test_everything_but_the_probes_needs_a_token(api):
             assert [client.get(path, expect=401)["code"] for client in (nobody, stranger)] == ["unauthorized"] * 2
         assert "longpole token show" in nobody.get("/plans", expect=401)["detail"]
         assert nobody.get("/ready") == {"status": "ready"}
-        assert nobody.get("/whoami", headers={"Cookie": f"longpole_token={TOKEN}"})["name"] == "root"
+        cookie = f"longpole_token_{api.url.rpartition(':')[2]}={TOKEN}"
+        assert nobody.get("/whoami", headers={"Cookie": cookie})["name"] == "root"
     proxied = {"Host": "longpole.example", "X-Forwarded-Proto": "https"}
     api.plan("A", state="draft")
     remedy = api.get("/plans/p/explain", headers=proxied)["tasks"][0]["reasons"][0]["remedy"]

@@ -225,4 +225,4 @@ def test_an_admin_ends_a_pause_and_a_snapshot_keeps_the_rate(api):
     assert (snapshot["version"], api.get("/pools/calls")["per_seconds"]) == (3, 60)
     api.put("/pools/calls", {"capacity": 9})
     plain = api.get("/plans/p/export")
-    assert (plain["version"], "per_seconds" in plain) == (2, False)
+    assert (plain["version"], plain["per_seconds"]) == (3, {})

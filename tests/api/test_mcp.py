@@ -82,6 +82,13 @@ def test_a_model_can_import_find_the_hold_up_and_steer_past_it(api):
     assert call(api, "steer", plan="p", action="pause")["state"] == "paused"
 
 
+def test_the_reason_for_retrying_a_whole_plan_reaches_the_next_attempt(api):
+    api.plan("A")
+    api.report(*api.take(), "failed")
+    call(api, "steer", plan="p", action="retry", reason="The key is renewed.")
+    assert [note["text"] for note in api.take()[0]["notes"]] == ["The key is renewed."]
+
+
 def test_a_question_and_a_review_go_from_worker_to_person_and_back(api):
     def take():
         [job] = call(api, "take_work", plan="p")["tasks"]

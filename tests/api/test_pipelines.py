@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.harness import ids
+from tests.support.harness import graph, ids
 
 SEARCH = {"id": "search", "depends_on": ["planner"], "needed_by": ["join"]}
 
@@ -107,6 +107,13 @@ def test_a_cancel_can_interrupt_what_an_earlier_one_let_run(api):
     assert api.on(job, "heartbeat")["why"] == "the plan was cancelled"
     api.report(job, "released")
     assert api.get("/plans/p/result")["state"] == "cancelled"
+
+
+def test_an_allowed_failure_is_not_blamed_for_what_another_failure_strands(api):
+    api.plan(graph("A B C:A,B", A={"allow_failure": True}))
+    for job in api.take(limit=2):
+        api.report(job, "failed")
+    assert [api.task(name)["strands"] for name in "AB"] == [False, True]
 
 
 def test_a_markdown_plan_gives_a_timeout_and_allows_a_failure(api):

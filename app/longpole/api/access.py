@@ -43,14 +43,10 @@ def refuse_cross_origin(scope: Scope, headers: Headers) -> None:
     raise Problem("cross_origin", "A page of another origin may not change anything here.")
 
 
-def cookie_names(headers: Headers) -> list[str]:
-    """The names that are read, first the one that is set.
-
-    Browsers share cookies between ports. Without the port in the name, signing in to a demo would sign
-    the browser out of the real service.
-    """
+def cookie_name(headers: Headers) -> str:
+    """Browsers share cookies between ports. Without the port, signing in to a demo would sign out of the service."""
     port = headers.get(b"host", b"").partition(b":")[2].rpartition(b":")[2]
-    return [f"{_COOKIE}_{port.decode()}", _COOKIE] if port.isdigit() else [_COOKIE]
+    return f"{_COOKIE}_{port.decode()}" if port.isdigit() else _COOKIE
 
 
 def token(headers: Headers) -> str:
@@ -58,7 +54,7 @@ def token(headers: Headers) -> str:
     if scheme.lower() == "bearer":
         return given.strip()
     cookies = cookie_parser(headers.get(b"cookie", b"").decode(errors="replace"))
-    return next((cookies[name] for name in cookie_names(headers) if name in cookies), "")
+    return cookies.get(cookie_name(headers), "")
 
 
 async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> Bearer | None:

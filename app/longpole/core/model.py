@@ -23,8 +23,10 @@ Stop = Literal["plan_not_active", "budget_exhausted", "plan_at_capacity"]
 
 STATUSES: tuple[Status, ...] = ("blocked", "ready", "running", "succeeded", "failed", "skipped", "stranded")
 EVENTS: dict[Status, str] = {status: f"task.{status}" for status in STATUSES} | {"running": "task.dispatched"}
+STATUS_AFTER = {kind: status for status, kind in EVENTS.items()}
 ROLES: tuple[Role, ...] = ("viewer", "worker", "planner", "admin")
 FINISHED = frozenset({"succeeded", "skipped"})
+UNMET = frozenset(STATUSES) - {"succeeded"}
 # A plan in one of these states does nothing more by itself.
 AT_REST = frozenset({"succeeded", "cancelled", "stuck"})
 # These follow from the prerequisites alone.
@@ -371,6 +373,15 @@ class Plan(Struct):
         for status in statuses:  # called often, and `sum` would take three times as long
             total += self.ledger.counts.get(status, 0)
         return total
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("succeeded", "cancelled")
+
+    @property
+    def bulk(self) -> int:
+        """Roughly what a pass over the whole plan costs, in tasks."""
+        return self.ledger.size + self.ledger.edges // 4
 
     @property
     def failures(self) -> int:

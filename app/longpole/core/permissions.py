@@ -5,7 +5,7 @@ from hashlib import blake2b
 from typing import Literal
 
 from longpole.core import wording
-from longpole.core.model import STATUSES, Actor, Role, Task, Terms
+from longpole.core.model import UNMET, Actor, Role, Task, Terms
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
 
@@ -44,7 +44,6 @@ ROLE_FOR: dict[Verb, Role] = {
     "set_agent": "planner",
 }
 _ON_SHARED = ("set_pool", "set_agent")  # all workspaces share pools and agents
-_UNMET = frozenset(STATUSES) - {"succeeded"}
 
 
 def require(actor: Actor | None, role: Role, action: str) -> None:
@@ -100,7 +99,7 @@ def guard(board: Board, tasks: Collection[Task], action: str) -> None:
     if not board.plan.ledger.has_gates or board.actor is None or board.actor.may(ROLE_FOR["approve"]):
         return
     start = [task.n for task in tasks if not task.met]
-    above = board.reach(start, _UNMET, up=True)
+    above = board.reach(start, UNMET, up=True)
     for n in sorted(above.union(start)):
         task = board.tasks[n]
         if task.gated and not task.met:

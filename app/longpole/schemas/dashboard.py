@@ -10,6 +10,7 @@ from longpole.core import limits
 from longpole.core.model import Stage, State, Status
 from longpole.core.permissions import Verb
 from longpole.schemas.fields import NO_CONTROL, Body, Id, Name
+from longpole.schemas.plans import PlanItem
 
 
 class Allowed(TypedDict):
@@ -29,19 +30,9 @@ class Element(TypedDict):
     value: NotRequired[str]
 
 
-class PlanCard(TypedDict):
+class PlanCard(PlanItem):
     """`needs` counts its tasks that have failed, or wait for an approval or an answer."""
 
-    id: str
-    title: str
-    state: State
-    workspace: str
-    created_at: datetime
-    counts: dict[Status, int]
-    tasks_total: int
-    tokens: int
-    token_budget: int | None
-    cost: float
     needs: int
 
 

@@ -153,7 +153,7 @@ class Replica:
         Session.admit(actor, plan)
         await large_requests.for_whole(plan)
         world = await self.empty_world(conn)
-        if plan.key in self.writer.world.boards and plan.state not in ("succeeded", "cancelled"):
+        if plan.key in self.writer.world.boards and not plan.finished:
             world.tasks, world.edges = world.tasks - plan.ledger.size, world.edges - plan.ledger.edges
         [board] = await loading.boards(conn, [plan], world)
         world.put(board)

@@ -290,11 +290,11 @@ class Writer:
         world = self.world
         if (plan := await loading.plan_row(conn, unloaded.name)) is None:
             world.missing.add(unloaded.name)
-        elif plan.state not in ("succeeded", "cancelled"):
+        elif not plan.finished:
             raise Conflict  # it was created or reopened by a commit that has not been read yet
         elif plan.key in self.spare and self.spare[plan.key].plan == plan:
             world.put(self.spare.pop(plan.key))
-        elif plan.ledger.size + plan.ledger.edges // 4 > MOST_WORK:
+        elif plan.bulk > MOST_WORK:
             raise NotLoaded(plan.key)
         else:
             [board] = await loading.boards(conn, [plan], World(world.now))

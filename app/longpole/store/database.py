@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import psycopg
@@ -25,6 +25,7 @@ from longpole.store.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Connection = psycopg.AsyncConnection[TupleRow]
 LOCKS = 1819307883  # the first half of the key of each of our advisory locks
 
@@ -196,6 +197,12 @@ async def value(conn: Connection, sql: str, params: Mapping[str, Any] | None = N
     """The first column of the first row, or None."""
     row = await (await conn.execute(sql, params)).fetchone()
     return row and row[0]
+
+
+async def structs(conn: Connection, kind: type[T], sql: str, params: Mapping[str, Any]) -> list[T]:
+    """The rows of a query as `kind`. They travel as one JSON text, which is decoded several times faster than rows."""
+    text = await value(conn, f"SELECT json_agg(r)::text FROM ({sql}) r", params)
+    return msgspec.json.decode(text or "[]", type=list[kind])  # type: ignore[valid-type]
 
 
 async def rows(

@@ -181,7 +181,7 @@ async def catch_up(conn: Connection, world: World, news: News, spare: dict[int, 
             world.put(spare.pop(plan.key))
         elif board and plan.key not in news.whole:
             _patch(board, plan, runs[plan.key])
-        elif plan.state not in ("succeeded", "cancelled"):
+        elif not plan.finished:
             afresh.append(plan)
         elif board:
             world.drop(board)

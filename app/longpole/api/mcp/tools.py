@@ -277,5 +277,5 @@ async def steer(caller: ToolCall, asked: Steering) -> Mapping[str, Any]:
         acted = await editing.perform(replica, actor, asked.plan, asked.task, action, given)
         return _only(acted, "id", "status", "stopping", "now_ready", "now_ready_total")
     if action == "retry":
-        return _brief(await manage.retry(replica, actor, asked.plan), "retried", "retried_total")
+        return _brief(await manage.retry(replica, actor, asked.plan, asked.reason), "retried", "retried_total")
     return _brief(await manage.control(replica, actor, asked.plan, action, asked.reason, interrupt=asked.interrupt))

@@ -47,7 +47,7 @@ class SignIn(Body):
 
 
 def _with_cookie(reply: Response, request: Request, token: str) -> Response:
-    name = access.cookie_names(dict(request.scope["headers"]))[0]
+    name = access.cookie_name(dict(request.scope["headers"]))
     secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     reply.set_cookie(name, token, max_age=_COOKIE_SECONDS, httponly=True, samesite="strict", secure=secure)
     return reply
@@ -79,8 +79,7 @@ async def sign_in(replica: ThisReplica, request: Request, body: SignIn) -> Respo
 async def sign_out(replica: ThisReplica, request: Request) -> Response:
     headers, reply = dict(request.scope["headers"]), Response(status_code=204)
     await temporary_tokens.end_session(replica, access.token(headers))
-    for name in access.cookie_names(headers):
-        reply.delete_cookie(name)
+    reply.delete_cookie(access.cookie_name(headers))
     return reply
 
 

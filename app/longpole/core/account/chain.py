@@ -52,7 +52,7 @@ class Stretch:
 def chain(board: Board, history: PlanHistory) -> list[Stretch]:
     """From the plan's creation to its end or to now, without a gap."""
     events, end = history.events, board.now
-    if board.plan.state in ("succeeded", "cancelled"):
+    if board.plan.finished:
         end = next((at for at, event in reversed(events) if event.type == "plan.finished"), events[0][0])
     walk = _Walk(board, history, end)
     for position in reversed(range(len(events))):

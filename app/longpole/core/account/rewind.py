@@ -11,13 +11,12 @@ from msgspec.structs import replace
 
 from longpole.core import limits
 from longpole.core.explain.past_rounds import Round
-from longpole.core.model import EVENTS, Agent, Control, Ending, Event, Status, Stop, Tally, Task
+from longpole.core.model import STATUS_AFTER, Agent, Control, Ending, Event, Status, Stop, Tally, Task
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.scene import Ask, Scene
 from longpole.core.state.board import Board
 from longpole.core.state.holdings import POOL, Held, Holder
 
-_STATUS_AFTER = {kind: status for status, kind in EVENTS.items()}
 _CONTROL_AFTER: dict[str, Control] = {"plan.active": "active", "plan.paused": "paused", "plan.draining": "draining"}
 _CLAIM_FIELDS = frozenset({"uses", "reads", "writes"})
 _UNFINISHED: tuple[Status, ...] = ("running", "ready", "failed", "stranded", "blocked")
@@ -122,7 +121,7 @@ class Rewind:
         controls = _Controls("draft" if first == "active" else "active" if first else self.plan.control, False)
         for position, (at, event) in enumerate(self._events):
             data = event.data or {}
-            if status := _STATUS_AFTER.get(event.type):
+            if status := STATUS_AFTER.get(event.type):
                 task = ids[event.task or ""]
                 was = standing[task.n]
                 if status == "succeeded" and was.status != "running" and was.attempt and not data:

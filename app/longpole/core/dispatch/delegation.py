@@ -49,7 +49,7 @@ def delegate(
     if "budget_exhausted" in board.plan.stops(0):
         raise _refusal("The plan's token budget is spent. Finish alone, or release the task.")
 
-    given = {key: value for key, value in fields.items() if key in steps.TERMS and value is not None}
+    given = steps.given_terms(fields)
     terms = steps.terms_of(given, {"lease_seconds": parent.lease_seconds})
     name = agent_name or terms.assignee
     if not rules.eligible(terms, board.world.agents.get(name or "", Agent(name))):

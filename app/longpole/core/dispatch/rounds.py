@@ -151,7 +151,7 @@ def why_idle(board: Board, decision: Decision) -> tuple[Idle, list[tuple[Task, R
             idle["crowded"] = True
         return idle
 
-    if plan.state in ("succeeded", "cancelled"):
+    if plan.finished:
         return answer("finished", "Every task is done." if plan.state == "succeeded" else "The plan was cancelled."), []
     if plan.state == "stuck":
         message = f"Nothing can run: {reasons.trouble(plan)}. The plan's explanation has remedies."

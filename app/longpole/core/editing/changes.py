@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from longpole.core import limits, permissions
 from longpole.core.editing import steps
@@ -108,7 +109,7 @@ def _add(board: Board, name: str, fields: Fields, defaults: Fields, stored: int)
         if twin.n < stored:
             raise Problem("task_exists", f"The plan already has a task {name!r}. Choose another id.")
         raise Problem("duplicate_id", f"Two tasks have the id {name!r}. Give each its own.")
-    given = {key: value for key, value in fields.items() if key in steps.TERMS and value is not None}
+    given = steps.given_terms(fields)
     terms = steps.terms_of(given, defaults)
     if given and defaults:
         # Whoever creates a plan sets its use of pools.
@@ -127,16 +128,12 @@ def _text(board: Board, task: Task) -> tuple[str, str, str | None]:
 
 def _update(board: Board, task: Task, fields: Fields, defaults: Fields) -> None:
     old = board.specs[task.n]
-    given = old.given | {key: value for key, value in fields.items() if key in steps.TERMS}
-    spec = Spec(
-        old.n,
-        old.id,
-        old.created_at,
-        fields.get("title", old.title) or "",
-        fields.get("description", old.description) or "",
-        _metadata(fields) if "metadata" in fields else old.meta,
-        {key: value for key, value in given.items() if value is not None},
-        old.notes,
+    spec = replace(
+        old,
+        title=fields.get("title", old.title) or "",
+        description=fields.get("description", old.description) or "",
+        meta=_metadata(fields) if "metadata" in fields else old.meta,
+        given=steps.given_terms({**old.given, **fields}),
     )
     if spec == old:
         return

@@ -9,12 +9,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from longpole.core import graph
 from longpole.core.editing import steps
 from longpole.core.editing.changes import Fields
 from longpole.core.model import WAITING
 from longpole.core.problems import Problem
-from longpole.core.scheduling.ranking import cycle_problem
+from longpole.core.scheduling.ranking import in_order
 from longpole.core.state.board import Board
 
 MOST_TASKS = 5_000  # each task has a bit for every other
@@ -108,7 +107,4 @@ def _in_order(tasks: Sequence[Fields]) -> list[Fields]:
         for name in task.get("depends_on") or ():
             if name in numbers:
                 down[numbers[name]].append(n)
-    try:
-        return [tasks[n] for n in graph.order(down)]
-    except graph.CycleError as error:
-        raise cycle_problem([tasks[n]["id"] for n in error.cycle]) from None
+    return [tasks[n] for n in in_order(down, [task["id"] for task in tasks])]

@@ -18,7 +18,7 @@ from longpole.core.state.board import Board
 from longpole.core.state.lanes import WHOLE_PLAN_POLICIES
 from longpole.core.state.sizing import keeps_sizing
 
-TERMS = frozenset(Terms.__struct_fields__)
+_TERMS = frozenset(Terms.__struct_fields__)
 _PLAIN = Terms()
 _BYTES_A_NAME = 32  # beyond its text
 
@@ -58,6 +58,10 @@ def known(board: Board, task_id: str, where: str) -> Task:
         detail = f"{where} names {task_id!r}, which is not a task of this plan.{hint or ' Add it or drop it.'}"
         raise Problem("unknown_task", detail, task=task_id)
     return task
+
+
+def given_terms(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name in _TERMS and value is not None}
 
 
 def terms_of(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Terms:

@@ -53,8 +53,9 @@ def spread(board: Board) -> None:
     """Pass every change of status on to the dependents, and theirs on in turn."""
     steps_left = 4 * board.plan.ledger.size
     while board.status_changes:
-        if (steps_left := steps_left - 1) == 0:  # on a cycle, milestones could succeed and reopen for ever
-            ranking.refuse_cycle(board)
+        # On a cycle, milestones could succeed and reopen for ever. So after many steps, refuse any cycle.
+        if (steps_left := steps_left - 1) == 0 and board.plan.control != "draft":
+            ranking.in_order(board.down, [task.id for task in board.everything()])
         source, undone = board.status_changes.popleft()
         for n in sorted(board.down[source]):
             task = board.tasks[n]
@@ -81,8 +82,7 @@ def settle(board: Board) -> None:
         ranking.refresh(board)
     if (state := _state(plan)) != plan.state:
         plan.state = state
-        finished = state in ("succeeded", "cancelled")
-        board.emit("plan.finished" if finished else f"plan.{state}", None, {"state": state})
+        board.emit("plan.finished" if plan.finished else f"plan.{state}", None, {"state": state})
         if state == "stuck":
             needs.announce_stuck(board)
     needs.announce(board)

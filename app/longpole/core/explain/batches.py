@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from longpole.core import graph
 from longpole.core.model import Task
-from longpole.core.scheduling.ranking import cycle_problem
+from longpole.core.scheduling.ranking import in_order
 from longpole.core.state.lanes import USUAL_COMPLEXITY
 
 
@@ -25,12 +25,8 @@ class Batches(NamedTuple):
 
 def batches(tasks: Sequence[Task], down: graph.Graph, max_size: int | None = None) -> Batches:
     """Each level by complexity, then plan order, cut into batches of at most `max_size`."""
-    try:
-        order = graph.order(down)
-    except graph.CycleError as error:
-        raise cycle_problem([tasks[n].id for n in error.cycle]) from None
     depth = [0] * len(tasks)
-    for n in order:
+    for n in in_order(down, [task.id for task in tasks]):
         if not tasks[n].finished:
             below = depth[n] + (not tasks[n].terms.milestone)
             for dependent in down[n]:

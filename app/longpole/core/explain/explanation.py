@@ -247,7 +247,7 @@ def summary(board: Board, decision: Decision, found: dict[int, list[Reason]]) ->
             parts.append(_turn(decision.scene, first, "")[1])
         else:
             parts.append(f"Work is ready, and no worker has asked {_unasked(board)}.")
-    elif plan.state in ("succeeded", "cancelled"):
+    elif plan.finished:
         parts.append("The plan is finished." if plan.state == "succeeded" else "The plan was cancelled.")
     elif held := [(board.tasks[n].id, each[0]) for n, each in found.items() if board.tasks[n].status == "ready"]:
         commonest = Counter(each["code"] for _, each in held).most_common(1)[0][0]

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Collection
 from datetime import timedelta
 from itertools import islice
-from shlex import join
 from typing import NamedTuple
 
 from longpole.core.explain import explanation, reasons
@@ -73,7 +72,7 @@ def find(board: Board) -> Needs:
         return Needs(shared, [], more=False)
     if is_deserted(board):
         message = f"Work is ready, but its workers have not asked for any in over {_DESERTED_MINUTES} minutes."
-        command = join(["longpole", "run", plan.id])
+        command = shlex.join(["longpole", "run", plan.id])
         shared.append({**reasons.reason("no_worker", message), "whole_plan": True, "command": command})
     failed = board.having("failed", _EACH + plan.ledger.failures_allowed) if plan.failures else []
     tasks = [task for task in failed if not task.met][:_EACH]
@@ -92,7 +91,8 @@ def find(board: Board) -> Needs:
 
 def _accepted(plan: Plan, task: Task) -> Reason:
     found = reasons.reason("accepted", "Its work is accepted, and waits for a run to merge it.")
-    found["command"] = shlex.join(["longpole", "accept", *["--"] * ("-" in (plan.id[0], task.id[0])), plan.id, task.id])
+    dashes = ["--"] if "-" in (plan.id[0], task.id[0]) else []  # or the id would be taken for an option
+    found["command"] = shlex.join(["longpole", "accept", *dashes, plan.id, task.id])
     return found
 
 

@@ -9,9 +9,7 @@ from longpole.core import wording
 from longpole.core.explain import reasons
 from longpole.core.explain.explanation import waits_for
 from longpole.core.explain.reasons import Reason, reason
-from longpole.core.model import EVENTS, Event, Status
-
-_STATUS_AFTER = {kind: status for status, kind in EVENTS.items()}
+from longpole.core.model import STATUS_AFTER, Event, Status
 
 
 class Round(Struct, omit_defaults=True):
@@ -47,12 +45,12 @@ def withhold(record: Round, found: Reason) -> None:
 
 def statuses(events: Iterable[Event]) -> dict[str, Status]:
     """Where these events left each task. A task that they never moved is blocked."""
-    return {e.task: _STATUS_AFTER[e.type] for e in events if e.task and e.type in _STATUS_AFTER}
+    return {e.task: STATUS_AFTER[e.type] for e in events if e.task and e.type in STATUS_AFTER}
 
 
 def allowed_failures(events: Iterable[Event]) -> set[str]:
     """The tasks that these events left failed, with their dependents free to go on."""
-    last = {e.task: e for e in events if e.task and e.type in _STATUS_AFTER}
+    last = {e.task: e for e in events if e.task and e.type in STATUS_AFTER}
     return {name for name, event in last.items() if (event.data or {}).get("allow_failure")}
 
 

@@ -101,13 +101,12 @@ def _id_order(tasks: list[Task]) -> list[int]:
     return positions
 
 
-def refuse_cycle(board: Board) -> None:
-    tasks = board.everything()
+def in_order(down: graph.Graph, ids: Sequence[str]) -> list[int]:
+    """Prerequisites first. A cycle is refused."""
     try:
-        graph.order(board.down)
+        return graph.order(down)
     except graph.CycleError as error:
-        if board.plan.control != "draft":
-            raise cycle_problem([tasks[n].id for n in error.cycle]) from None
+        raise cycle_problem([ids[n] for n in error.cycle]) from None
 
 
 def cycle_problem(cycle: Sequence[str]) -> Problem:

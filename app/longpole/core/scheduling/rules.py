@@ -279,7 +279,6 @@ class Rule(NamedTuple):
     lasting: bool = False  # it will not pass by itself, so it is also given for tasks that are not ready yet
     crowded: bool = False  # it passes when running work ends
     shared: bool = False  # a change outside the plan can lift it
-    personal: bool = False  # it depends on which agent asks
 
 
 RULES: dict[Stop | Hold, Rule] = {
@@ -293,12 +292,9 @@ RULES: dict[Stop | Hold, Rule] = {
     "pool_full": Rule(_pool_full, crowded=True, shared=True),
     "path_conflict": Rule(_in_use("It cannot have the path {what}: {who}."), crowded=True, shared=True),
     "reserved": Rule(_kept, crowded=True, shared=True),
-    "no_eligible_agent": Rule(_no_agent, shared=True, personal=True),
-    "agent_busy": Rule(
-        _in_use("No agent that may take it ({what}) has room: {who}."), crowded=True, shared=True, personal=True
-    ),
+    "no_eligible_agent": Rule(_no_agent, shared=True),
+    "agent_busy": Rule(_in_use("No agent that may take it ({what}) has room: {who}."), crowded=True, shared=True),
 }
 LASTING = frozenset(code for code, rule in RULES.items() if rule.lasting)
 CROWDED = frozenset(code for code, rule in RULES.items() if rule.crowded)
 SHARED = frozenset(code for code, rule in RULES.items() if rule.shared)
-PERSONAL = frozenset(code for code, rule in RULES.items() if rule.personal)

@@ -497,7 +497,7 @@ class Board:
 
     def everything(self) -> list[Task]:
         """Every task in plan order, for a pass over the whole plan."""
-        self.world.weigh(len(self.tasks) + self.plan.ledger.edges // 4)
+        self.world.weigh(self.plan.bulk)
         return self.tasks
 
     def having(self, status: Status, most: int | None = None, start: int = 0) -> list[Task]:

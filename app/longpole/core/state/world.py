@@ -137,7 +137,7 @@ class World:
     def drop(self, board: Board) -> None:
         key = board.plan.key
         del self.boards[key], self.by_id[board.plan.id]
-        if board.plan.state not in ("succeeded", "cancelled") or any(task.due_at for task in board.tasks):
+        if not board.plan.finished or any(task.due_at for task in board.tasks):
             self.deadlines[:] = [each for each in self.deadlines if each[1] != key]
             self.free_everything()
         for attempt in chain(*board.live.values()):
@@ -283,7 +283,7 @@ class World:
             plan, ledger = board.plan, board.plan.ledger
             self.queue.update(board)
             labels: list[Label] = []
-            if plan.state not in ("succeeded", "cancelled"):
+            if not plan.finished:
                 labels.append("unfinished")
                 if board.live:
                     labels.append("running")

@@ -108,7 +108,7 @@ async def _create(
         live.require_room()
         session.later += bulk + later
 
-    if plan.ledger.size + plan.ledger.edges // 4 + sum(t.tally.text_bytes for t in board.tasks) // 1_000 <= MOST_WORK:
+    if plan.bulk + sum(t.tally.text_bytes for t in board.tasks) // 1_000 <= MOST_WORK:
         await replica.call(actor, add)
         return found
     try:

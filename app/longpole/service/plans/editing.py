@@ -5,7 +5,7 @@ from functools import partial
 from longpole.core import permissions, wording
 from longpole.core.editing import actions, changes, steps
 from longpole.core.editing.changes import Edit
-from longpole.core.model import STATUSES, Actor, Plan, Task
+from longpole.core.model import UNMET, Actor, Plan, Task
 from longpole.core.permissions import Verb
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
@@ -129,16 +129,16 @@ async def add_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn) -
 
 async def revoke_edge(replica: Replica, actor: Actor, plan_id: str, edge: EdgeIn, *, dry_run: bool) -> EdgeRevoked:
     async def act(session: Session) -> EdgeRevoked:
-        board, unmet = session.board, frozenset(STATUSES) - {"succeeded"}
+        board = session.board
         task, above = [board.find(name) for name in (edge["task"], edge["depends_on"])]
-        before = board.reach([task.n], unmet, up=True)
+        before = board.reach([task.n], UNMET, up=True)
         try:
             await apply(session, Edit(revoke_edges=[edge]))
         except Problem as problem:
             # Here the edge is named by the path, not by a body.
             problem.status = 404 if problem.code == "edge_not_found" else problem.status
             raise
-        lost = before - {above.n} - board.reach([task.n], unmet, up=True)
+        lost = before - {above.n} - board.reach([task.n], UNMET, up=True)
         unfinished = (n for n in lost if not board.tasks[n].met)
         freed = [board.tasks[n].id for n in sorted(unfinished, key=lambda n: (not board.tasks[n].gated, n))]
         changed = _edge_changed(board, edge, "would no longer wait for" if dry_run else "no longer waits for")

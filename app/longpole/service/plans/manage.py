@@ -21,7 +21,7 @@ def counts(plan: Plan) -> dict[Status, int]:
     return {status: plan.count(status) for status in STATUSES}
 
 
-def _item(plan: Plan, title: str) -> PlanItem:
+def plan_item(plan: Plan, title: str) -> PlanItem:
     return PlanItem(
         id=plan.id,
         title=title,
@@ -45,7 +45,7 @@ def _item(plan: Plan, title: str) -> PlanItem:
 
 def view(board: Board) -> PlanView:
     spec, cycle = board.own_spec(), wording.shortened(board.plan.ledger.cycle) or None
-    item = _with_stages(_item(board.plan, spec.title), board)
+    item = _with_stages(plan_item(board.plan, spec.title), board)
     return PlanView(**item, description=spec.description, defaults=spec.defaults, cycle=cycle)
 
 
@@ -76,7 +76,8 @@ async def listing(replica: Replica, actor: Actor, paging: Paging, state: State |
     async def listed(session: Session) -> list[tuple[PlanItem, int]]:
         loaded = session.world.boards  # every unfinished plan is among them
         return [
-            (_with_stages(_item(plan, wording.clip(title)), loaded.get(plan.key)), plan.key) for plan, title in found
+            (_with_stages(plan_item(plan, wording.clip(title)), loaded.get(plan.key)), plan.key)
+            for plan, title in found
         ]
 
     items, cursor = paging.cut(await replica.call(None, listed, writes=False))

@@ -91,11 +91,11 @@ async def export(session: Session, *, force: bool) -> bytes:
     rates = {pool.name: pool.per_seconds for pool in pools if pool.per_seconds}
     head = {
         "format": FORMAT,
-        "version": VERSION if rates else 2,  # which 0.2.0 reads
+        "version": VERSION,
         "plan": {"id": plan.id, **named, **state, "created_at": plan.created_at},
         # Finished tasks may name a pool that has been deleted since.
         "pools": dict.fromkeys(plan.pools, 0) | session.world.capacities(plan.pools),
-        **({"per_seconds": rates} if rates else {}),
+        "per_seconds": rates,
     }
     body = msgspec.json.encode(head | {"tasks": tasks, "edges": edges, "source": source and msgspec.Raw(source)})
     if not force:

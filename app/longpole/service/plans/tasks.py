@@ -116,7 +116,7 @@ async def view(session: Session, task: Task) -> TaskView:
         digest=permissions.digest(board, task),
         rejected=tally.rejected,
         stopping=tally.stopping,
-        strands=task.status in DEAD and any(board.tasks[n].status == "stranded" for n in board.down[task.n]),
+        strands=task.counts_as in DEAD and any(board.tasks[n].status == "stranded" for n in board.down[task.n]),
         retries=terms.retries,
         retry_delay_seconds=terms.retry_delay_seconds,
         lease_seconds=terms.lease_seconds,

@@ -70,7 +70,7 @@ def before_long_poll() -> bool:
 
 async def for_whole(plan: Plan, text_bytes: int = 0) -> None:
     """Call before reading all of a plan. It has an effect only inside `read`."""
-    large = plan.ledger.size + plan.ledger.edges // 4 > _GRAPH_SIZE or text_bytes > _TEXT_BYTES
+    large = plan.bulk > _GRAPH_SIZE or text_bytes > _TEXT_BYTES
     permits = _permits.get(None)
     if large and permits and permits.reader is asyncio.current_task():
         if _large.locked() and _large not in permits.lines:

@@ -200,7 +200,7 @@ def _caveats(known: Known, waiting: list[str]) -> list[str]:
     if delays := {task.id: task.due_at - board.now for task in board.having("ready") if task.due_at}:
         longest = wording.duration(max(delays.values()).total_seconds())
         found.append(f"Not counted: up to {longest} before the next attempt of {wording.listing(list(delays))}.")
-    if plan.state not in ("succeeded", "cancelled") and plan.stops(0):
+    if not plan.finished and plan.stops(0):
         why = "its explanation says why" if plan.control == "active" else f"its state is {plan.control}"
         found.append(f"Not counted: the plan dispatches nothing at present; {why}.")
     return found

@@ -19,7 +19,7 @@ from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.session import Session
 from longpole.service.tokens import Bearer
-from longpole.store.database import Connection, value
+from longpole.store.database import Connection
 from longpole.store.queries import plans, records
 from longpole.store.queries.records import PastRound, Position
 
@@ -70,7 +70,7 @@ def position_of(text: str) -> Position:
 
 async def latest(conn: Connection) -> Position:
     """Commits become visible in the order of their versions, so no event can still appear before this."""
-    return await value(conn, "SELECT coalesce(max(version), 0) FROM longpole.commits"), limits.EXACT, 0
+    return await records.latest_version(conn), limits.EXACT, 0
 
 
 async def all_events(replica: Replica, plans: Scope, after: str, paging: Paging) -> AllEvents:
@@ -102,7 +102,7 @@ def _round(past: PastRound) -> RoundView:
 async def _keep_to_workspaces(conn: Connection, actor: Actor, found: Iterable[Round]) -> None:
     """A round names only plans of its own workspace. But plans can move, and the rounds of 0.2.0 name any."""
     if actor.workspaces is not None and (naming := past_rounds.naming_plans(found)):
-        seen = await plans.ids_within(conn, {name for _, each in naming for name in each["plans"]}, actor.workspaces)
+        seen = await plans.ids_within(conn, actor.workspaces)
         for record, each in naming:
             if not seen.issuperset(each["plans"]):
                 past_rounds.withhold(record, each)

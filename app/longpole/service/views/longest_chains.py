@@ -30,7 +30,7 @@ async def of_large(replica: Replica, actor: Actor, plan_id: str) -> ChainSummary
     """None for a plan that is small enough for `of`. The graph may have changed again by the time it returns."""
     board = replica.writer.world.by_id.get(plan_id)
     plan = board.plan if board else await replica.plan(plan_id, actor)
-    if plan.ledger.size + plan.ledger.edges // 4 <= MOST_WORK:
+    if plan.bulk <= MOST_WORK:
         return None
     plan = await replica.plan(plan_id, actor)
     name = plan.secret, plan.ledger.reshaped_in

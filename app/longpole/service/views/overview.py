@@ -15,19 +15,8 @@ from longpole.store.queries import dashboard
 
 
 def _card(plan: Plan, title: str) -> PlanCard:
-    return PlanCard(
-        id=plan.id,
-        title=wording.clip(title),
-        state=plan.state,
-        workspace=plan.workspace,
-        created_at=plan.created_at,
-        counts=manage.counts(plan),
-        tasks_total=plan.ledger.size,
-        tokens=plan.ledger.tokens,
-        token_budget=plan.token_budget,
-        cost=plan.ledger.cost,
-        needs=plan.ledger.needs if plan.state in ("active", "stuck", "paused") else 0,
-    )
+    needs = plan.ledger.needs if plan.state in ("active", "stuck", "paused") else 0
+    return PlanCard(**manage.plan_item(plan, wording.clip(title)), needs=needs)
 
 
 async def _waiting(session: Session) -> dict[str, int]:

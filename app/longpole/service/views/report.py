@@ -14,7 +14,7 @@ from longpole.core.forecast.simulate import timings
 from longpole.core.model import Actor
 from longpole.service.replica import Replica
 from longpole.service.session import Session
-from longpole.store.queries import account
+from longpole.store.queries import account, plans
 
 
 async def _history(session: Session) -> PlanHistory:
@@ -27,7 +27,7 @@ async def _history(session: Session) -> PlanHistory:
     for at, each in enumerate(attempts if expired else ()):
         if not each.ending and (ending := expired.get((each.task, each.number))):
             attempts[at] = replace(each, ending=ending, ended_at=board.now)
-    end = events[-1][0] if plan.state in ("succeeded", "cancelled") else board.now
+    end = events[-1][0] if plan.finished else board.now
     world, workspaces = session.world, session.actor.workspaces if session.actor else None
     rates = {name: each.per_seconds for name, each in timings(world, plan.pools).items() if each.per_seconds}
     holds = await account.holds(conn, plan, end, max(rates.values(), default=0))
@@ -41,7 +41,7 @@ async def _history(session: Session) -> PlanHistory:
         world.capacities(plan.pools),
         rates,
         await account.pauses(conn, plan, end),
-        None if workspaces is None else await account.plans_of(conn, workspaces),
+        None if workspaces is None else await plans.ids_within(conn, workspaces),
     )
 
 

@@ -24,6 +24,14 @@ from longpole.store.queries import plans
 _ROOM = limits.REPLY_CHARACTERS - 1_000
 
 
+async def _with_text(replica: Replica, actor: Actor, plan_id: str) -> Board:
+    async with replica.snapshot(plan_id, actor) as session:
+        plan = session.board.plan
+        await large_requests.for_whole(plan, await plans.text_bytes(session.conn, plan.key))
+        await session.read_text()
+    return session.board
+
+
 async def export(
     replica: Replica, actor: Actor, plan_id: str, form: ExportFormat | Literal["snapshot"], *, force: bool
 ) -> tuple[bytes, str]:
@@ -31,11 +39,8 @@ async def export(
     if form == "snapshot":
         async with replica.snapshot(plan_id, actor, expire=False) as session:
             return await snapshots.export(session, force=force), "application/json"
-    async with replica.snapshot(plan_id, actor) as session:
-        plan = session.board.plan
-        await large_requests.for_whole(plan, await plans.text_bytes(session.conn, plan.key))
-        await session.read_text()
-    board, tasks, spec = session.board, session.board.tasks, session.board.own_spec()
+    board = await _with_text(replica, actor, plan_id)
+    tasks, spec = board.tasks, board.own_spec()
 
     def write() -> tuple[bytes, str]:
         # A draft's cycle has no batches, but it can still be drawn.
@@ -118,14 +123,9 @@ async def _day(replica: Replica, actor: Actor, plan_id: str, day: date, tz: str)
         start, end = bounds(day, ZoneInfo(tz))
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise Problem("invalid", f"{tz!r} is not a time zone. Use a name such as Asia/Shanghai.") from None
-    async with replica.snapshot(plan_id, actor) as session:
-        plan = session.board.plan
-        await large_requests.for_whole(plan, await plans.text_bytes(session.conn, plan.key))
-        await session.read_text()
-    tasks = session.board.tasks
-    specs = session.board.specs
-    dated = ((task, specs[task.n].created_at) for task in tasks)
-    return session.board, await asyncio.to_thread(day_of, dated, start, end)
+    board = await _with_text(replica, actor, plan_id)
+    dated = ((task, board.specs[task.n].created_at) for task in board.tasks)
+    return board, await asyncio.to_thread(day_of, dated, start, end)
 
 
 async def day_page(replica: Replica, actor: Actor, plan_id: str, when: date, tz: str, paging: Paging) -> DayView:

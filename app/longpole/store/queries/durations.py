@@ -10,7 +10,7 @@ from longpole.core.explain.past_rounds import Round
 from longpole.core.forecast.learning import OWN_PLAN, Sample
 from longpole.core.forecast.remaining import Failures
 from longpole.core.model import Plan
-from longpole.store.database import Connection, as_json, rows, value
+from longpole.store.database import Connection, as_json, rows, structs, value
 
 _SAMPLES = 300  # a topic
 
@@ -60,16 +60,14 @@ async def failures(conn: Connection, key: int) -> Failures:
 
 # The plans in which something happened last, and those that are running tasks.
 _ELSEWHERE = """
-    SELECT json_agg(r)::text FROM (
-        SELECT workspace,
-            ARRAY(SELECT agent FROM longpole.attempts
-                WHERE plan = p.key AND p.running > 0 AND ending IS NULL AND parent IS NULL) AS runners,
-            ARRAY(SELECT json_build_array(at, records) FROM longpole.rounds
-                WHERE plan = p.key ORDER BY number DESC LIMIT least(10 + 2 * p.running, 1000)) AS rounds
-        FROM longpole.plans p WHERE key <> %(key)s AND key = ANY (ARRAY(
-            (SELECT plan FROM longpole.events WHERE version IS NOT NULL ORDER BY version DESC LIMIT 300) UNION
-            (SELECT key FROM longpole.plans WHERE state NOT IN ('succeeded', 'cancelled') AND running > 0 LIMIT 1000)))
-    ) r"""
+    SELECT workspace,
+        ARRAY(SELECT agent FROM longpole.attempts
+            WHERE plan = p.key AND p.running > 0 AND ending IS NULL AND parent IS NULL) AS runners,
+        ARRAY(SELECT json_build_array(at, records) FROM longpole.rounds
+            WHERE plan = p.key ORDER BY number DESC LIMIT least(10 + 2 * p.running, 1000)) AS rounds
+    FROM longpole.plans p WHERE key <> %(key)s AND key = ANY (ARRAY(
+        (SELECT plan FROM longpole.events WHERE version IS NOT NULL ORDER BY version DESC LIMIT 300) UNION
+        (SELECT key FROM longpole.plans WHERE state NOT IN ('succeeded', 'cancelled') AND running > 0 LIMIT 1000)))"""
 
 
 class Activity(msgspec.Struct):
@@ -81,4 +79,4 @@ class Activity(msgspec.Struct):
 
 
 async def elsewhere(conn: Connection, key: int) -> list[Activity]:
-    return msgspec.json.decode(await value(conn, _ELSEWHERE, {"key": key}) or "[]", type=list[Activity])
+    return await structs(conn, Activity, _ELSEWHERE, {"key": key})

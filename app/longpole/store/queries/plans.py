@@ -45,9 +45,8 @@ async def key_of(conn: Connection, plan_id: str) -> int | None:
     return found
 
 
-async def ids_within(conn: Connection, ids: Collection[str], workspaces: Collection[str]) -> set[str]:
-    query = "SELECT id FROM longpole.plans WHERE id = ANY(%(ids)s) AND workspace = ANY(%(workspaces)s)"
-    return {row["id"] for row in await rows(conn, query, {"ids": list(ids), "workspaces": list(workspaces)})}
+async def ids_within(conn: Connection, workspaces: Collection[str]) -> set[str]:
+    return {row["id"] for row in await rows(conn, select(PlansTable.id).where(within(workspaces)))}
 
 
 async def id_of(conn: Connection, key: int) -> str | None:

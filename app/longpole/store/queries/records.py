@@ -4,15 +4,14 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from msgspec import Struct
-from sqlalchemy import ARRAY, BigInteger, ColumnElement, Integer, ScalarSelect
+from sqlalchemy import BigInteger, ColumnElement, ScalarSelect
 from sqlalchemy.dialects.postgresql import array
-from sqlmodel import any_, col, func, literal, or_, select, tuple_
+from sqlmodel import col, func, literal, or_, select, true, tuple_
 
 from longpole.core.explain.past_rounds import Round
 from longpole.core.model import Event
-from longpole.store.database import Connection, rows, value
+from longpole.store.database import Connection, rows, structs, value
 from longpole.store.tables import AttemptsTable, EdgesTable, TasksTable
 from longpole.store.writing import RUN
 
@@ -49,9 +48,8 @@ class PastRound(Struct):
 
 async def _runs(conn: Connection, where: str, params: Row) -> list[tuple[int, datetime, Event]]:
     query = f"""
-        SELECT json_agg(e)::text FROM (
-            SELECT seq, at, events FROM longpole.events WHERE plan = %(key)s AND {where} ORDER BY seq) e"""
-    runs = msgspec.json.decode(await value(conn, query, params) or "[]", type=list[_EventRun])
+        SELECT seq, at, events FROM longpole.events WHERE plan = %(key)s AND {where} ORDER BY seq"""
+    runs = await structs(conn, _EventRun, query, params)
     return [(seq, run.at, event) for run in runs for seq, event in enumerate(run.events, run.seq - len(run.events) + 1)]
 
 
@@ -61,22 +59,25 @@ async def events(conn: Connection, key: int, after: int, most: int) -> list[tupl
     return [entry for entry in found if after < entry[0] <= after + most]
 
 
+async def latest_version(conn: Connection) -> int:
+    return int(await value(conn, "SELECT coalesce(max(version), 0) FROM longpole.commits"))
+
+
 async def events_across(
     conn: Connection, key: int | None, workspaces: Collection[str] | None, after: Position, version: int, most: int
 ) -> list[tuple[Position, str, datetime, Event]]:
     """In the order of commits, up to `version`, each with its plan's id. A filter that is None lets all through."""
     query = f"""
-        SELECT json_agg(e ORDER BY version, key, seq)::text FROM (
-            SELECT e.version, key, id AS plan, seq, at, events FROM longpole.events e JOIN longpole.plans ON key = plan
-            WHERE e.version BETWEEN %(first)s AND %(last)s AND (e.version, key, seq) > (%(first)s, %(at)s, %(seq)s)
-                AND {"true" if key is None else "key = %(key)s"}
-                AND {"true" if workspaces is None else "workspace = ANY (%(workspaces)s::text[])"}
-            ORDER BY e.version, key, seq LIMIT %(rows)s) e"""
+        SELECT e.version, key, id AS plan, seq, at, events FROM longpole.events e JOIN longpole.plans ON key = plan
+        WHERE e.version BETWEEN %(first)s AND %(last)s AND (e.version, key, seq) > (%(first)s, %(at)s, %(seq)s)
+            AND {"true" if key is None else "key = %(key)s"}
+            AND {"true" if workspaces is None else "workspace = ANY (%(workspaces)s::text[])"}
+        ORDER BY e.version, key, seq LIMIT %(rows)s"""
     found: list[tuple[Position, str, datetime, Event]] = []
     params: Row = {"key": key, "workspaces": list(workspaces or ()), "last": version, "rows": 16}
     while len(found) < most:  # a row has from 1 to RUN events, so it starts with few
         params["first"], params["at"], params["seq"] = after
-        runs = msgspec.json.decode(await value(conn, query, params) or "[]", type=list[_PlanRun])
+        runs = await structs(conn, _PlanRun, query, params)
         for run in runs:
             for seq, event in enumerate(run.events, run.seq - len(run.events) + 1):
                 if (position := (run.version, run.key, seq)) > after:
@@ -99,17 +100,16 @@ async def events_of(conn: Connection, key: int, tasks: Collection[str], until: i
 async def rounds(conn: Connection, key: int, last: int, most: int, until: datetime | None = None) -> list[PastRound]:
     """Newest first, from round `last` or the time `until` back."""
     query = f"""
-        SELECT json_agg(r ORDER BY number DESC)::text FROM (
-            SELECT r.* FROM (
-                SELECT * FROM longpole.rounds WHERE plan = %(key)s AND number < %(last)s::bigint + {RUN}
-                    AND at <= coalesce(%(until)s::timestamptz, 'infinity')
-                ORDER BY number DESC LIMIT %(most)s::int + {RUN}) run,
-            LATERAL (
-                SELECT run.number - json_array_length(records) + ordinal AS number, at, record
-                FROM json_array_elements(records) WITH ORDINALITY AS each (record, ordinal) ORDER BY ordinal DESC) r
-            WHERE r.number <= %(last)s LIMIT %(most)s::int) r"""
-    text = await value(conn, query, {"key": key, "last": last, "most": most, "until": until})
-    return msgspec.json.decode(text or "[]", type=list[PastRound])
+        SELECT r.* FROM (
+            SELECT * FROM longpole.rounds WHERE plan = %(key)s AND number < %(last)s::bigint + {RUN}
+                AND at <= coalesce(%(until)s::timestamptz, 'infinity')
+            ORDER BY number DESC LIMIT %(most)s::int + {RUN}) run,
+        LATERAL (
+            SELECT run.number - json_array_length(records) + ordinal AS number, at, record
+            FROM json_array_elements(records) WITH ORDINALITY AS each (record, ordinal) ORDER BY ordinal DESC) r
+        WHERE r.number <= %(last)s LIMIT %(most)s::int"""
+    found = await structs(conn, PastRound, query, {"key": key, "last": last, "most": most, "until": until})
+    return sorted(found, key=lambda each: -each.number)
 
 
 async def attempts(conn: Connection, key: int, task: int, since: int, also: int) -> list[Row]:
@@ -153,11 +153,9 @@ async def prerequisites_at(conn: Connection, key: int, task: int, revision: int)
     return [row["id"] for row in await rows(conn, query.order_by(col(EdgesTable.depends_on)))]
 
 
-def _edges_of(key: int, tasks: Collection[int | None], revoked: bool) -> list[ColumnElement[bool]]:
-    """The conditions for the edges that lead to these tasks, where None stands for any task."""
-    where = [col(EdgesTable.plan) == key]
-    if None not in tasks:
-        where.append(col(EdgesTable.task) == any_(literal(list(tasks), ARRAY(Integer))))
+def _edges_of(key: int, task: int | None, revoked: bool) -> list[ColumnElement[bool]]:
+    """The conditions for the edges that lead to a task, or with None to any."""
+    where = [col(EdgesTable.plan) == key, true() if task is None else col(EdgesTable.task) == task]
     return where if revoked else [*where, col(EdgesTable.revoked_in).is_(None)]
 
 
@@ -170,11 +168,11 @@ async def edges(
         _id_of(EdgesTable.task).label("task"), _id_of(EdgesTable.depends_on).label("depends_on")
     ).add_columns(*_EDGE_HISTORY, array(cursor).label("cursor"))
     later = tuple_(*cursor) > tuple_(*(literal(each, BigInteger) for each in after))
-    return await rows(conn, query.where(*_edges_of(key, [task], revoked), later).order_by(*cursor).limit(most))
+    return await rows(conn, query.where(*_edges_of(key, task, revoked), later).order_by(*cursor).limit(most))
 
 
-async def edge_count(conn: Connection, key: int, *tasks: int | None, revoked: bool) -> int:
-    [row] = await rows(conn, select(func.count().label("total")).where(*_edges_of(key, tasks, revoked)))
+async def edge_count(conn: Connection, key: int, task: int | None, *, revoked: bool) -> int:
+    [row] = await rows(conn, select(func.count().label("total")).where(*_edges_of(key, task, revoked)))
     return int(row["total"])
 
 
