@@ -17,6 +17,7 @@ tasks = { values = ["A", "B", "C", "D", "E"] }
 "path.task" = { dictionary = "tasks", probability = 0.9 }
 "path.depends_on" = { dictionary = "tasks", probability = 0.9 }
 "body.wait_seconds" = 0
+"query.wait_seconds" = 0
 """
 
 
