@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from longpole.work.attempt import Attempt, Ended
+from longpole.work.attempt import Ended, LocalAttempt
 from longpole.work.outages import Pause, Streak
 
 
 def attempt(task="A"):
-    return Attempt({"id": task}, Path())
+    return LocalAttempt({"id": task}, Path())
 
 
 def limited(reset=None, of=None):

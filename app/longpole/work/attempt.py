@@ -89,7 +89,7 @@ class State(msgspec.Struct, omit_defaults=True):
 
 
 @dataclass(eq=False, slots=True)
-class Attempt:
+class LocalAttempt:
     """Written by the attempt's thread, and read by the loop, the screen and the heartbeat."""
 
     job: Job = field(repr=False)
@@ -113,7 +113,7 @@ class Attempt:
             self.stopped = self.lease.stopped
 
     @classmethod
-    def load(cls, folder: Path) -> "Attempt":
+    def load(cls, folder: Path) -> "LocalAttempt":
         job, state = (_read(folder / name) for name in (TASK_FILE, STATE_FILE))
         return cls(job, folder, msgspec.convert(old_releases.state(folder, state), State))
 
@@ -196,26 +196,26 @@ def _read(file: Path) -> dict[str, Any]:
     return {}
 
 
-def of_task(names: Names, task: str) -> dict[int, Attempt]:
+def of_task(names: Names, task: str) -> dict[int, LocalAttempt]:
     """Those that ran on this machine, by number, oldest first."""
     found = {}
-    for attempt in map(Attempt.load, sorted(names.folder.glob(f"{readable(task)}-*"))):
+    for attempt in map(LocalAttempt.load, sorted(names.folder.glob(f"{readable(task)}-*"))):
         folder = attempt.folder
         if number := names.attempt_of(folder.name, task) or old_releases.number(names, folder, attempt.job, task):
             found[number] = attempt
     return dict(sorted(found.items()))
 
 
-def newest_first(names: Names) -> Iterator[Attempt]:
+def newest_first(names: Names) -> Iterator[LocalAttempt]:
     """The plan's attempts on this machine, by when each was last at work."""
     files = sorted(names.folder.glob(f"*/{STATE_FILE}"), key=lambda file: -file.stat().st_mtime_ns)
-    found = (Attempt.load(file.parent) for file in files)
+    found = (LocalAttempt.load(file.parent) for file in files)
     return (attempt for attempt in found if names.attempt_of(attempt.folder.name, attempt.job.get("id", "")))
 
 
 @dataclass(frozen=True, slots=True)
 class Ended:
-    attempt: Attempt
+    attempt: LocalAttempt
     status: Literal["succeeded", "failed", "released"]
     error: str | None = None
     question: str | None = None

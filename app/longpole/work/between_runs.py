@@ -14,7 +14,7 @@ from longpole.work.agents import handover
 from longpole.work.context import Context
 from longpole.work.delivery import Failed
 from longpole.work.following import Follower
-from longpole.work.git import Conflict
+from longpole.work.git import MergeConflict
 from longpole.work.names import Names
 from longpole.work.options import Halt, Options
 from longpole.work.service import Service
@@ -67,8 +67,8 @@ def merge_accepted(client: Client, plan: Mapping[str, Any], task: Mapping[str, A
                     branch.unmerged(name, tip), tip
                 ):
                     return f"Its branch is gone or has been merged. {_NEXT_RUN}"
-        except (Conflict, Failed) as error:
-            cause = f"It conflicts with {branch.name} in {error}." if isinstance(error, Conflict) else error
+        except (MergeConflict, Failed) as error:
+            cause = f"It conflicts with {branch.name} in {error}." if isinstance(error, MergeConflict) else error
             raise Halt(f"{name} is accepted, but was not merged. {cause}\n{_NEXT_RUN}") from None
         try:
             client.done_elsewhere(names.plan, name, attempt.state.evidence(), output=attempt.state.output)

@@ -18,7 +18,7 @@ _REFUSED_PUSHES = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class SavedWork:
     """An attempt's work that is on a branch of its own."""
 
     attempt: int
@@ -203,14 +203,14 @@ class Branch:
         if ours != tip and (not ours or self.git.contains(tip, ours)) and not self.in_use():
             self._update(ours or "", tip)
 
-    def kept(self, task: str) -> list[Kept]:
+    def kept(self, task: str) -> list[SavedWork]:
         """Newest first."""
         local = {each.folder.name: (number, each) for number, each in attempts.of_task(self.names, task).items()}
         found = []
         for branch, commit in self.attempt_branches(f"{readable(task)}-*").items():
             number, attempt = local.get(name := branch.rpartition("/")[2], (self.names.attempt_of(name, task), None))
             if number:
-                found.append(Kept(number, branch, commit, attempt.state.base if attempt else None))
+                found.append(SavedWork(number, branch, commit, attempt.state.base if attempt else None))
         return sorted(found, key=lambda kept: -kept.attempt)
 
     def attempt_branches(self, pattern: str = "*") -> dict[str, str]:
@@ -221,13 +221,13 @@ class Branch:
             for ref, commit in self.git.refs(f"{refs}{self.names.attempt_branches}/{pattern}").items()
         }
 
-    def unmerged(self, task: str, tip: str) -> Kept | None:
+    def unmerged(self, task: str, tip: str) -> SavedWork | None:
         """The task's latest work, if none was merged since."""
         merged = max((merge.attempt for merge in self.merges(tip, task)), default=0)
         latest = next(iter(self.kept(task)), None)
         return latest if latest and latest.attempt > merged and not self.git.contains(tip, latest.commit) else None
 
-    def fork(self, kept: Kept, tip: str, base: str | None = None) -> str:
+    def fork(self, kept: SavedWork, tip: str, base: str | None = None) -> str:
         """The commit that this work builds on. After a rebase of the plan's branch, only its `base` can tell."""
         known = [each for each in (kept.base, base) if each and self.git.commit(each)]
         return self.git("merge-base", kept.commit, tip, *known)

@@ -21,7 +21,7 @@ _ASSUME = "If the work is here after all, add --assume-merged."
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class CheckoutState:
     """It differs once a file that git does not ignore has changed, or a commit has been made."""
 
     head: str | None
@@ -42,7 +42,7 @@ class Checkout:
     def git(self) -> Git:
         return self.clone.git
 
-    def snapshot(self, *, with_folders: bool = False) -> Snapshot:
+    def snapshot(self, *, with_folders: bool = False) -> CheckoutState:
         """This writes objects to the repository, and changes no file, branch or index of the user's."""
         top, reader, left_out = self.clone.top, self.clone.reading(self.clone.top, self.index), set()
 
@@ -64,9 +64,9 @@ class Checkout:
                 self.index.unlink(missing_ok=True)
                 tree, nested = take()
             folders = loose_files.empty_folders(reader) if with_folders else []
-        return Snapshot(self.git.commit("HEAD"), tree, loose_files.times(top, [*left_out, *nested]), folders)
+        return CheckoutState(self.git.commit("HEAD"), tree, loose_files.times(top, [*left_out, *nested]), folders)
 
-    def commit(self, snapshot: Snapshot, parent: str | None = None) -> str:
+    def commit(self, snapshot: CheckoutState, parent: str | None = None) -> str:
         return self.git.new_commit(snapshot.tree, filter(None, [parent or snapshot.head]), "The files in place")
 
     def lend(self, folder: Path) -> None:

@@ -18,14 +18,14 @@ from longpole.core.wording import clip, listing
 from longpole.work import attempt as attempts
 from longpole.work import environment, loose_files, processes
 from longpole.work.agents import handover
-from longpole.work.attempt import Attempt, wait_until
+from longpole.work.attempt import LocalAttempt, wait_until
 from longpole.work.checkout import Checkout
 from longpole.work.folders import Folders, try_lock
 from longpole.work.git import GitError
 from longpole.work.names import Names, digest
 from longpole.work.options import Halt, Options
 from longpole.work.processes import Command, Exit
-from longpole.work.queue import Failure
+from longpole.work.queue import CheckFailure
 from longpole.work.redirect import Redirect
 from longpole.work.worktree import Worktree
 
@@ -48,9 +48,9 @@ class Checks:
     redirect: Redirect | None = None
     checkout: Checkout | None = None  # in place, in a repository
     passes: int = 0  # in this run
-    _known: dict[str, Failure | None] = field(default_factory=dict)  # this run's results, by commit
+    _known: dict[str, CheckFailure | None] = field(default_factory=dict)  # this run's results, by commit
     _passing_here: bool = False
-    _working: set[Attempt] = field(default_factory=set)
+    _working: set[LocalAttempt] = field(default_factory=set)
     _own_check: Lock = field(default_factory=Lock)
 
     @property
@@ -58,17 +58,19 @@ class Checks:
         """Whether there is a check that means something for the branch as a whole."""
         return bool(self.options.check) and not _OF_ONE_TASK.search(self.options.check or "")
 
-    def environment(self, attempt: Attempt, tree: Worktree | None) -> dict[str, str]:
+    def environment(self, attempt: LocalAttempt, tree: Worktree | None) -> dict[str, str]:
         return {**(self.redirect.environment(tree.path) if self.redirect and tree else self.env), **attempt.variables}
 
-    def set_up(self, attempt: Attempt, tree: Worktree, stopped: Event) -> str | None:
+    def set_up(self, attempt: LocalAttempt, tree: Worktree, stopped: Event) -> str | None:
         """Returns the error if --setup fails."""
         if not (script := self.options.setup):
             return None
         done = self._shell(attempt, tree, "setting up", script, stopped)
         return None if done.code == 0 else done.error("--setup")
 
-    def _run(self, attempt: Attempt, tree: Worktree | None, commit: str, stop: Event, *, alone: bool) -> Failure | None:
+    def _run(
+        self, attempt: LocalAttempt, tree: Worktree | None, commit: str, stop: Event, *, alone: bool
+    ) -> CheckFailure | None:
         """A commit gets fresh files in `tree`, so nothing that an agent left beside it can make the check pass."""
         if not (script := self.options.check):
             return None
@@ -77,13 +79,13 @@ class Checks:
             try:
                 tree.fill(commit)
             except GitError as error:
-                return Failure(str(error))
+                return CheckFailure(str(error))
             if self.checkout:
                 self.checkout.lend(tree.path)
         folder = self.folders.clone.common if self.folders and not self.checkout else self.names.folder
         with _among_checks(folder, stop, alone=alone):
             if tree and (problem := self.set_up(attempt, tree, stop)):
-                return Failure(problem)
+                return CheckFailure(problem)
             done = self._shell(attempt, tree, "checking", script, stop)
         attempt.step, attempt.last_line = "waiting to merge" if tree else "checked", ""
         if not tree:
@@ -91,16 +93,16 @@ class Checks:
         if done.code == 0:
             return None
         name = f"The check `{clip(environment.hide(script), 200)}`"
-        return Failure(done.error(name), done.code in _CANNOT_START, self._advice(tree, script))
+        return CheckFailure(done.error(name), done.code in _CANNOT_START, self._advice(tree, script))
 
     def judge(
         self,
-        attempt: Attempt,
+        attempt: LocalAttempt,
         tree: Worktree | None,
         commit: str,
         stopped: Event,
         turn: Callable[[], None] = lambda: None,
-    ) -> Failure | None:
+    ) -> CheckFailure | None:
         """A failure counts once it has happened twice: the second time after `turn`, with no other check running."""
         if not self._run(attempt, tree, commit, stopped, alone=False):
             return None
@@ -111,7 +113,9 @@ class Checks:
             self._known[commit] = failure
         return failure
 
-    def judge_once(self, attempt: Attempt, tree: Worktree | None, commit: str, stopped: Event) -> Failure | None:
+    def judge_once(
+        self, attempt: LocalAttempt, tree: Worktree | None, commit: str, stopped: Event
+    ) -> CheckFailure | None:
         """For a commit with no new work, whose result may be known."""
         if self.passed(commit):
             return None
@@ -142,14 +146,14 @@ class Checks:
         """In place, what the check said before any work no longer tells who is to blame."""
         self._known[HERE] = None
 
-    def before_work(self, commit: str, stopped: Event) -> Failure | None:
+    def before_work(self, commit: str, stopped: Event) -> CheckFailure | None:
         """How the check fares on the plan's branch as it is, or in place at the start."""
         if not self.need_no_task or self.passed(commit):
             return None
         with self.own(stopped) as (attempt, tree):
             return self.judge_once(attempt, tree, commit, stopped)
 
-    def on_result(self, commit: str, stopped: Event) -> Failure | None:
+    def on_result(self, commit: str, stopped: Event) -> CheckFailure | None:
         """How the check fares on the work of several tasks. If it needs a task, it is given the latest."""
         if self.passed(commit) or not self.options.check:
             return None
@@ -160,10 +164,10 @@ class Checks:
             return self.judge(attempt, tree, commit, stopped)
 
     @contextmanager
-    def own(self, stopped: Event) -> Iterator[tuple[Attempt, Worktree | None]]:
+    def own(self, stopped: Event) -> Iterator[tuple[LocalAttempt, Worktree | None]]:
         """For a check that belongs to no attempt. They run one at a time, in slot 0, and log to the plan's folder."""
         variables = {"LONGPOLE_PLAN": self.names.plan, "LONGPOLE_SLOT": "0"}
-        attempt = Attempt({}, self.names.folder, variables=variables, stopped=stopped)
+        attempt = LocalAttempt({}, self.names.folder, variables=variables, stopped=stopped)
         wait_until(lambda: self._own_check.acquire(blocking=False), stopped)
         try:
             with self.folders.worktree(None) if self.folders else nullcontext() as tree:
@@ -174,7 +178,7 @@ class Checks:
             self.say(remark)
 
     @contextmanager
-    def working(self, attempt: Attempt) -> Iterator[None]:
+    def working(self, attempt: LocalAttempt) -> Iterator[None]:
         """While this lasts, the attempt may yet mend a check that fails."""
         self._working.add(attempt)
         try:
@@ -185,7 +189,7 @@ class Checks:
     def is_working_on(self, task: str) -> bool:
         return any(attempt.job["id"] == task for attempt in self._working.copy())
 
-    def wait_for_mend(self, attempt: Attempt, passes: int) -> bool:
+    def wait_for_mend(self, attempt: LocalAttempt, passes: int) -> bool:
         """Whether another attempt passes the check, beyond `passes`, before all have ended or are waiting too."""
         attempt.step, attempt.last_line = "waiting for the check to be mended", ""
         self._working.discard(attempt)
@@ -201,7 +205,7 @@ class Checks:
         facts = (self.names.created_at, prefix, options.check or "", options.setup or "", str(options.worktrees))
         return self.names.folder / ".passed" / f"check-{digest(*facts)[:20]}"
 
-    def _shell(self, attempt: Attempt, tree: Worktree | None, step: str, script: str, stopped: Event) -> Exit:
+    def _shell(self, attempt: LocalAttempt, tree: Worktree | None, step: str, script: str, stopped: Event) -> Exit:
         def show(line: str) -> None:
             attempt.last_line = line.strip() or attempt.last_line
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from longpole.client import Client, Refused, path
 from longpole.work import names as naming
 from longpole.work import worktree
-from longpole.work.attempt import Attempt
+from longpole.work.attempt import LocalAttempt
 from longpole.work.branch import Branch
 from longpole.work.git import Clone
 from longpole.work.names import Names
@@ -67,8 +67,8 @@ def leftovers(client: Client, clone: Clone | None, plan: str, remote: str | None
         yield Leftover(attempt.folder if attempt else None, own, refs, unmerged, branch)
 
 
-def _under(plan_folder: Path) -> Iterator[Attempt]:
-    return (Attempt.load(folder) for folder in sorted(plan_folder.glob("[!.]*")) if folder.is_dir())
+def _under(plan_folder: Path) -> Iterator[LocalAttempt]:
+    return (LocalAttempt.load(folder) for folder in sorted(plan_folder.glob("[!.]*")) if folder.is_dir())
 
 
 def _standing(client: Client, plan: str) -> tuple[Names, set[str], bool]:
@@ -82,13 +82,13 @@ def _standing(client: Client, plan: str) -> tuple[Names, set[str], bool]:
     return names, {task["id"] for task in client.tasks(plan) if task["status"] not in ("succeeded", "skipped")}, True
 
 
-def _is_open(name: str, attempt: Attempt | None, open_tasks: set[str]) -> bool:
+def _is_open(name: str, attempt: LocalAttempt | None, open_tasks: set[str]) -> bool:
     if attempt and attempt.job:
         return attempt.job["id"] in open_tasks or bool(attempt.state.worktree)  # a killed run's, for the next to save
     return any(name.startswith(f"{naming.readable(task)}-") for task in open_tasks)
 
 
-def _is_elsewhere(attempt: Attempt, clone: Clone | None) -> bool:
+def _is_elsewhere(attempt: LocalAttempt, clone: Clone | None) -> bool:
     """Its folder names the branch for `show` and `diff`, so it stays while another clone has that branch."""
     checkout = attempt.state.checkout
     ours = not checkout or (clone and Path(checkout).is_relative_to(clone.top))

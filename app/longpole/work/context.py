@@ -16,7 +16,7 @@ from longpole.work.following import Follower
 from longpole.work.git import Clone
 from longpole.work.names import Names
 from longpole.work.options import Options
-from longpole.work.queue import Queue
+from longpole.work.queue import MergeQueue
 from longpole.work.redirect import Redirect
 from longpole.work.service import Service
 
@@ -58,7 +58,7 @@ def opened(
             checks.redirect = Redirect(clone, clone.git.env, own.run)
             if options.worktrees:
                 checks.redirect.vet("--check", options.check)
-                queue = Queue(Branch(clone, names, options.remote, service.say), options.wait)
+                queue = MergeQueue(Branch(clone, names, options.remote, service.say), options.wait)
                 files = [str(file.relative_to(clone.top)) for file in plan_files if clone.top in file.parents]
                 context = Context(service, names, checks, Follower(service, queue, checks), files)
             else:

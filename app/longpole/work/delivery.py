@@ -6,12 +6,12 @@ from threading import Event
 
 from longpole.core.wording import clip, last_line
 from longpole.work import history, protection
-from longpole.work.attempt import Attempt, Job
+from longpole.work.attempt import Job, LocalAttempt
 from longpole.work.checks import FLAKY, HERE
 from longpole.work.context import Context
 from longpole.work.git import Change, Git
 from longpole.work.options import Halt
-from longpole.work.queue import Failure, Rejected
+from longpole.work.queue import CheckFailure, Rejected
 from longpole.work.worktree import Worktree
 
 _PUT_OFF = "The check was put off: it fails now, and a later task must pass it."
@@ -54,7 +54,7 @@ def own_changes(git: Git, job: Job, old: str, new: str) -> list[Change]:
 @dataclass(slots=True)
 class Delivery:
     context: Context
-    attempt: Attempt
+    attempt: LocalAttempt
     tree: Worktree | None  # None outside a repository
     tests_accepted: bool = False  # a person or a reviewer has agreed to the work's changes to tests
     _built: dict[str, str] = field(default_factory=dict)  # the task's commit on each base
@@ -73,7 +73,7 @@ class Delivery:
         self._until_passed(check)
 
     def finish(self) -> None:
-        """Raises Conflict, Failed, ChangedTests, Halt or Stopped unless the task may be reported as a success."""
+        """Raises MergeConflict, Failed, ChangedTests, Halt or Stopped unless the task may be reported as a success."""
         attempt, follower = self.attempt, self.context.follower
         if follower and attempt.state.work:
             branch, task = follower.branch, attempt.job["id"]
@@ -122,7 +122,7 @@ class Delivery:
             self._built[base] = git.new_commit(git.applied(base, state.base, state.work), parents, self._message())
         return tree.hold(self._built[base])
 
-    def _check(self, base: str, commit: str, stopped: Event, turn: Callable[[], None]) -> Failure | None:
+    def _check(self, base: str, commit: str, stopped: Event, turn: Callable[[], None]) -> CheckFailure | None:
         attempt, checks, deferred = self.attempt, self.context.checks, deferral(self.attempt.job)
         if not checks.options.check:
             return None
@@ -194,14 +194,14 @@ class Delivery:
                 if not checks.wait_for_mend(attempt, passes):
                     raise self._unmended(failure, before) from None
 
-    def _failure_before(self, base: str) -> Failure | None:
+    def _failure_before(self, base: str) -> CheckFailure | None:
         if branch := self.context.branch:
             latest = next(iter(branch.history.at(base).values()), [])
             if latest and latest[0].may_fail:  # the plan expects it to fail, and this task to mend it
                 return None
         return self.context.checks.before_work(base, self.attempt.stopped)
 
-    def _unmended(self, failure: Failure, before: Failure) -> Exception:
+    def _unmended(self, failure: CheckFailure, before: CheckFailure) -> Exception:
         if failure.cannot_start:
             return Halt(f"--check could not start.\n{last_line(failure.error)}\n{failure.advice}".strip())
         counts = self.context.service.plan(self.attempt.stopped)["counts"]

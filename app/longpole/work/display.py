@@ -15,7 +15,7 @@ from rich.text import Text
 from longpole.client import Refused, Unreachable
 from longpole.console.commands import for_reason
 from longpole.core.wording import clip, duration, moment, printable
-from longpole.work.attempt import Attempt, Ended
+from longpole.work.attempt import Ended, LocalAttempt
 from longpole.work.ending import Cause
 
 _LABELS = {"succeeded": ("succeeded", "green"), "failed": ("failed", "red"), "released": ("given back", "yellow")}
@@ -29,7 +29,7 @@ class Screen:
     def __init__(self) -> None:
         self._console = Console()
         self._lock = Lock()
-        self._attempts: list[Attempt] = []
+        self._attempts: list[LocalAttempt] = []
         self._counts: dict[str, int] = {}
         self._waiting = ""
         self._paused_until = 0.0
@@ -44,7 +44,7 @@ class Screen:
             else:
                 print(label + text, flush=True)
 
-    def started(self, attempt: Attempt) -> None:
+    def started(self, attempt: LocalAttempt) -> None:
         self._attempts.append(attempt)
         number = attempt.job["attempt"]
         accepted = [note["kind"] for note in attempt.job["notes"][-1:]] == ["accepted"]
@@ -159,5 +159,5 @@ def _details(ended: Ended, reply: dict[str, Any]) -> Iterator[str]:
         yield "It will be tried again."
 
 
-def _name(attempt: Attempt) -> str:
+def _name(attempt: LocalAttempt) -> str:
     return f"{clip(attempt.job['id'], 40)}  {clip(attempt.job['title'], 70)}".rstrip()

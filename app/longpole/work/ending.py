@@ -15,7 +15,7 @@ from longpole.work import attempt as attempts
 from longpole.work.checks import HERE
 from longpole.work.context import Context
 from longpole.work.options import Halt
-from longpole.work.queue import Failure
+from longpole.work.queue import CheckFailure
 from longpole.work.service import Service
 
 _SHOWN = 10
@@ -56,7 +56,7 @@ def single_tries(service: Service, until: Event) -> Iterator[Cause]:
         )
 
 
-def failing_at_start(failure: Failure) -> str:
+def failing_at_start(failure: CheckFailure) -> str:
     cause, _, output = failure.error.partition("\n")
     return " ".join(
         [

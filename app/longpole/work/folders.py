@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from longpole.work import names as naming
 from longpole.work import old_releases, saving, worktree
-from longpole.work.attempt import Attempt
+from longpole.work.attempt import LocalAttempt
 from longpole.work.git import Clone
 from longpole.work.names import Names
 from longpole.work.worktree import Worktree
@@ -72,7 +72,7 @@ class Folders:
                 tree = self._worktree(holder / (given.name if given else "check"), holds=True)
                 if given:
                     Path(given.folder).mkdir(exist_ok=True)
-                    attempt = Attempt.load(Path(given.folder))
+                    attempt = LocalAttempt.load(Path(given.folder))
                     faults = saving.save(tree, attempt, given, names)
                     if attempt.state.branch:
                         share(attempt.state.branch)

@@ -17,10 +17,10 @@ from longpole.work import history
 from longpole.work.attempt import State, wait_until
 from longpole.work.branch import ON_REMOTE, Branch
 from longpole.work.checks import Checks
-from longpole.work.git import Conflict, GitError
+from longpole.work.git import GitError, MergeConflict
 from longpole.work.history import Merge
 from longpole.work.options import Halt
-from longpole.work.queue import Failure, Queue, Rejected
+from longpole.work.queue import CheckFailure, MergeQueue, Rejected
 from longpole.work.service import Service
 
 _NEW_STATUS = {
@@ -45,7 +45,7 @@ class _Gap:
 @dataclass(slots=True)
 class Follower:
     service: Service
-    queue: Queue
+    queue: MergeQueue
     checks: Checks
     _cursor: int | None = None  # the last event read
     _skipped: set[str] = field(default_factory=set)
@@ -208,7 +208,7 @@ class Follower:
                 commit = git.new_commit(files, [commit], history.message(subject, None, trailer))
             return tree.hold(commit) if tree else commit
 
-        def check(base: str, commit: str, stopped: Event, turn: Callable[[], None]) -> Failure | None:
+        def check(base: str, commit: str, stopped: Event, turn: Callable[[], None]) -> CheckFailure | None:
             needed = self.checks.need_no_task and (unwanted or not assume)
             return self.checks.judge(attempt, tree, commit, stopped, turn) if needed else None
 
@@ -216,8 +216,8 @@ class Follower:
         try:
             with self.checks.own(stopped) as (attempt, tree):
                 tip = self.queue.merge(build, check, lambda _: None, stopped)
-        except (Conflict, Rejected, GitError) as error:
-            cause = f"There is a conflict in {error}." if isinstance(error, Conflict) else str(error)
+        except (MergeConflict, Rejected, GitError) as error:
+            cause = f"There is a conflict in {error}." if isinstance(error, MergeConflict) else str(error)
             steps = [f"git revert -m 1 {merge.commit[:12]}" for _, merge in unwanted]
             steps += [f"git merge {gap.named[1][:12]}" for gap in gaps if gap.named]
             other_way = f"Or keep the work: {self._command('retry', removed[0])}" if removed else _ASSUME

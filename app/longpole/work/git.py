@@ -37,7 +37,7 @@ class GitError(Exception):
         self.output = output
 
 
-class Conflict(Exception):
+class MergeConflict(Exception):
     """Its text names the files."""
 
     def __init__(self, files: list[str]) -> None:
@@ -131,10 +131,10 @@ class Git:
         return self.merge(ours, theirs)
 
     def applied(self, onto: str, old: str, new: str) -> str:
-        """The tree that `apply` gives. Raises Conflict."""
+        """The tree that `apply` gives. Raises MergeConflict."""
         tree, conflicts = self.apply(onto, old, new)
         if conflicts:
-            raise Conflict(conflicts)
+            raise MergeConflict(conflicts)
         return tree
 
     def has_changes_of(self, tip: str, commit: str) -> bool:

@@ -20,7 +20,7 @@ def _within(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(folder + os.sep)
 
 
-class Redirect:
+class Finder:
     """An import finder that asks the other finders, and moves what they find."""
 
     def __init__(self, checkout: str, worktree: str) -> None:
@@ -61,7 +61,7 @@ class Redirect:
 
 def _install() -> None:
     if (checkout := os.environ.get("LONGPOLE_CHECKOUT")) and (worktree := os.environ.get("LONGPOLE_WORKTREE")):
-        redirect = Redirect(checkout, worktree)
+        redirect = Finder(checkout, worktree)
         # A strict editable install is a folder of links that only the checkout has. Its modules are moved one by one.
         sys.path[:] = [entry if "__editable__" in entry else redirect.moved(entry) or entry for entry in sys.path]
         sys.meta_path.insert(0, redirect)

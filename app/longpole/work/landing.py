@@ -11,7 +11,7 @@ from longpole.core.wording import count, last_line, listing
 from longpole.work import history
 from longpole.work.branch import Branch
 from longpole.work.context import Context
-from longpole.work.git import FETCH_NOTHING_ELSE, Conflict, Git, GitError
+from longpole.work.git import FETCH_NOTHING_ELSE, Git, GitError, MergeConflict
 from longpole.work.names import plan_name, readable
 from longpole.work.options import Halt
 
@@ -108,13 +108,13 @@ class Landing:
             base = given.get(fork, fork)
             if commit.is_there and not git.contains(fork, commit.id):
                 # It was landed out of turn. What the user has made of it since must stand, even if they removed it.
-                with suppress(Conflict):
+                with suppress(MergeConflict):
                     base = given[fork] = git.new_commit(
                         git.applied(base, commit.parents[0], commit.id), [base], "Landed"
                     )
             tree, conflicts = git.apply(self.onto, base, commit.id)
             if conflicts and commit.id == self.tip:
-                raise Blocked(f"{self.branch.name} conflicts with {self.target} in {Conflict(conflicts)}.")
+                raise Blocked(f"{self.branch.name} conflicts with {self.target} in {MergeConflict(conflicts)}.")
             changes = git.changes(result, tree)
             if changes or conflicts:
                 as_before = {each.path: each.old for each in changes if each.path in conflicts}
@@ -193,7 +193,7 @@ class Landing:
             try:
                 for commit in commits:
                     result = commit.copy(git, git.applied(result, commit.parents[0], commit.id), result)
-            except Conflict as conflict:
+            except MergeConflict as conflict:
                 yield f"{task}: no branch. Without other tasks' work, it conflicts with {self.target} in {conflict}."
                 continue
             self.leave_on(name, result)

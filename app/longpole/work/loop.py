@@ -8,7 +8,7 @@ from longpole.client import Lease
 from longpole.client.loop import POLL_SECONDS, Answer, Idle, Loop, Outcome, spawn
 from longpole.console.commands import command
 from longpole.work import ending, folders, steps
-from longpole.work.attempt import Attempt, Ended
+from longpole.work.attempt import Ended, LocalAttempt
 from longpole.work.context import Context
 from longpole.work.display import Screen
 from longpole.work.outages import Pause, Streak
@@ -23,7 +23,7 @@ class Run(Loop):
         self.unmetered = False  # halted because a budget cannot be kept
         self.unchanged: list[str] = []  # tasks that succeeded without changing a file
         self._pause, self._streak = Pause(), Streak(context.options.quick_failures)
-        self._working: list[Attempt] = []
+        self._working: list[LocalAttempt] = []
         self._ended: dict[Lease, Ended] = {}
         self._awaited: tuple[str, float] = ("", 0)  # what the run last said that it waits for, and when
         self._last_plan: tuple[Any, float] = (None, 0)
@@ -33,7 +33,9 @@ class Run(Loop):
 
     def start(self, lease: Lease) -> None:
         job = dict(lease.job)
-        attempt = Attempt(job, self.context.names.attempt_folder(lease.job["id"], lease.job["attempt"]), lease=lease)
+        attempt = LocalAttempt(
+            job, self.context.names.attempt_folder(lease.job["id"], lease.job["attempt"]), lease=lease
+        )
         if self._pause.seconds_left:  # a call that was under way brought it
             lease.stop("the run takes no more tasks for now")
             self._report([Ended(attempt, "released")])
@@ -44,7 +46,7 @@ class Run(Loop):
         self.screen.started(attempt)
         spawn(partial(self._attempt, attempt))
 
-    def _attempt(self, attempt: Attempt) -> None:
+    def _attempt(self, attempt: LocalAttempt) -> None:
         try:
             with folders.slot() as attempt.slot:
                 ended = steps.run(self.context, attempt)

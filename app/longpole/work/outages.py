@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from longpole.core.wording import last_line, listing
-from longpole.work.attempt import Attempt, Ended
+from longpole.work.attempt import Ended, LocalAttempt
 
 _FIRST_SECONDS, _LONGEST_SECONDS = 15, 900  # the back-off, for a limit that names no reset
 _FURTHEST_SECONDS = 31 * 86_400  # a reset beyond this was misread
@@ -21,7 +21,7 @@ class Pause:
 
     until: float | None = None  # by the wall clock, which goes on while a laptop sleeps. None if there is no limit
     _back_off: float = _FIRST_SECONDS
-    _trial: Attempt | None = None
+    _trial: LocalAttempt | None = None
 
     @property
     def seconds_left(self) -> float:
@@ -35,7 +35,7 @@ class Pause:
             return slots
         return 0 if self.seconds_left or self._trial else min(slots, 1)
 
-    def started(self, attempt: Attempt) -> None:
+    def started(self, attempt: LocalAttempt) -> None:
         if self.until is not None:
             self._trial = attempt
 
@@ -99,7 +99,7 @@ class Streak:
             )
         return self.give_back() if self.verdict else []
 
-    def settle(self, running: Sequence[Attempt], quick_seconds: float, *, crowded: bool) -> list[Ended]:
+    def settle(self, running: Sequence[LocalAttempt], quick_seconds: float, *, crowded: bool) -> list[Ended]:
         """The held failures, once no running attempt can still join them.
 
         `crowded` says that other tasks wait for a slot, pool or path, which the held ones may have.

@@ -11,14 +11,14 @@ from threading import Condition, Event
 from longpole.client import Stopped
 from longpole.work.attempt import wait_until
 from longpole.work.branch import Branch
-from longpole.work.git import Conflict
+from longpole.work.git import MergeConflict
 from longpole.work.options import Halt
 
 _POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class CheckFailure:
     error: str
     cannot_start: bool = False
     advice: str = ""  # if the worktree lacks packages that the checkout has
@@ -26,13 +26,13 @@ class Failure:
 
 
 # Takes a base, the commit on it, a stop, and a call that waits until that base is the branch's tip.
-Check = Callable[[str, str, Event, Callable[[], None]], Failure | None]
+Check = Callable[[str, str, Event, Callable[[], None]], CheckFailure | None]
 
 
 class Rejected(Exception):
     """The check failed twice on the work merged with `base`, the second time alone."""
 
-    def __init__(self, failure: Failure, base: str) -> None:
+    def __init__(self, failure: CheckFailure, base: str) -> None:
         super().__init__(failure.error)
         self.failure, self.base = failure, base
 
@@ -57,14 +57,14 @@ class _Candidate:
 
 
 @dataclass(slots=True)
-class Queue:
+class MergeQueue:
     branch: Branch
     waits_for_user: bool  # while they have the branch checked out
     _candidates: list[_Candidate] = field(default_factory=list)
     _changed: Condition = field(default_factory=Condition)
 
     def merge(self, build: Callable[[str], str], check: Check, confirm: Callable[[str], None], stopped: Event) -> str:
-        """Returns the commit that the branch was moved to. Raises Conflict, Rejected or Stopped.
+        """Returns the commit that the branch was moved to. Raises MergeConflict, Rejected or Stopped.
 
         `build` makes the commit from a base. `confirm` is called with that base last of all, and may raise.
         """
@@ -103,7 +103,7 @@ class Queue:
                 base = ahead[-1].commit if ahead else tip
                 try:
                     ahead.append(candidate := _Candidate(base, build(base), _Outdated(stopped)))
-                except Conflict:
+                except MergeConflict:
                     build(tip)  # raises if the conflict is with merged work, and not with work that may yet fail
                 else:
                     return candidate

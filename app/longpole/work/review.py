@@ -8,7 +8,7 @@ from longpole.work import agents
 from longpole.work.agents import handover, prompt
 from longpole.work.agents.adapter import Access
 from longpole.work.agents.conversation import Conversation
-from longpole.work.attempt import Attempt, Ended
+from longpole.work.attempt import Ended, LocalAttempt
 from longpole.work.context import Context
 from longpole.work.options import Options
 from longpole.work.worktree import Worktree
@@ -17,7 +17,9 @@ _PART_CHARACTERS = 2_000
 _TESTS_NAMED = 20
 
 
-def second_opinion(context: Context, attempt: Attempt, tree: Worktree | None, *, needed: bool) -> Ended | str | None:
+def second_opinion(
+    context: Context, attempt: LocalAttempt, tree: Worktree | None, *, needed: bool
+) -> Ended | str | None:
     """None if the work is accepted, or why it waits for a person. Ended if it is sent back, or has to wait for a limit.
 
     With no --reviewer, Claude Code or Codex is asked, and only if that is `needed` to let changed tests through.
@@ -56,7 +58,7 @@ def second_opinion(context: Context, attempt: Attempt, tree: Worktree | None, *,
     return f"The reviewer gave no answer. {ended.error if ended and ended.error else talk.words}".strip()
 
 
-def for_a_person(options: Options, attempt: Attempt, files: int, reasons: list[str]) -> Ended:
+def for_a_person(options: Options, attempt: LocalAttempt, files: int, reasons: list[str]) -> Ended:
     job, state = attempt.job, attempt.state
     if tests := state.changed_tests:
         more = f" and {len(tests) - _TESTS_NAMED} more" if tests[_TESTS_NAMED:] else ""

@@ -14,7 +14,7 @@ import msgspec
 
 from longpole.core.wording import listing
 from longpole.work import loose_files, old_releases, worktree
-from longpole.work.attempt import Attempt
+from longpole.work.attempt import LocalAttempt
 from longpole.work.git import FETCH_NOTHING_ELSE, Change, Git, GitError, find
 from longpole.work.names import PLAN_BRANCHES, Names
 from longpole.work.worktree import Worktree
@@ -51,7 +51,7 @@ def unsaved(holder: Path) -> Given | None:
     return None
 
 
-def begin(tree: Worktree, attempt: Attempt, given: Given, *, prepared: bool) -> None:
+def begin(tree: Worktree, attempt: LocalAttempt, given: Given, *, prepared: bool) -> None:
     """From here on, what changes is the agent's work. `prepared` says that the files may differ from `given.start`."""
     git, reader = tree.clone.git, tree.reader
     if prepared:
@@ -68,7 +68,7 @@ def begin(tree: Worktree, attempt: Attempt, given: Given, *, prepared: bool) -> 
     attempt.note(base=given.base, worktree=str(tree.path))
 
 
-def save(tree: Worktree, attempt: Attempt, given: Given, names: Names) -> list[str]:
+def save(tree: Worktree, attempt: LocalAttempt, given: Given, names: Names) -> list[str]:
     """Returns why the work cannot be merged, each with the way out. Afterwards the worktree may be deleted."""
     faults: list[str] = []
     try:
@@ -86,7 +86,7 @@ def save(tree: Worktree, attempt: Attempt, given: Given, names: Names) -> list[s
     return faults + beyond_git
 
 
-def _commit(tree: Worktree, attempt: Attempt, given: Given, names: Names, faults: list[str]) -> list[str]:
+def _commit(tree: Worktree, attempt: LocalAttempt, given: Given, names: Names, faults: list[str]) -> list[str]:
     """Adds to `faults`. Returns the faults that concern files which a commit cannot hold."""
     git, reader, agents = tree.clone.git, tree.reader, tree.clone.git.at(tree.path)
     if not tree.index.exists():
@@ -179,7 +179,7 @@ def _with_markers(reader: Git, base: str, files: str) -> list[str]:
     ]
 
 
-def _keep_own_commits(tree: Worktree, attempt: Attempt, given: Given, names: Names, files: str) -> list[str]:
+def _keep_own_commits(tree: Worktree, attempt: LocalAttempt, given: Given, names: Names, files: str) -> list[str]:
     """Returns the files that are back as they were in an older commit to which the agent switched."""
     git, agents, folder = tree.clone.git, tree.clone.git.at(tree.path), tree.path / ".git"
     moves = (folder / "logs/HEAD").read_bytes().count(b"\n") if (folder / "logs/HEAD").exists() else 0
@@ -201,7 +201,7 @@ def _keep_own_commits(tree: Worktree, attempt: Attempt, given: Given, names: Nam
     return sorted({*git.changed(fork, given.base)} - {*git.changed(fork, files)}) if fork != given.base else []
 
 
-def _keep_ignored(tree: Worktree, attempt: Attempt, given: Given, made: list[str]) -> list[str]:
+def _keep_ignored(tree: Worktree, attempt: LocalAttempt, given: Given, made: list[str]) -> list[str]:
     source = loose_files.ignored_source(tree.clone, tree.reader, (name for name in made if name not in given.ignored))
     for name in made:
         (attempt.ignored / name).parent.mkdir(parents=True, exist_ok=True)
@@ -214,7 +214,7 @@ def _keep_ignored(tree: Worktree, attempt: Attempt, given: Given, made: list[str
     return [f"Git ignores {listing(source)}, so a merge would leave that code out. {advice}"] if source else []
 
 
-def patch(attempt: Attempt, *options: str) -> str | None:
+def patch(attempt: LocalAttempt, *options: str) -> str | None:
     """All that the task would add to the plan's branch as of this attempt. None if this machine no longer has that."""
     git, state = attempt.git, attempt.state
     if state.worktree and (given := unsaved((path := Path(state.worktree)).parent)):

@@ -22,11 +22,11 @@ from longpole.work import attempt as attempts
 from longpole.work.agents import handover, prompt
 from longpole.work.agents.adapter import Access
 from longpole.work.agents.conversation import Conversation
-from longpole.work.attempt import Attempt, Ended, State
-from longpole.work.branch import Branch, Kept
+from longpole.work.attempt import Ended, LocalAttempt, State
+from longpole.work.branch import Branch, SavedWork
 from longpole.work.context import Context
 from longpole.work.delivery import ChangedTests, Delivery, Failed
-from longpole.work.git import Conflict, GitError
+from longpole.work.git import GitError, MergeConflict
 from longpole.work.options import Halt
 from longpole.work.saving import Given
 from longpole.work.worktree import Worktree
@@ -40,7 +40,7 @@ _RESOLVE = (
 )
 
 
-def run(context: Context, attempt: Attempt) -> Ended:
+def run(context: Context, attempt: LocalAttempt) -> Ended:
     job, service, folders = attempt.job, context.service, context.checks.folders
     try:
         with context.checks.working(attempt), ExitStack() as stack:
@@ -70,11 +70,11 @@ def run(context: Context, attempt: Attempt) -> Ended:
 @dataclass(slots=True)
 class Steps:
     context: Context
-    attempt: Attempt
+    attempt: LocalAttempt
     tree: Worktree | None  # in place, it is only for a second check or a review. None outside a repository
     earlier: list[dict[str, Any]]  # the service's view of the task's other attempts, newest first
     _agent: Sequence[str] = ()
-    _previous: Attempt | None = None  # whose ignored files and conversation this one takes over
+    _previous: LocalAttempt | None = None  # whose ignored files and conversation this one takes over
     _situation: list[str] = field(default_factory=list)  # what the prompt says of the files
     _since: tuple[int, str] | None = None  # the attempt that this one goes on from, and a commit with its work
 
@@ -91,15 +91,15 @@ class Steps:
         try:
             if self.merge_accepted(kept, tip):
                 return Ended(attempt, "succeeded")
-        except (Conflict, Failed) as error:
+        except (MergeConflict, Failed) as error:
             tip = follower.branch.tip(attempt.stopped) if follower else ""
-            cause = f"It conflicts in {error}." if isinstance(error, Conflict) else error
+            cause = f"It conflicts in {error}." if isinstance(error, MergeConflict) else error
             self._situation.append(f"Your work was accepted, but could not be merged with what came since. {cause}")
             attempt.remarks.append("The accepted work could no longer be merged, so the agent ran again.")
             attempt.note(work=None, check=None, check_error=None, changed_tests=[], finished=False)
         try:
             return self._work(kept, tip) or self._deliver()
-        except Conflict as conflict:
+        except MergeConflict as conflict:
             return self._after_conflict(conflict)
 
     def share(self) -> None:
@@ -128,7 +128,7 @@ class Steps:
         )
         return True
 
-    def merge_accepted(self, kept: Kept | None, tip: str) -> bool:
+    def merge_accepted(self, kept: SavedWork | None, tip: str) -> bool:
         """False unless a person accepted the very work that the task has now. Raises as `Delivery.finish` does."""
         attempt, branch = self.attempt, self.context.branch
         last = next((each for each in self.earlier if State.of(each).review or State.of(each).command), None)
@@ -169,7 +169,7 @@ class Steps:
 
     # The agent
 
-    def _work(self, kept: Kept | None, tip: str) -> Ended | None:
+    def _work(self, kept: SavedWork | None, tip: str) -> Ended | None:
         """Run the agent. None if its work is ready for the check."""
         attempt, branch = self.attempt, self.context.branch
         told = [State.of(each) for each in self.earlier]
@@ -221,7 +221,7 @@ class Steps:
         complexity = context.service.task(self.attempt.stopped, job["id"])["complexity"]
         return options.strong if complexity is not None and complexity >= options.strong_from else options.agent
 
-    def _continued(self, kept: Kept | None) -> Attempt | None:
+    def _continued(self, kept: SavedWork | None) -> LocalAttempt | None:
         """The attempt whose work, ignored files and conversation this one takes over, if it ran on this machine."""
         job = self.attempt.job
         found = attempts.of_task(self.context.names, job["id"]) if self.earlier else {}
@@ -276,10 +276,10 @@ class Steps:
             attempt.step, attempt.last_line = "saving", ""
             faults = saving.save(tree, attempt, given, self.context.names)
         if attempt.state.unresolved and not ended:
-            raise Conflict(given.conflicts)
+            raise MergeConflict(given.conflicts)
         return talk, ended, faults
 
-    def _prepare(self, branch: Branch, tree: Worktree, tip: str, kept: Kept | None) -> Given:
+    def _prepare(self, branch: Branch, tree: Worktree, tip: str, kept: SavedWork | None) -> Given:
         """Fill the worktree with the tip and the task's earlier work, and set it up."""
         attempt, shell, git, plan_files = self.attempt, self.context.checks, branch.git, self.context.plan_files
         start, conflicts, subject = tip, list[str](), delivery.subject(attempt.job)
@@ -309,7 +309,7 @@ class Steps:
                 loose_files.copy(previous.ignored / name, tree.path / name)
         return given
 
-    def _after_conflict(self, conflict: Conflict) -> Ended:
+    def _after_conflict(self, conflict: MergeConflict) -> Ended:
         # Counted from the service's record, so that the bound holds across runs.
         since_last_try = takewhile(lambda each: each["status"] not in ("failed", "succeeded"), self.earlier)
         again = sum(State.of(each).conflict for each in since_last_try) < self.context.options.conflict_retries

@@ -8,7 +8,7 @@ from typing import Any
 from longpole.client import Client, Refused, Unreachable
 from longpole.core import limits
 from longpole.work import environment
-from longpole.work.attempt import Attempt
+from longpole.work.attempt import LocalAttempt
 from longpole.work.git import Git, GitError
 from longpole.work.processes import plain_text
 
@@ -22,7 +22,7 @@ _CHECK = {
 
 
 @contextmanager
-def sending_log(client: Client, attempt: Attempt) -> Iterator[None]:
+def sending_log(client: Client, attempt: LocalAttempt) -> Iterator[None]:
     """The log goes as it grows. The service takes it only until the outcome, so the rest goes when the block ends."""
     over, read, sent = Event(), 0, 0
     job: Any = attempt.job
@@ -49,7 +49,9 @@ def sending_log(client: Client, attempt: Attempt) -> Iterator[None]:
         send()
 
 
-def send_diff(client: Client, git: Git, attempt: Attempt, check: str | None, since: tuple[int, str] | None) -> None:
+def send_diff(
+    client: Client, git: Git, attempt: LocalAttempt, check: str | None, since: tuple[int, str] | None
+) -> None:
     """`since` is the number of the attempt that this one went on from, and the commit with that one's work."""
     state = attempt.state
     job: Any = attempt.job

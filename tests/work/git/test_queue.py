@@ -10,10 +10,10 @@ import pytest
 from longpole.client import Stopped
 from longpole.work import git as gits
 from longpole.work.branch import Branch
-from longpole.work.git import Conflict
+from longpole.work.git import MergeConflict
 from longpole.work.names import Names
 from longpole.work.options import Halt
-from longpole.work.queue import Failure, Queue, Rejected
+from longpole.work.queue import CheckFailure, MergeQueue, Rejected
 from tests.support.harness import eventually
 
 
@@ -27,7 +27,7 @@ class Line:
         self.git, self.branch = clone.git, Branch(clone, Names("p", ""), None, print)
         self.start = self.git.new_commit(self.git("mktree"), [], "Start")
         self.git("update-ref", self.branch.ref, self.start)
-        self.queue, self.pool, self.go, self.checks = Queue(self.branch, waits_for_user=False), pool, Event(), []
+        self.queue, self.pool, self.go, self.checks = MergeQueue(self.branch, waits_for_user=False), pool, Event(), []
 
     def files(self, commit="longpole/p"):
         return "".join(self.git.names("ls-tree", "--name-only", commit))
@@ -49,7 +49,7 @@ class Line:
                 if not fails(self.files(commit), alone):
                     return None
                 turn()
-            return Failure("It fails.")
+            return CheckFailure("It fails.")
 
         merging = self.pool.submit(self.queue.merge, build, check, confirm, stopped or Event())
         eventually(lambda: not joins or len(self.checks) > before)
@@ -89,7 +89,7 @@ def test_a_conflict_counts_only_with_work_that_is_merged(line, ahead_fails):
     first, second = line.add("A", "one", lambda *_: ahead_fails), line.add("A", "two", joins=False)
     line.go.set()
     errors = [type(each.exception()) for each in (first, second)]
-    assert errors == ([Rejected, type(None)] if ahead_fails else [type(None), Conflict])
+    assert errors == ([Rejected, type(None)] if ahead_fails else [type(None), MergeConflict])
     assert line.git("show", "longpole/p:A") == ("two" if ahead_fails else "one")
 
 

@@ -15,7 +15,7 @@ from longpole.client import DEFAULT_URL, Client, path
 from longpole.core.wording import count, listing, printable
 
 if TYPE_CHECKING:
-    from longpole.work.attempt import Attempt
+    from longpole.work.attempt import LocalAttempt
 
 Which = Annotated[int | None, typer.Option("--attempt", metavar="N", help="Default: the latest.")]
 _POLL_SECONDS = 0.5
@@ -77,7 +77,7 @@ def follow(url: str, plan: str) -> None:
         _complain(error)
 
 
-def _chosen(client: Client, plan: str, task: str, number: int | None) -> tuple[int, "Attempt | None"]:
+def _chosen(client: Client, plan: str, task: str, number: int | None) -> tuple[int, "LocalAttempt | None"]:
     """The attempt's number, and its folder if that is on this machine. By default, the latest that ran an agent."""
     from longpole.work.attempt import State, of_task
     from longpole.work.names import Names

@@ -18,7 +18,7 @@ from longpole.core.wording import clip, last_line, listing
 from longpole.work import agents, environment, processes
 from longpole.work.agents import handover, prompt
 from longpole.work.agents.adapter import Access, Adapter
-from longpole.work.attempt import Attempt, Ended
+from longpole.work.attempt import Ended, LocalAttempt
 from longpole.work.options import Halt, Options
 from longpole.work.processes import Command, Exit
 
@@ -34,7 +34,7 @@ class FollowUp(msgspec.Struct):
     description: str = ""
 
 
-class Result(msgspec.Struct):
+class ResultFile(msgspec.Struct):
     """The file in which a command says how it ended."""
 
     status: Literal["succeeded", "failed", "blocked"] | None = None
@@ -50,7 +50,7 @@ class Result(msgspec.Struct):
 class Conversation:
     """What it spends is added to the attempt's tokens and cost, also if it is stopped."""
 
-    attempt: Attempt
+    attempt: LocalAttempt
     command: Sequence[str]
     options: Options
     cwd: Path
@@ -58,7 +58,7 @@ class Conversation:
     to_guard: IO[bytes]
     folder: Path  # for its prompt and result file
     access: Access
-    result: Result = field(default_factory=Result)
+    result: ResultFile = field(default_factory=ResultFile)
     words: str = ""  # its final message
     denied: list[str] = field(default_factory=list)  # the calls that it was not allowed to make
 
@@ -198,7 +198,7 @@ def _symptom(done: Exit) -> str:
     return done.how + re.sub(r"\w*\d\w*", "0", last_line(done.tail))
 
 
-def _load(file: Path) -> tuple[Result, str | None]:
+def _load(file: Path) -> tuple[ResultFile, str | None]:
     """The result, and a remark if some of the file was ignored.
 
     A file that cannot be read counts as a failure if it may hold a status or a question.
@@ -208,22 +208,22 @@ def _load(file: Path) -> tuple[Result, str | None]:
         if file.is_file():
             with file.open("rb") as opened:
                 raw = opened.read(limits.TEXT_BYTES + 1)
-        return _parse(raw) if raw.strip() else (Result(), None)
+        return _parse(raw) if raw.strip() else (ResultFile(), None)
     except (ValueError, OSError, RecursionError) as error:
         if _VERDICT.search(raw):
-            return Result("failed", error=f"Its result file could not be read: {error}."), None
-        return Result(), f'Its result file was ignored: {error}. Write {{"output": ..., "tokens": 123}}.'
+            return ResultFile("failed", error=f"Its result file could not be read: {error}."), None
+        return ResultFile(), f'Its result file was ignored: {error}. Write {{"output": ..., "tokens": 123}}.'
 
 
-def _parse(raw: bytes) -> tuple[Result, str | None]:
+def _parse(raw: bytes) -> tuple[ResultFile, str | None]:
     """Raises ValueError for anything that the service would refuse."""
     if len(raw) > limits.TEXT_BYTES:
         raise ValueError("it is over 256 KiB")
     fields = msgspec.json.decode(environment.hide(raw.decode("utf-8-sig")), type=dict[str, Any])
-    result = msgspec.convert(fields, Result)
+    result = msgspec.convert(fields, ResultFile)
     if _too_deep(result.output):
         raise ValueError(f"it is nested over {_DEPTH} deep")
-    unknown = ", ".join(name for name in fields if name not in Result.__struct_fields__)
+    unknown = ", ".join(name for name in fields if name not in ResultFile.__struct_fields__)
     return result, f"Unknown fields of its result file were ignored: {unknown[:200]}." if unknown else None
 
 
