@@ -18,7 +18,7 @@ from importlib import import_module
 
 PRELOADED = ["longpole.cli.main", "longpole.cli.serving", "longpole.settings", "longpole.store.migrations"]
 PRELOADED += ["longpole.work.start", "longpole.work.between_runs", "longpole.work.landing", "longpole.cli.plan_source"]
-PRELOADED += ["httpx2", "httpcore2", "truststore", "encodings.idna"]
+PRELOADED += ["httpx2", "httpcore2", "truststore", "encodings.idna", "uvloop"]
 
 
 class Forked:

@@ -13,7 +13,7 @@ from tests.support.forking import Forked
 from tests.support.harness import LONGPOLE, environment, eventually
 
 PATIENCE = 40
-UNWANTED = ("GIT_", "EMAIL", "SSL_")
+# A run looks at every program on PATH, so a long one slows each test.
 FOLDERS = [os.path.dirname(shutil.which("git")), *os.defpath.split(os.pathsep)]
 PATH = os.pathsep.join([os.path.dirname(sys.executable), *dict.fromkeys(map(os.path.realpath, FOLDERS))])
 # `await NAME` waits for a signal, `tell NAME` gives one, and `hang` tells its process ids and never ends.
@@ -65,8 +65,7 @@ class Rig:
         self.cwd.mkdir()
         self.out.mkdir()
         self.started = []
-        # A run reads every certificate that SSL_* names and looks at every program on PATH, which is slow.
-        self.env = {name: value for name, value in environment().items() if not name.startswith(UNWANTED)}
+        self.env = {name: value for name, value in environment().items() if not name.startswith(("GIT_", "EMAIL"))}
         self.env["PATH"] = PATH
         self.env |= {"LONGPOLE_URL": url, "OUT": str(self.out)}
         self.env |= {"HOME": str(self.state), "XDG_STATE_HOME": str(self.state)}

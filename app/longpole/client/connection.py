@@ -48,6 +48,8 @@ class Connection:
     """Threads may share it. It hangs up when it is closed or dropped."""
 
     def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
+        import ssl
+
         import httpx2
 
         url = (url or os.environ.get("LONGPOLE_URL", "")).strip() or credentials.background_url() or DEFAULT_URL
@@ -60,14 +62,23 @@ class Connection:
             raise Unreachable(f"{url!r} is not an address like {DEFAULT_URL}.", sent=False)
         self._token, self._timeout = token and token.strip(), timeout
         self._had_token = False
-        # Loading the certificates takes longer than most calls, so the connections of `send_async` share them.
-        self._trust = cache(lambda trust_env: httpx2.create_ssl_context(trust_env=trust_env))
+
+        @cache
+        def trust(trust_env: bool) -> ssl.SSLContext:
+            """Loading the certificates takes longer than most calls. So it is done once, and for plain HTTP never."""
+            if address.scheme == "http":
+                return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            return httpx2.create_ssl_context(trust_env=trust_env)
+
+        self._trust = trust
         clients = ExitStack()
         self.close = weakref.finalize(self, clients.close)
         limits = httpx2.Limits(max_connections=None)  # a heartbeat must not queue behind other calls
-        self._direct = self._proxied = clients.enter_context(httpx2.Client(limits=limits, trust_env=False))
+        self._direct = self._proxied = clients.enter_context(
+            httpx2.Client(limits=limits, trust_env=False, verify=trust(False))
+        )
         if address.host not in ("127.0.0.1", "localhost", "::1"):  # a proxy cannot reach this machine's loopback
-            self._proxied = clients.enter_context(httpx2.Client(limits=limits))
+            self._proxied = clients.enter_context(httpx2.Client(limits=limits, verify=trust(True)))
 
     def send(self, method: str, path: str, **request: Any) -> bytes:
         """The body of a successful reply. `request` is passed on to httpx2."""

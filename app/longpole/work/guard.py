@@ -22,15 +22,25 @@ def _signal(group: int, number: int) -> bool:
     return True
 
 
-def _groups(tags: Collection[str] | None = None) -> set[int]:
-    """Those with a live process, or with one that has one of `tags`. In a container, zombies may never be reaped."""
-    import psutil  # here, since it is most of the script's start and is needed only after a kill
+def _alive(groups: Collection[int]) -> bool:
+    """Zombies do not count: in a container, nothing may ever reap them."""
+    import psutil  # late, since it would be most of the script's start, and most runs are not killed
+
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) in groups and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
+
+
+def _tagged(tags: Collection[str]) -> set[int]:
+    """The groups of the processes that have one of these tags."""
+    import psutil
 
     groups = set()
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
-            process = psutil.Process(pid)
-            if process.status() != psutil.STATUS_ZOMBIE and (tags is None or process.environ().get(TAG) in tags):
+            if psutil.Process(pid).environ().get(TAG) in tags:
                 groups.add(os.getpgid(pid))
     return groups
 
@@ -39,14 +49,14 @@ def stop(commands: Mapping[int, str], first: int = signal.SIGTERM) -> None:
     """Takes each command's group and tag, if it has one. Returns when they and all that they started have gone."""
     _stop(commands, first)
     if tags := set(commands.values()) - {""}:
-        _stop(_groups(tags), signal.SIGTERM)
+        _stop(_tagged(tags), signal.SIGTERM)
 
 
 def _stop(groups: Collection[int], first: int) -> None:
     for number in (first, signal.SIGKILL):
         groups = [group for group in groups if _signal(group, number)]
         deadline = time.monotonic() + GRACE_SECONDS
-        while groups and time.monotonic() < deadline and not _groups().isdisjoint(groups):
+        while groups and time.monotonic() < deadline and _alive(groups):
             time.sleep(0.02)
 
 
