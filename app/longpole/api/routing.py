@@ -50,7 +50,7 @@ async def parse_body(body_type: Any, data: bytes) -> Any:
 
 
 class _Parsed(Request):
-    """Hands FastAPI a body that is validated already."""
+    """Hands FastAPI a body that `parsing` has validated, so that it is not parsed again."""
 
     parsed: Any
 

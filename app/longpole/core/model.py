@@ -105,8 +105,8 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     attempts: int = 0
     failures: int = 0
     expiries: int = 0
-    releases: int = 0  # in a row, that said nothing of what to wait for
-    edits: int = 0  # while it needed approval
+    releases: int = 0  # how many in a row gave no wait, question or `wait_for`
+    edits: int = 0  # made while it needed approval; `permissions.digest` is made from this
     late_ok: bool = False  # its last lease expired, and a success of that attempt would still be accepted
     approved: bool = False
     rejected: bool = False
@@ -253,7 +253,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     progress: str | None = None
     progress_at: datetime | None = None  # when that text was first sent
     topic: str | None = None  # of a success: the kind or workspace whose forecasts learn from its duration
-    # A None in these three keeps what is stored. No output is read back, and only a part of the other two.
+    # Writing None in these three keeps the stored text. Loading leaves `output` None, and cuts the other two short.
     output: str | None = None  # JSON text
     evidence: str | None = None  # JSON text
     error: str | None = None
@@ -278,13 +278,13 @@ class Spend(Struct, frozen=True, gc=False):
 
 
 class Turn(Struct, frozen=True, gc=False):
-    """How often a workspace has started a task at a pool, or with "", at all."""
+    """How many tasks a workspace has started that use a pool. The row whose `pool` is "" counts all its tasks."""
 
     workspace: str
     pool: str
     count: int = 0
     last: int = 0  # the number of its last start among all starts
-    asked_at: datetime | None = None  # when a dispatch last asked the workspace, or with "", all of them
+    asked_at: datetime | None = None  # of the last dispatch that named no plan; the workspace "" stands for all
 
 
 class Sizing(Struct, frozen=True):

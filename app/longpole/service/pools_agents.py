@@ -1,27 +1,26 @@
-"""Pools and agents."""
+"""Pools and agents. Each function is a step for `Replica.on_world`."""
 
 from heapq import nsmallest
 
 from msgspec.structs import replace
 
 from longpole.core import limits, wording
-from longpole.core.model import Actor, Agent, Pool
+from longpole.core.model import Agent, Pool
 from longpole.core.problems import Problem
 from longpole.core.state.holdings import AGENT, POOL
 from longpole.core.state.world import World
 from longpole.schemas.pools_agents import AgentIn, Agents, AgentView, HeldTask, PoolIn, Pools, PoolView
 from longpole.service.paging import Paging
-from longpole.service.replica import Replica
-from longpole.service.session import Session
 
 
-def pool_view(world: World, pool: Pool) -> PoolView:
+def pool(world: World, name: str) -> PoolView:
+    found = _pool(world, name)
     return PoolView(
-        name=pool.name,
-        capacity=pool.capacity,
-        in_use=world.held.in_use(pool),
-        per_seconds=pool.per_seconds,
-        paused_until=pool.paused_until,
+        name=name,
+        capacity=found.capacity,
+        in_use=world.held.in_use(found),
+        per_seconds=found.per_seconds,
+        paused_until=found.paused_until,
     )
 
 
@@ -35,56 +34,33 @@ def _no_agent(name: str) -> Problem:
     return Problem("agent_not_found", f"No agent {name!r} is registered.", advice="GET /agents lists them.")
 
 
-async def put_pool(replica: Replica, name: str, body: PoolIn) -> PoolView:
-    async def act(session: Session) -> PoolView:
-        session.world.set_pool(name, new := Pool(name, body.capacity, body.per_seconds))
-        return pool_view(session.world, new)
-
-    return await replica.call(None, act)
+def put_pool(world: World, name: str, body: PoolIn) -> PoolView:
+    world.set_pool(name, Pool(name, body.capacity, body.per_seconds))
+    return pool(world, name)
 
 
-async def resume_pool(replica: Replica, name: str) -> PoolView:
-    async def act(session: Session) -> PoolView:
-        session.world.set_pool(name, new := replace(_pool(session.world, name), paused_until=None))
-        return pool_view(session.world, new)
-
-    return await replica.call(None, act)
+def resume_pool(world: World, name: str) -> PoolView:
+    world.set_pool(name, replace(_pool(world, name), paused_until=None))
+    return pool(world, name)
 
 
-async def pool(replica: Replica, name: str) -> PoolView:
-    async def act(session: Session) -> PoolView:
-        return pool_view(session.world, _pool(session.world, name))
-
-    return await replica.call(None, act, writes=False)
-
-
-async def pools(replica: Replica, paging: Paging) -> Pools:
-    async def act(session: Session) -> Pools:
-        world = session.world
-        later = (each.name for each in world.held.pools.values() if each.name > (paging.cursor or ""))
-        items, cursor = paging.cut(
-            [(pool_view(world, _pool(world, name)), name) for name in nsmallest(paging.size + 1, later)]
-        )
-        return Pools(pools=items, total=len(world.held.pools), next_cursor=cursor)
-
-    return await replica.call(None, act, writes=False)
+def pools(world: World, paging: Paging) -> Pools:
+    later = (each.name for each in world.held.pools.values() if each.name > (paging.cursor or ""))
+    items, cursor = paging.cut([(pool(world, name), name) for name in nsmallest(paging.size + 1, later)])
+    return Pools(pools=items, total=len(world.held.pools), next_cursor=cursor)
 
 
-async def delete_pool(replica: Replica, name: str) -> None:
-    async def act(session: Session) -> None:
-        world = session.world
-        _pool(world, name)
-        users = [holder.plan for holder in world.held.holders.get(POOL + name, {}).values()]
-        for board in (board for board in world.labelled("unfinished") if name in board.plan.pools):
-            if users or any(name in task.terms.uses and not task.finished for task in board.tasks):
-                detail = f"Unfinished tasks of plan {next(iter(users), board.plan.id)!r} use the pool {name!r}."
-                raise Problem("pool_in_use", f"{detail} Finish or change them first.")
-        world.set_pool(name, None)
-
-    await replica.call(None, act)
+def delete_pool(world: World, name: str) -> None:
+    _pool(world, name)
+    users = [holder.plan for holder in world.held.holders.get(POOL + name, {}).values()]
+    for board in (board for board in world.labelled("unfinished") if name in board.plan.pools):
+        if users or any(name in task.terms.uses and not task.finished for task in board.tasks):
+            detail = f"Unfinished tasks of plan {next(iter(users), board.plan.id)!r} use the pool {name!r}."
+            raise Problem("pool_in_use", f"{detail} Finish or change them first.")
+    world.set_pool(name, None)
 
 
-def _agent(world: World, name: str, most: int) -> AgentView:
+def agent(world: World, name: str, most: int = limits.PAGE) -> AgentView:
     """Also answers for a name that is not registered, while it holds tasks."""
     agent, held = world.agents.get(name), []
     for (key, n, serial), holder in world.held.holders.get(AGENT + name, {}).items():
@@ -112,38 +88,21 @@ def _agent(world: World, name: str, most: int) -> AgentView:
     )
 
 
-async def put_agent(replica: Replica, name: str, body: AgentIn) -> AgentView:
-    async def act(session: Session) -> AgentView:
-        session.world.set_agent(name, Agent(name, tuple(body.capabilities), body.description, body.max_running))
-        return _agent(session.world, name, limits.PAGE)
-
-    return await replica.call(None, act)
+def put_agent(world: World, name: str, body: AgentIn) -> AgentView:
+    world.set_agent(name, Agent(name, tuple(body.capabilities), body.description, body.max_running))
+    return agent(world, name)
 
 
-async def agent(replica: Replica, actor: Actor, name: str) -> AgentView:
-    async def act(session: Session) -> AgentView:
-        return _agent(session.world, name, limits.PAGE)
-
-    return await replica.call(actor, act, writes=False)
-
-
-async def agents(replica: Replica, actor: Actor, paging: Paging) -> Agents:
-    async def act(session: Session) -> Agents:
-        world = session.world
-        names = nsmallest(paging.size + 1, (name for name in world.agents if name > (paging.cursor or "")))
-        views = [_agent(world, name, limits.IDS_SHOWN) for name in names]
-        for view in views:
-            view["description"] = wording.clip(view["description"])
-        items, cursor = paging.cut([(view, view["name"]) for view in views])
-        return Agents(agents=items, total=len(world.agents), next_cursor=cursor)
-
-    return await replica.call(actor, act, writes=False)
+def agents(world: World, paging: Paging) -> Agents:
+    names = nsmallest(paging.size + 1, (name for name in world.agents if name > (paging.cursor or "")))
+    views = [agent(world, name, limits.IDS_SHOWN) for name in names]
+    for view in views:
+        view["description"] = wording.clip(view["description"])
+    items, cursor = paging.cut([(view, view["name"]) for view in views])
+    return Agents(agents=items, total=len(world.agents), next_cursor=cursor)
 
 
-async def delete_agent(replica: Replica, name: str) -> None:
-    async def act(session: Session) -> None:
-        if name not in session.world.agents:
-            raise _no_agent(name)
-        session.world.set_agent(name, None)
-
-    await replica.call(None, act)
+def delete_agent(world: World, name: str) -> None:
+    if name not in world.agents:
+        raise _no_agent(name)
+    world.set_agent(name, None)

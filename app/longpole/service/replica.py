@@ -62,6 +62,10 @@ class Replica:
         value, _ = await self.submit(Call(actor, act, writes))
         return value
 
+    async def on_world(self, actor: Actor | None, step: Callable[[World], T], *, writes: bool = False) -> T:
+        """`call`, for a step that needs only what is in memory."""
+        return await self.call(actor, lambda session: session.run(step, session.world), writes=writes)
+
     async def read(self, plan_id: str, actor: Actor | None, act: Act[T]) -> T:
         """Run `act` on a plan, and keep none of its changes."""
 
@@ -127,7 +131,7 @@ class Replica:
             async with self._copies, self.db.connection() as conn, conn.transaction():
                 yield conn, save
             with suppress(Problem):
-                await self.call(None, _nothing, writes=False)
+                await self.on_world(None, lambda _: None)  # the writer takes in the saved copy
         finally:
             for key in saved:
                 self.writer.spare.pop(key, None)
@@ -208,7 +212,3 @@ def _study(url: str, plan_id: str, actor: Actor, read: Study[T], *args: object) 
             return await read(session, *args)
 
     return asyncio.run(from_snapshot())()
-
-
-async def _nothing(_: Session) -> None:
-    pass

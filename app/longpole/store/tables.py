@@ -90,7 +90,7 @@ class TasksTable(Table, table=True):
 
 
 class SpecsTable(Table, table=True):
-    # On `plan + 0`, or on a small table the planner would take this index for the primary key, and keep that choice.
+    # `plan + 0` hides this index from lookups by `n`. On a small table the planner would choose it, and keep to that.
     __table_args__ = (Index("specs_by_id", text("(plan + 0)"), "id", unique=True),)
     plan: int = _big(primary_key=True)
     n: int = Field(primary_key=True)

@@ -75,7 +75,7 @@ def link_at(board: Board, history: PlanHistory, task: Task, moment: datetime) ->
 
 class _Walk:
     def __init__(self, board: Board, history: PlanHistory, end: datetime, only: Task | None = None) -> None:
-        self._only = only  # the task to stay with, in place of following the chain
+        self._only = only  # if given, account for this task alone and follow no chain
         self.links: list[Stretch] = []  # newest first
         self._board, self._events, self._past, self._cursor = board, history.events, Rewind(board, history), end
         self._attempts = {(each.task, each.number): each for each in history.attempts if each.parent is None}
@@ -92,7 +92,7 @@ class _Walk:
         heads = (task for task in board.tasks if task.counts_as in ("running", "ready", "failed"))
         self._path = [task.n for task in nlargest(1, heads, key=lambda task: task.measures.weight)]
         self._depth = dict.fromkeys(self._path, 0)
-        self._touched: set[int] = set()  # those of them that an event may have freed from the next
+        self._touched: set[int] = set()  # those of them whose wait for the next may differ after an undone event
 
     def undo(self, position: int) -> None:
         self._past.undo(position)
@@ -170,7 +170,7 @@ class _Walk:
             return _Blame("waiting_on_dependency", None, (Holder(past.plan.id, self._board.tasks[n].id) for n in unmet))
         if standing.status != "ready":
             return _Blame("not_recorded" if past.plan.control == "active" else "plan_not_active")
-        # What waits for a person or a time would have waited also with room to spare.
+        # A wait for a person or a time is blamed before a full pool or plan: more room would not have ended it.
         if found := sorted(past.held_back(task, start), key=lambda each: rules.RULES[each[0]].crowded):
             code, name = found[0]
             if name:
@@ -206,7 +206,7 @@ class _Walk:
         return _Blame(reason["code"], None, map(Holder, plans, reason["tasks"]))
 
     def _by_others(self, task: Task, record: Round) -> _Blame:
-        """A record names only the first tasks that its round passed over, but they may tell about this one too."""
+        """Guess why a round passed over a task that its record does not name, from the named ones with like needs."""
         past, plan = self._past, self._board.plan.id
         claims, kept_for = self._board.claims(task), list[Holder]()
         for name, reasons in record.passed.items():
@@ -217,7 +217,7 @@ class _Walk:
                 return self._found(shared[0])
             if shared and not dict(claims.takes).keys().isdisjoint(theirs.names):
                 lacks = any(rules.collisions(theirs, past.scene.units, past.held.capacity))
-                if lacks or shared[0]["code"] == "reserved":  # if neither, the pool was smaller then
+                if lacks or shared[0]["code"] == "reserved":  # otherwise the pool was smaller then than now
                     kept_for += [Holder(plan, name)] if lacks else self._found(shared[0]).holders
         # With what it needs free and any agent able to take it, only a kept place can have held it back.
         for_anyone = not (task.terms.requires or task.terms.assignee) and past.claims_known(task)

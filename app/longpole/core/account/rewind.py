@@ -177,7 +177,7 @@ class Rewind:
                 if "needs_approval" in data["fields"]:
                     self.gated ^= {n}
         if kind in ("task.updated", "edge.added", "edge.revoked") and self._approvals[n]:
-            self.gated.discard(n)  # if it was gated again after an approval, this edit withdrew that
+            self.gated.discard(n)  # it had been approved, and such an edit is what withdraws an approval
 
     def _set(self, task: Task, standing: Standing) -> None:
         if standing.status == "failed" and task.terms.allow_failure:  # nothing waited for its retry
@@ -193,7 +193,7 @@ class Rewind:
             for name, _ in claims.pools if old == "running" else ():
                 # It started here, so the pool had room for all that it then held, even if it has since been cut.
                 capacity[name] = max(capacity.get(name, 0), self.scene.units[name])
-            takes = (each for each in claims.takes if each[0] not in self._rates)  # `spans` has the others
+            takes = (each for each in claims.takes if each[0] not in self._rates)  # `spans` covers rates
             self.hold(Holder(self.plan.id, task.id), takes, holding=new == "running")
 
     def hold(self, holder: Holder, takes: Iterable[tuple[str, int]], *, holding: bool) -> None:
@@ -226,7 +226,7 @@ class Rewind:
 
 
 def spans(board: Board, history: PlanHistory) -> Iterator[Holding]:
-    """The holds, each from when it took effect until that ended, which for a rate is not when its attempt did."""
+    """What was held, and for how long. Units of a rate are held for its `per_seconds`, however long the attempt ran."""
     holds, starts = list(history.holds), defaultdict[str, list[datetime]](list)
     for each in history.attempts if board.plan.pools else ():
         if each.parent is None and each.ending != "done_elsewhere":
@@ -251,5 +251,5 @@ def spans(board: Board, history: PlanHistory) -> Iterator[Holding]:
 
 
 def _control_after(event: Event) -> Control | None:
-    """The same events also announce a change of state that nobody asked for. Those have no `reason`."""
+    """What a person set. A plan that becomes active by itself sends the same event, but without a `reason`."""
     return _CONTROL_AFTER.get(event.type) if "reason" in (event.data or ()) else None

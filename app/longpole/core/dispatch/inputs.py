@@ -15,7 +15,7 @@ NO_ERROR = "It gave no error."
 
 class Chosen(NamedTuple):
     given: list[Task]
-    size: int  # their bytes, with their ids at their longest
+    size: int  # the most bytes that they and their ids can take in a reply
     omitted: list[str]  # ids
     omitted_total: int
 
@@ -30,7 +30,7 @@ def size(task: Task) -> int:
 def choose(board: Board, task: Task, firsts: dict[int, list[int]]) -> Chosen:
     """What goes out with a task: each input that still fits, of the nearest prerequisites.
 
-    `firsts` keeps the first prerequisites of the plan's tasks, since many tasks may wait for one large milestone.
+    `firsts` caches each task's first prerequisites, or a large milestone's would be sorted again for each dependent.
     """
     found: dict[int, Task] = {}
     unseen, through = 0, [task.n]

@@ -39,7 +39,7 @@ class WorkerReport(Struct, frozen=True):
 
     @property
     def edits(self) -> bool:
-        """Whether it can be refused half-way."""
+        """Whether it edits the plan. If so, a refusal can come after some changes, which the caller must undo."""
         return bool(self.wait_for or self.add_tasks) or self.status == "done_elsewhere"
 
     def digest(self) -> str:
@@ -53,7 +53,7 @@ class Accepted(NamedTuple):
     status: str  # the task's, or for a delegated attempt its own
     now_ready: list[str]
     repeat: bool
-    timed_out: bool  # so it counted as a failure, though it said otherwise
+    timed_out: bool  # it came after the timeout, so it counted as a failure whatever its status
 
 
 def report(board: Board, said: WorkerReport) -> Accepted:
@@ -170,7 +170,7 @@ def _release(board: Board, task: Task, attempt: Attempt, said: WorkerReport) -> 
 
 
 def _wait_after_release(board: Board, task: Task, said: WorkerReport) -> float | None:
-    """Releases that name no wait back off once they repeat, or a refused call would be made again without a break."""
+    """Repeated releases that name no wait back off, or workers would take and release the task without a break."""
     names_wait = said.retry_after_seconds is not None or said.question or said.wait_for
     board.record(task, releases=0 if names_wait else task.tally.releases + 1)
     if (repeats := task.tally.releases - limits.FREE_RELEASES) <= 0:

@@ -19,7 +19,7 @@ def _wrong(task: Task, way_out: str) -> Problem:
 
 
 def _note_rerun(board: Board, tasks: list[Task], kind: NoteKind, reason: str | None) -> None:
-    """With no reason, a note is added only after an acceptance, which must not pass for that of the next attempt."""
+    """Note why they run again. Accepted work gets a note even with no reason, or its rerun would count as accepted."""
     tasks = [task for task in tasks if not task.terms.milestone and (reason or task.tally.accepted)]
     board.need_specs(tasks)
     for task in tasks:

@@ -16,7 +16,7 @@ from longpole.core.problems import Problem
 from longpole.core.scheduling.ranking import in_order
 from longpole.core.state.board import Board
 
-MOST_TASKS = 5_000  # each task has a bit for every other
+MOST_TASKS = 5_000  # `applied` takes memory by the square of this
 FIELDS = ("depends_on", "writes", "needs_approval", "complexity")
 
 

@@ -161,7 +161,7 @@ def wait_for(board: Board, task: Task, ids: Collection[str]) -> None:
 
 
 def revise(board: Board) -> None:
-    """Count one edit of the plan."""
+    """Call after each edit. It raises the revision, and withdraws the approvals of tasks that gained inputs."""
     changes, plan = board.open(), board.plan
     plan.revision += 1
     if plan.ledger.has_gates:

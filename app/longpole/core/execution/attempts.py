@@ -206,7 +206,7 @@ def expire(board: Board, numbers: Iterable[int]) -> None:
         elif attempt.parent is None:
             board.record(task, expiries=task.tally.expiries + 1, late_ok=True)
             failed = task.tally.expiries >= limits.EXPIRIES
-            if failed and task.terms.allow_failure:  # for its dependents
+            if failed and task.terms.allow_failure:  # its dependents get the error as their input
                 _give_error(board, task, attempt, "Its lease expired for the third time.")
             set_status_after(board, task, attempt, failed=failed, data={"agent": attempt.agent, "expired": True})
     settle(board)
@@ -225,7 +225,7 @@ def expire_all(world: World) -> None:
 
 
 def count_tokens(board: Board, attempt: Attempt, tokens: int | None, *, so_far: bool = False) -> None:
-    """A heartbeat's figure is a total `so_far`, and only rises. The first report's replaces it, and stands."""
+    """Heartbeats give a total `so_far`, which only rises. The first outcome replaces that, even a stale one."""
     if tokens is None or (attempt.tokens is not None and not attempt.tokens_so_far):
         return
     counted, ledger, budget = attempt.tokens or 0, board.plan.ledger, board.plan.token_budget

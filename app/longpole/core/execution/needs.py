@@ -13,7 +13,7 @@ from longpole.core.state.board import Board
 
 
 def update(board: Board, task: Task) -> None:
-    """Bring a task's `need` up to date. Nothing in a draft is waited for yet."""
+    """Record in `Tally.need` whether a task waits for a person. No task of a draft does."""
     holdback = task.status == "ready" and rules.first_awaited(task)
     need = holdback.code if holdback else "failed" if task.status == "failed" and not task.met else None
     if need or task.tally.need:

@@ -106,7 +106,7 @@ def explain(board: Board, decision: Decision, tasks: Sequence[Task]) -> dict[int
 
 
 def _first_in_line(board: Board, scene: Scene, pool: str) -> Plan | None:
-    """The other plan whose turn comes before this one's: at a pool, or with "", at a worker that names no plan."""
+    """A plan that is served before this one: at the pool, or if `pool` is "", by workers that name no plan."""
     world, plan, queue = board.world, board.plan, board.world.queue
     world.review()
     workspaces: list[str] | None = None

@@ -1,4 +1,4 @@
-"""What plans need a person for. Finding it costs what is found, and a glance at each unfinished plan."""
+"""What plans need a person for. Only the tasks that wait for one are looked at, never a whole plan."""
 
 import shlex
 from collections.abc import Collection
@@ -17,7 +17,7 @@ from longpole.core.state.holdings import POOL
 from longpole.core.state.lanes import ACCEPTED, Lane
 from longpole.core.state.world import World
 
-_EACH, _SKIPPED = 100, 1_000  # failed tasks, questions and approvals; skipped tasks
+_EACH, _SKIPPED = 100, 1_000  # the most read of a plan: for each kind of need, and of skipped tasks
 _DESERTED_MINUTES = 3
 
 

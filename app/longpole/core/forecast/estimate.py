@@ -96,7 +96,7 @@ def outlook(left: Remaining, noise: Callable[[], float]) -> Outlook:
         p50, p90 = _percentiles([least(model, each) for each in left.futures(_FEWEST, noise)])
         return Outlook(p50, p90, 0, limit, [], False)
 
-    # One worker takes the sum, which needs no simulation, so even the largest plan gets that point.
+    # One worker's time is the sum of the durations. That needs no simulation, so even the largest plan's curve has it.
     alone = (max([sum(each), *timed_loads(model, each).values()]) for each in futures)
     curve = [(model.slots, p50) if model.slots else (1, _percentiles(list(alone))[0])]
     saturated = False

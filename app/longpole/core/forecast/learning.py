@@ -15,10 +15,10 @@ from longpole.core.state.sizing import class_of, topic_of
 OWN_PLAN = ""  # the topic of tasks that say nothing of their size: they learn only from their own plan
 _ENOUGH = 3  # samples that make a class of its own
 _MANY = 20  # samples that show how durations are distributed; with fewer, they are taken to be lognormal
-USUAL_SPREAD, _SPREAD_WEIGHT = 0.4, 1  # assumed until samples say otherwise, with the weight of this many
+USUAL_SPREAD, _SPREAD_WEIGHT = 0.4, 1  # the spread assumed at first, and how many samples it counts as
 UNTESTED_DOUBT = 0.2  # how far a plan's estimates may all be off in one direction
 _SHORTEST = 1e-3
-_CLASSES_KEPT = 100  # they are stored in the row that every transaction on the plan rewrites
+_CLASSES_KEPT = 100  # learned durations are few, since every commit on the plan rewrites them
 
 
 class Sample(Struct, frozen=True):

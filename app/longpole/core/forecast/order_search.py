@@ -41,7 +41,7 @@ MOST_TASKS = 5_000  # beyond this, LOOKS would not cover two simulations
 class Found(NamedTuple):
     search: Search
     shifts: dict[int, float]  # by `n`: added to a task's chain, they sort the tasks into the order found
-    patience: int = PATIENCE  # that the order needs its tasks to have
+    patience: int = PATIENCE  # the `Tally.patience` with which dispatch keeps to this order
 
 
 def obstacle(plan: Plan) -> str | None:
@@ -135,7 +135,7 @@ class _Orders:
         self.meter = Meter(looks)
         self.chains = chains(model, seconds)
         self.bound = least(model, seconds)
-        if not model.timings and all(float(length).is_integer() for length in seconds):  # then so is any finish
+        if not model.timings and all(float(length).is_integer() for length in seconds):  # then any finish is whole too
             self.bound = -(-round(self.bound, 6) // 1)
         self.keys: Sequence[float] = []
         self.plain = self.best = 0.0

@@ -21,17 +21,17 @@ from longpole.core.state.board import Board
 MOST_STEPS = 5
 MOST_TASKS = 20_000  # beyond this, even the fewest simulations take many seconds
 _LOOKS = 1_400_000  # the budget, in the looks of a `Meter`; about three quarters of a second
-_FIRST_GUESSES = 0.08  # of the budget, before the candidates are chosen
+_FIRST_GUESSES = 0.08  # the share of the budget that is spent on guesses before candidates are chosen
 _MOST_FUTURES, _MOST_CANDIDATES = 1_000, 30
 _OF_A_KIND = 3  # so that the steps are not all about one chain's edges, which may all be needed
 _LEAST = 0.002  # of the time that is left; a smaller saving is not worth a step
 _EXACT = 0.02  # of the best saving; a step with a smaller error needs no more futures
 _GUESS_OFF, _NO_GUESS_OFF = 0.4, 2  # how far a saving may be from its guess, as a multiple of the best saving
-_FIELD = 0.45  # the race starts with the number of candidates to this power
+_FIELD = 0.45  # of n candidates, the best n ** _FIELD are simulated further at first
 
 
 class Saving(NamedTuple):
-    """A mean, with the variances that come of having simulated few futures, and of having guessed few."""
+    """The mean seconds saved, and its variance in two parts: from the simulated futures, and from the guessed ones."""
 
     seconds: float
     of_simulations: float
@@ -165,7 +165,7 @@ class _Race:
         self.guesses: list[dict[Step, float]] = []  # by future, first those of the trials
         self.guessed: defaultdict[Step, float] = defaultdict(float)
         self._squares: defaultdict[Step, float] = defaultdict(float)
-        self.guess_cost = 7 * trials.size  # with that of drawing its future
+        self.guess_cost = 7 * trials.size  # the looks to draw one future and guess on it
         self.guess(trials.futures)
 
     def guess(self, futures: Sequence[Sequence[float]]) -> None:

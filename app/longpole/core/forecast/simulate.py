@@ -19,7 +19,7 @@ from longpole.core.state.holdings import POOL, Held, claims, subject
 from longpole.core.state.sizing import size_of
 from longpole.core.state.world import World
 
-_COMMON = 64  # a path that so many tasks wait for is one that they queue for together
+_COMMON = 64  # tasks get a shared queue for a path if at least this many need it
 _CROWD = 8  # the fewest tasks that are worth a queue of their own
 _NO_TIME = datetime.fromtimestamp(1, UTC)  # no simulated task backs off
 
@@ -207,7 +207,7 @@ def simulate(
                 return
 
     def worth_a_look(ready: Iterable[int]) -> Iterator[Task]:
-        """Skips a task that would be passed over again: what it lacked is no freer, and another is first in line."""
+        """Leave out what `decide` would pass over again: a task whose lack is still in use, with another ahead of it."""
         nonlocal skipped
         in_use, awaited, in_line = scene.units, scene.awaited, scene.in_line
         for key in ready:

@@ -52,7 +52,7 @@ def count(
     asks: dict[str | None, list[tuple[datetime, Round]]] = {}
     for at, record in rounds:
         earlier = asks.setdefault(record.request.get("agent"), [])
-        # With another number of slots it was another run of that worker.
+        # Rounds with other `slots` than its latest come from an earlier run of that worker.
         if not earlier or earlier[0][1].request.get("slots") == record.request.get("slots"):
             earlier.append((at, record))
     total, peak, busy = 0, len(runners), set(runners)
@@ -78,6 +78,6 @@ def _room(record: Round, registered: Mapping[str, Agent]) -> int:
 
 
 def _together(record: Round, registered: Mapping[str, Agent]) -> int:
-    """What all workers were ready to run at that moment. This also counts those that share a name."""
+    """How many tasks all workers could run at this round. Unlike a sum by name, it counts workers that share a name."""
     bounded = "slots" in record.request or _cap(record, registered) is not None
     return record.running + (len(record.picks) if bounded else record.request.get("limit", 1))

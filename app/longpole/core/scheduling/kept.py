@@ -33,7 +33,7 @@ def scene_of(board: Board, ask: Ask) -> Scene:
         if world.keeping:
             scene.order, scene.rivals = partial(world.queue.order, plan), partial(_rivals, board)
         for place, task in _in_force(board) if plan.ledger.kept else ():
-            # The scan itself keeps a place for a task that this asker may take.
+            # Only for tasks that this asker may not take. `decide` comes to the others, and keeps their places.
             if not any(rules.eligible(task.terms, agent) for agent in ask.agents) and not any(
                 rules.delays(task, scene)
             ):

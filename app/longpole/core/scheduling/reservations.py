@@ -18,7 +18,7 @@ class Reservation(Struct, frozen=True, eq=False, gc=False):
     task: Task
     claims: Claims
     since: float
-    order: Order | None = None  # its plan's, where that is not the deciding one
+    order: Order | None = None  # its plan's `Queue.order`; None if it is of the plan being decided
 
 
 class Leeway(NamedTuple):
@@ -66,8 +66,9 @@ def has_stalled(
 ) -> bool:
     """Whether the holders that it waits for may themselves be waiting, for a task that the reservation holds back.
 
-    Any may be that has run for a while, if a task has been added since it began. The later it began, the longer that
-    while is. So of tasks that do end, one soon ends within it, and the reservation's task cannot starve.
+    That would be a deadlock, so such a reservation lets others by. A holder is suspected once it has run for a while,
+    if a task has been added since it began. That while grows the later the holder began, so holders that do end soon
+    stop being suspected, and the reservation's task cannot starve.
     """
 
     def stalled(name: str) -> int:

@@ -113,7 +113,7 @@ async def _create(
         return found
     try:
         async with replica.large_write() as (conn, save):
-            for store in bulk:  # not as part of `later`, which holds up every other write
+            for store in bulk:  # now, because `later` runs under the lock that stops all other writes
                 await store(conn)
             await save(board, later)
     except UniqueViolation as error:

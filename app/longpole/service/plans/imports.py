@@ -254,7 +254,7 @@ async def _update(
         if board.plan.control == "active" and set(found.doubts) - set(last.doubts):
             await session.run(actions.control, board, "pause", "a new line of its file seems to contradict its order")
         merged = await session.run(file_merge.merge, board, old, tasks, whole_file=options.only == last.only)
-        # Parts taken one after another add up, so from then on the plan follows the whole file.
+        # Importing a second `only` part adds to the first. From then on, merges cover the whole file.
         only = options.only if options.only == last.only else None
         if (source := _to_store(found, only, list(merged.baseline.values()), refined)) != stored:
             session.later.append(partial(stored_plans.set_source, key=key, text=source))

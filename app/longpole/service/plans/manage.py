@@ -1,4 +1,4 @@
-"""Plans as wholes: create, read, configure, steer and delete."""
+"""Plans as wholes: read, configure, steer and delete."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -116,7 +116,7 @@ async def retry(replica: Replica, actor: Actor, plan_id: str, reason: str | None
 
 
 async def delete(replica: Replica, actor: Actor, plan_id: str, only_if: Callable[[Plan], bool] = bool) -> bool:
-    """False if `only_if`, asked under the plan's lock, keeps it."""
+    """Returns False, and deletes nothing, if the plan does not meet `only_if` at that moment."""
 
     async def act(session: Session) -> bool:
         plan = session.board.plan
@@ -125,7 +125,7 @@ async def delete(replica: Replica, actor: Actor, plan_id: str, only_if: Callable
             raise Problem("wrong_state", detail)
         if not only_if(plan):
             return False
-        session.board.everything()  # deleting a large plan's rows would hold up the writer
+        session.board.everything()  # raises `Heavy` for a large plan, whose deletion would hold up the writer
         session.world.delete(session.board)
         return True
 
@@ -135,7 +135,7 @@ async def delete(replica: Replica, actor: Actor, plan_id: str, only_if: Callable
 
 
 async def prune(replica: Replica, days: float, *, stuck: bool, dry_run: bool) -> list[str]:
-    """Delete finished plans that have been quiet this long, unless one stirs meanwhile."""
+    """Delete finished plans that have been quiet this long, except any that changes meanwhile."""
     async with replica.db.connection() as conn:
         versions = await plans.finished(conn, days, stuck=stuck)
     if dry_run:

@@ -51,7 +51,7 @@ async def _attempts(session: Session, task: Task) -> dict[int, AttemptView]:
         since = tally.serial - _ATTEMPTS_SHOWN + 1
         stored = await records.attempts(session.conn, board.plan.key, task.n, since, tally.current)
     rows = {row["serial"]: row for row in stored}
-    # Memory may be ahead of the database, but has only the text that is not stored yet.
+    # Attempts in memory may be newer than their rows, but lack the text that is stored. So merge the two.
     ended = [each for (n, _), each in board.ended.items() if each and n == task.n]
     for attempt in (*ended, *board.live.get(task.n, ())):
         row = rows.get(attempt.serial, {})

@@ -69,7 +69,7 @@ def before_long_poll() -> bool:
 
 
 async def for_whole(plan: Plan, text_bytes: int = 0) -> None:
-    """Call before reading all of a plan. It has an effect only inside `read`."""
+    """Call before reading all of a plan. Inside `read`, a large plan then waits for its turn."""
     large = plan.bulk > _GRAPH_SIZE or text_bytes > _TEXT_BYTES
     permits = _permits.get(None)
     if large and permits and permits.reader is asyncio.current_task():

@@ -55,7 +55,7 @@ _work: defaultdict[str, _Work] = defaultdict(_Work)
 
 
 def ready_since(task: Task, plan: Plan) -> float:
-    """A pause is no wait for a worker. Tasks that became ready under an earlier release have no time."""
+    """Time in a paused plan does not count. For tasks stored without `ready_at`, its creation stands in."""
     return max(task.tally.ready_at, plan.ledger.resumed_at) or plan.created_at.timestamp()
 
 

@@ -158,7 +158,7 @@ def _unimplied(statuses: list[Status], edges: list[Edge]) -> list[Edge]:
             far[above] |= children[n] | far[n]
             if statuses[n] not in FINISHED:
                 held[above] |= children[n] | held[n]
-    # Once either end has succeeded, any path implies the edge. Otherwise it would appear as the work went on.
+    # Once either end has succeeded, any path implies the edge, or hidden edges would reappear as tasks finish.
     return [(a, b) for a, b in edges if not (far if "succeeded" in (statuses[a], statuses[b]) else held)[a] >> b & 1]
 
 

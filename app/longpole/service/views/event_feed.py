@@ -21,7 +21,7 @@ _LOOK_SECONDS = 2
 _PAGES_KEPT = 16  # a stream that is further behind reads for itself until it has caught up
 # After new events a feed pauses, so that a busy plan's go out many at a time. Each stream adds to the pause.
 _PAUSE_SECONDS, _SECONDS_A_STREAM = 0.01, 0.0005
-_SCOPE_PAUSE_SECONDS = 0.1  # a feed of many plans is woken by every commit, also by those that it does not show
+_SCOPE_PAUSE_SECONDS = 0.1  # longer, as any commit at all wakes a feed of many plans
 _own_reads = asyncio.Semaphore(4)  # a crowd of new streams must leave connections for dispatches
 
 Render = Callable[[list[EventView]], bytes]

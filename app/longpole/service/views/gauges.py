@@ -12,13 +12,13 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from longpole.core.model import STATUSES, Actor
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
+from longpole.core.state.world import World
 from longpole.schemas.pools_agents import PoolView
 from longpole.schemas.work import Dispatch
 from longpole.service import pools_agents
 from longpole.service.paging import Paging
 from longpole.service.replica import Replica
 from longpole.service.runtime import metrics
-from longpole.service.session import Session
 from longpole.service.views import explain
 
 _PLANS_EXPLAINED, _POOLS = 20, 100
@@ -53,12 +53,11 @@ async def _ready_ages(boards: list[Board]) -> dict[str, float]:
 
 
 async def read(replica: Replica, actor: Actor) -> list[Metric]:
-    async def look(session: Session) -> tuple[list[Board], list[PoolView]]:
-        world = session.world
-        pools = [pools_agents.pool_view(world, pool) for pool in islice(world.held.pools.values(), _POOLS)]
+    def look(world: World) -> tuple[list[Board], list[PoolView]]:
+        pools = [pools_agents.pool(world, pool.name) for pool in islice(world.held.pools.values(), _POOLS)]
         return list(world.labelled("unfinished", actor.workspaces)), pools
 
-    boards, pools = await replica.call(actor, look, writes=False)
+    boards, pools = await replica.on_world(actor, look)
     unfinished, ages = [board.plan for board in boards], await _ready_ages(boards)
     reasons: Counter[str] = Counter()
     for plan in unfinished[:_PLANS_EXPLAINED]:

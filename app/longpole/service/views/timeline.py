@@ -7,6 +7,7 @@ from longpole.core import wording
 from longpole.core.execution import notes
 from longpole.core.model import Actor, Attempt, Status
 from longpole.core.state.board import Board
+from longpole.core.state.world import World
 from longpole.schemas.dashboard import LiveAttempt, Running, Span, Timeline
 from longpole.service.plans import tasks
 from longpole.service.replica import Replica
@@ -65,14 +66,13 @@ async def _timeline(session: Session) -> Timeline:
 
 
 async def running(replica: Replica, actor: Actor, plan_id: str | None) -> Running:
-    async def act(session: Session) -> tuple[list[tuple[int, int, LiveAttempt]], bool]:
-        world = session.world
+    def act(world: World) -> tuple[list[tuple[int, int, LiveAttempt]], bool]:
         boards = [board for board in world.labelled("running", actor.workspaces) if plan_id in (None, board.plan.id)]
         live = [(board, each) for board in boards for chain in board.live.values() for each in chain]
         first = nsmallest(_ATTEMPTS, live, key=lambda pair: (pair[1].agent is None, pair[1].agent or ""))
         return [(each.plan, each.task, _live(board, each)) for board, each in first], len(live) > _ATTEMPTS
 
-    found, more = await replica.call(actor, act, writes=False)
+    found, more = await replica.on_world(actor, act)
     async with replica.db.connection() as conn:
         titles = await dashboard.titles_across(conn, [(key, n) for key, n, _ in found])
     for key, n, attempt in found:

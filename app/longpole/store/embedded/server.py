@@ -37,7 +37,7 @@ _SETTINGS = {
     # Compiling takes longer than any of our statements.
     "jit": "off",
     "random_page_cost": 1.1,
-    # Every transition leaves a dead row at the head of the ready index.
+    # Every change of a task or a plan leaves a dead row.
     "autovacuum_naptime": "20s",
     # Keep the log small, and free of the row values in statements and details.
     "log_checkpoints": "off",

@@ -12,7 +12,7 @@ from longpole.core.forecast.remaining import Failures
 from longpole.core.model import Plan
 from longpole.store.database import Connection, as_json, rows, structs, value
 
-_SAMPLES = 300  # a topic
+_SAMPLES = 300  # the most that are read of each topic
 
 
 def _samples(attempts: str, source: str = "longpole.attempts") -> str:
@@ -25,7 +25,7 @@ def _samples(attempts: str, source: str = "longpole.attempts") -> str:
 
 
 _OWN = _samples("plan = %(key)s AND ending = 'succeeded' AND parent IS NULL ORDER BY task DESC")
-# A workspace that has tokens of its own learns only from itself, or they could read how long others' work takes.
+# If any token is limited to a workspace, that learns only from its own plans. Forecasts would leak others' durations.
 _MAY_TEACH = """(
     SELECT NOT EXISTS (SELECT FROM longpole.tokens WHERE %(workspace)s = ANY(workspaces))
 ) OR (SELECT workspace FROM longpole.plans WHERE key = plan) = %(workspace)s"""
