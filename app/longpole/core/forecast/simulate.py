@@ -207,7 +207,7 @@ def simulate(
                 return
 
     def worth_a_look(ready: Iterable[int]) -> Iterator[Task]:
-        """Leave out what `decide` would pass over again: a task whose lack is still in use, with another ahead of it."""
+        """Leave out what `decide` would pass over again: a task that still lacks the same, behind another."""
         nonlocal skipped
         in_use, awaited, in_line = scene.units, scene.awaited, scene.in_line
         for key in ready:
