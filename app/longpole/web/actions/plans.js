@@ -181,8 +181,7 @@ export const PLAN_ACTIONS = {
     verb: "set_pool",
     label: "End the pause",
     async send({ pool }) {
-      const { capacity, per_seconds } = await get(path("pools", pool));
-      await setPool({ pool }, capacity, { per_seconds });
+      await call("POST", path("pools", pool, "resume"));
       return `The pool ${pool} is no longer paused.`;
     },
   },

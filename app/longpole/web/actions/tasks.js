@@ -18,16 +18,8 @@ const post = (task, verb, body) =>
     body: { attempt: task.attempts_total, question: task.question ?? undefined, ...body },
   });
 
-/** Refuses if any of these fields is no longer what was on the screen. */
-async function requireUnchanged(task, names, consequence) {
-  const now = await get(url(task));
-  if (names.every((name) => now[name] === task[name])) return;
-  throw new Refused({ detail: `The text of ${task.id} has just changed, so ${consequence}` });
-}
-
 async function approve(task, fields) {
-  await requireUnchanged(task, ["title", "description"], "it was not approved. Read it again.");
-  await post(task, "approve", because(fields));
+  await post(task, "approve", { ...because(fields), digest: task.digest });
   return `Approved ${task.id}.`;
 }
 
@@ -176,14 +168,17 @@ export const TASK_ACTIONS = {
       // The text that the edit began with, which a draft keeps along with it.
       h("input", { type: "hidden", name: "began", value: JSON.stringify([task.title, task.description]) }),
     ],
-    async send(shown, { began, ...fields }) {
+    async send(task, { began, ...fields }) {
       const [title, description] = JSON.parse(began);
-      const task = { ...shown, title, description };
       // Only what was changed here, so that someone else's edit of the other field survives.
-      const changed = Object.entries(fields).filter(([name, text]) => text !== shown[name].replace(/\r\n?/g, "\n"));
+      const changed = Object.entries(fields).filter(([name, text]) => text !== task[name].replace(/\r\n?/g, "\n"));
       if (!changed.length) return "Nothing was changed.";
       const body = Object.fromEntries(changed);
-      await requireUnchanged(task, Object.keys(body), "yours was not saved. Copy it, cancel, and open Edit again.");
+      const now = await get(url(task));
+      if (changed.some(([name]) => now[name] !== { title, description }[name])) {
+        const way = "Copy it, cancel, and open Edit again.";
+        throw new Refused({ detail: `The text of ${task.id} has changed meanwhile, so yours was not saved. ${way}` });
+      }
       await call("PATCH", url(task), { body });
       return `Saved ${task.id}.`;
     },
