@@ -113,6 +113,6 @@ def test_text_that_changed_since_it_was_shown_is_not_approved(page, api):
     expect(need(page, "A")).to_contain_text("Drop the test table")
     api.patch("/plans/p/tasks/A", {"description": "Drop every table"})
     press(page, "Approve")
-    expect(toast(page)).to_contain_text("changed")
+    expect(toast(page)).to_contain_text("edited since you saw it")
     expect(need(page, "A")).to_contain_text("Drop every table")
     assert approved(api) == []

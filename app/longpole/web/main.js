@@ -46,11 +46,13 @@ function route() {
 }
 
 async function signOut(event) {
+  caller.leaving = true; // so that a poll which is refused meanwhile does not lead to the sign-in first
   try {
     await pending(event.currentTarget, call("DELETE", "/sign-in"));
     sessionStorage.clear(); // what was typed and not sent
     location.replace("/sign-in");
   } catch {
+    caller.leaving = false;
     toast("You are still signed in: the service could not be reached. Try again when it is back.", true);
   }
 }

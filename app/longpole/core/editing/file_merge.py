@@ -35,7 +35,8 @@ NOTES = {
     "cancelled": "The file marks these tasks as cancelled, so they were skipped.",
     "left_the_file": "These unstarted tasks left the file, so they were skipped.",
     "returned": "These tasks are back in the file, so they may run again.",
-    "updated_running": "These tasks are running. Their agents will not see the change, and only a later attempt would.",
+    "edited_running": "The file changes these tasks, but they are running, so the change was left out. Merge again "
+    "if they have to run again.",
     "still_running": "The file marks these tasks as finished, but they are running. Merge again when they end.",
     "stays_finished": "The file opens these tasks again, but they stay finished. Reopen or retry them to rerun.",
 }
@@ -157,6 +158,8 @@ def _compare_text(
     """False if the text has to wait until the task can start again."""
     # A milestone's text is the context of its members, so it follows the file even once reached.
     if not task.terms.milestone and (task.status not in {*WAITING, "failed"} or fields.get("status")):
+        if task.status == "running" and _text(was) != _text(fields):
+            noted["edited_running"].append(task.id)
         return False
     keys = sorted(_text(was).keys() | _text(fields).keys())
     if task.status == "succeeded":
@@ -165,7 +168,6 @@ def _compare_text(
     if changed := {key: fields.get(key) for key in keys if fields.get(key) != was.get(key)}:
         lists["update_tasks"].append({"id": task.id, **changed})
         noted["updated"].append(task.id)
-        noted["updated_running"] += [task.id] * (task.status == "running")
     return True
 
 

@@ -35,7 +35,7 @@ export async function call(method, url, { query = {}, body, key, patience = PATI
     signal: AbortSignal.timeout(patience),
   }).finally(() => unanswered.delete(request));
   lastAnswer = performance.now();
-  if (reply.status === 401) location.replace(`/sign-in${location.hash}`);
+  if (reply.status === 401 && !caller.leaving) location.replace(`/sign-in${location.hash}`);
   if (reply.status >= 500) throw new Error(reply.statusText);
   if (!reply.ok) throw new Refused(await reply.json());
   return reply.status === 204 ? null : reply.json();
@@ -62,5 +62,5 @@ export async function list(url, field, most, query) {
 }
 
 /** Who is signed in. `verbs` are the actions that the service allows to that role. */
-export const caller = { name: null, role: null, plan: null, verbs: [] };
+export const caller = { name: null, role: null, plan: null, verbs: [], leaving: false };
 export const may = (verb) => caller.verbs.includes(verb);
