@@ -241,7 +241,7 @@ def require_program(check: str | None, cwd: Path, env: Mapping[str, str]) -> str
     if subprocess.run(lookup, cwd=cwd, env=env, capture_output=True).returncode:
         raise Halt(
             f"--check could not start: {program} is not on your PATH. Check its name. "
-            f"If a task installs it, write `command {program}` in its place."
+            f"If a task installs it, write `command {program}` instead."
         )
     return None
 

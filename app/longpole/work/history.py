@@ -15,7 +15,7 @@ from longpole.work.names import Names
 MAY_FAIL = "Longpole-Check: may be put off"
 ATTEMPT = re.compile(r"^Longpole-Attempt: (\w+) (\d+) \S+", re.MULTILINE)
 REVERTS = re.compile(r"^(?:This reverts commit |Longpole-Reverts: )([0-9a-f]+(?: \d+$)?)", re.MULTILINE)
-_READ_AS_OURS = re.compile(r"^(?=Longpole-|This reverts commit )", re.MULTILINE)
+_READ_AS_OURS = re.compile(r"^(?= *Longpole-|This reverts commit )", re.MULTILINE)
 
 
 def message(subject: str, body: str | None, *trailers: str) -> str:
@@ -30,6 +30,12 @@ def trailer(mark: str, attempt: int, folder: str = "-") -> str:
 
 def revert_trailer(mark: str, attempt: int) -> str:
     return f"Longpole-Reverts: {mark} {attempt}"
+
+
+def squashed(git: Git, span: str) -> list[tuple[str, str]]:
+    """The marks and attempts in messages of `git merge --squash`, which indents the trailers."""
+    messages = git("log", "--format=%B", "--basic-regexp", "--grep=^    Longpole-Attempt: ", span, "--")
+    return ATTEMPT.findall(messages.replace("\n    ", "\n"))
 
 
 def address(folder: Path) -> str:

@@ -76,6 +76,7 @@ class Landing:
         here, there = branch.history.at(self.tip), history.History(git).at(self.onto)
         reverted = {(mark, str(each.attempt)) for mark in here for each in here[mark] if each.reverted}
         present = {(mark, str(each.attempt)) for mark in there for each in there[mark]}
+        present.update(history.squashed(git, f"{self.tip}..{self.onto}"))
         undone = {f"{mark} {each.attempt}" for mark in there for each in there[mark] if each.reverted}
         users = [ref for ref in [branch.started_from()] if ref]
         if users and (start := git.maybe("merge-base", "--fork-point", users[0], self.tip)):

@@ -91,6 +91,20 @@ def test_a_branch_for_a_pull_request_has_only_the_plans_commits_and_a_squashed_p
     assert "other commits" in repo.longpole("land", "p", "--onto", "release", "--branch", "main", expect=1)
 
 
+def test_work_that_the_user_squashed_and_then_removed_does_not_come_back(api, repo):
+    api.plan("A B")
+    repo.run("--worktrees", "--", *MAKE)
+    repo.git("merge", "-q", "--squash", "longpole/p")
+    repo.git("commit", "-q", "--no-edit")
+    repo.git("rm", "-q", "B")
+    repo.git("commit", "-qm", "Not B")
+    api.post("/plans/p/tasks", {"id": "C"})
+    repo.run("--", *MAKE)
+    assert "Landed 1 commit" in repo.longpole("land", "p") and repo.files("main") == ["A", "C", "line"]
+    repo.run("--", *MAKE)
+    assert repo.files() == ["A", "C", "line"]
+
+
 def test_split_makes_a_branch_for_each_task_with_its_prerequisites_and_says_which_pass_alone(api, repo):
     api.plan(graph("A join:A B:join C", join={"milestone": True}, C={"priority": -1}))
     repo.run("--worktrees", "--check", "[ ! -e C -o -e A ]", "--", *MAKE)
