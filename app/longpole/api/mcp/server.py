@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
@@ -14,10 +15,10 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic import BaseModel
 from starlette.types import Message, Receive, Scope, Send
 
 from longpole.api import access
-from longpole.api.mcp import brevity
 from longpole.api.mcp.tools import TOOLS, ToolCall
 from longpole.api.middleware import request_id
 from longpole.api.routing import hang_up, parse_body
@@ -44,11 +45,62 @@ _NEXT: dict[Code, str] = {
     "database_unavailable": _ASK_AGAIN,
     "overloaded": _ASK_AGAIN,
 }
+# Schemas and replies are kept short, since a model pays for every token of them.
+_UNDESCRIBED = {"description": None}
+_SCHEMA_WORDS = ("type", "enum", "required", "description")
+_USERS_OWN = ("output", "evidence", "metadata", "inputs", "outputs", "changes")
+_EVEN_IF_EMPTY = ("tasks", "plans", "items", "advice", "stop", "changed")
+
+
+def _brief_schema(arguments: type[BaseModel]) -> dict[str, Any]:
+    """Names, types and choices. Validation still holds the limits, and its refusals state them."""
+    root = arguments.model_json_schema()
+
+    def slim(node: dict[str, Any]) -> dict[str, Any]:
+        if "$ref" in node:  # a task's fields are listed several times, so only arguments are described
+            nested = root["$defs"][node["$ref"].rpartition("/")[2]]
+            fields = {name: each | _UNDESCRIBED for name, each in nested.get("properties", {}).items()}
+            return slim(nested | _UNDESCRIBED | ({"properties": fields} if fields else {}))
+        found = {word: node[word] for word in _SCHEMA_WORDS if node.get(word)}
+        if choices := [slim(each) for each in node.get("anyOf", ()) if each.get("type") != "null"]:
+            words = [word for each in choices for word in each.get("enum", ())]
+            fullest = max(choices, key=len)
+            found = fullest | ({"enum": words} if words else {}) | found
+        if "const" in node:
+            found["enum"] = [node["const"]]
+        if "items" in node:
+            found["items"] = slim(node["items"])
+        if "properties" in node:
+            found["properties"] = {name: slim(each) for name, each in node["properties"].items()}
+        # Strict clients drop a tool that has a field with no type, or with several. Any JSON is still accepted.
+        return {"type": "string"} | found
+
+    return slim(root | _UNDESCRIBED)
+
+
+def _brief_reply(value: Any, top: bool = True) -> Any:
+    """Leaves out what is null, false or empty, and the total beside a list that is complete."""
+    if isinstance(value, list):
+        return [_brief_reply(item, top=False) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    kept = {}
+    for name, item in value.items():
+        if name in _USERS_OWN:
+            if item is not None and (item or name in ("output", "evidence")):
+                kept[name] = item
+        elif name.endswith("_total") and item == len(value.get(name.removesuffix("_total"), ())):
+            continue
+        elif item or type(item) in (int, float) or (top and name in _EVEN_IF_EMPTY):
+            kept[name] = _brief_reply(item, top=False)
+    return kept
+
+
 _LISTED = [
     types.Tool(
         name=name,
         description=tool.about,
-        input_schema=brevity.schema(tool.arguments),
+        input_schema=_brief_schema(tool.arguments),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.role == "viewer", destructive_hint=tool.destructive, open_world_hint=False
         ),
@@ -91,7 +143,7 @@ async def _run(context: ServerRequestContext[Any], call: types.CallToolRequestPa
 
 async def _call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
     try:
-        text = msgspec.json.encode(brevity.reply(await _run(context, call))).decode()
+        text = msgspec.json.encode(_brief_reply(await _run(context, call))).decode()
         return types.CallToolResult(content=[types.TextContent(text=text)])
     except Problem as problem:
         text = f"{problem.code}: {problem.detail} {_NEXT.get(problem.code, '')}".rstrip()
