@@ -345,3 +345,18 @@ def test_approve_refuses_a_task_that_is_not_as_it_was_seen(clients, edit):
     clients["planner"].patch("/plans/p/tasks/A", edit)
     assert admin.act("A", "approve", digest=seen["digest"], expect=409)["code"] == "task_changed"
     assert admin.act("A", "approve", digest=admin.task("A")["digest"])["approved"]
+
+
+@pytest.mark.parametrize("above", ["failed", "skipped", "stranded"])
+def test_a_worker_cannot_make_a_task_wait_for_one_that_will_not_run(clients, above):
+    admin, worker = clients["admin"], clients["worker"]
+    admin.plan("failed mine skipped stranded:skipped theirs:mine")
+    admin.act("skipped", "skip")
+    jobs = {job["id"]: job for job in worker.take(2)}
+    worker.report(jobs["failed"], "failed")
+    worker.post("/plans/p/edges", {"task": "theirs", "depends_on": above}, expect=403)
+    between = {"id": "between", "depends_on": [above], "needed_by": ["theirs"]}
+    worker.post("/plans/p/tasks", between, expect=403)
+    worker.report(jobs["mine"], add_tasks=[between], expect=403)
+    assert worker.report(jobs["mine"], add_tasks=[{"depends_on": [above]}])["now_ready"] == ["theirs"]
+    clients["planner"].post("/plans/p/tasks", between)

@@ -13,7 +13,7 @@ from longpole.core.editing import steps
 from longpole.core.editing.steps import known
 from longpole.core.execution.attempts import finish_elsewhere
 from longpole.core.execution.lifecycle import move, reopen_milestone, settle
-from longpole.core.model import Spec, Task
+from longpole.core.model import DEAD, Spec, Task
 from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
@@ -91,6 +91,7 @@ def apply(board: Board, edit: Edit) -> list[Task]:
     settle(board)
     if not edit.recording:
         _check_started(board)
+    _check_stranding(board, stored)
     if added or changes.linked:
         board.world.require_room()
     return added
@@ -201,6 +202,14 @@ def _bypass(board: Board, task: Task) -> None:
             steps.unlink(board, dependent, task, reason)
             for prerequisite in above:
                 steps.link(board, dependent, prerequisite, reason)
+
+
+def _check_stranding(board: Board, stored: int) -> None:
+    """Making a task of the plan wait for one that will not run is as good as skipping it."""
+    for task, above in ((board.tasks[n], board.tasks[above]) for n, above in board.open().linked if n < stored):
+        if above.counts_as in DEAD:
+            action = f"Making {task.id} wait for {above.id}, which is {above.status},"
+            permissions.require(board.actor, ROLE_FOR["skip"], action)
 
 
 def _check_started(board: Board) -> None:
