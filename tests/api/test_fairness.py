@@ -226,3 +226,26 @@ def test_an_admin_ends_a_pause_and_a_snapshot_keeps_the_rate(api):
     api.put("/pools/calls", {"capacity": 9})
     plain = api.get("/plans/p/export")
     assert (plain["version"], plain["per_seconds"]) == (3, {})
+
+
+@pytest.mark.parametrize(("change", "in_use"), [("delete", 0), ("drop the rate", 0), ("lengthen", 1)])
+def test_replicas_agree_on_what_was_spent_before_a_rate_changed(api, other, clock, change, in_use):
+    api.put("/pools/gpu", {"capacity": 3, "per_seconds": 60})
+    api.plan("A B", defaults=GPU)
+    for _ in "AB":
+        api.report(*api.take())
+        clock.advance(40)
+    if change == "delete":
+        api.delete("/pools/gpu")
+    elif change == "drop the rate":
+        api.put("/pools/gpu", {"capacity": 3})
+    api.put("/pools/gpu", {"capacity": 3, "per_seconds": 600})
+    assert [each.get("/pools/gpu")["in_use"] for each in (api, other)] == [in_use, in_use]
+
+
+def test_a_delegated_attempt_pauses_the_pool_that_it_took(api):
+    api.put("/pools/gpu", {"capacity": 9})
+    api.plan("A")
+    child = api.on(*api.take(), "delegate", task=GPU)
+    api.report(child, "released", retry_after_seconds=600, pause_pools=True)
+    assert api.get("/pools/gpu")["paused_until"]

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from longpole.core.model import Attempt, Event, Measures, Spend, Status, Tally, Task, TaskNote, Terms
+from longpole.core.model import Attempt, Event, Measures, Pool, Spend, Status, Tally, Task, TaskNote, Terms
 from longpole.core.state.board import AttemptKey, Board, Delta
 from longpole.core.state.world import AgentChange, Deletion, Entry, PoolChange, TurnChange, World
 from longpole.store import commits
@@ -40,6 +40,9 @@ _SPEND = """
     INSERT INTO longpole.spends (version, pool, at, units, workspace)
     SELECT (SELECT max(version) FROM longpole.commits), pool, at, units, workspace
     FROM json_populate_recordset(NULL::longpole.spends, %(rows)s::json)"""
+_FORGET = """
+    DELETE FROM longpole.spends s USING json_populate_recordset(NULL::longpole.spends, %(rows)s::json) r
+    WHERE s.pool = r.pool AND (s.at >= r.at) IS NOT TRUE"""
 _OF_A_PLAN = ("attempts", "edges", "specs", "tasks", "events", "rounds")
 # These write names that another request may be writing too, or rows that depend on those.
 _CONTESTED = (_INSERT.format("plans"), _SET_PLAN_SPEC, _DELETE.format("pools", "name", ""), _INSERT.format("pools"))
@@ -226,6 +229,15 @@ class Rows:
             )
             self._add(_DELETE.format(table, "name", ""), [entry.name])
             self._add(_INSERT.format(table), [msgspec.structs.asdict(row)] if row else [])
+            if isinstance(entry, PoolChange):
+                self._forget_spends(entry, world.pool(entry.name))
+
+    def _forget_spends(self, change: PoolChange, pool: Pool | None) -> None:
+        """Units that had come back, or whose rate was removed, must not count again under a new window."""
+        if pool and pool.per_seconds and pool.per_seconds != (change.before and change.before.per_seconds):
+            since = change.spent[0].at if change.spent else None
+            self._add(_FORGET, [{"pool": pool.name, "at": since}])
+            self.spends = [each for each in self.spends if each.pool != pool.name or (since and each.at >= since)]
 
 
 async def _send(conn: Connection, further: Sequence[tuple[str, list[Any]]], later: Sequence[Later] = ()) -> None:

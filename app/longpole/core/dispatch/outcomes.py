@@ -15,6 +15,7 @@ from longpole.core.execution.lifecycle import move, settle
 from longpole.core.model import Attempt, Task
 from longpole.core.problems import Problem
 from longpole.core.state.board import Board
+from longpole.core.state.holdings import POOL, subject
 from longpole.core.state.sizing import topic_of
 
 
@@ -118,7 +119,7 @@ def _leased(board: Board, task: Task, attempt: Attempt, said: WorkerReport) -> b
     )
 
     if said.pause_pools:
-        _pause_pools(board, task, said.retry_after_seconds or 0)
+        _pause_pools(board, task, attempt, said.retry_after_seconds or 0)
     if attempt.parent is not None:
         attempts.renew(board, task, board.live[task.n][-1])
         return False
@@ -145,9 +146,11 @@ def _too_late(task: Task, said: WorkerReport) -> WorkerReport:
     return replace(said, error=f"{(said.error or '')[-limits.NOTE_CHARACTERS :]}\n{error}".lstrip())
 
 
-def _pause_pools(board: Board, task: Task, seconds: float) -> None:
+def _pause_pools(board: Board, task: Task, attempt: Attempt, seconds: float) -> None:
+    """A delegated attempt uses its task's pools, and those that it took for itself."""
+    own = [subject(name) for name in (attempt.delegated or {}).get("takes", ()) if name.startswith(POOL)]
     until = board.now + timedelta(seconds=min(seconds, limits.PAUSE_SECONDS))
-    for pool in filter(None, map(board.world.pool, task.terms.uses)):
+    for pool in filter(None, map(board.world.pool, [*task.terms.uses, *own])):
         if until > (pool.paused_until or board.now):
             board.world.set_pool(pool.name, replace(pool, paused_until=until))
             board.emit("pool.paused", task, {"pool": pool.name, "until": until.isoformat()})
