@@ -119,3 +119,27 @@ def test_an_allowed_failure_is_not_blamed_for_what_another_failure_strands(api):
 def test_a_markdown_plan_gives_a_timeout_and_allows_a_failure(api):
     api.post("/plans/import", b"- [ ] Search\n  - Timeout seconds: 2 min\n  - Allow failure: yes\n", id="p")
     assert api.take()[0]["timeout_seconds"] == 120 and api.task("search")["allow_failure"]
+
+
+def test_an_allowed_failure_that_was_built_on_cannot_be_skipped_and_so_retried(api):
+    api.plan(graph("A B:A", A={"allow_failure": True}))
+    api.report(*api.take(), "failed")
+    api.take()
+    assert [api.act("A", verb, expect=409)["code"] for verb in ("retry", "skip")] == ["wrong_state"] * 2
+
+
+def test_a_drawing_takes_an_allowed_failure_as_finished(api):
+    done = [{"id": f"t{n}", "status": "succeeded"} for n in range(60)]
+    may_fail = {"allow_failure": True}
+    group = [{"id": "G", "milestone": True, "depends_on": ["B", "C"]}, {"id": "C", "group": "G", "depends_on": ["B"]}]
+    api.plan([*done, {"id": "A", **may_fail}, {"id": "B", "group": "G", **may_fail}, *group])
+    for job in api.take(2):
+        api.report(job, "failed")
+
+    def drawn(**options):
+        return {task["id"]: task["status"] for task in api.get("/plans/p/drawing", fold=True, **options)["tasks"]}
+
+    assert drawn(finished=False) == {"G": "ready"}
+    assert drawn(finished=True)["A"] == "failed"
+    api.post("/plans/p/changes", {"add_tasks": [{}] * 300})
+    assert api.get("/plans/p/drawing")["around"] not in ("A", "B")

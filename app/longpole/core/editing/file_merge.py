@@ -197,7 +197,7 @@ def _compare_status(
     elif mark == "succeeded":
         lists["finish_tasks"].append(done)
         noted["marked_done"].append(task.id)
-    elif mark == "skipped":
+    elif mark == "skipped" and not task.met:
         lists["skip_tasks"].append({"id": task.id, "reason": "cancelled in the file"})
         noted["cancelled"].append(task.id)
     elif task.status in FINISHED and not task.terms.milestone:

@@ -179,6 +179,7 @@ def skip(board: Board, task: Task, reason: str | None, *, left_file: bool = Fals
     if task.status == "skipped":
         board.set_rejected(task, False)
         return
+    require_unused(board, task)
     board.record(task, note=reason and wording.clip(reason, 200), late_ok=False)
     if task.status != "running":
         move(board, task, "skipped", {"reason": reason} if reason else None)

@@ -44,8 +44,8 @@ class _Box:
         return [self.task, *self.members]
 
     @property
-    def status(self) -> Status:
-        return min((task.status for task in self.tasks), key=_PRESSING.index)
+    def counts_as(self) -> Status:
+        return min((task.counts_as for task in self.tasks), key=_PRESSING.index)
 
     @property
     def needs(self) -> int:
@@ -89,8 +89,8 @@ class _Groups:
 def _unfinished(boxes: list[_Box], keep: Task | None) -> list[_Box]:
     """A crowded drawing without the finished boxes outside any group. Any other drawing stays whole."""
     outermost = {box.inside[0] if box.inside else box.task.n for box in boxes}
-    kept = [box for box in boxes if box.inside or box.status not in FINISHED or box.task is keep]
-    return kept if len(outermost) > _CROWD and any(box.status not in FINISHED for box in kept) else boxes
+    kept = [box for box in boxes if box.inside or box.counts_as not in FINISHED or box.task is keep]
+    return kept if len(outermost) > _CROWD and any(box.counts_as not in FINISHED for box in kept) else boxes
 
 
 @dataclass
@@ -118,9 +118,12 @@ _Titled = tuple[_Picture, dict[int, str], int]  # with the titles, and the size 
 
 def _busiest(board: Board) -> Task:
     """A task where the work is: a running one, else a failed one, else the next."""
-    if board.plan.count("ready") and not board.plan.count("running", "failed"):
+    plan = board.plan
+    if plan.failures and not plan.count("running"):
+        return next(task for task in board.having("failed") if not task.met)
+    if plan.count("ready") and not plan.count("running"):
         return next(board.ready())
-    status = next(each for each in ("running", "failed", *STATUSES) if board.plan.count(each))
+    status = next(each for each in ("running", *STATUSES) if plan.count(each))
     return board.having(status, 1)[0]
 
 
@@ -223,7 +226,7 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
     lengths = sorted(len(titles[box.task.n] or box.task.id) for box in boxes) or [0]
     usual = lengths[len(lengths) * 49 // 50]  # one long title among many does not enlarge every box
     _, lines, width, height = next((size for size in _SIZES if usual <= size[0]), _SIZES[-1])
-    edges = _unimplied([box.status for box in boxes], sorted(picture.between_boxes(picture.edges)))
+    edges = _unimplied([box.counts_as for box in boxes], sorted(picture.between_boxes(picture.edges)))
     wanted = layout.Graph(tuple(box.inside for box in boxes), tuple(edges), width, height)
     laid = await layout.of(wanted, [box.task.measures.height for box in boxes])
 
@@ -239,7 +242,7 @@ async def _laid_out(picture: _Picture, titles: dict[int, str], total: int) -> Dr
         return DrawnTask(
             id=box.task.id,
             title=titles[box.task.n],
-            status=box.status,
+            status=box.counts_as if box.members else box.task.status,
             stage=None if box.members else box.task.stage,
             x=round(x - width / 2 - left, 1),
             y=round(y - height / 2 - top, 1),
