@@ -227,3 +227,31 @@ def mint(database, role):
             return await tokens.create(replica.db, role, role)
 
     return asyncio.run(create())
+
+
+def test_a_model_grows_a_pipeline_reads_its_inputs_and_result_and_interrupts_it(api):
+    def take():
+        [job] = call(api, "take_work", plan="p")["tasks"]
+        return job, {"plan": "p", "task": job["id"], "lease": job["lease"]}
+
+    call(api, "create_plan", id="p", tasks=graph("planner join:planner"), defaults={"timeout_seconds": 600})
+    _, held = take()
+    search = {"id": "search", "allow_failure": True, "needed_by": ["join"]}
+    assert "already has a task" in call(api, "report", **held, status="succeeded", add_tasks=[search, {"id": "join"}])
+    for repeat in (None, True):
+        assert call(api, "report", **held, status="succeeded", output=[], add_tasks=[search]).get("repeat") is repeat
+    call(api, "report", **take()[1], status="failed", error="Down")
+    job, held = take()
+    given = {"inputs": {"planner": []}, "failed_inputs": {"search": "Down"}}
+    assert job.items() >= (given | {"timeout_seconds": 600}).items()
+    assert call(api, "explain", plan="p", task="join", about="inputs") == given | {"total": 2}
+    assert "`task`" in call(api, "explain", plan="p", about="inputs")
+
+    call(api, "report", **held, status="succeeded", output={"found": None}, add_tasks=[{"id": "again"}])
+    _, held = take()
+    assert "`interrupt`" in call(api, "steer", plan="p", action="pause", interrupt=True)
+    call(api, "steer", plan="p", action="cancel", interrupt=True)
+    assert call(api, "heartbeat", **held)["stop"]
+    call(api, "report", **held, status="released")
+    result = {"state": "cancelled", "outputs": {"join": {"found": None}}, "failed": {"search": "Down"}, "total": 2}
+    assert call(api, "explain", plan="p", about="result") == result
