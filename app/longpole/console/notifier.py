@@ -84,11 +84,16 @@ class Notifier:
                 self.send(f"{plan} has ended: {event['data']['state']}.", plan=plan)
 
     def _follow(self, plan: str) -> None:
-        with suppress(Refused, Unreachable):  # the caller meets the same error, and reports it
+        try:
             for event in self._client.follow(plan, after=self._seen, keep=True):
                 if self._closed.is_set():
                     return
                 self._hear_once(event)
+        except (Refused, Unreachable):
+            pass  # the caller meets the same error, and reports it
+        except Exception:
+            if not self._closed.is_set():  # after that, the caller may have closed the client
+                raise
 
     def _hear_once(self, event: "EventView") -> None:
         with self._lock:
