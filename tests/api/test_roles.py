@@ -360,3 +360,12 @@ def test_a_worker_cannot_make_a_task_wait_for_one_that_will_not_run(clients, abo
     worker.report(jobs["mine"], add_tasks=[between], expect=403)
     assert worker.report(jobs["mine"], add_tasks=[{"depends_on": [above]}])["now_ready"] == ["theirs"]
     clients["planner"].post("/plans/p/tasks", between)
+
+
+@pytest.mark.parametrize("path", ["/plans/p", "/plans/p/tasks/G"])
+def test_approve_refuses_a_task_whose_context_is_not_as_it_was_seen(clients, path):
+    admin = clients["admin"]
+    admin.plan(graph("gate G:gate", gate={"needs_approval": True, "group": "G"}, G={"milestone": True}))
+    seen = admin.task("gate")["digest"]
+    clients["planner"].patch(path, {"description": "Do something else"})
+    assert admin.act("gate", "approve", digest=seen, expect=409)["code"] == "task_changed"

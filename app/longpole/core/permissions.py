@@ -134,10 +134,8 @@ def withdraw_for_inputs(board: Board, gaining: Collection[int]) -> None:
 
 def withdraw_for_context(board: Board, groups: Collection[str] | None = None) -> None:
     """Call when the text of these groups has changed, or with none the plan's. Their tasks get it as `context`."""
-    if board.actor is None or board.actor.may(ROLE_FOR["approve"]):
-        return
-    for task in board.everything():
-        if task.tally.approved and not task.finished:
+    for task in board.everything() if board.plan.ledger.has_gates else ():
+        if task.terms.needs_approval and not task.finished:
             above = task
             while groups and above.terms.group and above.terms.group not in groups:
                 above = board.ids[above.terms.group]
