@@ -119,3 +119,13 @@ def test_a_handler_that_times_out_is_told_so_and_its_dependent_goes_on(api, clie
     assert longpole.Worker("p").run(lambda task: task.failed_inputs or task.sleep(60)) == "succeeded"
     assert client.result("p")["outputs"] == {"B": {"A": "It timed out after 0.2 s."}}
     assert "A of p failed" in caplog.text
+
+
+@pytest.mark.parametrize("seconds", [None, 0])
+def test_a_429_that_names_no_delay_pauses_nothing_and_spends_no_try(api, seconds):
+    def handle(task):
+        if task.attempt == 1:
+            raise longpole.Release("429", retry_after_seconds=seconds, pause_pools=True)
+
+    api.plan("A")
+    assert longpole.Worker("p", url=api.url, token=TOKEN).run(handle) == "succeeded"

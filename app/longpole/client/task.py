@@ -169,7 +169,8 @@ def outcome_of_error(error: BaseException) -> Outcome:
         return {"status": "released", "question": _text(error, most=limits.NOTE_CHARACTERS), "review": error.review}
     if isinstance(error, Release):
         when = {"retry_after_seconds": error.retry_after_seconds, "wait_for": error.wait_for or None}
-        return {"status": "released", "error": _text(error) or None, "pause_pools": error.pause_pools or None} | when
+        pause = bool(error.pause_pools and error.retry_after_seconds)  # a provider's 429 need not name a delay
+        return {"status": "released", "error": _text(error) or None, "pause_pools": pause or None} | when
     if isinstance(error, Failure):
         retry = {"retryable": error.retryable, "retry_after_seconds": error.retry_after_seconds}
         return {"status": "failed", "error": _text(error)} | retry

@@ -49,7 +49,7 @@ def report_of(body: Outcome, task_id: str | None = None) -> WorkerReport:
             raise Problem("invalid", f"`{name}` goes only with the status `{status}`.")
     if body.review and not body.question:
         raise Problem("invalid", "`review` needs a `question` that says what is to be accepted.")
-    if body.pause_pools and not body.retry_after_seconds:
+    if body.pause_pools and body.retry_after_seconds is None:
         raise Problem("invalid", "`pause_pools` needs `retry_after_seconds`, which says for how long.")
     output, evidence = _stored("output", body.output), _stored("evidence", body.evidence)
     added = () if body.add_tasks is None else parsing.validate(Additions, {"add_tasks": body.add_tasks}).add_tasks
