@@ -1,3 +1,4 @@
+import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -5,6 +6,9 @@ import pytest
 from longpole.store import embedded
 from longpole.store.tables import Table
 from tests.support.harness import Api, Server, new_database, sql
+
+# A shell's background job ignores Ctrl-C, and so would each process to which a test sends one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +38,8 @@ def second_server(server):
 
 def wipe(database, keep=()):
     tables = [table for table in reversed(Table.metadata.sorted_tables) if table.name not in keep]
-    sql(database, "; ".join(f"DELETE FROM {table}" for table in tables))
+    # Without the lock, a late commit of the last test could stay, and the server would then trust its memory.
+    sql(database, "; ".join(["LOCK longpole.commits IN EXCLUSIVE MODE", *(f"DELETE FROM {table}" for table in tables)]))
 
 
 @pytest.fixture

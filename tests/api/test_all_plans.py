@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.harness import LONGPOLE, Api, environment, eventually, graph
+from tests.support.harness import LONGPOLE, Api, environment, eventually, graph, longpole
 
 
 def streamed(api, count, **request):
@@ -47,8 +47,8 @@ def test_pages_and_streams_give_each_event_once_while_two_replicas_commit(api, o
 def test_a_limited_token_gets_only_the_events_of_its_plans(api, server, limit):
     api.plan("A", workspace="red")
     api.plan("A", "q", workspace="blue")
-    create = [*LONGPOLE, "token", "create", uuid4().hex, "--role", "viewer", *limit, "--database-url", server.database]
-    with Api(api.url, subprocess.check_output(create, env=environment(), text=True).strip()) as red:
+    create = ["token", "create", uuid4().hex, "--role", "viewer", *limit, "--database-url", server.database]
+    with Api(api.url, longpole(*create)) as red:
         stream = streamed(red, 5)
         next(stream)
         api.drain("q")

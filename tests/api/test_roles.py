@@ -1,7 +1,6 @@
 """Every route, MCP tool and stream, under every role."""
 
 import json
-import subprocess
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import get_args
@@ -14,7 +13,7 @@ from longpole.api.mcp.tools import TOOLS
 from longpole.core.model import ROLES
 from longpole.service.replica import Replica
 from tests.conftest import wipe
-from tests.support.harness import LONGPOLE, Api, Server, environment, graph, new_database, sql
+from tests.support.harness import Api, Server, graph, longpole, new_database, sql
 from tests.support.polling import stream, until_waiting
 
 PLAN, TASK = "/plans/{id}", "/plans/{id}/tasks/{task}"
@@ -88,11 +87,7 @@ TOOL_CALLS = [
 
 
 def token(database, *args, expect=0):
-    done = subprocess.run(
-        [*LONGPOLE, "token", *args, "--database-url", database], env=environment(), capture_output=True, text=True
-    )
-    assert done.returncode == expect, done.stderr
-    return done.stdout.strip()
+    return longpole("token", *args, "--database-url", database, expect=expect)
 
 
 @pytest.fixture(scope="module")

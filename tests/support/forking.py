@@ -18,7 +18,8 @@ from importlib import import_module
 
 PRELOADED = ["longpole.cli.main", "longpole.cli.serving", "longpole.settings", "longpole.store.migrations"]
 PRELOADED += ["longpole.work.start", "longpole.work.between_runs", "longpole.work.landing", "longpole.cli.plan_source"]
-PRELOADED += ["httpx2", "httpcore2", "truststore", "encodings.idna", "uvloop"]
+PRELOADED += ["httpx2", "httpcore2", "truststore", "encodings.idna", "uvloop", "longpole.store.backup"]
+PRELOADED += ["sqlalchemy.dialects.postgresql.psycopg", "longpole.store.embedded"]
 
 
 class Forked:

@@ -36,6 +36,20 @@ def environment(**extra):
     return inherited | {"LONGPOLE_TOKEN": TOKEN, "XDG_STATE_HOME": _STATE} | extra
 
 
+def longpole(*args, expect=0, **env):
+    """Runs the command in a forked process, and asserts its exit code. Gives what it printed, or else its error."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        process = Forked([*map(str, args)], environment(**env), err, out)
+        try:
+            code = process.wait(90)
+        finally:
+            process.kill()
+        out.seek(0)
+        err.seek(0)
+        assert code == expect, err.read()
+        return (err if expect else out).read().strip()
+
+
 def sql(url, query, params=None):
     with psycopg.connect(url, autocommit=True) as conn:
         cursor = conn.execute(query, params)
@@ -72,7 +86,7 @@ def eventually(check, seconds=10):
 class Server:
     """`longpole serve` on a free port. With `wait=False`, call `wait` before use.
 
-    It is forked, unless it runs its own Postgres or is `fresh`: to time a start, or to set how Python starts.
+    It is forked, unless it is `fresh`: to time a start, or to set how Python starts.
     """
 
     def __init__(self, database=None, *args, port=0, wait=True, fresh=False, **env):
@@ -80,7 +94,7 @@ class Server:
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed by stop()
         args = ["serve", "--port", str(port), *map(str, args)]
         env = environment(**env, **({"LONGPOLE_DATABASE_URL": database} if database else {}))
-        if fresh or not database:
+        if fresh:
             pipes = {"stdout": subprocess.PIPE, "stderr": self._log, "text": True}
             self.process = subprocess.Popen([*LONGPOLE, *args], env=env, start_new_session=True, **pipes)
         else:

@@ -9,7 +9,7 @@ import pytest
 
 from longpole.client import credentials
 from tests.stored.fill import HERE
-from tests.support.harness import LONGPOLE, Api, Server, environment, eventually, sql
+from tests.support.harness import Api, Server, environment, eventually, longpole, sql
 
 
 @pytest.fixture
@@ -21,20 +21,14 @@ def owner(tmp_path, monkeypatch):
     return env | {"BROWSER": ""}
 
 
-def longpole(env, *args, expect=0):
-    done = subprocess.run([*LONGPOLE, *map(str, args)], env=environment(**env), capture_output=True, text=True)
-    assert done.returncode == expect, done.stderr
-    return (done.stderr if expect else done.stdout).strip()
-
-
 def test_the_owner_needs_no_set_up_and_the_token_is_neither_printed_nor_logged(owner, tmp_path):
     folder = tmp_path / "data"
     with Server(None, "--data-dir", folder, "--log-level", "debug", **owner) as server:
         printed = [server.process.stdout.readline().strip() for _ in range(4)]
-        token = longpole(owner, "token", "show", "--url", server.url)
+        token = longpole("token", "show", "--url", server.url, **owner)
         script = f"""{printed[3]}\napi /plans -d '{{"id": "p"}}' >/dev/null; api /whoami"""
         assert '"owner"' in subprocess.check_output(["sh", "-c", script], env=environment(**owner), text=True)
-        links = [printed[1], longpole(owner, "open", "p", "--url", server.url.replace("127.0.0.1", "localhost"))]
+        links = [printed[1], longpole("open", "p", "--url", server.url.replace("127.0.0.1", "localhost"), **owner)]
         for link in links:
             with Api(link.partition("/sign-in")[0], None) as browser:
                 browser.get("/plans/p", expect=401)
@@ -45,7 +39,7 @@ def test_the_owner_needs_no_set_up_and_the_token_is_neither_printed_nor_logged(o
         assert token not in " ".join(printed)
     [file] = (path for path in tmp_path.rglob("owner-*"))
     assert (file.read_text().strip(), stat.S_IMODE(file.stat().st_mode)) == (token, 0o600)
-    assert longpole(owner, "token", "show", "--data-dir", folder) == token
+    assert longpole("token", "show", "--data-dir", folder, **owner) == token
 
 
 def test_replicas_share_one_token_which_goes_only_to_them_while_they_run(owner, database):
@@ -76,7 +70,7 @@ def test_revoking_the_token_ends_what_it_made_and_the_next_start_makes_another(o
     with Server(database, **owner) as server, Api(server.url, old := credentials.find_token(server.url)) as api:
         api.plan("A")
         with Api(server.url, api.post("/plans/p/run-tokens")["token"]) as agent:
-            longpole(owner, "token", "revoke", "owner", "--database-url", database)
+            longpole("token", "revoke", "owner", "--database-url", database, **owner)
             eventually(lambda: agent.http.get("/whoami").status_code == 401)
     with Server(database, **owner) as server:
         assert credentials.find_token(server.url) not in (old, None)
@@ -95,13 +89,13 @@ def test_only_serve_migrates_the_database_of_an_earlier_release(owner, database)
     """Its service may still be running, and there is no way back."""
     sql(database, (HERE / "0001.sql").read_text())
     for command in (["token", "show"], ["token", "create", "ci", "--role", "worker"]):
-        assert "`longpole serve`" in longpole(owner, *command, "--database-url", database, expect=1)
+        assert "`longpole serve`" in longpole(*command, "--database-url", database, expect=1, **owner)
     assert sql(database, "SELECT version_num FROM longpole.alembic_version") == [("0001",)]
 
 
 def test_a_command_of_a_run_never_falls_back_to_the_owner(owner, database):
     with Server(database, **owner) as server:
         inside = owner | {"LONGPOLE_URL": server.url, "LONGPOLE_RUN": "1"}
-        assert "needs a token" in longpole(inside, "plans", expect=1)
+        assert "needs a token" in longpole("plans", expect=1, **inside)
         for command in (["show"], ["create", "mine", "--role", "admin"]):
-            assert "`longpole work` starts" in longpole(inside, "token", *command, expect=1)
+            assert "`longpole work` starts" in longpole("token", *command, expect=1, **inside)

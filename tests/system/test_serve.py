@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 
 import psutil
 import pytest
@@ -14,31 +13,24 @@ from prometheus_client.parser import text_string_to_metric_families
 from longpole.store import migrations
 from longpole.store.tables import SCHEMA, Table
 from tests.support.harness import (
-    LONGPOLE,
     Api,
     Server,
     cut_connections,
-    environment,
     eventually,
     graph,
     ids,
+    longpole,
     new_database,
     sql,
 )
 
 
-def longpole(*args, expect=0):
-    done = subprocess.run([*LONGPOLE, *map(str, args)], env=environment(), capture_output=True, text=True, timeout=90)
-    assert done.returncode == expect, done.stderr
-    return done
-
-
 def test_the_embedded_database_keeps_its_data_and_ctrl_c_leaves_no_process(tmp_path):
-    with Server(None, "--data-dir", tmp_path / "my data") as server, Api(server.url) as api:
+    with Server(None, "--data-dir", tmp_path / "my data", fresh=True) as server, Api(server.url) as api:
         api.plan("A B:A")
         [job] = api.take()
         children = psutil.Process(server.process.pid).children(recursive=True)
-        assert "Another longpole process" in longpole("serve", "--data-dir", tmp_path / "my data", expect=1).stderr
+        assert "Another longpole process" in longpole("serve", "--data-dir", tmp_path / "my data", expect=1)
         os.killpg(server.process.pid, signal.SIGINT)
         assert server.process.wait(30) == 0
         assert children and not psutil.wait_procs(children, 5)[1]
@@ -66,18 +58,18 @@ def test_the_migrated_schema_is_that_of_the_models(server):
 def test_a_newer_schema_is_refused(database):
     migrations.upgrade(database)
     sql(database, "UPDATE longpole.alembic_version SET version_num = '9999'")
-    assert "newer than this Longpole" in longpole("serve", "--database-url", database, expect=1).stderr
+    assert "newer than this Longpole" in longpole("serve", "--database-url", database, expect=1)
 
 
 @pytest.mark.parametrize("url", ["postgresql://me:hunter2@/x?host=/nowhere", "postgres//me:hunter2@localhost/x"])
 def test_a_database_that_cannot_be_used_is_named_without_its_password(url):
-    message = longpole("serve", "--database-url", url, expect=1).stderr
+    message = longpole("serve", "--database-url", url, expect=1)
     assert "database" in message
     assert "hunter2" not in message and "Traceback" not in message
 
 
 def test_a_port_in_use_is_a_plain_error(server):
-    assert "--port" in longpole("serve", "--database-url", server.database, "--port", server.port, expect=1).stderr
+    assert "--port" in longpole("serve", "--database-url", server.database, "--port", server.port, expect=1)
 
 
 def test_logs_are_json_with_request_ids_and_hold_no_secret(database):
@@ -120,7 +112,7 @@ def test_a_backup_of_a_running_service_restores_into_the_embedded_database_and_b
     api.report(api.take()[0], output="kept")
     [job] = api.take()
     longpole("backup", tmp_path / "first", "--database-url", server.database)
-    assert "longpole" in longpole("restore", tmp_path / "first", "--database-url", server.database, expect=1).stderr
+    assert "longpole" in longpole("restore", tmp_path / "first", "--database-url", server.database, expect=1)
     longpole("restore", tmp_path / "first", "--data-dir", tmp_path / "data")
     longpole("backup", tmp_path / "second", "--data-dir", tmp_path / "data")
     longpole("restore", tmp_path / "second", "--database-url", target := new_database(postgres))
@@ -132,7 +124,7 @@ def test_a_backup_of_a_running_service_restores_into_the_embedded_database_and_b
 
 def test_admin_commands_refuse_a_folder_with_no_database(tmp_path):
     for command in (["backup", tmp_path / "dump"], ["token", "list"], ["prune"]):
-        assert "no Longpole database" in longpole(*command, "--data-dir", tmp_path / "typo", expect=1).stderr
+        assert "no Longpole database" in longpole(*command, "--data-dir", tmp_path / "typo", expect=1)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -143,7 +135,7 @@ def test_prune_removes_only_old_finished_plans_and_only_when_told_to(api, server
     api.report(api.take(plan="stuck")[0], "failed")
     clock.advance(31 * 86_400)
     api.drain("recent")
-    assert longpole("prune", "--database-url", server.database).stdout == "old\n"
+    assert longpole("prune", "--database-url", server.database) == "old"
     assert api.get("/plans")["total"] == 4
     longpole("prune", "--yes", "--database-url", server.database)
     assert ids(api.get("/plans")["plans"]) == ["stuck", "open", "recent"]

@@ -20,7 +20,8 @@ def playwright():
 
 @pytest.fixture(scope="package")
 def browser(playwright):
-    names = ("chromium", "chromium-browser", "google-chrome")
+    # The headless shell is the same engine without a browser's own windows, which take most of a tab's time.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     found = next(filter(None, map(shutil.which, names)), playwright.chromium.executable_path)
     if not os.path.exists(found):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
