@@ -9,6 +9,8 @@ import psutil
 from bench.rig import connections, create, encode, heading, layered, on_pool, rate, replica, row, successes
 from bench.work import overhead
 
+_RELEASED = {"status": "released", "output": None, "retry_after_seconds": 0}  # so that a small plan never ends
+
 
 async def _median_ms(http, method, path, body=None):
     """Of 200 calls, or of as many as fit in 3 seconds."""
@@ -56,7 +58,7 @@ async def neighbours(rig):
             while len(times) < 2 or not busy.done():
                 times.append(await small.timed("POST", "/dispatch", {"plan": "small"}))
                 [outcome] = successes(small.last()["tasks"])
-                outcomes = [outcome | {"status": "released", "output": None}]  # so that the plan never ends
+                outcomes = [outcome | _RELEASED]
                 times.append(await small.timed("POST", "/dispatch", {"limit": 0, "outcomes": outcomes}))
                 await asyncio.sleep(0.005)
             took = await busy
