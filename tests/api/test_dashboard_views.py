@@ -315,20 +315,11 @@ def test_pages_forbid_inline_and_foreign_code_and_stay_out_of_the_schema(api):
     assert not {"/", "/sign-in", "/assets/{name}"} & paths.keys()
 
 
-def test_the_sign_in_opens_only_its_own_files_and_sets_a_guarded_cookie(database):
+def test_the_sign_in_trades_a_token_for_a_session_that_makes_no_other(database):
     with Server(database, LONGPOLE_TOKEN="s3cret") as server, Api(server.url, None) as api:
-        api.get("/sign-in/base.css")
-        api.get("/sign-in/main.js", expect=404)
-        api.get("/assets/main.js", expect=401)
         api.post("/sign-in", {"token": "wrong"}, expect=401)
         api.post("/sign-in", {"token": "s3cret"}, headers={"Origin": "http://localhost:1"}, expect=403)
-
-        def cookie(**headers):
-            return set(
-                api.http.post("/sign-in", json={"token": "s3cret"}, headers=headers).headers["set-cookie"].split("; ")
-            )
-
-        assert "Secure" in cookie(**{"X-Forwarded-Proto": "https"})
-        assert cookie() & {"HttpOnly", "SameSite=strict", "Secure"} == {"HttpOnly", "SameSite=strict"}
-        assert api.get("/whoami")["role"] == "admin"
+        session = api.post("/sign-in", {"token": "s3cret"})["session"]
+        assert api.get("/whoami", headers={"Authorization": f"Bearer {session}"})["role"] == "admin"
+        api.post("/sign-in", {"token": session}, expect=403)
         assert "s3cret" not in server.log()

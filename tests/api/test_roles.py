@@ -26,7 +26,8 @@ SERVED = {
 # The least role that may make each call, and a body that gets as far as the check.
 ROUTES = {
     **{(method, path): ("viewer", None) for method, path in sorted(SERVED) if method == "GET"},
-    **{("GET", path): ("anyone", None) for path in ("/health", "/ready", "/sign-in", "/sign-in/{name}")},
+    **{("GET", path): ("anyone", None) for path in ("/health", "/ready", "/sign-in", "/", "/docs")},
+    **{("GET", path): ("anyone", None) for path in ("/assets/{name}", "/assets/{folder}/{name}")},
     ("DELETE", "/sign-in"): ("anyone", None),
     ("POST", "/sign-in"): ("anyone", {}),
     ("POST", "/sign-in-links"): ("viewer", None),

@@ -12,7 +12,7 @@ def age(server, interval):
 
 def visit(url, path):
     with Api(url, None) as browser:
-        return browser.http.get(path).status_code
+        return browser.http.post("/sign-in", json={"token": path.partition("=")[2]}).status_code
 
 
 def test_a_link_signs_in_one_browser_on_any_replica_until_it_signs_out(api, other):
@@ -20,8 +20,7 @@ def test_a_link_signs_in_one_browser_on_any_replica_until_it_signs_out(api, othe
     with Api(api.url, path.partition("=")[2]) as code:
         code.get("/whoami", expect=401)
     with Api(other.url, None) as browser:
-        assert browser.http.get(path).headers["location"] == "/"
-        [session] = browser.http.cookies.values()
+        session = browser.sign_in(path)
         assert browser.get("/whoami")["name"] == "root"
         browser.post("/sign-in-links", expect=403)
         assert visit(api.url, path) == 401
@@ -34,7 +33,7 @@ def test_a_link_signs_in_one_browser_on_any_replica_until_it_signs_out(api, othe
 def test_of_many_who_open_a_link_at_once_one_gets_in(api, other):
     path = api.post("/sign-in-links")["path"]
     with ThreadPoolExecutor(6) as pool:
-        assert sorted(pool.map(visit, [api.url, other.url] * 3, [path] * 6)) == [303] + [401] * 5
+        assert sorted(pool.map(visit, [api.url, other.url] * 3, [path] * 6)) == [200] + [401] * 5
 
 
 def test_a_link_expires_and_its_row_is_swept(api, server):

@@ -167,7 +167,11 @@ def test_an_import_neither_finds_nor_merges_into_another_workspaces_plan(admin, 
 
 def test_the_tokens_that_it_makes_have_its_limits(admin, red, job):
     with Api(admin.url, None) as browser:
-        browser.http.get(red.post("/sign-in-links")["path"])
+        browser.sign_in(red.post("/sign-in-links")["path"])
+        assert [plan["id"] for plan in browser.get("/plans")["plans"]] == ["p"]
+    pasted = red.http.headers["Authorization"].removeprefix("Bearer ")
+    with Api(admin.url, red.post("/sign-in", {"token": pasted})["session"]) as browser:
+        assert browser.get("/whoami") == red.get("/whoami")
         assert [plan["id"] for plan in browser.get("/plans")["plans"]] == ["p"]
     with Api(admin.url, red.post("/plans/p/run-tokens")["token"]) as run:
         assert THEIRS not in json.dumps(run.explain())

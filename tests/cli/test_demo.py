@@ -23,7 +23,7 @@ def test_the_demo_shows_each_kind_of_wait_and_leaves_nothing_behind(tmp_path):
                 assert "simulated" in demo.stdout.readline()
                 assert list(Path(scratch).iterdir())
                 with Api(url, None) as api:
-                    api.http.get(link)
+                    api.sign_in(link)
                     watch(api, plan)
                 children = psutil.Process(demo.pid).children(recursive=True)
             finally:

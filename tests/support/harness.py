@@ -185,6 +185,13 @@ class Api:
     def delete(self, path, **options):
         return self.call("DELETE", path, **options)
 
+    def sign_in(self, link, **options):
+        """Spend a link as the sign-in page does, and send the session's token from now on."""
+        reply = self.post("/sign-in", {"token": link.partition("code=")[2].partition("#")[0]}, **options)
+        if "session" in reply:
+            self.http.headers["Authorization"] = f"Bearer {reply['session']}"
+        return reply.get("session")
+
     def pages(self, path, field, **params):
         found, cursor = [], {}
         while True:

@@ -32,7 +32,9 @@ def test_the_owner_needs_no_set_up_and_the_token_is_neither_printed_nor_logged(o
         for link in links:
             with Api(link.partition("/sign-in")[0], None) as browser:
                 browser.get("/plans/p", expect=401)
-                assert [browser.http.get(link).status_code for _ in range(2)] == [303, 401]
+                browser.get(link)
+                browser.sign_in(link)
+                browser.sign_in(link, expect=401)
                 browser.get("/plans/p")
         secrets = [token, *re.findall(r"code=([\w-]+)", " ".join(links))]
         assert [secret for secret in secrets if secret in server.log()] == []

@@ -20,8 +20,8 @@ _HURRY = "{ const wait = setTimeout; window.setTimeout = (run, ms = 0) => wait(r
 def tab(browser, url, token=TOKEN, hurry=True, **options):
     """A page that must raise no error, break no policy and call no other address."""
     with browser.new_context(base_url=url, **{"reduced_motion": "reduce", **options}) as context:
-        cookie = {"name": f"longpole_token_{url.rpartition(':')[2]}", "value": token, "url": url}
-        context.add_cookies([cookie] if token else [])
+        if token:
+            context.add_init_script(f"if (origin === {url!r}) localStorage['longpole-session'] ??= {token!r}")
         if hurry:
             context.add_init_script(_HURRY)
         page, faults = context.new_page(), []

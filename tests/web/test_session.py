@@ -2,10 +2,11 @@
 
 import re
 import signal
+import subprocess
 
 from playwright.sync_api import expect
 
-from tests.support.harness import TOKEN, Api, Server, graph
+from tests.support.harness import LONGPOLE, TOKEN, Api, Server, environment, graph
 from tests.web.pages import GATE, drop, node, open_task, press, region, tab, toast, token_of
 
 
@@ -49,15 +50,47 @@ def test_signing_in_keeps_the_address_and_hides_the_token(browser, api):
         expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
         sign_in(page, TOKEN)
         expect(region(page, "Why")).to_be_visible()
-        assert page.evaluate("document.cookie + JSON.stringify([localStorage, sessionStorage])") == "[{},{}]"
-        page.context.add_cookies([cookie | {"value": "one-that-was-revoked"} for cookie in page.context.cookies()])
+        [session] = page.evaluate("Object.values(localStorage)")
+        assert TOKEN not in session
+        api.delete("/sign-in", headers={"Authorization": f"Bearer {session}"})
         expect(page).to_have_url(f"{api.url}/sign-in#/plans/p/tasks/A")
         expect(page.get_by_role("alert")).to_contain_text("You were signed out")
         sign_in(page, TOKEN)
         press(page, "Sign out")
         expect(page).to_have_url(f"{api.url}/sign-in")
-        assert not page.context.cookies()
+        assert page.evaluate("localStorage.length") == 0
         assert not [url for url in urls if TOKEN in url]
+
+
+def test_a_link_works_once_and_leaves_no_cookie_for_other_ports(browser, api):
+    api.plan("A")
+    link = api.post("/sign-in-links")["path"] + "#/plans/p"
+    with tab(browser, api.url, None) as page:
+        page.context.add_cookies([{"name": "longpole_token_8000", "value": "from-0.2.0", "url": api.url}])
+        with page.expect_response("**/events?*") as stream:
+            page.goto(link)
+        assert stream.value.status == 200
+        expect(node(page, "A")).to_be_visible()
+        assert not page.context.cookies()
+        page.goto(link)
+        expect(page.get_by_role("alert")).to_contain_text("This link has been used")
+        page.get_by_role("link", name="Continue").click()
+        expect(node(page, "A")).to_be_visible()
+
+
+def test_open_gives_the_browser_no_secret_and_its_link_can_be_pasted(browser, api, tmp_path):
+    api.plan("A")
+    program = tmp_path / "browser"
+    program.write_text('#!/bin/sh\necho "$@"\n')
+    program.chmod(0o755)
+    env = environment(BROWSER=str(program), LONGPOLE_TOKEN=TOKEN)
+    printed = subprocess.check_output([*LONGPOLE, "open", "p", "--url", api.url], env=env, text=True)
+    link, arguments = printed.splitlines()
+    assert arguments == f"{api.url}/#/plans/p"
+    with tab(browser, api.url, None) as page:
+        page.goto(arguments)
+        sign_in(page, link)
+        expect(node(page, "A")).to_be_visible()
 
 
 def test_a_role_is_offered_only_what_it_may_do(browser, api, server):
@@ -96,3 +129,5 @@ def test_the_api_reference_leads_to_the_sign_in_and_needs_no_other_address(brows
         press(page, "Try it out")
         press(page, "Execute")
         expect(page.locator(".live-responses-table")).to_contain_text('"admin"')
+        expect(page.locator("body")).not_to_contain_text(page.evaluate("localStorage['longpole-session']"))
+        expect(page.locator(".errors-wrapper")).to_have_count(0)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
-from starlette.requests import cookie_parser
 from starlette.types import Scope
 
 from longpole.core import permissions
@@ -15,8 +14,8 @@ from longpole.schemas.plans import Changes
 from longpole.service.tokens import Bearer, TokenCache
 
 PROBES = ("/health", "/ready")  # these answer anyone
-SIGN_IN = "/sign-in"  # this, and what lies under it, needs no token
-_COOKIE = "longpole_token"
+SIGN_IN = "/sign-in"
+_PAGES, _ASSETS = ("/", "/docs", SIGN_IN), "/assets/"  # the same for everyone: a page asks for its data with a token
 _READING = ("GET", "HEAD", "OPTIONS")
 _ADDING_TASKS = ("add_task", "change_plan", "edit_plan")  # two routes and an MCP tool
 _RUN_TOKEN = (
@@ -43,23 +42,15 @@ def refuse_cross_origin(scope: Scope, headers: Headers) -> None:
     raise Problem("cross_origin", "A page of another origin may not change anything here.")
 
 
-def cookie_name(headers: Headers) -> str:
-    """Browsers share cookies between ports. Without the port, signing in to a demo would sign out of the service."""
-    port = headers.get(b"host", b"").partition(b":")[2].rpartition(b":")[2]
-    return f"{_COOKIE}_{port.decode()}" if port.isdigit() else _COOKIE
-
-
 def token(headers: Headers) -> str:
+    """Never from a cookie: a browser sends those to every port of a host, and so to any server that an agent starts."""
     scheme, _, given = headers.get(b"authorization", b"").decode(errors="replace").partition(" ")
-    if scheme.lower() == "bearer":
-        return given.strip()
-    cookies = cookie_parser(headers.get(b"cookie", b"").decode(errors="replace"))
-    return cookies.get(cookie_name(headers), "")
+    return given.strip() if scheme.lower() == "bearer" else ""
 
 
 async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> Bearer | None:
-    """None only for the sign-in."""
-    if f"{scope['path']}/".startswith(f"{SIGN_IN}/"):
+    """None only for the sign-in and the pages' files."""
+    if scope["path"] in _PAGES or scope["path"].startswith(_ASSETS):
         return None
     given = token(headers)
     if not (holder := given and await token_cache.holder(given)):

@@ -10,7 +10,6 @@ from itertools import count
 
 from prometheus_client import Histogram
 from starlette.requests import ClientDisconnect
-from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from longpole.api import access, errors
@@ -23,8 +22,6 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 _GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
-# Where a browser that is not signed in is sent. The fragment tells the sign-in where to return.
-_PAGES = {"/": access.SIGN_IN, "/docs": f"{access.SIGN_IN}#docs"}
 # Successes that would drown the log.
 _ROUTINE = ("/dispatch", "/outcome", "/heartbeat", "/mcp")
 
@@ -68,9 +65,7 @@ class Middleware:
             if not isinstance(error, Problem):
                 log.exception("A request failed")
                 error = errors.internal()
-            if error.status == 401 and scope["path"] in _PAGES and b"text/html" in headers.get(b"accept", b""):
-                await RedirectResponse(_PAGES[scope["path"]], 303)(scope, receive, stamp)
-            elif not status:
+            if not status:
                 await errors.response(error)(scope, receive, stamp)
         _record(scope, status, time.perf_counter() - started)
         return None

@@ -1,4 +1,4 @@
-"""Tokens that expire: sign-in links, the browser sessions that they become, and the tokens of `work` runs.
+"""Tokens that expire: sign-in links, browser sessions, and the tokens of `work` runs.
 
 Each is made by a lasting token, has no more rights than that one, and ends when that one is revoked.
 """
@@ -17,7 +17,7 @@ from longpole.service.tokens import TEMPORARY, Bearer, digest, new
 from longpole.store.database import Connection
 from longpole.store.queries import tokens
 
-LINK_LIFE, SESSION_LIFE = timedelta(minutes=10), timedelta(days=30)
+_LINK_LIFE, _SESSION_LIFE = timedelta(minutes=10), timedelta(days=30)
 _RUN_LIFE = timedelta(minutes=1)
 # An expired row is kept this long, so that a run can renew its token after an outage or a laptop's sleep.
 _KEPT = timedelta(days=30)
@@ -39,14 +39,18 @@ async def _issue(
 async def create_link(replica: Replica, issuer: Bearer) -> str:
     """A code that signs one browser in as the issuer."""
     async with replica.db.connection() as conn:
-        return await _issue(conn, issuer, "link", LINK_LIFE, issuer.name, issuer.role, issuer.plan_key)
+        return await _issue(conn, issuer, "link", _LINK_LIFE, issuer.name, issuer.role, issuer.plan_key)
 
 
-async def redeem_link(replica: Replica, code: str) -> str | None:
-    """The token of a new session, or None if the code is unknown, used or expired."""
-    session = new(TEMPORARY)
+async def create_session(replica: Replica, secret: str) -> str:
+    """The token that a browser keeps, for a link's code, which this spends, or for a lasting token."""
+    issuer, session = await replica.token_cache.holder(secret), new(TEMPORARY)
     async with replica.db.connection() as conn:
-        return session if await tokens.redeem(conn, digest(code), digest(session), SESSION_LIFE) else None
+        if issuer:
+            return await _issue(conn, issuer, "session", _SESSION_LIFE, issuer.name, issuer.role, issuer.plan_key)
+        if await tokens.redeem(conn, digest(secret), digest(session), _SESSION_LIFE):
+            return session
+    raise Problem("unauthorized", "This token is unknown or revoked.")
 
 
 async def end_session(replica: Replica, token: str) -> None:

@@ -7,7 +7,7 @@ import { inbox, showInbox, watchInbox } from "./inbox/inbox.js";
 import { showOverview } from "./overview/overview.js";
 import { showPlan } from "./plan/plan.js";
 import { here, href } from "./shared/address.js";
-import { call, caller, get } from "./shared/api.js";
+import { call, caller, forgetSession, get } from "./shared/api.js";
 import { h, patch } from "./shared/dom.js";
 import { keepFresh } from "./shared/live.js";
 import { button } from "./shared/parts.js";
@@ -49,6 +49,7 @@ async function signOut(event) {
   caller.leaving = true; // so that a poll which is refused meanwhile does not lead to the sign-in first
   try {
     await pending(event.currentTarget, call("DELETE", "/sign-in"));
+    forgetSession();
     sessionStorage.clear(); // what was typed and not sent
     location.replace("/sign-in");
   } catch {

@@ -1,30 +1,44 @@
-// Trades a token for a cookie. The fragment names the page that was asked for, and survives the redirect here.
+// Trades a link or a token for a session. The fragment names the page that was asked for.
 
+import { authorization, keepSession } from "./shared/api.js";
+
+const SPENT =
+  "This link has been used, or has expired. If it is new and you did not use it, someone else did: revoke your token.";
 const form = document.querySelector("form");
 const error = form.querySelector(".error");
-const enter = () => location.replace(location.hash === "#docs" ? "/docs" : `/${location.hash}`);
+const wanted = () => (location.hash === "#docs" ? "/docs" : `/${location.hash}`);
+const codeIn = (text) => text.match(/\/sign-in\?code=([\w-]+)/)?.[1];
 
-// A link that works is redirected, and never shows this page.
-if (new URLSearchParams(location.search).has("code")) error.textContent = "This link has been used, or has expired.";
-
-form.onsubmit = async (event) => {
-  event.preventDefault();
+async function signIn(text) {
+  const code = codeIn(text);
   try {
-    const body = JSON.stringify({ token: form.querySelector("input").value.trim() });
-    const reply = await fetch("/sign-in", { method: "POST", body });
-    if (reply.ok) enter();
-    else error.textContent = (await reply.json()).detail;
+    const reply = await fetch("/sign-in", { method: "POST", body: JSON.stringify({ token: code ?? text }) });
+    const { session, detail } = await reply.json();
+    if (reply.ok) {
+      keepSession(session);
+      location.replace(wanted());
+    } else error.textContent = code && reply.status === 401 ? SPENT : detail;
+    return reply.ok;
   } catch {
     error.textContent = "The service cannot be reached. Try again in a moment.";
+    return false;
   }
-};
+}
 
-// A link from another site arrives without the strict cookie, even for someone who is signed in.
-fetch("/whoami")
-  .then(async (reply) => {
-    if (reply.ok) enter();
-    else if ((await reply.json()).cause.includes("revoked")) {
-      error.textContent ||= "You were signed out: your token or session was revoked, or has expired.";
-    }
-  })
-  .catch(() => {});
+async function start() {
+  const linked = codeIn(location.href);
+  if ((linked && (await signIn(location.href))) || !authorization().Authorization) return;
+  const { ok, status } = await fetch("/whoami", { headers: authorization() });
+  // A spent link is shown even to someone who is signed in, since it may have been stolen.
+  if (ok && linked) Object.assign(form.querySelector("a"), { href: wanted(), hidden: false });
+  else if (ok) location.replace(wanted());
+  else if (status === 401) {
+    error.textContent ||= "You were signed out: your token or session was revoked, or has expired.";
+  }
+}
+
+form.onsubmit = (event) => {
+  event.preventDefault();
+  signIn(form.querySelector("input").value.trim());
+};
+start().catch(console.warn);

@@ -1,14 +1,14 @@
 """What a browser loads: the dashboard, its sign-in and the API reference. None may run scripts of other origins."""
 
+import re
 from importlib.resources import files
 from pathlib import Path
 
 from fastapi import Request, Response
-from fastapi.responses import RedirectResponse
 from pydantic import Field
 
 from longpole.api import access
-from longpole.api.routing import ANY_PLAN, ThisReplica, needs, router
+from longpole.api.routing import ThisReplica, needs, router
 from longpole.core.problems import Problem
 from longpole.schemas.fields import Body
 from longpole.service import temporary_tokens
@@ -30,9 +30,6 @@ _DASHBOARD = f"{_POLICY}; img-src 'self'; require-trusted-types-for 'script'; tr
 _SWAGGER_POLICY = f"{_POLICY}; img-src 'self' data:"
 routes = router("Dashboard")
 
-_SIGN_IN_FILES = ("base.css", "sign-in.js", "icon.svg")
-_COOKIE_SECONDS = int(temporary_tokens.SESSION_LIFE.total_seconds())
-
 
 def _file(name: str, policy: str = _DASHBOARD) -> Response:
     media_type = _TYPES.get(Path(name).suffix)
@@ -43,62 +40,46 @@ def _file(name: str, policy: str = _DASHBOARD) -> Response:
 
 
 class SignIn(Body):
-    token: str = Field(max_length=2_000)
-
-
-def _with_cookie(reply: Response, request: Request, token: str) -> Response:
-    name = access.cookie_name(dict(request.scope["headers"]))
-    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-    reply.set_cookie(name, token, max_age=_COOKIE_SECONDS, httponly=True, samesite="strict", secure=secure)
-    return reply
+    token: str = Field(max_length=2_000)  # or the code of a link
 
 
 @routes.get(access.SIGN_IN, include_in_schema=False)
-async def sign_in_page(replica: ThisReplica, request: Request, code: str = "") -> Response:
-    """A link's `code` is spent by this request, so it is worthless in a browser's history or a proxy's log."""
-    if code and (session := await temporary_tokens.redeem_link(replica, code)):
-        return _with_cookie(RedirectResponse("/", 303), request, session)
-    page = _file("sign-in.html")
-    page.status_code = 401 if code else 200
-    return page
-
-
-@routes.get(access.SIGN_IN + "/{name}", include_in_schema=False)
-async def sign_in_asset(name: str) -> Response:
-    return _file(name if name in _SIGN_IN_FILES else "")
+async def sign_in_page(request: Request, code: str = "") -> Response:
+    """The page spends a link's `code` at once, so it is worthless in a browser's history or a proxy's log."""
+    reply = _file("sign-in.html")
+    for name in request.cookies:
+        if re.fullmatch(r"longpole_token(_[0-9]+)?", name):  # releases before 0.3.0 left a live token in these
+            reply.delete_cookie(name)
+    return reply
 
 
 @routes.post(access.SIGN_IN, include_in_schema=False, openapi_extra=needs("viewer"))
-async def sign_in(replica: ThisReplica, request: Request, body: SignIn) -> Response:
-    if not await replica.token_cache.holder(body.token):
-        raise Problem("unauthorized", "This token is unknown or revoked.")
-    return _with_cookie(Response(status_code=204), request, body.token)
+async def sign_in(replica: ThisReplica, body: SignIn) -> dict[str, str]:
+    return {"session": await temporary_tokens.create_session(replica, body.token)}
 
 
 @routes.delete(access.SIGN_IN, include_in_schema=False, openapi_extra=needs("viewer"))
 async def sign_out(replica: ThisReplica, request: Request) -> Response:
-    headers, reply = dict(request.scope["headers"]), Response(status_code=204)
-    await temporary_tokens.end_session(replica, access.token(headers))
-    reply.delete_cookie(access.cookie_name(headers))
-    return reply
+    await temporary_tokens.end_session(replica, access.token(dict(request.scope["headers"])))
+    return Response(status_code=204)
 
 
-@routes.get("/", include_in_schema=False, openapi_extra=ANY_PLAN)
+@routes.get("/", include_in_schema=False)
 async def page() -> Response:
     return _file("index.html")
 
 
-@routes.get("/assets/{name}", include_in_schema=False, openapi_extra=ANY_PLAN)
+@routes.get("/assets/{name}", include_in_schema=False)
 async def asset(name: str) -> Response:
     return _file(name)
 
 
-@routes.get("/assets/{folder}/{name}", include_in_schema=False, openapi_extra=ANY_PLAN)
+@routes.get("/assets/{folder}/{name}", include_in_schema=False)
 async def asset_in_folder(folder: str, name: str) -> Response:
     return _file(f"{folder}/{name}")
 
 
-# FastAPI's own page would run whatever a CDN serves, on the origin that holds the sign-in cookie.
-@routes.get("/docs", include_in_schema=False, openapi_extra=ANY_PLAN)
+# FastAPI's own page would run whatever a CDN serves, on the origin that holds the session's token.
+@routes.get("/docs", include_in_schema=False)
 async def reference() -> Response:
     return _file("reference/index.html", _SWAGGER_POLICY)

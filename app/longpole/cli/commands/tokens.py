@@ -89,13 +89,13 @@ def revoke(name: str, data_dir: DataDir = None, database_url: DatabaseUrl = None
 def open_dashboard(
     plan: Annotated[str | None, typer.Argument(help="Go straight to this plan.")] = None, url: Url = DEFAULT_URL
 ) -> None:
-    """Open the dashboard, by a link that signs one browser in within 10 minutes."""
+    """Open the dashboard, and print a link that signs one browser in within 10 minutes."""
     import webbrowser
 
-    client = Client(url)
-    link = client.url + client.call("POST", "/sign-in-links")["path"] + (f"#{path('plans', plan)}" if plan else "")
-    typer.echo(link)
-    # With no desktop, a text browser would use up the link. So would any browser, when a script wants the link.
+    client, page = Client(url), f"#{path('plans', plan)}" if plan else ""
+    typer.echo(client.url + client.call("POST", "/sign-in-links")["path"] + page)
+    # With no desktop, a text browser would take over the terminal. A script wants only the link.
     desktop = sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
     if os.environ.get("BROWSER") or (desktop and sys.stdout.isatty()):
-        webbrowser.open(link)
+        typer.echo("If the browser asks you to sign in, paste this link there.", err=True)
+        webbrowser.open(f"{client.url}/{page}")  # not the link: other users can read a program's arguments

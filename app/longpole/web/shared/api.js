@@ -13,6 +13,16 @@ export class Refused extends Error {
 
 export const path = (...parts) => parts.map((part) => `/${encodeURIComponent(part)}`).join("");
 
+// The session's token is in localStorage, which no other port can read. A cookie would be sent to all of them.
+const SESSION = "longpole-session";
+export const keepSession = (token) => localStorage.setItem(SESSION, token);
+export const forgetSession = () => localStorage.removeItem(SESSION);
+
+export function authorization() {
+  const token = localStorage.getItem(SESSION);
+  return token ? { Authorization: `Bearer ${token}` } : {};
+}
+
 const unanswered = new Set();
 let lastAnswer = 0;
 
@@ -30,7 +40,7 @@ export async function call(method, url, { query = {}, body, key, patience = PATI
   unanswered.add(request);
   const reply = await fetch(search.size ? `${url}?${search}` : url, {
     method,
-    headers: key && { "Idempotency-Key": key },
+    headers: { ...authorization(), ...(key && { "Idempotency-Key": key }) },
     body: body instanceof Blob ? body : JSON.stringify(body),
     signal: AbortSignal.timeout(patience),
   }).finally(() => unanswered.delete(request));

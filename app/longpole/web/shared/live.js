@@ -1,6 +1,6 @@
 // Keeps a view fresh, and says so when it is not.
 
-import { path, silence } from "./api.js";
+import { authorization, path, silence } from "./api.js";
 import { h, patch } from "./dom.js";
 
 const REST_MS = 300;
@@ -32,7 +32,7 @@ function sleep(ms, signal) {
 /** Waits for the plan's next burst of events. They are not read: any event means that the view is out of date. */
 async function nextEvent(plan, signal) {
   const url = `${path("plans", plan.id, "events")}?after=${plan.last_seq}`;
-  const reply = await fetch(url, { headers: { Accept: "text/event-stream" }, signal });
+  const reply = await fetch(url, { headers: { ...authorization(), Accept: "text/event-stream" }, signal });
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let chunk; !(chunk = await reader.read()).done;) if (chunk.value.includes("data:")) break;
   await sleep(BURST_MS, signal);
