@@ -5,7 +5,7 @@ import pytest
 
 from longpole.store import embedded
 from longpole.store.tables import Table
-from tests.support.harness import Api, Server, new_database, sql
+from tests.support.harness import Api, Server, empty_database, new_database, sql
 
 # A shell's background job ignores Ctrl-C, and so would each process to which a test sends one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -20,8 +20,14 @@ def postgres(tmp_path_factory):
 
 @pytest.fixture
 def database(postgres):
-    """An empty database of the test's own, for a server of its own."""
+    """A database of the test's own, for a server of its own."""
     return new_database(postgres)
+
+
+@pytest.fixture
+def bare_database(postgres):
+    """One with no tables, to migrate or to restore into."""
+    return empty_database(postgres)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from psycopg.conninfo import make_conninfo
 
 from longpole.store.backup import BackupError, backup, restore
 from longpole.store.embedded import binaries, postgres
-from tests.support.harness import Api, Server, new_database, sql
+from tests.support.harness import Api, Server, empty_database, sql
 
 SCHEMA = """
     CREATE SCHEMA longpole;
@@ -58,7 +58,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def source(server):
-    url = fill(new_database(server))
+    url = fill(empty_database(server))
     sql(url, "CREATE TABLE public.not_ours AS SELECT 1")
     return url
 
@@ -72,7 +72,7 @@ def file(source, tmp_path_factory):
 
 @pytest.fixture
 def target(server):
-    return new_database(server)
+    return empty_database(server)
 
 
 def test_a_restore_brings_back_rows_sequences_and_constraints(source, file, target):
@@ -120,7 +120,7 @@ def test_a_freshly_migrated_schema_is_replaced(source, file, target):
 
 
 def test_a_service_that_was_only_started_leaves_nothing_in_the_way_of_a_restore(server, target, tmp_path):
-    with Server(new_database(server)) as old, Api(old.url) as api:
+    with Server(empty_database(server)) as old, Api(old.url) as api:
         api.plan("A")
         backup(old.database, tmp_path / "dump")
     Server(target, LONGPOLE_TOKEN="", XDG_STATE_HOME=str(tmp_path)).stop()
@@ -227,7 +227,7 @@ def external():
 @pytest.mark.parametrize("sslmode", ["disable", "require"])
 def test_data_moves_to_postgres_15_and_back(external, source, file, target, tmp_path, monkeypatch, sslmode):
     monkeypatch.setenv("PATH", str(POSTGRES_15))
-    url = make_conninfo(new_database(external), sslmode=sslmode)
+    url = make_conninfo(empty_database(external), sslmode=sslmode)
     restore(url, file)
     backup(url, tmp_path / "dump")
     restore(target, tmp_path / "dump")
@@ -237,7 +237,7 @@ def test_data_moves_to_postgres_15_and_back(external, source, file, target, tmp_
 def test_a_backup_never_drops_tls_silently(external, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(BackupError, match=r"no TLS.*pg_dump 15 or later on the PATH"):
-        backup(fill(new_database(external)), tmp_path / "dump")
+        backup(fill(empty_database(external)), tmp_path / "dump")
 
 
 def test_a_later_pg_dump_is_used_only_with_a_pg_restore_that_reads_it(external, target, tmp_path, monkeypatch):
@@ -250,7 +250,7 @@ def test_a_later_pg_dump_is_used_only_with_a_pg_restore_that_reads_it(external, 
 
     install("pg_dump", f'{POSTGRES_15}/pg_dump "$@" && {set_version.format(99, "$6")}')
     monkeypatch.setenv("PATH", str(tmp_path))
-    url, dump = fill(new_database(external)), tmp_path / "dump"
+    url, dump = fill(empty_database(external)), tmp_path / "dump"
     with pytest.raises(BackupError, match=r"(?s)unsupported version.*put its pg_restore on the PATH"):
         backup(url, dump)
     assert not dump.exists()
@@ -268,7 +268,7 @@ def test_the_password_stays_off_the_command_line(external, tmp_path, monkeypatch
     recorder.write_text(f'#!/bin/sh\necho "$@" > "$0.arguments"\nexec {POSTGRES_15}/pg_dump "$@"\n')
     recorder.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    backup(fill(new_database(external)), tmp_path / "dump")
+    backup(fill(empty_database(external)), tmp_path / "dump")
     arguments = (tmp_path / "pg_dump.arguments").read_text()
     assert "127.0.0.1" in arguments
     assert "s3cr" not in arguments

@@ -23,10 +23,10 @@ def within(old, new):
 
 
 @pytest.mark.parametrize("schema", SCHEMAS)
-def test_a_database_and_a_snapshot_of_each_schema_open_whole_and_go_on(database, schema):
+def test_a_database_and_a_snapshot_of_each_schema_open_whole_and_go_on(bare_database, schema):
     kept = json.loads((HERE / f"{schema}.json").read_text())
-    sql(database, (HERE / f"{schema}.sql").read_text())
-    with Server(database) as server, Api(server.url, kept["token"]) as api:
+    sql(bare_database, (HERE / f"{schema}.sql").read_text())
+    with Server(bare_database) as server, Api(server.url, kept["token"]) as api:
         for view, then in kept["views"].items():
             now = api.get(f"/plans/p/{view}")
             assert within(then, now | {"version": then["version"]} if view == "export" else now), view
@@ -46,17 +46,17 @@ def test_a_database_and_a_snapshot_of_each_schema_open_whole_and_go_on(database,
             assert api.task("A", plan)["output"] == {"pr": 1}
 
 
-def test_a_task_that_left_its_file_under_the_first_schema_comes_back_with_it(database):
+def test_a_task_that_left_its_file_under_the_first_schema_comes_back_with_it(bare_database):
     """The first schema and the first snapshots said so only in the words of the task's note."""
     kept = json.loads((HERE / "0001.json").read_text())
-    sql(database, (HERE / "0001.sql").read_text())
+    sql(bare_database, (HERE / "0001.sql").read_text())
     sql(
-        database,
+        bare_database,
         """UPDATE longpole.tasks SET status = 'skipped', tally = '{"note": "it left the file"}' WHERE id = '2';
         UPDATE longpole.plans SET lanes = '{}', state = 'succeeded', offering = false,
             ledger = (ledger::jsonb || '{"counts": {"succeeded": 1, "skipped": 1}}')::json WHERE id = 'file'""",
     )
-    with Server(database) as server, Api(server.url, kept["token"]) as api:
+    with Server(bare_database) as server, Api(server.url, kept["token"]) as api:
         snapshot = api.get("/plans/file/export")
         assert snapshot["tasks"][1]["progress"].pop("left_file")
         api.post("/plans/import", snapshot | {"version": 1}, id="copy")
@@ -66,27 +66,27 @@ def test_a_task_that_left_its_file_under_the_first_schema_comes_back_with_it(dat
             assert api.statuses(plan)["2"] == "ready"
 
 
-def test_a_creation_under_the_first_schema_is_repeated_by_its_key(database):
+def test_a_creation_under_the_first_schema_is_repeated_by_its_key(bare_database):
     kept = json.loads((HERE / "0001.json").read_text())
-    sql(database, (HERE / "0001.sql").read_text())
+    sql(bare_database, (HERE / "0001.sql").read_text())
     key = sha256(b'["kept",null,"made"]').hexdigest()
     reply = """{"id":"p","title":"","state":"active","policy":"remaining_chain","max_running":null,"priority":0,
         "workspace":"default","token_budget":null,"tokens":0,"counts":{"ready":1},"tasks_total":1,"edges_total":0,
         "revision":1,"last_seq":2,"created_at":"2030-01-01T00:00:00Z","description":"","defaults":{},"cycle":null}"""
-    sql(database, f"INSERT INTO longpole.replies VALUES ('{key}', 0, '2030-01-01', '{key}', true, '{reply}')")
-    with Server(database) as server, Api(server.url, kept["token"]) as api:
+    sql(bare_database, f"INSERT INTO longpole.replies VALUES ('{key}', 0, '2030-01-01', '{key}', true, '{reply}')")
+    with Server(bare_database) as server, Api(server.url, kept["token"]) as api:
         again = api.post("/plans", {"id": "p", "tasks": [{"id": "A"}]}, headers={"Idempotency-Key": "made"})
         assert again == json.loads(reply) | {"cost": 0}
 
 
-def test_a_mark_that_an_earlier_import_guessed_no_longer_excuses_every_failure_but_a_users_does(database):
+def test_a_mark_that_an_earlier_import_guessed_no_longer_excuses_every_failure_but_a_users_does(bare_database):
     kept = json.loads((HERE / "0005.json").read_text())
-    sql(database, (HERE / "0005.sql").read_text())
+    sql(bare_database, (HERE / "0005.sql").read_text())
     sql(
-        database,
+        bare_database,
         """UPDATE longpole.specs SET meta = '{"defer_check": true}' WHERE id IN ('1', '2');
         UPDATE longpole.plan_specs SET source = jsonb_set(source::jsonb, '{tasks,1,metadata}', '{"defer_check": true}')
         WHERE source IS NOT NULL""",
     )
-    with Server(database) as server, Api(server.url, kept["token"]) as api:
+    with Server(bare_database) as server, Api(server.url, kept["token"]) as api:
         assert [api.task(task, "file")["metadata"]["defer_check"] for task in "12"] == [True, "if_failing"]

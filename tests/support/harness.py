@@ -9,13 +9,15 @@ import sys
 import tempfile
 import time
 import uuid
+from functools import cache
 from urllib.parse import quote
 
 import httpx2
 import psutil
 import psycopg
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from longpole.store import migrations
 from tests.support.forking import Forked
 
 LONGPOLE = [sys.executable, "-m", "longpole"]
@@ -56,10 +58,21 @@ def sql(url, query, params=None):
         return cursor.fetchall() if cursor.description else None
 
 
-def new_database(admin_url):
+def empty_database(admin_url, template="template1"):
     name = f"test_{uuid.uuid4().hex[:12]}"
-    sql(admin_url, f"CREATE DATABASE {name}")
+    sql(admin_url, f"CREATE DATABASE {name} TEMPLATE {template}")
     return make_conninfo(admin_url, dbname=name)
+
+
+@cache
+def _template(admin_url):
+    migrations.upgrade(url := empty_database(admin_url))
+    return conninfo_to_dict(url)["dbname"]
+
+
+def new_database(admin_url):
+    """One that has the tables, and no rows."""
+    return empty_database(admin_url, _template(admin_url))
 
 
 def cut_connections(url):

@@ -79,20 +79,20 @@ def test_revoking_the_token_ends_what_it_made_and_the_next_start_makes_another(o
 
 
 @pytest.mark.parametrize("has_admin_token", [False, True])
-def test_a_database_of_the_first_release_gets_a_token_if_it_has_none(owner, database, has_admin_token):
-    sql(database, (HERE / "0001.sql").read_text())
+def test_a_database_of_the_first_release_gets_a_token_if_it_has_none(owner, bare_database, has_admin_token):
+    sql(bare_database, (HERE / "0001.sql").read_text())
     if not has_admin_token:
-        sql(database, "DELETE FROM longpole.tokens")
-    with Server(database, **owner) as server, Api(server.url, credentials.find_token(server.url)) as api:
+        sql(bare_database, "DELETE FROM longpole.tokens")
+    with Server(bare_database, **owner) as server, Api(server.url, credentials.find_token(server.url)) as api:
         api.get("/plans/p", expect=401 if has_admin_token else 200)
 
 
-def test_only_serve_migrates_the_database_of_an_earlier_release(owner, database):
+def test_only_serve_migrates_the_database_of_an_earlier_release(owner, bare_database):
     """Its service may still be running, and there is no way back."""
-    sql(database, (HERE / "0001.sql").read_text())
+    sql(bare_database, (HERE / "0001.sql").read_text())
     for command in (["token", "show"], ["token", "create", "ci", "--role", "worker"]):
-        assert "`longpole serve`" in longpole(*command, "--database-url", database, expect=1, **owner)
-    assert sql(database, "SELECT version_num FROM longpole.alembic_version") == [("0001",)]
+        assert "`longpole serve`" in longpole(*command, "--database-url", bare_database, expect=1, **owner)
+    assert sql(bare_database, "SELECT version_num FROM longpole.alembic_version") == [("0001",)]
 
 
 def test_a_command_of_a_run_never_falls_back_to_the_owner(owner, database):

@@ -16,11 +16,11 @@ from tests.support.harness import (
     Api,
     Server,
     cut_connections,
+    empty_database,
     eventually,
     graph,
     ids,
     longpole,
-    new_database,
     sql,
 )
 
@@ -38,8 +38,8 @@ def test_the_embedded_database_keeps_its_data_and_ctrl_c_leaves_no_process(tmp_p
         assert api.report(job)["now_ready"] == ["B"]
 
 
-def test_replicas_that_start_together_migrate_once(database):
-    servers = [Server(database, wait=False) for _ in range(3)]
+def test_replicas_that_start_together_migrate_once(bare_database):
+    servers = [Server(bare_database, wait=False) for _ in range(3)]
     try:
         for server in servers:
             with Api(server.wait().url) as api:
@@ -56,7 +56,6 @@ def test_the_migrated_schema_is_that_of_the_models(server):
 
 
 def test_a_newer_schema_is_refused(database):
-    migrations.upgrade(database)
     sql(database, "UPDATE longpole.alembic_version SET version_num = '9999'")
     assert "newer than this Longpole" in longpole("serve", "--database-url", database, expect=1)
 
@@ -115,7 +114,7 @@ def test_a_backup_of_a_running_service_restores_into_the_embedded_database_and_b
     assert "longpole" in longpole("restore", tmp_path / "first", "--database-url", server.database, expect=1)
     longpole("restore", tmp_path / "first", "--data-dir", tmp_path / "data")
     longpole("backup", tmp_path / "second", "--data-dir", tmp_path / "data")
-    longpole("restore", tmp_path / "second", "--database-url", target := new_database(postgres))
+    longpole("restore", tmp_path / "second", "--database-url", target := empty_database(postgres))
     with Server(target) as restored, Api(restored.url) as copy:
         assert copy.get("/plans/p/export") == api.get("/plans/p/export")
         assert copy.report(job)["now_ready"] == ["C"]

@@ -20,7 +20,7 @@ longpole.Worker("p").run(lambda task: longpole.__file__)
 """
 
 
-def test_the_wheel_runs_a_plan_beside_a_users_own_package_named_app(database, tmp_path, monkeypatch):
+def test_the_wheel_runs_a_plan_beside_a_users_own_package_named_app(bare_database, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     installed, project = tmp_path / "site-packages", tmp_path / "project"
     with zipfile.ZipFile(tmp_path / build_wheel(str(tmp_path))) as wheel:
@@ -32,7 +32,7 @@ def test_the_wheel_runs_a_plan_beside_a_users_own_package_named_app(database, tm
 
     monkeypatch.chdir(project)
     monkeypatch.setenv("PYTHONPATH", f".:{installed}")
-    with Server(database, fresh=True) as server, Api(server.url) as api:
+    with Server(bare_database, fresh=True) as server, Api(server.url) as api:
         api.plan("A B:A")
         subprocess.run([sys.executable, "-c", WORKER], env=environment(LONGPOLE_URL=server.url), check=True)
         assert api.task("B")["output"] == str(installed / "longpole/__init__.py")
