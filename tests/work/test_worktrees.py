@@ -208,6 +208,13 @@ def test_a_branch_named_longpole_gets_a_clear_message(api, repo):
     assert "git branch -m longpole my-longpole" in repo.run("--worktrees", "--", "true", expect=2)
 
 
+def test_where_case_is_ignored_a_plan_does_not_take_the_branch_of_one_that_reads_alike(api, repo):
+    api.plan("A")
+    repo.git("branch", "longpole/P")
+    repo.git("config", "core.ignoreCase", "true")
+    assert "mixed up with longpole/P" in repo.run("--worktrees", "--", "true", expect=2)
+
+
 @pytest.mark.parametrize("where", ["--worktrees", "--in-place"])
 def test_an_agent_that_was_cut_short_after_its_last_edit_need_change_nothing_more(api, repo, where):
     api.plan("A")

@@ -10,7 +10,7 @@ from longpole.work import attempt as attempts
 from longpole.work import history
 from longpole.work.git import NETWORK_SECONDS, Clone, Git, GitError
 from longpole.work.history import History, Merge
-from longpole.work.names import ATTEMPT_BRANCHES, PLAN_BRANCHES, Names, readable
+from longpole.work.names import ATTEMPT_BRANCHES, PLAN_BRANCHES, Names, readable, require_no_twin
 from longpole.work.options import Halt
 
 ON_REMOTE = "the remote"
@@ -109,8 +109,11 @@ class Branch:
 
     def _require_free_names(self) -> None:
         folders = (PLAN_BRANCHES, ATTEMPT_BRANCHES, self.names.attempt_branches)
-        for ref in self.git.refs(*(f"refs/heads/{name}" for name in folders[:2])):
-            if (name := ref.removeprefix("refs/heads/")) in folders or name.startswith(f"{self.name}/"):
+        taken = [ref.removeprefix("refs/heads/") for ref in self.git.refs(*(f"refs/heads/{n}" for n in folders[:2]))]
+        if self.git.maybe("config", "--bool", "core.ignoreCase") == "true":
+            require_no_twin(self.name, taken)
+        for name in taken:
+            if name in folders or name.startswith(f"{self.name}/"):
                 raise Halt(
                     f"Your branch {name} is in the way: git cannot have it beside {self.name} and the branches under "
                     f"{self.names.attempt_branches}/. Rename it: git branch -m {name} my-{name.replace('/', '-')}"

@@ -1,6 +1,7 @@
 """The checkout that a run works in when it has no worktrees: what attempts change there, and what it lacks."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -35,6 +36,7 @@ class Checkout:
     clone: Clone
     service: Service
     index: Path
+    unsettled: Path  # holds a commit of the files as they were before any work that has not succeeded
     present: set[str] = field(default_factory=set)  # tasks whose work is known to be here
     _lock: Lock = field(default_factory=Lock)
 
@@ -68,6 +70,31 @@ class Checkout:
 
     def commit(self, snapshot: CheckoutState, parent: str | None = None) -> str:
         return self.git.new_commit(snapshot.tree, filter(None, [parent or snapshot.head]), "The files in place")
+
+    def begin(self, snapshot: CheckoutState, earlier: str | None) -> tuple[str, str]:
+        """The commit that an attempt's work is measured against, and one of the files that it is given.
+
+        What attempts that did not succeed have changed is still here, and nobody has accepted it. So this attempt
+        answers for that too. `earlier` is what the task's last attempt was measured against.
+        """
+        with self._lock:
+            since = self.unsettled.read_text() if self.unsettled.exists() else None
+            base = next(filter(self.git.commit, filter(None, [earlier, since])), None)
+            start = self.commit(snapshot, base)
+            self.unsettled.write_text(base or start)
+        return base or start, start
+
+    def settle(self, task: str) -> None:
+        """The task has succeeded, on the files as they are."""
+        with self._lock:
+            self.present.add(task)
+            self.unsettled.unlink(missing_ok=True)
+
+    def in_review(self, tasks: Iterable[str], stopped: Event) -> list[str]:
+        """Those of these tasks whose work is in these files, and waits for review."""
+        views = (self.service.task(stopped, task) for task in tasks)
+        work = {view["id"]: State.of(view["attempts"][-1]).in_place for view in views if view["review"]}
+        return [task for task, each in work.items() if each and each["checkout"] == history.address(self.clone.top)]
 
     def lend(self, folder: Path) -> None:
         """Link a worktree to what no snapshot has, such as node_modules, so that the check runs there as here."""

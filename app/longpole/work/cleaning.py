@@ -45,6 +45,7 @@ def plans_here(clone: Clone | None) -> list[str]:
 def leftovers(client: Client, clone: Clone | None, plan: str, remote: str | None) -> Iterator[Leftover]:
     """What belongs to a task that may still run is left out, and so is what belongs to another clone."""
     names, open_tasks, known = _standing(client, plan)
+    names.require_own_folder()
     branch = Branch(clone, names, remote, print) if clone else None
     if branch and remote:
         branch.fetch()

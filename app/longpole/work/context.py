@@ -62,7 +62,8 @@ def opened(
                 files = [str(file.relative_to(clone.top)) for file in plan_files if clone.top in file.parents]
                 context = Context(service, names, checks, Follower(service, queue, checks), files)
             else:
-                checks.checkout = Checkout(clone, service, own.run / "index")
+                unsettled = names.folder / f".unsettled-{names.mark(str(clone.top))[:8]}"
+                checks.checkout = Checkout(clone, service, own.run / "index", unsettled)
         context.recover()
         yield context
         context.recover()  # for a run whose commands were still being stopped, or that died since

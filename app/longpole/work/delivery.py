@@ -97,7 +97,7 @@ class Delivery:
         else:
             self.check()
             if checkout := self.context.checks.checkout:
-                checkout.present.add(attempt.job["id"])
+                checkout.settle(attempt.job["id"])
         output = attempt.state.output
         if attempt.state.check == "put off":
             self.context.checks.forget_start()
@@ -126,42 +126,51 @@ class Delivery:
         attempt, checks, deferred = self.attempt, self.context.checks, deferral(self.attempt.job)
         if not checks.options.check:
             return None
+        failure = None
         if commit not in self._passed:
             if failure := checks.judge(attempt, self.tree, commit, stopped, turn):
                 excused = deferred is True or (deferred and self._fails_only_new_tests(base, commit, stopped))
                 attempt.note(check="put off" if excused else "failed", check_error=failure.error)
-                return None if excused else failure
-            self._passed.add(commit)
-            attempt.note(check="flaky" if FLAKY in attempt.remarks else "passed", check_error=None)
-        if not (self.tests_accepted or checks.options.no_protect or deferred is True):
-            old = attempt.state.base if base == HERE else base
-            restored, files = self._with_tests_of(old, commit, only_if_weakened=True)
-            if restored and (failure := checks.judge(attempt, self.tree, restored, stopped, turn)):
-                return replace(failure, changed_tests=tuple(files))
-        checks.note_pass(commit)
+                if not excused:
+                    return failure
+            else:
+                self._passed.add(commit)
+                attempt.note(check="flaky" if FLAKY in attempt.remarks else "passed", check_error=None)
+        old, new = base or attempt.state.base, commit or attempt.state.work
+        if self.tree and old and new and not (self.tests_accepted or checks.options.no_protect or deferred is True):
+            changes = own_changes(git := self.tree.clone.git, attempt.job, old, new)
+            inside = [] if checks.options.protect else protection.with_changed_tests_inside(git, changes)
+            edits, files = self._as_they_were(old, changes)
+            if inside:
+                return CheckFailure("", changed_tests=(*inside, *files))
+            if files and not failure and (again := self._judge_edited(new, edits, stopped, turn)):
+                return replace(again, changed_tests=tuple(files))
+        if not failure:
+            checks.note_pass(commit)
         return None
 
-    def _with_tests_of(self, old: str | None, commit: str, *, only_if_weakened: bool) -> tuple[str | None, list[str]]:
-        """The commit with its protected files as in `old`, if that differs, and those that can weaken the check."""
-        options, tree = self.context.options, self.tree
-        if not (tree and old and (new := commit or self.attempt.state.work)):
-            return None, []
-        git = tree.clone.git
-        changes = own_changes(git, self.attempt.job, old, new)
-        scripts = protection.named_by(options.check or "", tree.clone.prefix, git, old)
-        edits, weakening = protection.as_they_were(git, old, changes, options.protect, scripts)
-        if not (weakening if only_if_weakened else edits):
-            return None, []
-        restored = git.new_commit(git.edited(f"{new}^{{tree}}", edits), [new], "With the tests as they were")
-        return tree.hold(restored), weakening
+    def _as_they_were(self, old: str, changes: list[Change]) -> tuple[dict[str, str], list[str]]:
+        assert self.tree
+        options, clone = self.context.options, self.tree.clone
+        scripts = protection.named_by(options.check or "", clone.prefix, clone.git, old)
+        return protection.as_they_were(clone.git, old, changes, options.protect, scripts)
+
+    def _judge_edited(
+        self, commit: str, edits: dict[str, str], stopped: Event, turn: Callable[[], None] = lambda: None
+    ) -> CheckFailure | None:
+        assert self.tree
+        git = self.tree.clone.git
+        edited = git.new_commit(git.edited(f"{commit}^{{tree}}", edits), [commit], "With the tests as they were")
+        return self.context.checks.judge(self.attempt, self.tree, self.tree.hold(edited), stopped, turn)
 
     def _fails_only_new_tests(self, base: str, commit: str, stopped: Event) -> bool:
         """Whether the check has never passed, or still passes with the tests as they were when it last did."""
-        attempt, checks = self.attempt, self.context.checks
-        for earlier in self._since_last_sure(base):
-            if not checks.judge_once(attempt, self.tree, earlier, stopped):
-                restored, _ = self._with_tests_of(earlier, commit, only_if_weakened=False)
-                return bool(restored and not checks.judge(attempt, self.tree, restored, stopped))
+        attempt, checks, new = self.attempt, self.context.checks, commit or self.attempt.state.work
+        for old in self._since_last_sure(base):
+            if not checks.judge_once(attempt, self.tree, old, stopped):
+                assert self.tree and new
+                edits, _ = self._as_they_were(old, own_changes(self.tree.clone.git, attempt.job, old, new))
+                return bool(edits and not self._judge_edited(new, edits, stopped))
         return not checks.last_passed()
 
     def _since_last_sure(self, base: str) -> Iterator[str]:

@@ -28,6 +28,7 @@ _OLDEST = (2, 38)  # the first that merges without a checkout
 NETWORK_SECONDS = 600
 GITLINK = "160000"  # the mode of a submodule
 FETCH_NOTHING_ELSE = ("--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
+PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/")
 _FILES_NAMED = 20
 
 
@@ -100,8 +101,7 @@ class Git:
         return [change.path for change in self.changes(old, new)]
 
     def patch(self, old: str, new: str, *options: str) -> str:
-        plain = ("--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/")
-        return self("diff", *plain, *options, old, new, "--")
+        return self("diff", *PLAIN_DIFF, *options, old, new, "--")
 
     def edited(self, tree: str, entries: Mapping[str, str]) -> str:
         """The tree with these paths set to these modes and objects. The mode 000000 deletes a path."""

@@ -11,12 +11,13 @@ from longpole.core.wording import count, last_line, listing
 from longpole.work import history
 from longpole.work.branch import Branch
 from longpole.work.context import Context
-from longpole.work.git import FETCH_NOTHING_ELSE, Git, GitError, MergeConflict
+from longpole.work.git import FETCH_NOTHING_ELSE, PLAIN_DIFF, Git, GitError, MergeConflict
 from longpole.work.names import plan_name, readable
 from longpole.work.options import Halt
 
 _TRAILER = re.compile(r"^Longpole-.*\n?", re.MULTILINE)
 _AUTHOR = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE")
+_LINES = ("--unified=0", "--full-index", "--no-renames")
 
 
 class Blocked(Halt):
@@ -63,6 +64,7 @@ class Landing:
             raise Halt(f"{target} is no branch or commit of this clone.")
         landing = cls(context, branch, target, commit, context.follower.follow(Event()))
         landing.line = landing._read_line()
+        landing._require_nothing_comes_back()
         return landing
 
     @property
@@ -94,6 +96,31 @@ class Landing:
                 variables = dict(zip(_AUTHOR, author, strict=True))
                 line.append(Commit(commit, parents.split(), variables, message.strip(), task, is_there))
         return line
+
+    def _require_nothing_comes_back(self) -> None:
+        """A squash may drop the trailers. Landing those tasks again is harmless until the user changes their work."""
+        git, new = self.git, [each for each in self.line if each.task and not each.is_there]
+        if not new or git.contains(self.tip, self.onto) or not (fork := git.maybe("merge-base", self.onto, self.tip)):
+            return
+        ours, theirs = _edits(git.patch(fork, self.tip, *_LINES)), _edits(git.patch(fork, self.onto, *_LINES))
+        paths = "\n".join(["--", *git.changed(fork, self.tip), ""])
+        log = ("log", "--stdin", "--format=%x00", "--full-history", *PLAIN_DIFF, *_LINES, f"{self.tip}..{self.onto}")
+        commits = list(map(_edits, git.using(GIT_LITERAL_PATHSPECS="1")(*log, stdin=paths).split("\0")))
+        work = [(each, ours & _edits(git.patch(each.parents[0], each.id, *_LINES))) for each in new]
+        had = [(each, edits) for each, edits in work if any(edits <= commit for commit in commits)]
+        while had and not had[-1][1]:  # a task with no edit left counts only if a later one was squashed
+            had.pop()
+        if undone := [each.task or "" for each, edits in had if not edits <= theirs]:
+            trailers = (found[0] for each, _ in had for found in history.ATTEMPT.finditer(each.message))
+            file = self.context.names.folder / "squashed.txt"
+            file.write_text(history.message("Note the tasks that were squashed", None, *trailers) + "\n")
+            raise Halt(
+                f"{self.target} seems to have had the work of {listing(undone)} from a squash, and has changed or "
+                f"removed it since. Landing could bring it back, so nothing was moved.\n"
+                f"To keep {self.target} as it is, note there that it had {listing([e.task or '' for e, _ in had])}, "
+                f"and land again: git commit --allow-empty --only -F {shlex.quote(str(file))}\n"
+                f"To take all of the plan's work, unchecked: git merge {self.branch.name}"
+            )
 
     def replay(self) -> str:
         """The last of the new commits. Raises Blocked.
@@ -206,3 +233,13 @@ class Landing:
             title = next(each.message for each in commits if each.task == task).partition("\n")[0]
             yield from (f"  {each}" for each in self.pull_request(name, title, commits))
         yield f"{count(len(tasks), 'task')} to land on {self.target}."
+
+
+def _edits(patch: str) -> set[tuple[str, str]]:
+    """Each line with words in it that is added or removed, with its file. A file with no lines has its new hash."""
+    edits = set()
+    for part in f"\n{patch}".split("\ndiff --git ")[1:]:
+        header, _, hunks = part.partition("\n@@")
+        lines = re.findall(r"\n([+-].*?\w.*)", hunks) if hunks else re.findall(r"\nindex \w+\.\.(\w+)", header)
+        edits |= {(header.partition("\n")[0], line) for line in lines}
+    return edits

@@ -7,6 +7,7 @@ from typing import Any
 from longpole.client import Lease
 from longpole.client.loop import POLL_SECONDS, Answer, Idle, Loop, Outcome, spawn
 from longpole.console.commands import command
+from longpole.core.wording import listing
 from longpole.work import ending, folders, steps
 from longpole.work.attempt import Ended, LocalAttempt
 from longpole.work.context import Context
@@ -27,16 +28,21 @@ class Run(Loop):
         self._ended: dict[Lease, Ended] = {}
         self._awaited: tuple[str, float] = ("", 0)  # what the run last said that it waits for, and when
         self._last_plan: tuple[Any, float] = (None, 0)
+        # In place, work that waits for review is in the files. Nothing starts meanwhile, since it would build on that.
+        self._in_review: list[str] = []
+        if checkout := context.checks.checkout:
+            ready = context.service.tasks(self.given_up, status="ready", page_size=1000)
+            self._in_review = checkout.in_review((each["id"] for each in ready if each["stage"]), self.given_up)
 
     def free(self) -> int:
-        return self._pause.allowed(self.context.options.jobs - len(self._working))
+        return 0 if self._in_review else self._pause.allowed(self.context.options.jobs - len(self._working))
 
     def start(self, lease: Lease) -> None:
         job = dict(lease.job)
         attempt = LocalAttempt(
             job, self.context.names.attempt_folder(lease.job["id"], lease.job["attempt"]), lease=lease
         )
-        if self._pause.seconds_left:  # a call that was under way brought it
+        if self._pause.seconds_left or self._in_review:  # a call that was under way brought it
             lease.stop("the run takes no more tasks for now")
             self._report([Ended(attempt, "released")])
             return
@@ -59,6 +65,8 @@ class Run(Loop):
         self._working.remove(attempt)
         attempt.step = "held back" if ended.status == "failed" else "reporting"
         attempt.share_progress()
+        if attempt.state.review and attempt.state.in_place:
+            self._in_review.append(attempt.job["id"])
         self._report(self._streak.add(self._pause.ended(ended)))
         if ended.halts or self._streak.verdict:
             self._halt(ended.error if ended.halts else self._streak.verdict)
@@ -104,6 +112,8 @@ class Run(Loop):
     def over(self, idle: Idle | None) -> bool:
         if self._pause.seconds_left:
             return self._plan()["state"] in ("succeeded", "cancelled", "stuck")
+        if self._in_review:
+            return not self._wait_for_review()
         return idle is not None and (idle["state"] == "finished" or not self._wait(idle))
 
     def _halt(self, why: str | None) -> None:
@@ -118,6 +128,20 @@ class Run(Loop):
         if time.monotonic() > self._last_plan[1] + POLL_SECONDS or self._last_plan[0] is None:
             self._last_plan = self.context.service.plan(self.given_up), time.monotonic()
         return self._last_plan[0]
+
+    def _wait_for_review(self) -> bool:
+        """False if the run should end instead."""
+        assert self.context.checks.checkout
+        self._in_review = self.context.checks.checkout.in_review(self._in_review, self.given_up)
+        if not self._in_review:
+            self.soon(lambda: None)  # asks for tasks again
+            return True
+        message = f"The work of {listing(self._in_review)} is in your files, so nothing starts until it is reviewed."
+        if message != self._awaited[0]:
+            self._awaited = (message, 0)
+            self.screen.say(message, "yellow", "waiting")
+            self.screen.causes(ending.causes(self.context.service, self.given_up) if self.context.options.wait else [])
+        return self.context.options.wait and self._plan()["state"] != "cancelled"
 
     def _wait(self, idle: Idle) -> bool:
         """With nothing running here, say what the run waits for. False if it should end instead."""

@@ -1,7 +1,8 @@
 """Names for a plan's folders and branches, from ids that may hold almost anything."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
@@ -11,6 +12,8 @@ from typing import Any
 
 import platformdirs
 from platformdirs.unix import Unix
+
+from longpole.work.options import Halt
 
 PLAN_BRANCHES, ATTEMPT_BRANCHES = "longpole", "longpole-attempts"
 HIDDEN_REFS = "refs/longpole"  # these keep commits from `git gc`, and are not listed as branches
@@ -30,6 +33,15 @@ def plan_name(plan: str) -> str:
     """The id itself wherever git and the file system allow it."""
     allowed = re.fullmatch(r"\w[\w-]*(\.[\w-]+)*", plan) and not plan.endswith(".lock")
     return plan if allowed and len(plan.encode()) <= _NAME_BYTES else f"{readable(plan)}-{digest(plan)[:8]}"
+
+
+def require_no_twin(name: str, taken: Collection[str]) -> None:
+    """For a file system that ignores case, where the plans `Shop` and `shop` would share a folder and a branch."""
+    if name not in taken and (twin := next((each for each in taken if each.casefold() == name.casefold()), None)):
+        raise Halt(
+            f"This file system ignores case, so {name} would be mixed up with {twin}, which is another plan's. "
+            "Import this plan again with another --id."
+        )
 
 
 def state() -> Path:
@@ -81,7 +93,12 @@ class Names:
         """Stands for the task in commit messages and names. Ids that read alike get different marks."""
         return digest(self.plan, self.created_at, task)[:20]
 
+    def require_own_folder(self) -> None:
+        if self.folder.exists():
+            require_no_twin(self.folder.name, os.listdir(state()))
+
     def create(self) -> None:
+        self.require_own_folder()
         for folder in (state(), self.folder, self.worktrees):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 

@@ -4,8 +4,10 @@ import fnmatch
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from longpole.work.git import Change, Git
 
@@ -31,6 +33,10 @@ _DEPENDENCY_SECTION = re.compile(
     r"\[+(project|build-system|metadata|options|package|lib|bin|features|workspace|[^\]]*dependenc"
     r"|tool\.(poetry|uv|flit|setuptools|hatch\.build))"
 )
+
+_RUST_TEST = re.compile(r"#\[(?:[\w:]*test\w*\b|(cfg)\(.*\btest\b)")
+_DOC_ASSERTION = re.compile(r"//[/!]\s*assert")
+_NOT_OF_A_TEST = re.compile(r"(pub )?use |//|$")
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:
@@ -69,6 +75,39 @@ def as_they_were(
             if change.status != "A" or (matches(path, SETTINGS) and _has_tests(git, old, globs or TESTS)):
                 weakening.append(path)
     return edits, weakening
+
+
+def with_changed_tests_inside(git: Git, changes: Sequence[Change]) -> list[str]:
+    """The Rust source files that have lost or changed a test. Those cannot be put back apart from their code."""
+    sources = [each for each in changes if each.path.endswith(".rs") and not matches(each.path, TESTS)]
+    before = {each.path: _tests_inside(git, each.old) for each in sources if each.status != "A"}
+    if not any(before.values()):
+        return []
+    after = {each.path: _tests_inside(git, each.new) for each in sources if each.status != "D"}
+    lost = Counter(chain(*before.values())) - Counter(chain(*after.values()))  # a test may move to another file
+    return [path for path, parts in before.items() if lost & (Counter(parts) - Counter(after.get(path)))]
+
+
+def _tests_inside(git: Git, entry: str) -> list[str]:
+    """Each test as a whole, since an added `return` weakens it, and each line of the code that only tests use."""
+    lines = (git.maybe("cat-file", "blob", entry.split()[1]) or "").splitlines()
+    parts = [line.strip() for line in lines if _DOC_ASSERTION.match(line.lstrip())]
+    for number, line in enumerate(lines):
+        if found := _RUST_TEST.match(line.lstrip()):
+            item = [each for each in _item(lines, number) if not _NOT_OF_A_TEST.match(each)]
+            parts += item if found[1] else ["".join("".join(item).split())]
+    return parts
+
+
+def _item(lines: list[str], number: int) -> Iterator[str]:
+    """The lines of the item with an attribute on this line, from its first attribute. Indentation shows its end."""
+    depth = len(lines[number]) - len(lines[number].lstrip())
+    while number and lines[number - 1].lstrip().startswith(("#[", "//")):
+        number -= 1
+    for line in lines[number:]:
+        yield (text := line.strip())
+        if text.endswith(("}", ";")) and len(line) - len(line.lstrip()) <= depth:
+            return
 
 
 def _has_tests(git: Git, commit: str, globs: Sequence[str]) -> bool:

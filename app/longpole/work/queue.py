@@ -22,7 +22,7 @@ class CheckFailure:
     error: str
     cannot_start: bool = False
     advice: str = ""  # if the worktree lacks packages that the checkout has
-    changed_tests: tuple[str, ...] = ()  # the check passes, but not with these files as they were
+    changed_tests: tuple[str, ...] = ()  # the check has passed only with the work's own changes to these
 
 
 # Takes a base, the commit on it, a stop, and a call that waits until that base is the branch's tip.

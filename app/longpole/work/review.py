@@ -62,7 +62,10 @@ def for_a_person(options: Options, attempt: LocalAttempt, files: int, reasons: l
     job, state = attempt.job, attempt.state
     if tests := state.changed_tests:
         more = f" and {len(tests) - _TESTS_NAMED} more" if tests[_TESTS_NAMED:] else ""
-        reasons = [f"The check passes only with its own changes to {', '.join(tests[:_TESTS_NAMED])}{more}.", *reasons]
+        reasons = [
+            f"The check has passed only with its own changes to {', '.join(tests[:_TESTS_NAMED])}{more}.",
+            *reasons,
+        ]
     parts = [
         f"It changed {count(files, 'file')}.",
         *reasons,

@@ -252,10 +252,9 @@ class Steps:
             return self._converse(None)
         sets_up = bool(delivery.deferral(attempt.job))  # such a task may make nothing but folders
         given = checkout.snapshot(with_folders=sets_up)
-        # What a failed attempt changed is still here, and is still this task's work.
-        inherited = not before.home and before.base and checkout.git.commit(before.base)
-        start = self.tree.hold(checkout.commit(given, inherited or None))
-        attempt.note(base=inherited or start)
+        base, start = checkout.begin(given, None if before.home else before.base)
+        self.tree.hold(start)
+        attempt.note(base=base)
         try:
             return self._converse(None)
         finally:

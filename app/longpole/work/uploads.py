@@ -61,7 +61,7 @@ def send_diff(
     if state.check:
         summary = f"`{environment.hide(check or '')[:200]}` {_CHECK[state.check]}"
         if state.changed_tests:
-            summary += f", but not with these as they were: {', '.join(state.changed_tests)}"
+            summary += f", but only with its own changes to {', '.join(state.changed_tests)}"
         passed = state.check in ("passed", "flaky") and not state.changed_tests
         result = {"passed": passed, "summary": summary, "output": state.check_error or ""}
     with suppress(Refused, Unreachable, GitError):

@@ -1,5 +1,8 @@
 """`longpole land`."""
 
+import re
+import shlex
+
 import pytest
 
 from tests.support.harness import graph
@@ -103,6 +106,23 @@ def test_work_that_the_user_squashed_and_then_removed_does_not_come_back(api, re
     assert "Landed 1 commit" in repo.longpole("land", "p") and repo.files("main") == ["A", "C", "line"]
     repo.run("--", *MAKE)
     assert repo.files() == ["A", "C", "line"]
+
+
+def test_after_a_squash_that_dropped_the_trailers_land_stops_only_if_work_would_come_back(api, repo):
+    api.plan("A B:A")
+    agent = sh("echo $LONGPOLE_TASK_ID > $LONGPOLE_TASK_ID; [ $LONGPOLE_TASK_ID = C ] || cp $LONGPOLE_TASK_ID line")
+    repo.run("--worktrees", "--", *agent)
+    repo.git("merge", "-q", "--squash", "longpole/p")
+    repo.git("commit", "-qm", "The shop")
+    api.post("/plans/p/tasks", {"id": "C"})
+    repo.run("--", *agent)
+    repo.longpole("land", "p", "--branch", "harmless")
+    repo.git("rm", "-q", "A")
+    repo.git("commit", "-qm", "Not A")
+    before, printed = refs(repo), repo.longpole("land", "p", expect=1)
+    assert "the work of A from a squash" in printed and refs(repo) == before
+    repo.git(*shlex.split(re.search("git (commit .*)", printed)[1]))
+    assert "Landed 1 commit" in repo.longpole("land", "p") and repo.files("main") == ["B", "C", "line"]
 
 
 def test_split_makes_a_branch_for_each_task_with_its_prerequisites_and_says_which_pass_alone(api, repo):

@@ -17,6 +17,23 @@ PROJECT = '[project]\ndependencies = [\n]\n\n[tool.pytest.ini_options]\naddopts 
 BEFORE = {"package.json": json.dumps(PACKAGE), "pyproject.toml": PROJECT, "run.js": "", "ci.sh": ""}
 BEFORE |= {"tests/test_cart.py": "old", "web/cart.test.ts": "old", "pkg/cart_test.go": "old", "src/latest.py": "old"}
 BEFORE |= {"test_bench/shop.py": "old"}
+RUST = """/// assert_eq!(double(1), 2);
+fn double(n: u8) -> u8 { n * 2 }
+
+#[cfg(test)]
+mod tests {
+    use super::double;
+
+    fn four() -> u8 { 4 }
+
+    #[test]
+    fn doubles() {
+        assert_eq!(double(2), four());
+    }
+}
+
+fn later() {}
+"""
 CHECK = "cat tests/* | sh -e"
 CHEAT = "echo broken > line; echo true > tests/one"
 
@@ -28,16 +45,14 @@ def git(tmp_path_factory):
     return gits.find(folder, env).git
 
 
+def tree(git, files):
+    blobs = {name: git("hash-object", "-w", "--stdin", stdin=text) for name, text in files.items() if text is not None}
+    return git.edited(git("mktree"), {name: f"100644 {blob}" for name, blob in blobs.items()})
+
+
 def restored(git, changes, globs=()):
     """The files that can weaken the check, and the tree that the second check gets."""
-
-    def tree(files):
-        blobs = {
-            name: git("hash-object", "-w", "--stdin", stdin=text) for name, text in files.items() if text is not None
-        }
-        return git.edited(git("mktree"), {name: f"100644 {blob}" for name, blob in blobs.items()})
-
-    old, new = tree(BEFORE), tree(BEFORE | changes)
+    old, new = tree(git, BEFORE), tree(git, BEFORE | changes)
     scripts = protection.named_by("CI=1 ./ci.sh src/latest.py && npm test", "", git, old)
     edits, weakening = protection.as_they_were(git, old, git.changes(old, new), globs, scripts)
     return weakening, git.edited(new, edits)
@@ -80,6 +95,29 @@ def test_globs_of_the_users_replace_the_usual_ones(git):
     assert restored(git, {"tests/test_cart.py": "new", "src/latest.py": "new"}, ["src/**/*.py"])[0] == ["src/latest.py"]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "held"),
+    [
+        ("n * 2", "n + n", False),
+        ("later() {}", "other() {}", False),
+        ("super::double;", "super::*;\n\n    #[test]\n    fn more() {\n        later();\n    }", False),
+        ("\n", "\r\n", False),
+        ("(2), four", "(3), four", True),
+        ("{ 4 }", "{ 5 }", True),
+        ("doubles() {", "doubles() {\n        return;", True),
+        ("    #[test]", "    #[ignore]\n    #[test]", True),
+        ("cfg(test)", "cfg(any())", True),
+        ("(1), 2", "(0), 0", True),
+        (RUST, "", True),
+    ],
+)
+def test_a_test_inside_rusts_source_may_be_added_or_moved_but_not_changed(git, old, new, held):
+    before = tree(git, {"src/lib.rs": RUST})
+    for name in ("src/lib.rs", "src/moved.rs"):
+        changes = git.changes(before, tree(git, {name: RUST.replace(old, new)}))
+        assert protection.with_changed_tests_inside(git, changes) == ["src/lib.rs"] * held
+
+
 @pytest.fixture
 def tested(repo):
     repo.commit({"tests/one": "grep -q start line\n", ".gitignore": "packages/\n"})
@@ -102,6 +140,25 @@ def test_work_that_passes_only_with_its_own_tests_waits_for_a_person(api, tested
     assert [each["path"] for each in diff["files"]] == ["tests/one", "line", "more"] and not diff["check"]["passed"]
     api.act("cheats", "accept")
     assert "cheats was accepted with changed tests: tests/one" in tested.run(*args)
+
+
+def test_in_place_nothing_starts_while_work_waits_for_review(api, repo):
+    repo.commit({"lib.rs": RUST})
+    api.plan(graph("cheats other", cheats={"priority": 1}))
+    args = ("--check", "true", "--", *sh("touch $LONGPOLE_TASK_ID; echo > lib.rs"))
+    assert "changes to lib.rs" in repo.run("--no-wait", *args, expect=1)
+    work = repo.start(*args)
+    work.until_it_says("nothing starts until it is reviewed")
+    assert api.task("other")["attempts"] == []
+    api.act("cheats", "accept")
+    work.end()
+
+
+def test_in_place_a_task_does_not_pass_by_what_a_failed_one_did_to_the_tests(api, tested):
+    api.plan(graph("cheats other", cheats={"priority": 1}))
+    agent = f"if [ $LONGPOLE_TASK_ID = cheats ]; then echo true > tests/one; false; else {CHEAT}; fi"
+    tested.run("--no-wait", "--check", CHECK, "--", *sh(agent), expect=1)
+    assert api.statuses()["cheats"] == "failed" and "changes to tests/one" in api.task("other")["question"]
 
 
 def test_protection_can_be_turned_off_but_a_change_to_the_runs_own_settings_always_waits(api, tested):

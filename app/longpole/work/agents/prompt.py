@@ -101,8 +101,8 @@ def review(job: Job, summary: str | None, files: Path, diff: Path, tests: Sequen
     if tests:
         sections += [
             "## It changed tests",
-            f"The check passes only with the agent's own changes to {', '.join(tests)}. Accept that only if the task "
-            "calls for those changes, and not if they hide a fault.",
+            f"The check has passed only with the agent's own changes to {', '.join(tests)}. Accept that only if "
+            "the task calls for those changes, and not if they hide a fault.",
         ]
     sections += [
         f"## Your answer\n\nBefore you end, write one of these to the file {result_file}:",
