@@ -1,16 +1,15 @@
-"""How often the true finish falls under the forecast: `python -m bench.calibration [FOLDER]`.
+"""How often the true finish falls under the forecast.
 
 A drawn case has a random plan, how far its estimates are off, a history to learn from and the true durations.
-A case from FOLDER is a public graph with no estimates: its durations are dealt out again at random, and the history is
-a sample of them.
+A public graph has no estimates: its durations are dealt out again at random, and the history is a sample of them.
 """
 
-import sys
 from random import Random
 from statistics import fmean, median
 
 from bench import graphs
-from bench.order import board_of, model_on
+from bench.graphs import board_of, model_on
+from bench.rig import heading, row
 from longpole.core.forecast import estimate as forecast
 from longpole.core.forecast.learning import OWN_PLAN, Lessons, Sample, topic_of
 from longpole.core.forecast.remaining import Failures, Remaining
@@ -74,21 +73,15 @@ def coverage(results):
     return fmean(p50), fmean(p90), median(max(ratio, 1 / ratio) for ratio in ratios)
 
 
-def main(folder=None):
+async def forecasts(rig):
     forecast._CURVE_LOOKS = 0  # the curve is not judged here
-    rows = {
-        "Lognormal, 10 to 30 tasks": [drawn(seed, 30) for seed in range(200)],
-        "Lognormal, 100 to 300 tasks": [drawn(seed, 300) for seed in range(100)],
-        "The same with 10 to 30, and 3 attempts in 10 fail": [drawn(seed, 30, 0.3) for seed in range(200)],
-    }
-    if folder:
-        found = list(graphs.read(folder, 500).values())
-        rows["The public graphs' durations"] = [public(seed, graph) for seed, graph in enumerate(found * 4)]
-    print("| Durations | Runs | Under p50 | Under p90 | p50 is usually off by |\n|---|---|---|---|---|")
-    for name, results in rows.items():
+    small = [graph for graph in graphs.read(rig.graphs) if len(graph["tasks"]) <= 500]
+    heading("Finishes under the forecast", "Durations", "Runs", "Under p50", "Under p90", "p50 is usually off by")
+    for name, results in {
+        "Lognormal, 10 to 30 tasks": [drawn(seed, 30) for seed in range(rig.size(200))],
+        "Lognormal, 100 to 300 tasks": [drawn(seed, 300) for seed in range(rig.size(100))],
+        "10 to 30, and 3 attempts in 10 fail": [drawn(seed, 30, 0.3) for seed in range(rig.size(200))],
+        "The public graphs' own, shuffled": [public(seed, graph) for seed, graph in enumerate(small * 4)],
+    }.items():
         p50, p90, factor = coverage(results)
-        print(f"| {name} | {len(results)} | {p50:.0%} | {p90:.0%} | {factor - 1:.0%} |")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        row(name, len(results), f"{p50:.0%}", f"{p90:.0%}", f"{factor - 1:.0%}")

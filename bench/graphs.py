@@ -1,18 +1,20 @@
-"""The public graphs as plans, for the benchmarks of forecasts, the account and advice. `bench.order` has their form."""
+"""Task graphs as plans, with no service.
+
+A graph is a JSON file with `tasks` (`id`, `estimate`, `depends_on`, perhaps `uses`), and perhaps `pools`
+and `optimum`, which maps a count of slots, or `unlimited`, to the proven shortest makespan.
+"""
 
 import json
-from pathlib import Path
-from random import Random
+from datetime import UTC, datetime
 
-from bench.order import board_of, model_on
-from longpole.core.forecast.simulate import chains
+from longpole.core.editing import changes
+from longpole.core.forecast.simulate import model_of
+from longpole.core.model import Plan, PlanSpec, Pool
+from longpole.core.state.world import World
 
 
-def read(folder, most_tasks=None):
-    """By name, the smallest first."""
-    graphs = {path.stem: json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))}
-    by_size = sorted(graphs.items(), key=lambda item: len(item[1]["tasks"]))
-    return {name: graph for name, graph in by_size if len(graph["tasks"]) <= (most_tasks or len(graph["tasks"]))}
+def read(folder):
+    return [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
 
 
 def tasks_of(graph, *, estimates=True):
@@ -24,19 +26,15 @@ def tasks_of(graph, *, estimates=True):
     ]
 
 
-def with_locks(graph):
-    """As agents would have it: half of the tasks write a file or its folder, and three in ten use a small pool."""
-    rng, files = Random(len(graph["tasks"])), len(graph["tasks"]) // 5
-
-    def dressed(task):
-        file = rng.randrange(files)
-        path = f"src/{file % 4}" if rng.random() < 0.1 else f"src/{file % 4}/{file}.py"
-        return task | {"writes": [path] * (rng.random() < 0.5), "uses": {"db": 1} if rng.random() < 0.3 else {}}
-
-    return graph | {"pools": {"db": 3}, "tasks": list(map(dressed, graph["tasks"]))}
+def board_of(tasks, pools=None, **settings):
+    """A plan as the service creates it, without a database."""
+    world = World(datetime.now(UTC))
+    for name in {name for task in tasks for name in task.get("uses") or ()}:
+        world.set_pool(name, Pool(name, (pools or {}).get(name, 1)))
+    board = world.new_board(Plan(0, "", world.now, "", pools=tuple(pools or ()), **settings), PlanSpec())
+    changes.apply(board, changes.Edit(add_tasks=tasks))
+    return board
 
 
-def width(graph):
-    """Its work over its longest chain: about as many slots as it can keep busy."""
-    seconds = [task["estimate"] for task in graph["tasks"]]
-    return sum(seconds) / max(chains(model_on(board_of(tasks_of(graph)), {}, None), seconds))
+def model_on(board, pools, slots):
+    return model_of(board.tasks, board.down, pools, slots, board.plan.ledger.sizing)

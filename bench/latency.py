@@ -7,7 +7,6 @@ from statistics import median, quantiles
 import psutil
 
 from bench.rig import connections, create, encode, heading, layered, on_pool, rate, replica, row, successes
-from bench.work import overhead
 
 _RELEASED = {"status": "released", "output": None, "retry_after_seconds": 0}  # so that a small plan never ends
 
@@ -84,10 +83,3 @@ async def memory(rig):
                 process = psutil.Process(server.process.pid)
                 resident = sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
         row(f"{plans:,}", f"{ready:.1f} s", f"{working:.1f} s", f"{resident / 1e6:.0f} MB")
-
-
-async def work(rig):
-    heading("`longpole work`", "A trivial command alone", "Under `work`", "Added to a task")
-    async with rig.service() as (server, _):
-        found = await asyncio.to_thread(overhead, server.url, tasks=rig.size(300))
-    row(*(f"{found[name]:.1f} ms" for name in ("direct_ms", "work_ms", "added_ms")))

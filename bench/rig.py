@@ -4,8 +4,10 @@ import asyncio
 import os
 import secrets
 import time
+from collections.abc import Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 from statistics import median
 
@@ -78,6 +80,8 @@ class Rig:
     postgres: str
     runs: int
     scale: float
+    graphs: Path | None = None
+    plans: Sequence[Path] = ()
 
     def size(self, full):
         return max(round(full * self.scale), 2)

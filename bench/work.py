@@ -1,10 +1,5 @@
-"""How fast `longpole work` is.
+"""How fast `longpole work` is: what it adds to a task in place, and whole plans with sleeping agents."""
 
-`python -m bench.work FILE...` runs each plan file with sleeping agents, with checks side by side and one at a time.
-`overhead` measures what `work` adds to each task in place.
-"""
-
-import argparse
 import os
 import subprocess
 import sys
@@ -16,10 +11,9 @@ from pathlib import Path
 
 from bench.rig import heading, row
 from longpole import Client
-from longpole.store import embedded
-from tests.support.harness import TOKEN, Server, new_database
+from tests.support.harness import TOKEN
 
-TARGET_MS = 10
+JOBS, SECONDS = 8, 4  # a task takes this long, and its check a quarter of it
 _COMMAND = ["true"]
 
 
@@ -34,7 +28,7 @@ def _work(client, token, plan, folder, *args):
 
 
 def overhead(url, token=TOKEN, tasks=300):
-    """Milliseconds a task, one at a time, outside a repository."""
+    """Milliseconds a task, alone and under `work`, one at a time and outside a repository."""
     started = time.perf_counter()
     for _ in range(tasks):
         subprocess.run(_COMMAND, check=True)
@@ -44,8 +38,7 @@ def overhead(url, token=TOKEN, tasks=300):
         Path(folder, "project").mkdir()
         plan = client.create_plan([{"id": f"T{n}"} for n in range(tasks)], id=f"bench-{uuid.uuid4().hex[:8]}")["id"]
         work = _work(client, token, plan, folder, "--", *_COMMAND) * 1000 / tasks
-    figures = {"direct_ms": direct, "work_ms": work, "added_ms": work - direct}
-    return {"tasks": tasks, **{name: round(ms, 2) for name, ms in figures.items()}, "target_ms": TARGET_MS}
+    return direct, work
 
 
 def _graph(client, file):
@@ -68,37 +61,30 @@ def _size(tasks):
     return sum(not task["milestone"] for task in tasks.values()), max(chain.values())
 
 
-def _merge(client, tasks, jobs, seconds, serial):
+def _merge(client, tasks, seconds):
     with tempfile.TemporaryDirectory() as folder:
         git = ["git", "-c", "user.name=Bench", "-c", "user.email=bench@localhost"]
         subprocess.run([*git, "init", "-q", "-b", "main", "project"], cwd=folder, check=True)
         subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], cwd=f"{folder}/project", check=True)
-        check = f"{f'flock {folder}/lock ' if serial else ''}sleep {seconds / 4}"
+        check = f"sleep {seconds / 4}"
         agent = ["sh", "-c", f'sleep {seconds}; touch "task-$LONGPOLE_TASK_ID"']
         plan = client.create_plan(tasks.values())["id"]
-        return _work(client, TOKEN, plan, folder, "--worktrees", "-j", str(jobs), "--check", check, "--", *agent)
+        return _work(client, TOKEN, plan, folder, "--worktrees", "-j", str(JOBS), "--check", check, "--", *agent)
 
 
-def plans(url, files, jobs, seconds):
-    columns = ("Plan", "Tasks", "Longest chain", "Bound", "Checks side by side", "One check at a time")
-    heading(f"`longpole work -j {jobs}` with tasks of {seconds:g} s", *columns)
-    with Client(url, TOKEN) as client:
-        for file in files:
-            total, chain = _size(tasks := _graph(client, file))
-            bound = max(chain, total / jobs) * seconds * 1.25
-            took = (_merge(client, tasks, jobs, seconds, serial) for serial in (False, True))
-            row(file.stem, total, chain, f"{bound:.0f} s", *(f"{each:.0f} s ({each / bound:.2f})" for each in took))
+async def work(rig):
+    heading("`longpole work`", "A trivial command alone", "Under `work`", "Added to a task")
+    async with rig.service() as (server, _):
+        direct, under = overhead(server.url, tasks=rig.size(300))
+    row(*(f"{ms:.1f} ms" for ms in (direct, under, under - direct)))
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m bench.work")
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="plan files that `longpole import` reads")
-    parser.add_argument("--jobs", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=8, help="each task's; a check takes a quarter of it")
-    given = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as data,
-        embedded.postgres(Path(data)) as postgres,
-        Server(new_database(postgres), LONGPOLE_LOG_LEVEL="warning") as server,
-    ):
-        plans(server.url, given.files, given.jobs, given.seconds)
+async def plans(rig):
+    heading(f"`longpole work -j {JOBS}`", "Plan", "Tasks", "Longest chain", "Bound", "Took", "Ratio")
+    seconds = rig.seconds(SECONDS)
+    async with rig.service() as (server, _):
+        with Client(server.url, TOKEN) as client:
+            for file in rig.plans:
+                total, chain = _size(tasks := _graph(client, file))
+                bound, took = max(chain, total / JOBS) * seconds * 1.25, _merge(client, tasks, seconds)
+                row(file.stem, total, chain, f"{bound:.0f} s", f"{took:.0f} s", f"{took / bound:.2f}x")

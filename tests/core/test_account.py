@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from bench.account import Run
+from tests.support.simulated_run import Run
 
 
 def random_graph(seed, size=40):

@@ -1,15 +1,15 @@
 import pytest
 
-from bench import advice
-from bench.order import board_of, model_on
+from bench.graphs import board_of, model_on
 from longpole.core.forecast import candidates
 from longpole.core.forecast.simulate import chains
 from tests.core.test_account import random_graph
+from tests.support import brute_force
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_guess_knows_exactly_what_each_edge_adds_to_the_longest_chain(seed):
-    board, left, pools = advice.start(random_graph(seed), None)
+    board, left, pools = brute_force.start(random_graph(seed), None)
     model, seconds = left.model, left.typical()
     gains = candidates.chain_gains(model, [seconds], 0)
     for above, below in enumerate(model.down):
@@ -20,10 +20,8 @@ def test_the_guess_knows_exactly_what_each_edge_adds_to_the_longest_chain(seed):
 
 
 @pytest.mark.parametrize("slots", [None, 3])
-def test_the_first_step_is_about_the_best_and_saves_what_it_says(slots, monkeypatch):
-    monkeypatch.setattr(advice, "FUTURES", 300)
-    monkeypatch.setattr(advice, "STAGES", ((8, 10), (60, 2)))
-    share, stated, *_ = advice.one_case(random_graph(1, 20), slots)
+def test_the_first_step_is_about_the_best_and_saves_what_it_says(slots):
+    share, stated = brute_force.one_case(random_graph(1, 20), slots)
     assert share >= 0.9 and stated == pytest.approx(1, abs=0.15)
 
 

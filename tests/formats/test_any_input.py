@@ -7,8 +7,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.plan_files import FILES
 from longpole.core.problems import Problem
+from tests.formats.large_files import FILES
 from tests.formats.results import Result, write_back
 
 OPENINGS = ["", "# ", "## ", "### ", "- ", "- [ ] ", "- [x] ", "  - [ ] ", "> ", "    ", "| ", "1. [-] "]
@@ -109,7 +109,7 @@ def test_any_file_is_refused_or_gives_a_valid_plan_that_can_be_marked(format, da
 
 
 @pytest.mark.parametrize("format", FILES)
-def test_each_benchmark_file_is_recognised_and_has_its_tasks(format):
+def test_each_large_file_is_recognised_and_has_its_tasks(format):
     result = Result(FILES[format](120))
     assert result.reading.format == format
     assert len(result.tasks) - len(result.having("milestone")) == 120

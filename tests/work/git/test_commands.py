@@ -91,8 +91,7 @@ def test_clean_removes_what_finished_tasks_left_and_asks_about_unmerged_work(api
 
 
 def test_the_benchmark_runs_its_plan_and_cleans_up(api):
-    figures = overhead(api.url, TOKEN, tasks=5)
-    assert figures["tasks"] == 5 and figures["work_ms"] > 0 and figures["direct_ms"] > 0
+    assert min(overhead(api.url, TOKEN, tasks=5)) > 0
     assert api.get("/plans")["total"] == 0
 
 

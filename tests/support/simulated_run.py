@@ -1,18 +1,15 @@
-"""The account against runs whose truth is known: `python -m bench.account FOLDER [MOST_TASKS]`.
+"""Runs whose truth is known, to judge the account against.
 
 A graph is run through the real core on a simulated clock, with few workers, pools, paths, approvals and failures.
 The run keeps its own note of why each task waits, by none of the core's rules, and that is the truth.
 """
 
-import sys
-import time
 from collections import Counter, defaultdict
 from heapq import heappop, heappush
 from random import Random
 
 import msgspec
 
-from bench import graphs
 from longpole.core.account.report import report
 from longpole.core.account.rewind import PastAttempt, PlanHistory
 from longpole.core.dispatch import rounds
@@ -136,24 +133,3 @@ class Run:
     def misplaced(self, causes):
         """The seconds that have another cause than the true one."""
         return min((Counter(causes) - truth).total() for truth in self.truths())
-
-
-def main(folder, most_tasks=700):
-    totals, wrong, unknown, speeds = Counter(), [], [], {}
-    for seed, graph in enumerate(graphs.read(folder, int(most_tasks)).values()):
-        run = Run(graph, max(2, round(min(graphs.width(graph), 12))), seed).play()
-        started = time.process_time()
-        found = run.report()
-        speeds[len(run.events)] = time.process_time() - started
-        assert found["seconds"] == run.now
-        totals.update({cause: seconds / run.now for cause, seconds in found["causes"].items()})
-        wrong.append(run.misplaced(found["causes"]) / run.now)
-        unknown.append(found["causes"].get("not_recorded", 0) / run.now)
-    print(f"{len(wrong)} runs:", ", ".join(f"{cause} {sum / len(wrong):.1%}" for cause, sum in totals.most_common()))
-    print(f"not_recorded: at most {max(unknown):.2%} of a run. Not the true cause: at most {max(wrong):.2%}.")
-    for events in min(speeds), max(speeds):
-        print(f"{events:,} events: {speeds[events] / events * 1e6:.0f} µs of CPU an event")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
