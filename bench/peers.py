@@ -11,16 +11,14 @@ from pgqueuer import AsyncpgDriver, Queries
 from pgqueuer.ports.repository import EntrypointExecutionParameter
 from psycopg.conninfo import conninfo_to_dict
 
-from bench.rig import WORKERS
-
 _POLL_SECONDS = 0.02  # DBOS's default of 1 s would leave its slots idle
 
 
-async def pgqueuer_rate(url, size, limit, seconds):
+async def pgqueuer_rate(url, size, limit, seconds, workers):
     """Each worker dequeues `limit` jobs and marks them done, on a connection of its own."""
     settings = conninfo_to_dict(url)
     settings["database"] = settings.pop("dbname")
-    connections = [await asyncpg.connect(**settings) for _ in range(WORKERS)]
+    connections = [await asyncpg.connect(**settings) for _ in range(workers)]
     queues = [Queries(AsyncpgDriver(connection)) for connection in connections]
     await queues[0].install()
     await queues[0].enqueue(["task"] * size, [b"Task %d" % n for n in range(size)], [0] * size)

@@ -186,8 +186,8 @@ async def dispatch(http, request):
     return reply
 
 
-async def rate(servers, seconds, **fields):
-    """Tasks a second of WORKERS workers, until the time is up or nothing is left. `fields` go with each dispatch."""
+async def rate(servers, seconds, workers=WORKERS, **fields):
+    """Tasks a second, until the time is up or nothing is left. `fields` go with each dispatch."""
     done, last = 0, None
 
     async def work(n, http):
@@ -202,7 +202,7 @@ async def rate(servers, seconds, **fields):
             if reply.get("idle", {}).get("state") == "finished":
                 return
 
-    async with connections(servers, token=worker_token(servers[0])) as clients:
+    async with connections(servers, workers, worker_token(servers[0])) as clients:
         await asyncio.gather(*(dispatch(http, fields | {"limit": 0}) for http in clients))
         started = time.perf_counter()
         await asyncio.gather(*(work(n, http) for n, http in enumerate(clients)))

@@ -24,6 +24,7 @@ from bench.rig import (
 )
 
 SECONDS = 2  # of a rate
+CROWD = 64  # workers
 BUSY_SECONDS = 10  # of a busy share
 SMALL_PLAN = layered(30, 3, on_pool)
 CHAIN = layered(3, 1, on_pool)
@@ -33,13 +34,15 @@ def _loaded(n):
     return {"requires": ["code"], **on_pool(n), "writes": [f"src/{n % 7}/{n % 500}.py"]}
 
 
-async def _rate(rig, plans, tasks, *, replicas=1, agents=False, **fields):
+async def _rate(rig, plans, tasks, *, replicas=1, agents=False, workers=WORKERS, **fields):
     """With several plans, the workers name none."""
-    async with rig.service() as (server, http):
-        for n in range(WORKERS * agents):
+    async with rig.service(pool=workers) as (server, http):
+        for n in range(workers * agents):
             await http.call("PUT", f"/agents/agent-{n}", {"capabilities": ["code"]})
         await create(server, plans, tasks)
-        measure = partial(rate, seconds=rig.seconds(SECONDS), plan="p0" if plans == 1 else None, **fields)
+        measure = partial(
+            rate, seconds=rig.seconds(SECONDS), workers=workers, plan="p0" if plans == 1 else None, **fields
+        )
         if replicas == 1:
             return await measure([server])
         async with replica(server.database) as (second, _):
@@ -104,9 +107,9 @@ async def _small_plans_rate(rig, run):
 
 
 async def pgqueuer(rig):
-    async def peer(limit, size):
+    async def peer(limit=1, size=20_000, workers=WORKERS):
         with rig.database() as url:
-            return await peers.pgqueuer_rate(url, rig.size(size), limit, rig.seconds(SECONDS))
+            return await peers.pgqueuer_rate(url, rig.size(size), limit, rig.seconds(SECONDS), workers)
 
     plans, size = rig.size(600), rig.size(20_000)
     cases = {
@@ -115,10 +118,15 @@ async def pgqueuer(rig):
         "One plan": partial(_rate, rig, 1, layered(size)),
         "One plan, loaded": partial(_rate, rig, 1, layered(size, extra=_loaded), agents=True),
         "One plan, 10 a call": partial(_rate, rig, 1, layered(2 * size, rig.size(1_000)), limit=10),
+        f"{plans:,} plans of 30, with {CROWD} workers on each side": partial(
+            _rate, rig, plans, SMALL_PLAN, workers=CROWD
+        ),
     }
     heading("Tasks a second, beside pgqueuer", "Work", "Longpole", "pgqueuer", "Ratio")
-    *ours, one, ten = await rig.medians(*cases.values(), partial(peer, 1, 20_000), partial(peer, 10, 40_000))
-    for name, mine, theirs in zip(cases, ours, [one] * 4 + [ten], strict=True):
+    *ours, one, ten, crowd = await rig.medians(
+        *cases.values(), peer, partial(peer, 10, 40_000), partial(peer, workers=CROWD)
+    )
+    for name, mine, theirs in zip(cases, ours, [one] * 4 + [ten, crowd], strict=True):
         row(name, f"{mine:,.0f}", f"{theirs:,.0f}", f"{mine / theirs:.2f}x")
 
 
