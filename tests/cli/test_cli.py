@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 
 from tests.support.harness import LONGPOLE, Api, Server, environment, graph
 
@@ -132,3 +133,7 @@ def test_the_command_that_show_offers_approves_only_what_it_showed(cli, api):
     assert "has been edited" in cli(*earlier, code=1).err
     cli(*offered())
     assert api.task("A")["approved"]
+
+
+def test_the_version_is_that_of_the_package(cli):
+    assert cli("--version").out == f"longpole {version('longpole')}\n"

@@ -1,7 +1,7 @@
 """The `longpole` command. Commands import what they need when they run, so that `--help` is quick."""
 
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -39,6 +39,23 @@ cli = typer.Typer(
 )
 for module in (run, serve, demo, work, commands, admin):
     module.register(cli)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"longpole {version('longpole')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
