@@ -303,6 +303,26 @@ def test_work_before_a_person_has_a_stage_and_accepted_work_stays_in_the_inbox(a
     assert [each["stage"] for each in api.get("/plans/p/timeline")["attempts"]] == [*found[:3], None]
 
 
+@pytest.mark.parametrize(
+    ("status", "fields", "stage"),
+    [
+        ("failed", {"retry_after_seconds": 0}, None),
+        ("released", {"tokens": 5}, None),
+        ("released", {"question": "And now?", "review": True}, "in_review"),
+    ],
+)
+def test_accepted_work_that_had_to_be_done_again_is_a_new_try_and_no_longer_accepted(api, status, fields, stage):
+    api.plan("A", defaults={"retries": 1})
+    api.report(*api.take(), "released", question="Well?", review=True)
+    api.act("A", "accept")
+    api.report(*api.take(), status, **fields)
+    api.post("/plans/import", api.get("/plans/p/export"), id="copy")
+    for plan in "p", "copy":
+        view = api.get(f"/plans/{plan}/tasks/A")
+        assert (view["status"], view["stage"], "merges" in view["attempts"][1]) == ("ready", stage, False)
+    assert "accepted" not in [item["reason"]["code"] for item in api.get("/inbox")["items"]]
+
+
 def test_pages_forbid_inline_and_foreign_code_and_stay_out_of_the_schema(api):
     for page in ("/", "/sign-in", "/docs"):
         policy = api.http.get(page).headers["content-security-policy"]

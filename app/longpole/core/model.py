@@ -118,6 +118,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, gc=False):
     question: str | None = None  # the start of its open question; the whole of it is among its notes
     review: bool = False  # that question asks to accept finished work
     accepted: bool = False  # its last note is an acceptance
+    merge_due: bool = False  # and no attempt has started since, so none has found that the work no longer merges
     need: str | None = None  # the code of the reason for which it waits for a person
     cost: float = 0  # dollars, over all its attempts
     ready_in: int = 0  # the plan's version when it last became ready
@@ -193,7 +194,7 @@ class Task(Struct, array_like=True, gc=False):
             return None
         if self.tally.question:
             return "in_review" if self.tally.review else "asks"
-        return "accepted" if self.tally.accepted else None
+        return "accepted" if self.tally.merge_due else None
 
 
 class TaskNote(Struct, frozen=True, gc=False):

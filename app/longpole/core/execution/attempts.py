@@ -29,7 +29,8 @@ def begin(
     if "parent" in fields:
         board.record(task, serial=serial)
     else:
-        board.record(task, serial=serial, attempts=tally.attempts + 1, current=serial, late_ok=False, output_bytes=0)
+        board.record(task, serial=serial, attempts=tally.attempts + 1, current=serial)
+        board.record(task, late_ok=False, merge_due=False, output_bytes=0)
     until, actor = now + timedelta(seconds=seconds), board.actor.name if board.actor else None
     if task.terms.timeout_seconds:
         until = min(until, _last_moment(board, task))

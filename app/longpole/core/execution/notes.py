@@ -38,7 +38,8 @@ def add(board: Board, task: Task, kind: NoteKind, text: str, by: str | None = No
 def extend(board: Board, task: Task, notes: Sequence[TaskNote]) -> None:
     spec = board.spec(task)
     board.set_spec(replace(spec, notes=_newest([*spec.notes, *notes])))
-    board.record(task, accepted=notes[-1].kind == "accepted")
+    accepted = notes[-1].kind == "accepted"
+    board.record(task, accepted=accepted, merge_due=accepted)
 
 
 def await_answer(board: Board, task: Task) -> None:

@@ -48,7 +48,7 @@ def first_lane(task: Task) -> Lane:
     needs = [pool_need(POOL + pool, units) for pool, units in terms.uses.items()]
     if terms.requires or terms.assignee:
         needs.append(agent_need(terms))
-    if task.tally.accepted:
+    if task.tally.merge_due:
         needs.append(ACCEPTED)
     return Lane(frozenset(needs), True, first_pool(terms), terms.assignee, terms.requires) if needs else _PLAIN
 

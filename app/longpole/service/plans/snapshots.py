@@ -224,7 +224,8 @@ def _restore_progress(board: Board, task: Task, saved: SavedTask) -> None:
         board.record(task, serial=attempt.serial)
         attempts.count_cost(board, task, attempt, each.get("cost"))
         if attempt.parent is None:
-            board.record(task, current=attempt.serial, attempts=attempt.number)
+            merge_due = task.tally.merge_due and attempt.started_at < saved["notes"][-1]["at"]
+            board.record(task, current=attempt.serial, attempts=attempt.number, merge_due=merge_due)
             attempts.note_sizes(board, task, attempt.output, attempt.error)
 
 

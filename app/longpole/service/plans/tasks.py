@@ -92,10 +92,14 @@ async def view(session: Session, task: Task) -> TaskView:
     releases = {
         number: end for number, each in own.items() if each["status"] == "released" and (end := each["ended_at"])
     }
-    for number, stage in notes.stages(spec.notes, releases).items():
+    stages = notes.stages(spec.notes, releases)
+    for number, stage in stages.items():
         own[number]["stage"] = stage
-        if stage == "accepted" and number + 1 in own:
-            own[number + 1]["merges"] = number
+        if stage == "accepted" and (after := own.get(number + 1)):
+            # Accepted work that no longer merges goes back to the agent within that attempt, which is then a new try.
+            worked_again = after["tokens"] or after["status"] == "failed" or number + 1 in stages
+            if not worked_again:
+                after["merges"] = number
     result = attempts.get(tally.current) if task.status == "succeeded" else None
     return TaskView(
         **_item(board, task, spec.title),
