@@ -93,7 +93,7 @@ def nested(depth):
         (float("nan"), "not JSON"),
         ("\ud800", "not JSON"),
         ("é" * 131_072, "Store it elsewhere"),
-        (nested(80), "nested at most 64"),
+        (nested(63), "nested at most 64"),
     ],
     ids=["object", "nan", "surrogate", "large", "deep"],
 )
@@ -107,8 +107,8 @@ def test_an_output_that_cannot_be_stored_fails_its_task_with_the_cause(api, outp
         return output if task.id == "A" else "fine"
 
     assert longpole.Worker("p", concurrency=2).run(handler) == "stuck"
-    assert said in attempts(api, "A")[0]["error"] and endings(api, "B") == ["succeeded"]
-    assert endings(api, "A") == ["failed"] * (3 if "nested" in said else 1)  # the service's refusal may not recur
+    [only] = attempts(api, "A")
+    assert said in only["error"] and endings(api, "B") == ["succeeded"]
 
 
 @pytest.mark.parametrize("kind", [longpole.Failure, longpole.Release, longpole.Question, ValueError])
