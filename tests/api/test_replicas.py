@@ -214,6 +214,20 @@ def test_a_large_plan_is_edited_on_a_copy_while_both_replicas_serve_others(api, 
     assert [event["seq"] for event in api.events()] == list(range(1, api.get("/plans/p")["last_seq"] + 1))
 
 
+def test_a_lease_does_not_run_out_while_a_large_edit_keeps_its_heartbeat_waiting(api, other, server, clock):
+    api.plan([{"id": "root"}, {"id": "side"}, *({"id": n, "depends_on": ["root"]} for n in range(MOST_WORK + 100))])
+    root, side = other.take(2, lease_seconds=20)
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database) as holder:
+        holder.execute("SELECT FROM longpole.tasks WHERE id = '7' FOR UPDATE")
+        large = pool.submit(api.report, root)
+        eventually(lambda: lock_waiters(server.database))
+        clock.advance(30)
+        holder.rollback()
+        large.result()
+    assert other.task("side")["attempts"][0]["lease_expires_at"] == "2030-01-01T00:00:50Z"
+    assert not other.on(side, "heartbeat")["stop"]
+
+
 def test_all_unfinished_plans_together_have_a_limit_and_a_database_past_it_still_opens(database):
     with Server(database) as server, Api(server.url) as api:
         api.plan("A B C")

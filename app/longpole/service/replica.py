@@ -107,8 +107,16 @@ class Replica:
         async with self.large_write() as (conn, save):
             await commits.lock_plan(conn, await plans.key_of(conn, plan_id) or 0)
             session = await self._copy(conn, plan_id, actor)
-            result = await session.perform(opened)
+            result: T | Problem
+            try:
+                result = await session.perform(opened)
+            except Problem as problem:
+                result = problem
             await save(session.board, session.later)
+            if attempts.make_up_for_lock(session.board, await plans.now(conn)):
+                await save(session.board, [])
+        if isinstance(result, Problem):
+            raise result
         return result
 
     @asynccontextmanager
@@ -123,6 +131,7 @@ class Replica:
             if rows.writes:
                 await writing.commit_large(conn, rows)
                 metrics.count([entry for entry in board.world.journal if isinstance(entry, Delta)])
+                board.world.journal.clear()
                 board.forget_text()
                 self.writer.spare[board.plan.key] = board
                 saved.append(board.plan.key)

@@ -94,6 +94,16 @@ def renew(board: Board, task: Task, attempt: Attempt) -> None:
     board.set_due(task, min(link.expires_at for link in chain))
 
 
+def make_up_for_lock(board: Board, until: datetime) -> bool:
+    """No heartbeat got through from `board.now` to `until`. Give that time back to the leases that it would cost."""
+    ending = [n for n in board.live if (due := board.tasks[n].due_at) and due < until + timedelta(seconds=1)]
+    for n in ending:
+        for link in board.live[n]:
+            board.update(link, expires_at=link.expires_at + (until - board.now))
+        board.set_due(board.tasks[n], min(link.expires_at for link in board.live[n]))
+    return bool(ending)
+
+
 class Beat(Struct, frozen=True):
     """What a heartbeat says."""
 
