@@ -4,6 +4,8 @@ from bisect import bisect_left, insort
 from collections.abc import Collection, Container, Mapping
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from longpole.core.model import Plan, Turn
 from longpole.core.state.board import Board
 from longpole.core.state.lanes import Lane
@@ -17,14 +19,15 @@ class _Entry(NamedTuple):
     workspace: str
     by_age: tuple[int, int]
     by_wait: tuple[int, int, int]
-    lanes: list[Lane]
+    lanes: dict[Lane, int]  # with its tasks in each
 
 
-class _Line(NamedTuple):
+class _Line(Struct):
     """The plans of one workspace that have tasks in one lane, in both orders. Each entry ends with a plan's key."""
 
-    by_age: list[tuple[int, ...]]
-    by_wait: list[tuple[int, ...]]
+    by_age: list[tuple[int, ...]] = []
+    by_wait: list[tuple[int, ...]] = []
+    tasks: int = 0
 
 
 class Queue:
@@ -73,24 +76,27 @@ class Queue:
 
     def update(self, board: Board) -> None:
         plan = board.plan
-        lanes = [] if plan.stops(len(board.live)) else [lane for lane in board.lanes if lane.offered]
+        stopped = plan.stops(len(board.live))
+        lanes = {} if stopped else {lane: len(ranks) for lane, ranks in board.lanes.items() if lane.offered}
         by_wait = -plan.priority, plan.ledger.waiting_since, plan.key
         entry = _Entry(plan.workspace, (-plan.priority, plan.key), by_wait, lanes)
         if entry == self._entries.get(plan.key):
             return
         self.remove(plan.key)
         self._entries[plan.key] = entry
-        for lane in lanes:
-            line = self.lanes.setdefault(lane, {}).setdefault(plan.workspace, _Line([], []))
+        for lane, tasks in lanes.items():
+            line = self.lanes.setdefault(lane, {}).setdefault(plan.workspace, _Line())
+            line.tasks += tasks
             insort(line.by_age, entry.by_age)
             insort(line.by_wait, entry.by_wait)
 
     def remove(self, key: int) -> None:
         if (entry := self._entries.pop(key, None)) is None:
             return
-        for lane in entry.lanes:
+        for lane, tasks in entry.lanes.items():
             lines = self.lanes[lane]
             line = lines[entry.workspace]
+            line.tasks -= tasks
             del line.by_age[bisect_left(line.by_age, entry.by_age)]
             del line.by_wait[bisect_left(line.by_wait, entry.by_wait)]
             if not line.by_age:

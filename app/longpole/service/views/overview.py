@@ -7,10 +7,10 @@ from longpole.core.model import Actor, Claims, Plan, State
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.scene import InUse
 from longpole.core.state.holdings import subject
+from longpole.core.state.world import World
 from longpole.schemas.dashboard import Overview, PlanCard, PlanFilter
 from longpole.service.plans import manage
 from longpole.service.replica import Replica
-from longpole.service.session import Session
 from longpole.store.queries import dashboard
 
 
@@ -19,20 +19,20 @@ def _card(plan: Plan, title: str) -> PlanCard:
     return PlanCard(**manage.plan_item(plan, wording.clip(title)), needs=needs)
 
 
-async def _waiting(session: Session) -> dict[str, int]:
-    held, found = session.world.held, Counter[str]()
-    in_use = InUse(held.units)
-    for board in session.world.labelled("unfinished", permissions.workspaces(session.actor)):
-        for lane, ranks in board.lanes.items() if board.plan.pools and board.offering else ():
-            if lane.offered and lane.pool:  # so its tasks all use the same units
-                pools = Claims(board.claims(board.tasks[ranks[0][3]]).pools)
-                for holdback in rules.collisions(pools, in_use, held.capacity):
-                    found[subject(holdback.name)] += len(ranks)
+def _waiting(world: World) -> dict[str, int]:
+    world.review()
+    in_use, found = InUse(world.held.units), Counter[str]()
+    for lane, lines in world.queue.lanes.items():
+        for key in world.queue.firsts(lane, permissions.workspaces(world.actor)) if lane.pool else ():
+            board = world.boards[key]
+            pools = Claims(board.claims(board.tasks[board.lanes[lane][0][3]]).pools)  # the same for the whole lane
+            for holdback in rules.collisions(pools, in_use, world.held.capacity):
+                found[subject(holdback.name)] += lines[board.plan.workspace].tasks
     return dict(found)
 
 
 async def read(replica: Replica, actor: Actor, wanted: PlanFilter) -> Overview:
-    waiting = await replica.call(actor, _waiting, writes=False)
+    waiting = await replica.on_world(actor, _waiting)
     async with replica.db.snapshot() as conn:
         found, total = await dashboard.plans(conn, wanted, permissions.workspaces(actor, wanted.workspace or None))
         groups = await dashboard.plan_counts(conn, actor.workspaces)
