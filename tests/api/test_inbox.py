@@ -75,3 +75,15 @@ def test_the_list_of_all_plans_follows_every_change_in_a_plan_a_pool_or_an_agent
         change()
         assert "".join(task for _, task, _, _ in listed(api)) == tasks
         assert api.get("/inbox") == api.get("/inbox", plan="p")
+
+
+def test_workers_that_serve_all_plans_have_gone_only_once_they_run_nothing(api, clock):
+    api.plan("A", id="first")
+    api.plan("A", id="-p")
+    [job] = api.take(plan=None)
+    clock.advance(600)
+    assert api.get("/inbox")["items"] == []
+    assert "start one" not in api.get("/plans/-p/forecast")["summary"]
+    api.report(job)
+    assert [item["reason"]["command"] for item in api.get("/inbox")["items"]] == ["longpole run -- -p"]
+    assert "start one" in api.get("/plans/-p/forecast")["summary"]

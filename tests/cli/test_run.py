@@ -154,3 +154,10 @@ def test_the_inbox_names_the_command_once_a_plans_workers_have_gone(cli, api, cl
     assert "longpole run p" in cli("inbox").out
     api.take()
     assert "Nothing waits" in cli("inbox").out
+
+
+def test_a_plan_whose_id_starts_with_a_dash_is_run_as_the_inbox_names_it(cli, api):
+    api.plan("A", id="-p")
+    Path("longpole.toml").write_text(f"agent = {json.dumps(AGENT)}")
+    cli("run", "--", "-p")
+    assert api.statuses("-p") == {"A": "succeeded"}

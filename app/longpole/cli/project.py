@@ -55,8 +55,8 @@ class Configured(TyperCommand):
             defaults.pop("worktrees", None)
         elif defaults.get("setup"):
             defaults.setdefault("worktrees", True)
-        # In `run -- claude`, the agent must not be taken for the plan.
-        if len(own) < len(args) - 1 and not self.params[0].required:
+        # In `run -- claude`, the agent must not be taken for the plan. In `run -- -p`, a plan's id is no agent.
+        if len(own) < len(args) - 1 and not (self.params[0].required or args[len(own) + 1].startswith("-")):
             defaults["command"], args = args[len(own) + 1 :], own
         try:
             return super().parse_args(ctx, args)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from longpole.client import DEFAULT_URL, Refused, credentials
+from longpole.core import wording
 
 _ADVICE = {
     "unauthorized": "Set LONGPOLE_TOKEN to a valid one. On the service's machine, `longpole token show` prints one.",
@@ -19,18 +20,19 @@ _ADVICE = {
 _INSIDE_RUN = "Commands that `longpole work` starts need the run's LONGPOLE_TOKEN. This one lacks it, or the run ended."
 
 
+def _elsewhere(url: str) -> list[str]:
+    """`--url`, if that is needed to reach the same service."""
+    return ["--url", url] if url != (os.environ.get("LONGPOLE_URL") or DEFAULT_URL) else []
+
+
 def command(url: str, *words: str) -> str:
-    """`longpole WORDS`, with `--url` if that is needed to reach the same service."""
-    elsewhere = ["--url", url] if url != (os.environ.get("LONGPOLE_URL") or DEFAULT_URL) else []
     at = words.index("--") if "--" in words else len(words)
-    return shlex.join(["longpole", *words[:at], *elsewhere, *words[at:]])
+    return shlex.join(["longpole", *words[:at], *_elsewhere(url), *words[at:]])
 
 
 def on(url: str, verb: str, names: Sequence[str], options: Sequence[str] = ()) -> str:
-    """A command on ids, of which one that starts with a dash must not be read as an option."""
-    if any(name.startswith("-") for name in names):
-        return command(url, *verb.split(), *options, "--", *names)
-    return command(url, *verb.split(), *names, *options)
+    """A command on ids."""
+    return wording.command(verb, names, [*options, *_elsewhere(url)])
 
 
 def of_action(url: str, action: Mapping[str, Any], attempt: int | None = None, digest: str | None = None) -> str:

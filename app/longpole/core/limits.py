@@ -30,6 +30,7 @@ PROGRESS_CHARACTERS = 500
 EXPIRIES = 3
 STOP_SECONDS = 60  # the longest that a lease lasts beyond its task's timeout
 ASKED_PRECISION_SECONDS = 10  # of the time at which a worker last asked, so that idle polls seldom write
+GONE_SECONDS = 180  # workers that leave ready work untaken for so long are taken to have gone
 PAUSE_SECONDS = 3_600  # the longest for which a release can pause a pool
 FREE_RELEASES, RELEASE_SECONDS = 3, 60  # after so many in a row a task waits 1 s, then twice as long up to this
 DELEGATION_DEPTH = 5

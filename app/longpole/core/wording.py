@@ -1,6 +1,7 @@
 """Numbers, times and lists of ids as people read them."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -82,6 +83,12 @@ def shortened(ids: Sequence[str], characters: int = _LIST_CHARACTERS) -> list[st
 
 def path(ids: Sequence[str]) -> str:
     return " -> ".join(shortened(ids))
+
+
+def command(verb: str, names: Sequence[str], options: Sequence[str] = ()) -> str:
+    """A command to paste. An id that starts with a dash must not be read as an option."""
+    dashed = any(name.startswith("-") for name in names)
+    return shlex.join(["longpole", *verb.split(), *([*options, "--", *names] if dashed else [*names, *options])])
 
 
 def status(of: Mapping[str, Any]) -> str:

@@ -26,7 +26,6 @@ SECTIONS = ("chosen", "running", "ready", "failed", "stranded", "blocked", "succ
 # Where a page of the listing starts: a section, and the rank or plan order of the last task before it.
 Cursor = tuple[int, Rank]
 START: Cursor = (0, (-limits.EXACT, 0, 0, -1))
-_LONG_UNASKED_SECONDS = 90
 
 
 class Explained(TypedDict):
@@ -230,7 +229,7 @@ def _unasked(board: Board) -> str:
     if (asked := board.world.asked_at(board.plan)) is None:
         return "yet"
     seconds = (board.now - asked).total_seconds()
-    return f"for {wording.duration(seconds)}" if seconds >= _LONG_UNASKED_SECONDS else "for it yet"
+    return f"for {wording.duration(seconds)}" if seconds > limits.GONE_SECONDS else "for it yet"
 
 
 def summary(board: Board, decision: Decision, found: dict[int, list[Reason]]) -> str:

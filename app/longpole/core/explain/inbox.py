@@ -1,11 +1,10 @@
 """What plans need a person for. Only the tasks that wait for one are looked at, never a whole plan."""
 
-import shlex
 from collections.abc import Collection
-from datetime import timedelta
 from itertools import islice
 from typing import NamedTuple
 
+from longpole.core import limits, wording
 from longpole.core.explain import explanation, reasons
 from longpole.core.explain.reasons import Reason
 from longpole.core.model import Plan, Task
@@ -18,7 +17,6 @@ from longpole.core.state.lanes import ACCEPTED, Lane
 from longpole.core.state.world import World
 
 _EACH, _SKIPPED = 100, 1_000  # the most read of a plan: for each kind of need, and of skipped tasks
-_DESERTED_MINUTES = 3
 
 
 class Needs(NamedTuple):
@@ -30,7 +28,7 @@ class Needs(NamedTuple):
 def plans(world: World, workspaces: Collection[str] | None) -> list[Board]:
     """Those that may have needs, the ones with a task that waits for a person first."""
     found = set(world.labelled("troubled", workspaces))
-    found.update(filter(is_deserted, world.labelled("unfinished", workspaces)))
+    found.update(filter(world.deserted_for, world.labelled("unfinished", workspaces)))
     for lane, lines in world.queue.lanes.items():
         if (firsts := world.queue.firsts(lane, workspaces)) and (
             ACCEPTED in lane.needs or _may_lack(world.boards[firsts[0]], lane)
@@ -38,18 +36,6 @@ def plans(world: World, workspaces: Collection[str] | None) -> list[Board]:
             visible = (workspace for workspace in lines if workspaces is None or workspace in workspaces)
             found.update(world.boards[key] for workspace in visible for key in world.queue.keys(lane, workspace))
     return sorted(found, key=lambda board: (not board.plan.ledger.needs, board.plan.key))
-
-
-def is_deserted(board: Board) -> bool:
-    """Whether the workers that a plan had have gone, and left ready work behind.
-
-    A worker does not ask while it is busy, so its report counts as a sign of it too.
-    """
-    ledger = board.plan.ledger
-    if ledger.asked_at is None or board.plan.running:
-        return False
-    seen = max(filter(None, [board.world.asked_at(board.plan), ledger.reported_at]))
-    return board.now - seen > timedelta(minutes=_DESERTED_MINUTES) and board.offering
 
 
 def _may_lack(board: Board, lane: Lane) -> bool:
@@ -70,9 +56,9 @@ def find(board: Board) -> Needs:
     shared = [each for each in shared if "action" in each and (plan.control != "active" or unstarted(plan))]
     if plan.control == "draft":
         return Needs(shared, [], more=False)
-    if is_deserted(board):
-        message = f"Work is ready, but its workers have not asked for any in over {_DESERTED_MINUTES} minutes."
-        command = shlex.join(["longpole", "run", plan.id])
+    if board.world.deserted_for(board):
+        message = f"Work is ready, but no worker has asked for any in over {wording.duration(limits.GONE_SECONDS)}."
+        command = wording.command("run", [plan.id])
         shared.append({**reasons.reason("no_worker", message), "whole_plan": True, "command": command})
     failed = board.having("failed", _EACH + plan.ledger.failures_allowed) if plan.failures else []
     tasks = [task for task in failed if not task.met][:_EACH]
@@ -91,8 +77,7 @@ def find(board: Board) -> Needs:
 
 def _accepted(plan: Plan, task: Task) -> Reason:
     found = reasons.reason("accepted", "Its work is accepted, and waits for a run to merge it.")
-    dashes = ["--"] if "-" in (plan.id[0], task.id[0]) else []  # or the id would be taken for an option
-    found["command"] = shlex.join(["longpole", "accept", *dashes, plan.id, task.id])
+    found["command"] = wording.command("accept", [plan.id, task.id])
     return found
 
 

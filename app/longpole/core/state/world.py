@@ -240,6 +240,23 @@ class World:
             filter(None, [plan.ledger.asked_at, *(at for at in shared if at and at >= plan.created_at)]), default=None
         )
 
+    def deserted_for(self, board: Board) -> float | None:
+        """If a plan's workers have gone and left ready work behind, the seconds since the last sign of one.
+
+        A worker does not ask while it is busy, so a running task or a report is a sign of it too.
+        """
+        plan = board.plan
+        if board.live or (asked := self.asked_at(plan)) is None:
+            return None
+        seconds = (self.now - max(asked, plan.ledger.reported_at or asked)).total_seconds()
+        if seconds <= limits.GONE_SECONDS or not board.offering:
+            return None
+        # Workers that name no plan may be busy with another.
+        for workspace, served in (plan.workspace, [plan.workspace]), ("", None):
+            if self.queue.turn(workspace, "").asked_at and any(self.labelled("running", served)):
+                return None
+        return seconds
+
     # The journal.
 
     def mark(self) -> int:

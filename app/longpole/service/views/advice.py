@@ -1,13 +1,12 @@
 """GET /plans/{id}/advice."""
 
-import shlex
 from collections.abc import Callable
 from functools import partial
 from random import Random
 
 import msgspec
 
-from longpole.core import limits
+from longpole.core import limits, wording
 from longpole.core.explain.reasons import Remedy
 from longpole.core.forecast import advice, estimate, savings
 from longpole.core.forecast.advice import Setting
@@ -39,7 +38,7 @@ async def get(replica: Replica, actor: Actor, plan_id: str, slots: int | None, r
             step["command"] = remedy(step["action"])
         if len(msgspec.json.encode(step.get("changes"))) > _CHANGES_BYTES:
             del step["changes"]
-            step["command"] = shlex.join(["longpole", "edit", "--", plan_id, step["task"]])
+            step["command"] = wording.command("edit", [plan_id, step["task"]])
     return reply
 
 

@@ -1,7 +1,7 @@
 """GET and POST /plans/{id}/forecast, and what it and advice start from: the work left, workers and durations."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from random import Random
 from typing import NamedTuple
@@ -26,7 +26,6 @@ from longpole.service.session import Session
 from longpole.store.queries import durations, plans, records
 
 _NEIGHBOURS = 200  # plans made just before this one, and as many after, among which workers are looked for
-_GONE = timedelta(minutes=1)  # a worker that leaves ready work untaken for so long
 
 
 class Known(NamedTuple):
@@ -52,16 +51,10 @@ class Known(NamedTuple):
     @property
     def standstill(self) -> str:
         """Why nothing happens although work is left and no rule stops the plan, or nothing. Simulations ignore it."""
-        plan, now = self.board.plan, self.board.now
-        if plan.state == "stuck":
-            return f"The plan is stuck: {reasons.trouble(plan)}."
-        if (
-            self.board.offering
-            and not (plan.running or self.elsewhere)
-            and (asked := self.board.world.asked_at(plan))
-            and now - asked > _GONE
-        ):
-            return f"No worker has asked for {wording.duration((now - asked).total_seconds())}, so start one."
+        if self.board.plan.state == "stuck":
+            return f"The plan is stuck: {reasons.trouble(self.board.plan)}."
+        if not self.elsewhere and (seconds := self.board.world.deserted_for(self.board)):
+            return f"No worker has asked for {wording.duration(seconds)}, so start one."
         return ""
 
     def slots_in_words(self) -> str:

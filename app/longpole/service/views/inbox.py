@@ -68,7 +68,7 @@ async def _of_all(replica: Replica, actor: Actor) -> tuple[list[InboxItem], bool
 def _basis(board: Board) -> object:
     plan, world = board.plan, board.world
     agents = tuple(world.agents.values()) if plan.ledger.has_requirements else ()
-    return plan.ledger.events, world.capacities(plan.pools), agents, inbox.is_deserted(board)
+    return plan.ledger.events, world.capacities(plan.pools), agents, bool(world.deserted_for(board))
 
 
 async def _of_plan(replica: Replica, actor: Actor, plan_id: str) -> _Remembered:
