@@ -59,7 +59,9 @@ def send_diff(
     if not (state.base and (work := state.work or state.base)):
         return
     if state.check:
-        summary = f"`{environment.hide(check or '')[:200]}` {_CHECK[state.check]}"
+        summary = f"`{environment.hide(check or '')[:200]}`"
+        if state.check not in ("passed", "failed") or state.changed_tests:  # otherwise `passed` says it all
+            summary += f" {_CHECK[state.check]}"
         if state.changed_tests:
             summary += f", but only with its own changes to {', '.join(state.changed_tests)}"
         passed = state.check in ("passed", "flaky") and not state.changed_tests
