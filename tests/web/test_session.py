@@ -62,6 +62,14 @@ def test_signing_in_keeps_the_address_and_hides_the_token(browser, api):
         assert not [url for url in urls if TOKEN in url]
 
 
+def test_a_pasted_link_leads_to_the_page_that_it_names(browser, api):
+    api.plan("A")
+    with tab(browser, api.url, None) as page:
+        page.goto("/")
+        sign_in(page, api.url + api.post("/sign-in-links")["path"] + "#/plans/p")
+        expect(node(page, "A")).to_be_visible()
+
+
 def test_a_link_works_once_and_leaves_no_cookie_for_other_ports(browser, api):
     api.plan("A")
     link = api.post("/sign-in-links")["path"] + "#/plans/p"

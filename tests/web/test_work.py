@@ -59,6 +59,18 @@ def test_on_a_phone_a_wrong_change_is_sent_back_with_a_quote_and_its_fix_is_acce
         expect(region(page, "Attempts").locator("b")).to_have_text(names)
 
 
+def test_a_question_is_not_repeated_below_its_card_and_a_check_with_no_output_has_no_tab(page, api):
+    api.plan("A")
+    [job] = api.take()
+    with Client(api.url, TOKEN) as client:
+        client.store_diff(job, FIX, check=PASSED | {"output": ""})
+    api.report(job, "released", question="I fixed it.", review=True)
+    page.goto("/#/plans/p")
+    expect(region(page, "Held back").locator("p")).to_have_text("It needs a person.")
+    page.get_by_role("link", name="Read the changes").click()
+    expect(page.locator(".work .tabs a")).to_have_text(["Changes", "Log"])
+
+
 def test_a_log_is_live_and_closed_to_a_viewer(page, browser, api, server):
     api.plan(graph("A", A={"description": "# Goal\nOne\ntwo <img src=x> [it](javascript:alert(1))"}))
     [job] = api.take()

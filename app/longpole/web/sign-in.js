@@ -6,7 +6,7 @@ const SPENT =
   "This link has been used, or has expired. If it is new and you did not use it, someone else did: revoke your token.";
 const form = document.querySelector("form");
 const error = form.querySelector(".error");
-const wanted = () => (location.hash === "#docs" ? "/docs" : `/${location.hash}`);
+const wanted = (hash = location.hash) => (hash === "#docs" ? "/docs" : `/${hash}`);
 const codeIn = (text) => text.match(/\/sign-in\?code=([\w-]+)/)?.[1];
 
 async function signIn(text) {
@@ -16,7 +16,7 @@ async function signIn(text) {
     const { session, detail } = await reply.json();
     if (reply.ok) {
       keepSession(session);
-      location.replace(wanted());
+      location.replace(wanted(text.match(/#\/\S+/)?.[0])); // a pasted link can name a page too
     } else error.textContent = code && reply.status === 401 ? SPENT : detail;
     return reply.ok;
   } catch {

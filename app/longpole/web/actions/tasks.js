@@ -70,7 +70,7 @@ export const TASK_ACTIONS = {
     kind: "primary",
     settles: true,
     fits: (task) => task.question && task.review,
-    send: (task) => post(task, "accept").then(() => `Accepted the work on ${task.id}. The next run merges it.`),
+    send: (task) => post(task, "accept").then(() => `Accepted the work on ${task.id}. A run will merge it.`),
   },
   send_back: {
     verb: "answer",

@@ -24,6 +24,8 @@ export async function readQueue(plan, most) {
 
 export function queue(plan, explanation, needs, more) {
   const groups = Map.groupBy(explanation?.tasks ?? [], (task) => (task.chosen ? "chosen" : task.status));
+  const quoted = new Set(needs?.shown.filter((item) => item.view?.question).map((item) => item.task));
+  const rows = (tasks) => tasks.map((task) => row(task, quoted.has(task.id)));
   const total = (name) => {
     const { counts, next_total } = explanation;
     return number({ chosen: next_total, ready: counts.ready - next_total }[name] ?? counts[name]);
@@ -34,7 +36,7 @@ export function queue(plan, explanation, needs, more) {
     // First, so that its buttons stay where they are while the rest changes.
     needs?.total > 0 && waiting(needs),
     h("p.summary.muted", explanation?.summary ?? "Working out the queue…"),
-    [...groups].map(([name, tasks]) => section(HEADINGS[name] ?? capital(name), total(name), h("ol", tasks.map(row)))),
+    [...groups].map(([name, tasks]) => section(HEADINGS[name] ?? capital(name), total(name), h("ol", rows(tasks)))),
     explanation?.next_cursor && showMore(explanation.total, more),
   );
 }
@@ -54,7 +56,9 @@ function waiting({ items, shown, total, more }) {
   );
 }
 
-function row(task) {
+/** If a card above has `quoted` the task's question, the row does not repeat it. */
+function row(task, quoted) {
+  const said = (reason) => (quoted && reason.code === "awaiting_answer" ? "It needs a person." : sentence(reason));
   const { status, attempt, reasons } = task;
   const running = status === "running";
   return h(
@@ -66,7 +70,7 @@ function row(task) {
       icon(standing(task)),
       taskName(task.id, task.title),
       running && [h("p.doing", doing(task)), h("p.pulse.muted", line(task.agent, attempt && pulse(attempt)))],
-      h("p.muted", running ? reasons[0].when_chosen : reasons.map(sentence).join(" ")),
+      h("p.muted", running ? reasons[0].when_chosen : reasons.map(said).join(" ")),
     ),
   );
 }

@@ -90,7 +90,7 @@ export function showWork(root, left) {
     const names = {
       "": "Changes",
       since: changes.since && `Since attempt ${changes.since.attempt}`,
-      check: changes.check && "Check",
+      check: changes.check?.output && "Check",
       log: "Log",
     };
     const link = ([name, label]) => {
