@@ -9,7 +9,7 @@ import pytest
 
 from longpole.core.dispatch import across_plans
 from longpole.core.dispatch.rounds import Request
-from longpole.core.model import Agent
+from longpole.core.model import Agent, Pool
 from longpole.core.scheduling.scene import Ask
 from tests.support.memory_plan import MemoryPlan, new_world
 
@@ -70,6 +70,20 @@ def test_what_a_workspace_runs_on_another_pool_does_not_cost_it_this_one():
     for team in ("red", "blue"):
         service.add(team, 9, GPU, workspace=team)
     assert Counter(plan for plan, _ in service.take(9)) == {"red": 2, "blue": 2}
+
+
+@pytest.mark.parametrize(("slots", "least"), [(4, 26), (1, 11)])
+def test_a_team_with_few_slots_gets_its_share_of_a_rate_and_what_it_leaves_is_used(slots, least):
+    service, starts = Service(gpu=Pool("gpu", 60, 60)), Counter()
+    red, blue = (service.add(team, 400, GPU, workspace=team) for team in ("red", "blue"))
+    for second in range(300):
+        if second % 5 == 0:  # blue's tasks take that long
+            for task in blue.board.having("running"):
+                blue.report(task.id)
+            starts["blue"] += len(blue.take(slots))
+        starts["red"] += len(red.take(100))
+        red.wait(1)
+    assert starts["blue"] >= 5 * least and 285 <= starts.total() <= 300
 
 
 @pytest.mark.parametrize("size", [3, 30])

@@ -171,7 +171,7 @@ class Writer:
         """The seconds until something is due, or until it is time to look for others' commits."""
         world, waits = self.world, bool(self.waiting or self._watchers or self.world.locked)
         times = [at for at, key, _ in world.deadlines[:1] if key not in world.locked]
-        times += filter(None, map(world.held.free_at, world.held.timed)) if waits else ()
+        times += world.held.next_changes() if waits else ()
         times += [world.now] if self.waiting and (world.stirred or world.freed) else ()
         seconds = [(at - world.now).total_seconds() - (time.monotonic() - self._heard_at) for at in times]
         return max(min([_LOOK_SECONDS if waits else _IDLE_LOOK_SECONDS, *seconds]), 0.001)

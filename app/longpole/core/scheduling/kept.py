@@ -7,11 +7,12 @@ Places cannot wait for each other, because they hold in one order: that among pl
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from heapq import nsmallest
 
 from msgspec.structs import replace
 
+from longpole.core import limits
 from longpole.core.model import Kept, Task
 from longpole.core.scheduling import rules
 from longpole.core.scheduling.reservations import MOST_PLACES, Reservation
@@ -30,6 +31,8 @@ def scene_of(board: Board, ask: Ask) -> Scene:
     scene = Scene(plan, world.held, ask, world.now)
     if plan.pools or plan.has_paths:
         scene.grown_at = max(world.grown_at, plan.ledger.grown_at)
+        if world.held.spent:
+            scene.teams = cache(partial(_teams, board))
         if world.keeping:
             scene.order, scene.rivals = partial(world.queue.order, plan), partial(_rivals, board)
         for place, task in _in_force(board) if plan.ledger.kept else ():
@@ -39,6 +42,20 @@ def scene_of(board: Board, ask: Ask) -> Scene:
             ):
                 scene.reserve(Reservation(plan.id, task, board.claims(task), place.since))
     return scene
+
+
+def _teams(board: Board, name: str) -> int:
+    """The plan's workspace, and the others that have workers and ready tasks for a pool, at its priority or above."""
+    world, found = board.world, {board.plan.workspace}
+    world.review()
+    for lane in world.queue.lanes:
+        if any(need.endswith(f" {name}") for need in lane.needs):
+            for plan in (world.boards[key].plan for key in world.queue.firsts(lane, None)):
+                asked = world.asked_at(plan)
+                asks = asked and (board.now - asked).total_seconds() < limits.ASKED_PRECISION_SECONDS + SECONDS
+                if plan.priority >= board.plan.priority and (asks or world.held.shares[plan.workspace, ""]):
+                    found.add(plan.workspace)
+    return len(found)
 
 
 def _waiting(board: Board) -> Iterator[tuple[Kept, Task]]:

@@ -59,6 +59,9 @@ def holdbacks(task: Task, scene: Scene) -> Iterator[Holdback]:
             yield Holdback("no_eligible_agent", agent_need(terms))
     if terms.uses or terms.reads or terms.writes:
         yield from collisions(scene.claims(task), scene.units, scene.held.capacity, scene.awaited)
+        for name, units in scene.claims(task).pools if scene.teams else ():
+            if units + scene.units[name] <= scene.held.capacity.get(name, 0) and scene.paced_until(name):
+                yield Holdback("pool_full", pool_need(name, units), name)
         if scene.reservations or scene.rivals:
             yield from delays(task, scene)
     if scene.capped and not any(map(scene.has_room, able)):
@@ -243,8 +246,11 @@ def _pool_full(case: Case) -> Details:
         if pool := scene.held.timed.get(name):
             in_use = scene.units[name] - (pool.capacity if pool.paused_until else 0)
             rate = f"has given its {pool.capacity:,} for {wording.duration(pool.per_seconds or 0)}"
+            until = scene.held.free_at(name, in_use + case.task.terms.uses[pool.name] - pool.capacity)
+            if not until and (until := scene.paced_until(name)):
+                rate = "has given this workspace its share, and another workspace needs it too"
             found = details(f"The pool {pool.name} {'is paused' if pool.paused_until else rate}.")
-            if until := scene.held.free_at(name, in_use + case.task.terms.uses[pool.name] - pool.capacity):
+            if until:
                 found["until"] = until
             return found
     return _in_use("The pool {what} has no room for it: {who}.")(case)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from longpole.core.model import Actor, Agent, Assignment, Claims, Plan, Task
 from longpole.core.scheduling.reservations import Leeway, Reservation, has_stalled, leeway
-from longpole.core.state.holdings import AGENT, Held, Holder, claims, expected_end
+from longpole.core.state.holdings import AGENT, Held, Holder, claims, expected_end, subject
 from longpole.core.state.lanes import Lane, first_pool
 from longpole.core.state.queue import Order
 
@@ -65,6 +65,7 @@ class Scene:
         # The places of other plans, which are looked up only if they could matter, and this plan's order at a pool.
         self.rivals: Callable[[], list[Reservation]] | None = None
         self.order: Callable[[str], Order] | None = None
+        self.teams: Callable[[str], int] | None = None  # how many workspaces compete for a rate, this plan's included
         self.reader: Actor | None = None  # of its reasons; None if they may be stored, where anyone may read them
         self.start_round()
 
@@ -121,6 +122,17 @@ class Scene:
     def reserve(self, reservation: Reservation) -> None:
         for name, _ in reservation.claims.takes:
             self.reservations.setdefault(name, []).append(reservation)
+
+    def paced_until(self, name: str) -> datetime | None:
+        """Beyond its even share of a rate, a workspace takes units only at an even pace, which still uses them all.
+
+        Units come back in bursts, and these would otherwise go to whoever has the most free slots at that moment.
+        """
+        if not (self.teams and name in self.held.spent) or (teams := self.teams(name)) == 1:
+            return None
+        taking = self.units[name] - self.held.units.get(name, 0)
+        has_share = (self.held.shares[self.plan.workspace, subject(name)] + taking) * teams >= self.held.capacity[name]
+        return self.held.paced_until(name, taking, self.now) if has_share else None
 
     def patience_of(self, task: Task) -> int:
         return self.patience.get(task.n, task.tally.patience)

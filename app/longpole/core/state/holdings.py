@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import chain
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ from longpole.core.state.sizing import size_of
 
 NOTHING = Claims()
 POOL, AGENT = "pool\t", "agent\t"  # ids, workspaces and paths cannot contain a tab
+_PACE = 8  # the parts of its period over which a contested rate is spread
 HolderKey = tuple[int, int, int]  # a plan's key, a task's `n`, and a serial
 
 
@@ -73,6 +75,7 @@ class Held:
         self.pools: dict[str, Pool] = {}
         self.timed: dict[str, Pool] = {}  # those of them that have a rate or a pause
         self.spent: dict[str, deque[Spend]] = {}  # of each pool with a rate, oldest first
+        self._paced: dict[str, datetime] = {}  # the last answer of `paced_until`, at which to wake those who wait
         self._taken: dict[HolderKey, tuple[str, bool, tuple[tuple[str, int], ...]]] = {}
 
     def take(
@@ -140,7 +143,9 @@ class Held:
 
     def advance(self, now: datetime) -> set[str]:
         """Give back the units whose time has come, and end pauses. Returns the pools concerned."""
-        freed = set()
+        freed = {subject(name) for name, at in self._paced.items() if at <= now}
+        for pool_name in freed:
+            del self._paced[POOL + pool_name]
         for name, pool in list(self.timed.items()):
             spent, window = self.spent.get(name), timedelta(seconds=pool.per_seconds or 0)
             while spent and spent[0].at + window <= now:
@@ -162,3 +167,19 @@ class Held:
                 times.append(spend.at + timedelta(seconds=pool.per_seconds or 0))
                 break
         return max(times, default=None)
+
+    def paced_until(self, name: str, taking: int, now: datetime) -> datetime | None:
+        """When a rate would give its next unit if it gave them evenly over its period. None for now."""
+        pool = self.pools[name]
+        part, left = timedelta(seconds=(pool.per_seconds or 0) / _PACE), pool.capacity / _PACE
+        for spend in chain([Spend(pool.name, now, taking, "")], reversed(self.spent[name])):
+            if spend.at + part <= now:
+                break
+            if (left := left - spend.units) <= 0:
+                self._paced[name] = spend.at + part
+                return self._paced[name]
+        return None
+
+    def next_changes(self) -> list[datetime]:
+        """The times at which `advance` may next free something."""
+        return [*filter(None, map(self.free_at, self.timed)), *self._paced.values()]
