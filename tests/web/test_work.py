@@ -57,6 +57,8 @@ def test_on_a_phone_a_wrong_change_is_sent_back_with_a_quote_and_its_fix_is_acce
         page.get_by_role("link", name="← p").tap()
         names = ["Merge of attempt 2 · Succeeded", "Attempt 2 · Accepted", "Attempt 1 · Sent back"]
         expect(region(page, "Attempts").locator("b")).to_have_text(names)
+        note = region(page, "Notes").locator("li").first
+        assert note.locator(".prose").bounding_box()["x"] == note.bounding_box()["x"]  # below its heading, though short
 
 
 def test_a_question_is_not_repeated_below_its_card_and_a_check_with_no_output_has_no_tab(page, api):
