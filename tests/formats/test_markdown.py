@@ -546,3 +546,15 @@ def test_a_box_in_a_heading_or_a_status_is_read_and_ticked(text, done):
 def test_steps_that_are_numbered_afresh_stay_in_their_phase(last, ids):
     result = Result(f"## Phase 1\n### Step 1: Dig\n## Phase 2\n### Step 1: Sow\n{last}")
     assert (list(result.tasks), result.ready) == (["phase-1", "step-1", "phase-2", *ids], {"step-1"})
+
+
+def test_no_break_spaces_hide_no_heading_label_or_gate_and_stay_in_code():
+    plan = "## T1: Dig\n## T2: Sow\nDepends on: None\nNeeds approval : yes\n```\nsow it\n```\n"
+    pasted = Result(plan.replace(" ", "\xa0"))
+    assert pasted.needs == {"T1": set(), "T2": set()} and pasted.having("needs_approval") == {"T2": True}
+    assert "sow\xa0it" in pasted.tasks["T2"]["description"]
+
+
+def test_a_dependency_that_is_left_open_frees_no_task():
+    assert Result("## T1: Dig\n## T2: Sow\nDepends on: TBD\n").ready == {"T1"}
+    assert "line 3: no task has the id '?'" in refusal("## T1: Dig\n## T2: Sow\nDepends on: ?\n")

@@ -156,3 +156,8 @@ def test_a_csv_that_would_be_misread_is_refused(text, words):
 def test_an_epic_column_names_a_parent_or_is_kept():
     result = Result("Type,Title,Epic\nEpic,Beds,Beds\nTask,Dig,Beds\nTask,Sow,Seeds\n", "csv")
     assert (result.having("group"), result.tasks["sow"]["metadata"]["parent"]) == ({"dig": "beds"}, "Seeds")
+
+
+def test_a_story_that_names_a_missing_one_keeps_its_place():
+    stories = [{"id": "A", "passes": False}, {"id": "B", "passes": False, "dependsOn": ["the database"]}]
+    assert Result({"userStories": stories}).ready == {"A"}

@@ -81,7 +81,8 @@ _NAMES_PHASE = re.compile(r"\W*(?:none|phase|batch|stage|无|阶段)", re.I)
 
 # The name before the colon of a line such as "- **Owner:** Kim".
 LABELLED = re.compile(r"[\W_]*+(\w[\w /-]{0,39}?)[*_]{0,2} ?[:：]")
-_ODD_SPACE_IN_BOX = re.compile(r"\[[\xa0\u2000-\u200b\u202f\u3000]\]")
+# These look like a plain space, so they must not hide a heading, a checkbox or a label.
+_ODD_SPACE = re.compile(r"[\xa0\u2000-\u200a\u202f]|(?<=[\[#])[\u200b\u3000]")
 _WRAP_COLUMN = 72
 _FENCE = re.compile(r"([ \t>]*+(?:[-*+] ++|\d++[.)] ++)?)(`{3,}+(?=[^`]*+$)|~{3,}+)\s*+(.*)")
 _NUMBERED_HEADING = re.compile(r"(#{1,6} [*_]{0,2}(?:task|phase|story) (?:\d{1,9}\.)?)(\d{1,9})\b(?!\.\d)", re.I)
@@ -167,7 +168,7 @@ def plain(text: str) -> str:
 def label(block: Block) -> str:
     """A block's title without a status after it, or a sign or emphasis before it. It is asked for often, so kept."""
     if block.label is None:
-        title = block.title.replace("\xa0", " ")
+        title = block.title
         if status := trailing_status(title):
             title = title[: status.start()]
         start = opening.end() if (opening := OPENING.match(title)) else 0
@@ -186,7 +187,7 @@ def trailing_status(title: str) -> re.Match[str] | None:
 def parse(text: str) -> Document:
     if text.count("\n") > _LINES:
         raise Problem("too_large", f"The file has over {_LINES:,} lines. Split it.")
-    text = _ODD_SPACE_IN_BOX.sub("[ ]", text)
+    typed, text = text.split("\n"), _ODD_SPACE.sub(" ", text)
     raw = [*text.removesuffix("\n").split("\n"), ""]
     starts = [0, *accumulate(len(line) + 1 for line in raw)]
     lines = [line.rstrip() for line in raw]
@@ -194,6 +195,8 @@ def parse(text: str) -> Document:
         count = bisect_left(starts, len(text) - len(front[1]))
         lines[:count] = [""] * count
     headings, code, doubtful = _structure(lines)
+    for n in code.intersection(range(len(typed))):
+        lines[n] = typed[n].rstrip()
     if not _STORY_HEADING.search(text):
         # Older BMAD templates set a story's title in bold.
         headings |= {n: (7, line) for n, line in enumerate(lines) if _BOLD_STORY.match(line) and n not in code}

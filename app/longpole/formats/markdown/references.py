@@ -46,7 +46,7 @@ _MENTION = re.compile(
 _SERIAL = re.compile(r"([a-z]{0,12}-?(?:\d{1,9}\.)?)(\d{1,18})(?:-?[a-z]\d?)?", re.I | re.A)
 _SEPARATOR = re.compile(r"[,，、；]|(?<!\d);|;(?=\s)|\s(?:and|&|\+)\s|<br ?/?>", re.I)
 NOTHING = re.compile(
-    r"[\W_]*+(?:$|(?:none|nothing|n/?a|nil|null|no(?: [\w ]{0,20})?|无(?:依赖)?|無|没有)"
+    r"(?:[^\w?？]|_)*+(?:$|(?:none|nothing|n/?a|nil|null|no(?: [\w ]{0,20})?|无(?:依赖)?|無|没有)"
     r"[*_`]*+\s*+(?:$|[^\w\s-]|-\s))",
     re.I,
 )

@@ -93,7 +93,7 @@ def read(outline: Outline, records: Sequence[Record], *, in_order: bool, same: C
 
     for entry, each in zip(entries, records, strict=True):
         outline.link(entry, named(each.fields.get("needs", ())))
-        entry.stated = "needs" in each.names
+        entry.stated = "needs" in each.names and entry.needs.keys() <= outline.entries.keys()
         for id in named(each.fields.get("blocks", ())):
             if id in outline.entries:
                 outline.link(outline.entries[id], [entry.id])
