@@ -30,7 +30,7 @@ GUARDED = ("longpole.toml", ".claude/settings*.json", ".codex")
 _PACKAGE_SETTINGS = ("scripts", "jest", "mocha", "ava", "tap", "c8", "nyc", "eslintConfig", "config")
 _SECTION = re.compile(r"^(?=\[+[\w\"' .:-]+\]+\s*(?:#.*)?$)", re.MULTILINE)
 _DEPENDENCY_SECTION = re.compile(
-    r"\[+(project|build-system|metadata|options|package|lib|bin|features|workspace|[^\]]*dependenc"
+    r"\[+(project|build-system|metadata|options|package|features|workspace|[^\]]*dependenc"
     r"|tool\.(poetry|uv|flit|setuptools|hatch\.build))"
 )
 

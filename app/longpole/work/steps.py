@@ -274,7 +274,8 @@ class Steps:
         finally:
             attempt.step, attempt.last_line = "saving", ""
             faults = saving.save(tree, attempt, given, self.context.names)
-        if attempt.state.unresolved and not ended:
+        # A task whose job is to resolve a conflict has simply failed if it leaves one.
+        if attempt.state.unresolved and not (ended or delivery.landing_onto(attempt.job)):
             raise MergeConflict(given.conflicts)
         return talk, ended, faults
 

@@ -60,6 +60,13 @@ def test_on_a_conflict_or_a_failed_check_nothing_moves_until_the_agent_has_mende
     assert "Landed 1 commit" in repo.longpole("land", "p")
 
 
+def test_an_agent_that_leaves_the_conflict_spends_its_tries(api, repo):
+    api.plan("A")
+    repo.run("--worktrees", "--", *sh("tell ran; [ $LONGPOLE_TASK_ID != A ] || echo A > line"))
+    repo.commit({"line": "mine\n"})
+    assert "left conflicts in line" in repo.longpole("land", "p", "--fix", expect=1) and len(repo.lines("ran")) == 4
+
+
 @pytest.mark.parametrize("kind", ["untracked", "ignored"])
 def test_nothing_of_the_users_is_overwritten(api, repo, kind):
     api.plan("A")

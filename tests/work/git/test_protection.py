@@ -16,7 +16,7 @@ PACKAGE = {"scripts": {"test": "node run.js"}, "dependencies": {}}
 PROJECT = '[project]\ndependencies = [\n]\n\n[tool.pytest.ini_options]\naddopts = "-q"\n'
 BEFORE = {"package.json": json.dumps(PACKAGE), "pyproject.toml": PROJECT, "run.js": "", "ci.sh": ""}
 BEFORE |= {"tests/test_cart.py": "old", "web/cart.test.ts": "old", "pkg/cart_test.go": "old", "src/latest.py": "old"}
-BEFORE |= {"test_bench/shop.py": "old"}
+BEFORE |= {"test_bench/shop.py": "old", "Cargo.toml": "[dependencies]\n"}
 RUST = """/// assert_eq!(double(1), 2);
 fn double(n: u8) -> u8 { n * 2 }
 
@@ -72,6 +72,8 @@ def restored(git, changes, globs=()):
         ("pyproject.toml", PROJECT.replace("-q", "-k nothing"), True),
         ("pyproject.toml", PROJECT.replace("[\n]", '[\n"rich"]') + '[tool.uv.sources]\nrich = {path = "."}\n', False),
         ("package.json", json.dumps(PACKAGE | {"dependencies": {"left-pad": "1"}}, indent=4), False),
+        ("Cargo.toml", "[dependencies]\n[lib]\ntest = false\n", True),
+        ("Cargo.toml", '[dependencies]\nserde = "1"\n', False),
         ("tests/test_new.py", "new", False),
         ("src/latest.py", "new", False),
         ("test_bench/shop.py", "new", False),  # if code were put back with the tests, they could not fail
