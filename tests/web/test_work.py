@@ -33,12 +33,15 @@ def test_on_a_phone_a_wrong_change_is_sent_back_with_a_quote_and_its_fix_is_acce
         expect(page.locator(".code .added")).to_contain_text(LONG)
         assert page.locator(".page").evaluate("(page) => page.scrollWidth <= page.clientWidth")
         expect(page.locator(".work .badge")).to_have_text("In review")
+        buttons_top = button(page, "Accept").bounding_box()["y"]
         press(page, "Quote test_basket.py:1 (removed)")
         page.keyboard.type("Keep it.")
         press(page, "Keep reading")
         press(page, "Quote basket.py:7 (removed)")
         confirm(page, "Send back")
         expect(toast(page)).to_contain_text("Sent A back")
+        told = toast(page).locator("p").bounding_box()
+        assert told["y"] + told["height"] < buttons_top
         feedback = "test_basket.py:1 (removed)\n> assert <b>total</b>\n\nKeep it.\n\nbasket.py:7 (removed)\n> total = 0"
         assert api.task("A")["notes"][-1]["text"].strip() == feedback
 
