@@ -40,29 +40,35 @@ async def idle(rig):
             row(name, call, f"{before:.2f} ms", f"{after:.2f} ms", f"{after / before:.2f}x")
 
 
+async def _beside(small, name, work):
+    """Time the plan `small`'s dispatches until one has begun after the work's end."""
+    busy, times, over = asyncio.ensure_future(work), [], False
+    while not over:
+        over = busy.done()
+        times.append(await small.timed("POST", "/dispatch", {"plan": "small"}))
+        [outcome] = successes(small.last()["tasks"])
+        times.append(await small.timed("POST", "/dispatch", {"limit": 0, "outcomes": [outcome | _RELEASED]}))
+        await asyncio.sleep(0.005)
+    took = await busy
+    figures = median(times), quantiles(times, n=100, method="inclusive")[-1], max(times)
+    row(name, f"{took:.2f} s" if took else "", *(f"{each * 1000:.0f} ms" for each in figures))
+
+
 async def neighbours(rig):
     tasks = layered(rig.size(100_000))
     last = [task["id"] for task in tasks[-100:]]
     heading(f"A small plan's dispatch beside one of {len(tasks):,}", "Meanwhile", "That takes", "p50", "p99", "Longest")
     async with rig.service() as (server, http), connections([server], 1) as [small]:
         await http.post("/plans", {"id": "small", "tasks": layered(30, 3)})
-        for name, method, path, body in (
-            ("nothing", None, None, None),
-            ("it is created", "POST", "/plans", encode({"id": "big", "tasks": tasks})),
-            ("it is ranked again", "POST", "/plans/big/tasks", {"depends_on": last, "priority": 1}),
-            ("it is explained", "GET", "/plans/big/explain", None),
-            ("it is forecast", "POST", "/plans/big/forecast", {"slots": 8}),
-        ):
-            busy, times = asyncio.ensure_future(http.timed(method, path, body) if method else asyncio.sleep(1)), []
-            while len(times) < 2 or not busy.done():
-                times.append(await small.timed("POST", "/dispatch", {"plan": "small"}))
-                [outcome] = successes(small.last()["tasks"])
-                outcomes = [outcome | _RELEASED]
-                times.append(await small.timed("POST", "/dispatch", {"limit": 0, "outcomes": outcomes}))
-                await asyncio.sleep(0.005)
-            took = await busy
-            figures = median(times), quantiles(times, n=100, method="inclusive")[-1], max(times)
-            row(name, f"{took:.2f} s" if took else "", *(f"{each * 1000:.0f} ms" for each in figures))
+        big, last_task = encode({"id": "big", "tasks": tasks}), {"depends_on": last, "priority": 1}
+        await _beside(small, "nothing", asyncio.sleep(1))
+        await _beside(small, "it is created", http.timed("POST", "/plans", big))
+        await _beside(small, "it is ranked again", http.timed("POST", "/plans/big/tasks", last_task))
+        await _beside(small, "it is explained", http.timed("GET", "/plans/big/explain"))
+        await _beside(small, "it is forecast", http.timed("POST", "/plans/big/forecast", {"slots": 8}))
+        await http.call("DELETE", "/plans/big")
+        async with replica(server.database) as (_, other):
+            await _beside(small, "another replica creates it", other.timed("POST", "/plans", big))
 
 
 async def memory(rig):
