@@ -143,3 +143,18 @@ def test_a_drawing_takes_an_allowed_failure_as_finished(api):
     assert drawn(finished=True)["A"] == "failed"
     api.post("/plans/p/changes", {"add_tasks": [{}] * 300})
     assert api.get("/plans/p/drawing")["around"] not in ("A", "B")
+
+
+def test_a_failure_hands_on_its_own_cause_and_not_an_earlier_attempts(api, clock):
+    api.plan(graph("A B:A C", A={"allow_failure": True}))
+    for job in api.take(2):
+        api.report(job, "released", error="429")
+    silent, _ = api.take(2, lease_seconds=10)
+    api.report(silent, "failed")
+    jobs = {job["id"]: job for job in api.take(2)}
+    assert jobs["B"]["failed_inputs"] == {"A": "It gave no error."}
+    for _ in range(3):
+        clock.advance(11)
+        api.take(lease_seconds=10)
+    expected = {"A": "It gave no error.", "C": "Its lease expired for the third time."}
+    assert api.get("/plans/p/result")["failed"] == expected

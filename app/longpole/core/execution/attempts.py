@@ -179,6 +179,8 @@ def fail(board: Board, task: Task, attempt: Attempt, *, retryable: bool = True, 
     board.record(task, failures=task.tally.failures + 1)
     final = not retryable or task.tally.failures > task.terms.retries
     set_status_after(board, task, attempt, failed=final, data={"error": wording.last_line(attempt.error or "")})
+    if final and not attempt.error:  # or an earlier attempt's error would be handed on as the cause
+        board.record(task, error_bytes=0)
     back_off(board, task, max(backoff_seconds(task.terms, task.tally.failures), wait or 0), attempt.error)
 
 
@@ -217,7 +219,7 @@ def expire(board: Board, numbers: Iterable[int]) -> None:
         elif attempt.parent is None:
             board.record(task, expiries=task.tally.expiries + 1, late_ok=True)
             failed = task.tally.expiries >= limits.EXPIRIES
-            if failed and task.terms.allow_failure:  # its dependents get the error as their input
+            if failed:
                 _give_error(board, task, attempt, "Its lease expired for the third time.")
             set_status_after(board, task, attempt, failed=failed, data={"agent": attempt.agent, "expired": True})
     settle(board)

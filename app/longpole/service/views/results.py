@@ -75,7 +75,7 @@ async def _page(
                 texts = await records.handed_on(conn, key, wanted)
     for task, text in zip(chosen, texts, strict=True):
         if task.status == "failed":
-            page["failed"][task.id] = text or inputs.NO_ERROR
+            page["failed"][task.id] = text if text and task.tally.error_bytes else inputs.NO_ERROR
         elif text:
             page["outputs"][task.id] = json.loads(text)
     return page
