@@ -80,7 +80,7 @@ class Replica:
         try:
             return await self.call(actor, undone, writes=False)
         except Heavy:
-            async with self.snapshot(plan_id, actor) as session:
+            async with self.snapshot(plan_id, actor, spent=True) as session:
                 return await session.perform(act)
 
     async def plan(self, plan_id: str, actor: Actor | None) -> Plan:
@@ -146,10 +146,15 @@ class Replica:
                 self.writer.spare.pop(key, None)
 
     @asynccontextmanager
-    async def snapshot(self, plan_id: str, actor: Actor | None, *, expire: bool = True) -> AsyncIterator[Session]:
-        """A copy of a whole plan at one moment, for long work in a thread. Nothing done to it is saved."""
+    async def snapshot(
+        self, plan_id: str, actor: Actor | None, *, expire: bool = True, spent: bool = False
+    ) -> AsyncIterator[Session]:
+        """A copy of a whole plan at one moment, for long work in a thread. Nothing done to it is saved.
+
+        Only with `spent` does it know how much of each rate is in use.
+        """
         async with self.db.connection() as conn, one_moment(conn):
-            yield await self._copy(conn, plan_id, actor, expire=expire)
+            yield await self._copy(conn, plan_id, actor, expire=expire, spent=spent)
 
     async def study(self, plan_id: str, actor: Actor, read: Study[T], *args: object) -> T:
         """In another process, give `read` a snapshot and `args`. It returns the work that needs no connection."""
@@ -160,12 +165,14 @@ class Replica:
         except TimeoutError:
             raise Problem("too_large", f"This plan takes over {processes.SECONDS} s to work through.") from None
 
-    async def _copy(self, conn: Connection, plan_id: str, actor: Actor | None, *, expire: bool = True) -> Session:
+    async def _copy(
+        self, conn: Connection, plan_id: str, actor: Actor | None, *, expire: bool = True, spent: bool = False
+    ) -> Session:
         if (plan := await loading.plan_row(conn, plan_id)) is None:
             raise no_plan(plan_id)
         Session.admit(actor, plan)
         await large_requests.for_whole(plan)
-        world = await self.empty_world(conn)
+        world = await self.empty_world(conn, spent=spent)
         if plan.key in self.writer.world.boards and not plan.finished:
             world.tasks, world.edges = world.tasks - plan.ledger.size, world.edges - plan.ledger.edges
         [board] = await loading.boards(conn, [plan], world)
@@ -176,10 +183,10 @@ class Replica:
         session.board = board
         return session
 
-    async def empty_world(self, conn: Connection) -> World:
+    async def empty_world(self, conn: Connection, *, spent: bool = False) -> World:
         """A world for a copy: the time, pools and agents, and of other plans only their size."""
         world, live = World(await plans.now(conn)), self.writer.world
-        await loading.shared(conn, world)
+        await loading.shared(conn, world, spent=spent)
         world.most_tasks, world.tasks, world.edges = self.writer.most_tasks, live.tasks, live.edges
         return world
 
@@ -217,7 +224,7 @@ def _study(url: str, plan_id: str, actor: Actor, read: Study[T], *args: object) 
     async def from_snapshot() -> Callable[[], T]:
         replica = Replica(url)
         replica.db = Database(url, connections=1)
-        async with replica.db.pool, replica.snapshot(plan_id, actor) as session:
+        async with replica.db.pool, replica.snapshot(plan_id, actor, spent=True) as session:
             return await read(session, *args)
 
     return asyncio.run(from_snapshot())()

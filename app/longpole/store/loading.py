@@ -26,7 +26,8 @@ _PLANS = "SELECT to_json(ARRAY(SELECT p FROM longpole.plans p WHERE {} ORDER BY 
 _SHARED = """
     SELECT json_build_array(
         ARRAY(SELECT p FROM longpole.pools p), ARRAY(SELECT a FROM longpole.agents a),
-        ARRAY(SELECT s FROM longpole.spends s ORDER BY at), ARRAY(SELECT t FROM longpole.turns t))"""
+        ARRAY(SELECT s FROM longpole.spends s WHERE %(spent)s::bool ORDER BY at),
+        ARRAY(SELECT t FROM longpole.turns t))"""
 _SPECS = """
     SELECT to_json(ARRAY(SELECT s FROM longpole.specs s WHERE plan = %(key)s::bigint AND n = ANY (%(tasks)s::int[])))"""
 _PLAN_SPEC = """
@@ -40,6 +41,9 @@ _ENDED = """
                 parent, delegated, ended_at, ending, report, tokens, tokens_so_far, cost, progress, progress_at,
                 CASE WHEN ending = 'done_elsewhere' THEN left(evidence, 500) END AS evidence, right(error, 500) AS error
             FROM longpole.attempts WHERE plan = %(key)s::bigint AND task = n AND serial = wanted OFFSET 0) a))"""
+
+
+_Shared = tuple[list[Pool], list[Agent], list[Spend], list[Turn]]
 
 
 class _Wanted(Struct):
@@ -88,9 +92,9 @@ async def plan_row(conn: Connection, name: str | int) -> Plan | None:
     return next(iter(await _read(conn, _PLANS.format(where), list[Plan], name=name)), None)
 
 
-async def shared(conn: Connection, world: World) -> None:
-    """Read what belongs to no plan."""
-    pools, agents, spends, turns = await _read(conn, _SHARED, tuple[list[Pool], list[Agent], list[Spend], list[Turn]])
+async def shared(conn: Connection, world: World, *, spent: bool = True) -> None:
+    """Read what belongs to no plan. What is `spent` of rates can be a row for each task of the last day."""
+    pools, agents, spends, turns = await _read(conn, _SHARED, _Shared, spent=spent)
     for turn in turns:
         world.queue.set_turn(turn)
     world.agents = {agent.name or "": agent for agent in agents}
