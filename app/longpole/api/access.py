@@ -43,13 +43,13 @@ def refuse_cross_origin(scope: Scope, headers: Headers) -> None:
 
 
 def token(headers: Headers) -> str:
-    """Never from a cookie: a browser sends those to every port of a host, and so to any server that an agent starts."""
+    """The bearer token. Never a cookie, which a browser sends to every port of a host, and so to an agent's server."""
     scheme, _, given = headers.get(b"authorization", b"").decode(errors="replace").partition(" ")
     return given.strip() if scheme.lower() == "bearer" else ""
 
 
 async def identify(scope: Scope, headers: Headers, token_cache: TokenCache) -> Bearer | None:
-    """None only for the sign-in and the pages' files."""
+    """Who holds the request's token. None for the sign-in and the pages' files, which need none."""
     if scope["path"] in _PAGES or scope["path"].startswith(_ASSETS):
         return None
     given = token(headers)

@@ -63,7 +63,7 @@ class _Spool:
 
 
 async def read_body(request: Request, *, worker: bool = False) -> bytes:
-    """The whole body. A large one comes into memory only when it has all arrived and is first in its line."""
+    """The whole body. A large one comes into memory only when it has all arrived, and one at a time."""
     most = limits.BODY_BYTES if request.scope.get("actor") else _SIGN_IN_BYTES
     declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
     recent, more = bytearray(), True
@@ -97,7 +97,7 @@ def _length(start: Message) -> int:
 
 
 class LargeReplies:
-    """Gives up a request's permits before its reply is sent, and sends a large reply from a file."""
+    """Sends a large reply from a file, and lets the next large request start before a slow client has read it."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -108,7 +108,7 @@ class LargeReplies:
 
         async def hold_if_large(message: Message) -> None:
             if held or (message["type"] == "http.response.start" and _length(message) > LARGE_BYTES):
-                held.append(message)  # until the application has returned, and so let go of all else
+                held.append(message)  # until the endpoint has returned, and so freed its own memory
             else:
                 permits.give_up()
                 await send(message)

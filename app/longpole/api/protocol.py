@@ -16,7 +16,7 @@ from longpole.core.problems import Problem
 _HEAD_BYTES, _HEAD_FIELDS = 64 * 1024, 200
 _PIPELINED = 32  # requests that a client may send ahead of their replies
 _UNFINISHED_HEADS = 2_000  # past this many, the oldest is dropped
-# Time is counted in checks, so that a pause of this process is not held against its clients.
+# Time is counted in runs of `Protocol._check`, so that a pause of this process is not held against its clients.
 _HEAD_CHECKS, _BODY_CHECKS, _REPLY_CHECKS = 2, 6, 12
 _BODY_STEP_BYTES = 16 * 1024  # a body must grow by this much within `_BODY_CHECKS`
 

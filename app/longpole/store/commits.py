@@ -18,13 +18,14 @@ _ADD = """
 
 
 class Head(NamedTuple):
-    """The stamp is random, so a database that was restored or failed over cannot pass for the one that was read."""
+    """The newest commit. Its stamp is random, so a restored or failed-over database cannot pass for the one read."""
 
     version: int = 0
     stamp: int | None = None
 
 
 def task_number(key: int, n: int) -> int:
+    """One number for the task `n` of the plan with this key."""
     return key << 20 | n
 
 

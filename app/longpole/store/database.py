@@ -96,8 +96,8 @@ class Database:
         self._watchdog = Watchdog(options(url), self._note_failure)
 
     async def _configure(self, conn: Connection) -> None:
-        # A pooler makes up the id that it reports. Behind one, the next statement may go to another connection, which
-        # would lack what was prepared or set on this one. Poolers do carry the time zone over.
+        # The two process ids differ behind a pooler such as PgBouncer. There the next statement may go to another
+        # connection, which would lack what was prepared or set on this one. Poolers do carry the time zone over.
         if await value(conn, "SELECT pg_backend_pid()") == conn.info.backend_pid:
             conn.prepare_threshold = sys.maxsize  # only the statements of `prepared`, which ask for it
             await conn.execute("; ".join(f"SET {name} = '{setting}'" for name, setting in SESSION.items()))

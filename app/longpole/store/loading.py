@@ -33,7 +33,7 @@ _SPECS = """
 _PLAN_SPEC = """
     SELECT json_build_object('title', title, 'description', description, 'defaults', defaults::json)
     FROM longpole.plan_specs WHERE plan = %(key)s::bigint"""
-# Only the message of `done_elsewhere` needs evidence. Any other attempt would write this cut one back.
+# Evidence is read in part, and only for `done_elsewhere`: any other attempt could write the part back over the whole.
 _ENDED = """
     SELECT to_json(ARRAY(
         SELECT a FROM unnest(%(tasks)s::int[], %(serials)s::int[]) AS w (n, wanted), LATERAL (
@@ -163,7 +163,7 @@ async def boards(conn: Connection, plans: Sequence[Plan], world: World) -> list[
 
 
 async def catch_up(conn: Connection, world: World, news: News, spare: dict[int, Board]) -> None:
-    """Take in the news. A `spare` board is taken if it is the plan's newest."""
+    """Apply others' commits to memory. `spare` has plans that are loaded already, and each is used if it is current."""
     if news.shared:
         await shared(conn, world)
     else:
@@ -194,7 +194,7 @@ async def catch_up(conn: Connection, world: World, news: News, spare: dict[int, 
 
 
 def _patch(board: Board, plan: Plan, runs: list[_TaskRun]) -> None:
-    """Each run is of one task."""
+    """Bring a plan in memory up to date. Each of `runs` holds one task that has changed."""
     board.world.freed.update(board.plan.resources if board.plan.ledger.kept else ())
     board.set_plan(plan)
     for run in sorted(runs, key=lambda run: run.tasks[0].n):

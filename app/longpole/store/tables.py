@@ -151,7 +151,7 @@ class AttemptsTable(Table, table=True):
 
 
 class EventsTable(Table, table=True):
-    """A run of one transaction's events. `seq` is that of the last, and `tasks` are all that it names."""
+    """Several events of one transaction. `seq` is that of the last, and `tasks` are all that it names."""
 
     __table_args__ = (Index("events_by_version", "version"),)
     plan: int = _big(primary_key=True)
@@ -163,7 +163,7 @@ class EventsTable(Table, table=True):
 
 
 class RoundsTable(Table, table=True):
-    """The records of a run of one transaction's rounds. `number` is that of the last."""
+    """The records of several rounds of one transaction. `number` is that of the last."""
 
     plan: int = _big(primary_key=True)
     number: int = _big(primary_key=True)
@@ -207,7 +207,7 @@ class SpendsTable(Table, table=True):
 
 
 class TurnsTable(Table, table=True):
-    """See `model.Turn`."""
+    """How many tasks each workspace has started, which keeps shares even. See `model.Turn`."""
 
     workspace: str = Field(primary_key=True)
     pool: str = Field(primary_key=True)

@@ -44,7 +44,7 @@ _FORGET = """
     DELETE FROM longpole.spends s USING json_populate_recordset(NULL::longpole.spends, %(rows)s::json) r
     WHERE s.pool = r.pool AND (s.at >= r.at) IS NOT TRUE"""
 _OF_A_PLAN = ("attempts", "edges", "specs", "tasks", "events", "rounds")
-# These write names that another request may be writing too, or rows that depend on those.
+# Statements that write a plan's id or a pool's name, which another request may be writing too, or that depend on one.
 _CONTESTED = (_INSERT.format("plans"), _SET_PLAN_SPEC, _DELETE.format("pools", "name", ""), _INSERT.format("pools"))
 
 Later = Callable[[Connection], Awaitable[object]]
@@ -103,8 +103,8 @@ class Receipt(Struct, array_like=True):
 
     now: datetime
     newest: bool  # nobody else had committed
-    timely: bool
-    used: list[str]  # the keys that have a stored reply
+    timely: bool  # the time that the batch assumed was near enough
+    used: list[str]  # the idempotency keys that have a stored reply
     locked: list[int]  # see `commits.lock_plan`
     specs: list[tuple[str, str, str | None, list[TaskNote]] | None]
     plan_specs: list[tuple[str, str] | None]
@@ -126,7 +126,7 @@ def _runs(items: list[Any], before: int) -> Iterator[tuple[int, list[Any]]]:
 
 
 class Rows:
-    """A journal as rows: those of sql/rows.sql, and `further` statements, each with its own."""
+    """A journal as rows. sql/rows.sql takes the `usual` ones, and `further` pairs a statement with its rows."""
 
     def __init__(self, world: World, replies: Sequence[Any] = (), later: Sequence[Later] = ()) -> None:
         names = ("plan_rows", "task_rows", "begun", "attempts", "events", "rounds", "turns")
@@ -283,7 +283,7 @@ async def commit_large(conn: Connection, rows: Rows) -> None:
             await prepared(conn, _ROWS, dict.fromkeys(rows.usual) | {name: as_json(items[at : at + step])})
     await _send(conn, [each for each in rows.further if each[0] not in _CONTESTED])
     version = await commits.add(conn, rows.noted["plans"], shared=rows.shared)
-    # Only under the version's lock. Or a writer could hold that while it waits for one of these rows, and stop all.
+    # After `commits.add` has the lock. Before it, another writer could take the lock and then wait for these rows.
     await _send(conn, [each for each in rows.further if each[0] in _CONTESTED], rows.later)
     for first in rows.usual["events"][:1]:
         query = "UPDATE longpole.events SET version = %s WHERE plan = %s AND seq >= %s"

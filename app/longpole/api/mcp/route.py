@@ -17,7 +17,7 @@ _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def _split(body: bytes) -> tuple[bytes, bytes]:
-    """A large tool call without its arguments, and those. The SDK would parse them on the event loop."""
+    """Take the arguments out of a large tool call and return both, or the SDK would parse them on the event loop."""
     parsing.check_size(body)
     try:
         message = _fields(body)

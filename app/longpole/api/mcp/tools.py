@@ -133,7 +133,7 @@ async def explain(caller: ToolCall, asked: Explaining) -> Mapping[str, Any]:
 
 
 def _small(asked: Explaining) -> Paging:
-    """Outputs can be long, and only a page of no stated size is cut to what a model can read."""
+    """Leave out the default page size: only a page of no stated size is cut to what a model can read."""
     return asked if "page_size" in asked.model_fields_set else Paging(cursor=asked.cursor)
 
 

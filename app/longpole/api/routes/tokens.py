@@ -1,4 +1,4 @@
-"""Sign-in links, and the tokens of `work` runs."""
+"""Sign-in links, and the run tokens that `longpole work` gives its commands."""
 
 from fastapi import Request, Response
 

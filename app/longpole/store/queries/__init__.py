@@ -1,1 +1,1 @@
-"""The queries that do not go through a board, a module a subject."""
+"""The queries that do not go through the plans in memory, with one module for each subject."""

@@ -111,7 +111,7 @@ async def events(conn: Connection, plan: Plan) -> list[tuple[datetime, Event]]:
 
 
 async def refusing_rounds(conn: Connection, plan: Plan) -> list[tuple[datetime, Round]]:
-    """Those that held back a task, and some that did not."""
+    """The rounds that held back a task, with any others that are stored in the same row."""
     return [(run.at, record) async for run in _runs(conn, _ROUNDS, plan.key) for record in run.records]
 
 
@@ -123,7 +123,7 @@ async def attempts(conn: Connection, plan: Plan) -> list[PastAttempt]:
 
 
 def _scope(plan: Plan, earlier: float, end: datetime) -> dict[str, Any]:
-    """From so many seconds before the plan's creation to `end`."""
+    """The parameters that select what other plans did, from `earlier` seconds before this one's creation to `end`."""
     start, workspace = plan.created_at - timedelta(seconds=earlier), plan.workspace if plan.has_paths else None
     return {"key": plan.key, "start": start, "end": end, "pools": list(plan.pools), "workspace": workspace}
 

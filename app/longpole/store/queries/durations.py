@@ -25,7 +25,7 @@ def _samples(attempts: str, source: str = "longpole.attempts") -> str:
 
 
 _OWN = _samples("plan = %(key)s AND ending = 'succeeded' AND parent IS NULL ORDER BY task DESC")
-# If any token is limited to a workspace, that learns only from its own plans. Forecasts would leak others' durations.
+# A workspace that has tokens of its own learns only from its own plans, or its forecasts would leak others' durations.
 _MAY_TEACH = """(
     SELECT NOT EXISTS (SELECT FROM longpole.tokens WHERE %(workspace)s = ANY(workspaces))
 ) OR (SELECT workspace FROM longpole.plans WHERE key = plan) = %(workspace)s"""

@@ -8,7 +8,7 @@ WITH checks AS MATERIALIZED (
             WHERE NOT pg_try_advisory_xact_lock_shared({LOCKS}, (key % 2147483647)::int + 1)) AS locked
     FROM longpole.now),
 
--- Every other write selects from this one, so nothing is written unless it is. Of two replicas that try for the same
+-- Every other write selects from this row, so without it nothing is written. Of two replicas that try for the same
 -- version, the second waits for the lock and then finds the row.
 commit AS (
     INSERT INTO longpole.commits (version, stamp, plans, tasks, edges, whole, shared)

@@ -19,7 +19,7 @@ begun AS (
     INSERT INTO longpole.attempts
     SELECT r.* FROM commit, json_populate_recordset(NULL::longpole.attempts, %(begun)s::json) r),
 
--- Memory does not have the last four whole, so what is stored stays, unless there is new evidence.
+-- Memory may lack an attempt's topic, output, evidence and error, so the stored ones stay. Only new evidence replaces any.
 attempts AS (
     UPDATE longpole.attempts old SET
         seen_at = r.seen_at, expires_at = r.expires_at, lease_seconds = r.lease_seconds, ended_at = r.ended_at,

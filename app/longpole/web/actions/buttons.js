@@ -1,4 +1,4 @@
-// Turns an action from the tables into a button.
+// Turns an action of tasks.js, plans.js or advised.js into a button.
 //
 // An action has a `label`, and `send(subject, fields)`, which makes the call and returns what to tell the person.
 // With `form(subject)` it asks first, under its `title(subject)`. `verb` is its name in the service's table of roles,

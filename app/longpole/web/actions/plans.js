@@ -129,7 +129,7 @@ export const PLAN_ACTIONS = {
       taskField("Waits for (optional)", "depends_on", plan),
       taskField("Needed by (optional)", "needed_by", plan),
       field("Id (optional)", "id"),
-      // The draft keeps it, so a try after a lost reply adds no second task.
+      // An idempotency key. The draft keeps it, so a try after a lost reply adds no second task.
       h("input", { type: "hidden", name: "key", value: crypto.getRandomValues(new Uint32Array(4)).join("-") }),
     ],
     async send({ plan }, { title, description, depends_on, needed_by, id, key }) {

@@ -18,7 +18,7 @@ function hold(button) {
   );
 }
 
-/** Holds the buttons that are new or have moved, unless it was the reader who moved them. */
+/** Briefly disables the buttons that are new or have moved, unless the reader moved them, as by scrolling. */
 function measure(byReader) {
   for (const button of document.querySelectorAll("button.guarded")) {
     const [before, now] = [places.get(button), button.getBoundingClientRect()];
@@ -28,7 +28,7 @@ function measure(byReader) {
   }
 }
 
-/** For when something that covered the page has gone. */
+/** Briefly disables every guarded button, for when something that covered the page has gone. */
 export const holdAll = () => document.querySelectorAll("button.guarded").forEach(hold);
 
 new MutationObserver(() => measure(false)).observe(document.body, {

@@ -2,14 +2,14 @@
 
 import { MARGIN, createViewport } from "./viewport.js";
 
-/** Where the work is, the most pressing first. */
+/** The statuses that the view follows, the most pressing first. */
 export const WORK = ["running", "failed", "ready"];
 const [LEGIBLE, COMFORTABLE] = [0.62, 0.8]; // scales
 const SHIFTS = [0, -0.5, 0.5, -1, 1]; // of a box from the middle of the frame, as parts of the way to its edge
 const TRIED = 20; // boxes
 const SMALLEST_TEXT = 10; // pixels on the screen
 
-/** `view` is kept up to date, and is empty until a drawing is first shown. `steered()` follows the reader's own moves. */
+/** `view` is kept up to date, and is empty until a drawing is first shown. The reader's own moves call `steered()`. */
 export function createCamera(frame, world, view, steered) {
   let drawing, selected;
   const viewport = createViewport({ frame, view, size: () => drawing, moved, steered });

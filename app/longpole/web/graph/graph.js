@@ -11,7 +11,7 @@ import { legend, picture } from "./picture.js";
 const FOLDED_PAST = 40; // tasks
 const FOLLOW_MS = 2000; // a busy plan's neighbourhood moves no more often
 
-/** `poke` asks for a new read. */
+/** `poke()` has the page read the plan again now. */
 export function createGraph(id, poke) {
   const place = remembered(`graph ${id}`, { view: {}, following: true, open: [], finished: false });
   const [world, key, controls] = [h("div.world"), h("div.legend"), h("div.zoom")];
@@ -20,7 +20,7 @@ export function createGraph(id, poke) {
   const camera = createCamera(frame, world, place.view, () => follow(false));
   handleKeys(frame, camera, () => follow(false));
   let drawing, state;
-  let asked, answered; // the reader's latest choice of what to draw: before it is read, and before it is shown
+  let asked, answered; // the reader's latest choice of what to draw: until its drawing comes, then until that is shown
   let [query, followed] = ["", 0];
 
   const focus = (kind, name) =>

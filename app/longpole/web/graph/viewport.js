@@ -5,7 +5,7 @@ const SMALLEST_FIT = 0.27; // any smaller, and a box has no room for a line of t
 const DRAG_PIXELS = 4;
 export const MARGIN = 16;
 
-/** Keeps `view` up to date. `size()` gives the world's, `moved()` follows every move, and `steered()` the reader's own. */
+/** Keeps `view` up to date. `size()` is the drawing's. Every move calls `moved()`, and the reader's own `steered()`. */
 export function createViewport({ frame, view, size, moved, steered }) {
   const pointers = new Map();
   let travelled = 0;

@@ -9,7 +9,7 @@ import { number } from "../shared/words.js";
 import { need, retryAll, viewReader } from "./needs.js";
 
 const PAGE = 20;
-const WATCHED = 100; // items, from which the list of plans shows what each plan needs
+const WATCHED = 100; // items that are always read, so that the list of plans can show what each plan needs
 
 /** As last read. The document gets the event "inbox" after each read. */
 export const inbox = { items: [], total: 0, more: false };

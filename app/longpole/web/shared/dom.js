@@ -62,7 +62,7 @@ function update(old, fresh) {
     if (OWN_STATE.has(name) || old.getAttribute(name) === value) continue;
     if (value === null) old.removeAttribute(name);
     else if (name === "style")
-      old.style.cssText = value; // the policy forbids setting it as an attribute
+      old.style.cssText = value; // the Content-Security-Policy forbids setting it as an attribute
     else old.setAttribute(name, value);
   }
   for (const name of HANDLERS) old[name] = fresh[name];

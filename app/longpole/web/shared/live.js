@@ -39,7 +39,7 @@ async function nextEvent(plan, signal) {
 }
 
 /**
- * Runs `refresh` again and again until `left` aborts, and at once after any action. The result asks for a run now.
+ * Runs `refresh` again and again until `left` aborts, and at once after any action. Returns a function that runs it now.
  * If `refresh` returns a plan, the next run waits for that plan's next event.
  */
 export function keepFresh(refresh, left, { pollMs = RETRY_MS, hiddenMs = HOUR_MS } = {}) {

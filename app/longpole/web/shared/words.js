@@ -9,7 +9,7 @@ export const capital = (code) => code[0].toUpperCase() + spoken(code.slice(1));
 export const byName = (a, b) => a.localeCompare(b, "en", { numeric: true });
 export const between = (start, end) => (new Date(end) - new Date(start)) / 1000;
 
-/** As the service writes it in its sentences, which stand beside these figures. */
+/** A duration as the service writes it in its sentences, which stand beside these figures. */
 export function duration(seconds) {
   const pair = (total, unit) => `${Math.floor(total / 60)} ${unit} ${String(total % 60).padStart(2, "0")}`;
   if (seconds < 90) return `${+seconds.toPrecision(3)} s`;
