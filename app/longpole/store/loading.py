@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -43,7 +43,11 @@ _ENDED = """
             FROM longpole.attempts WHERE plan = %(key)s::bigint AND task = n AND serial = wanted OFFSET 0) a))"""
 
 
-_Shared = tuple[list[Pool], list[Agent], list[Spend], list[Turn]]
+class _Shared(NamedTuple):
+    pools: list[Pool]
+    agents: list[Agent]
+    spends: list[Spend]
+    turns: list[Turn]
 
 
 class _Wanted(Struct):

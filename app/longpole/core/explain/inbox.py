@@ -28,7 +28,9 @@ class Needs(NamedTuple):
 def plans(world: World, workspaces: Collection[str] | None) -> list[Board]:
     """Those that may have needs, the ones with a task that waits for a person first."""
     found = set(world.labelled("troubled", workspaces))
-    found.update(filter(world.deserted_for, world.labelled("unfinished", workspaces)))
+    offering = set[str]().union(*world.queue.lanes.values()) if workspaces is None else workspaces
+    unserved = [workspace for workspace in offering if not world.is_served(workspace)]
+    found.update(filter(world.deserted_for, world.labelled("unfinished", unserved)))
     for lane, lines in world.queue.lanes.items():
         if (firsts := world.queue.firsts(lane, workspaces)) and (
             ACCEPTED in lane.needs or _may_lack(world.boards[firsts[0]], lane)

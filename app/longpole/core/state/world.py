@@ -249,13 +249,16 @@ class World:
         if board.live or (asked := self.asked_at(plan)) is None:
             return None
         seconds = (self.now - max(asked, plan.ledger.reported_at or asked)).total_seconds()
-        if seconds <= limits.GONE_SECONDS or not board.offering:
-            return None
-        # Workers that name no plan may be busy with another.
-        for workspace, served in (plan.workspace, [plan.workspace]), ("", None):
-            if self.queue.turn(workspace, "").asked_at and any(self.labelled("running", served)):
-                return None
-        return seconds
+        is_gone = seconds > limits.GONE_SECONDS and board.offering and not self.is_served(plan.workspace)
+        return seconds if is_gone else None
+
+    def is_served(self, workspace: str) -> bool:
+        """Whether workers that name no plan have lately asked for its work, or may be busy."""
+        lately = self.now - timedelta(seconds=limits.GONE_SECONDS)
+        return any(
+            (asked := self.queue.turn(name, "").asked_at) and (asked >= lately or any(self.labelled("running", served)))
+            for name, served in ((workspace, [workspace]), ("", None))
+        )
 
     # The journal.
 
