@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from longpole.api.routing import parse_body
 from longpole.core import limits, permissions
 from longpole.core.editing import actions
-from longpole.core.model import Actor, Role, State, Status
+from longpole.core.model import Role, State, Status
 from longpole.core.permissions import ROLE_FOR
 from longpole.core.problems import Problem
 from longpole.schemas.fields import Body, Id, LeaseSeconds, Name, Names, NoteText
@@ -23,6 +23,7 @@ from longpole.service.paging import Paging
 from longpole.service.plans import creation, editing, imports, manage, tasks
 from longpole.service.replica import Replica
 from longpole.service.runtime import processes
+from longpole.service.tokens import Bearer
 from longpole.service.views import advice, forecast, inbox, results
 from longpole.service.views import explain as explaining
 from longpole.service.views import report as account
@@ -33,7 +34,7 @@ _LONGEST_WAIT_SECONDS = 45  # clients give up on a call after 60
 
 class ToolCall(NamedTuple):
     replica: Replica
-    actor: Actor
+    actor: Bearer
     left: Callable[[], Awaitable[None]]  # returns when the client has stopped listening
 
 

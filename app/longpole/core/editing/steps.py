@@ -11,7 +11,7 @@ import msgspec
 
 from longpole.core import limits, wording
 from longpole.core.execution.lifecycle import move
-from longpole.core.model import Spec, Task, Terms
+from longpole.core.model import Plan, Spec, Task, Terms
 from longpole.core.permissions import digest, guard, guard_terms, withdraw_approval, withdraw_for_inputs
 from longpole.core.problems import Problem, suggestion
 from longpole.core.state.board import Board
@@ -28,6 +28,12 @@ def require_open(board: Board) -> None:
     if board.plan.control in ("draining", "cancelled"):
         detail = f"Plan {board.plan.id!r} is {board.plan.control} and takes no more changes. Create a new plan."
         raise Problem("wrong_state", detail)
+
+
+def check_revision(plan: Plan, seen: int | None) -> None:
+    if seen not in (None, plan.revision):
+        detail = f"The plan is at revision {plan.revision}, not {seen}. Read it again, then retry."
+        raise Problem("revision_conflict", detail, revision=plan.revision)
 
 
 def check_seen(

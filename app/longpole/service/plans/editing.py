@@ -44,9 +44,7 @@ async def _acted(session: Session, task: Task) -> Acted:
 
 
 def edit_of(body: Changes, plan: Plan) -> Edit:
-    if body.if_revision not in (None, plan.revision):
-        detail = f"The plan is at revision {plan.revision}, not {body.if_revision}. Read it again, then retry."
-        raise Problem("revision_conflict", detail, revision=plan.revision)
+    steps.check_revision(plan, body.if_revision)
     skips = [{"id": each} if isinstance(each, str) else vars(each) for each in body.skip_tasks]
     return Edit(body.add_tasks, body.update_tasks, skips, body.add_edges, body.revoke_edges)
 

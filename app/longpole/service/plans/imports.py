@@ -13,7 +13,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from longpole.core import permissions, wording
-from longpole.core.editing import actions, changes, file_merge, refinement
+from longpole.core.editing import actions, changes, file_merge, refinement, steps
 from longpole.core.editing.refinement import Refinement
 from longpole.core.explain import batches
 from longpole.core.model import Actor
@@ -237,8 +237,7 @@ async def _update(
         else:
             last = _LastImport(sent.format, sent.tag, options.only)
         if isinstance(sent, Refine):
-            if sent.if_revision not in (None, board.plan.revision):
-                raise Problem("revision_conflict", f"Plan {plan_id!r} has changed meanwhile. Look at it again.")
+            steps.check_revision(board.plan, sent.if_revision)
             found, options.only = last.as_reading(), last.only
             refined = refinement.of(board, found.tasks, sent.tasks, last.refinement) if sent.tasks else None
         else:

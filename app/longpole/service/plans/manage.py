@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
 from longpole.core import permissions, wording
 from longpole.core.editing import actions
@@ -62,16 +62,12 @@ async def get(replica: Replica, actor: Actor, plan_id: str) -> PlanView:
     return await replica.read(plan_id, actor, lambda session: session.run(view, session.board))
 
 
-async def listing(replica: Replica, actor: Actor, paging: Paging, state: State | None, workspace: str | None) -> Plans:
-    if isinstance(actor, tokens.Bearer) and actor.plan is not None:
-        found_plan = await get(replica, actor, actor.plan)
-        item = cast(PlanItem, {name: found_plan[name] for name in PlanItem.__annotations__ if name in found_plan})  # type: ignore[literal-required]
-        item["title"] = wording.clip(item["title"])
-        items = [item] if state in (None, item["state"]) and workspace in (None, item["workspace"]) else []
-        return Plans(plans=items, total=len(items), next_cursor=None)
-    workspaces = permissions.workspaces(actor, workspace)
+async def listing(
+    replica: Replica, actor: tokens.Bearer, paging: Paging, state: State | None, workspace: str | None
+) -> Plans:
+    workspaces, only = permissions.workspaces(actor, workspace), actor.plan_key
     async with replica.db.connection() as conn:
-        found, total = await plans.page(conn, paging.numbers(0)[0], paging.size + 1, state, workspaces)
+        found, total = await plans.page(conn, paging.numbers(0)[0], paging.size + 1, state, workspaces, only)
 
     async def listed(session: Session) -> list[tuple[PlanItem, int]]:
         loaded = session.world.boards  # every unfinished plan is among them

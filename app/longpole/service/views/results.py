@@ -40,15 +40,14 @@ async def _wait(replica: Replica, actor: Actor, plan_id: str, until: float) -> N
     async def look(session: Session) -> tuple[int, State]:
         return session.board.plan.key, session.board.plan.state
 
-    key, state = await replica.read(plan_id, actor, look)
+    key, _ = await replica.read(plan_id, actor, look)
     with replica.writer.watch(key, only_rest=True) as rests, suppress(TimeoutError):
-        while state not in AT_REST and not replica.writer.closing:
+        while True:
             rests.clear()
             found, state = await replica.read(plan_id, actor, look)
-            if found != key:  # it was deleted, and its id used again
+            if found != key or state in AT_REST or replica.writer.closing:  # another key: its id was used again
                 return
-            if state not in AT_REST and not replica.writer.closing:
-                await asyncio.wait_for(rests.wait(), until - time.monotonic())
+            await asyncio.wait_for(rests.wait(), until - time.monotonic())
 
 
 async def _page(

@@ -76,10 +76,17 @@ async def set_source(conn: Connection, key: int, text: str) -> None:
 
 
 async def page(
-    conn: Connection, after: int, most: int, state: str | None, workspaces: Collection[str] | None
+    conn: Connection,
+    after: int,
+    most: int,
+    state: str | None,
+    workspaces: Collection[str] | None,
+    key: int | None = None,
 ) -> tuple[list[tuple[Plan, str]], int]:
     """Plans with their titles, oldest first, and how many match in all."""
-    filters = within(workspaces), true() if state is None else col(PlansTable.state) == state
+    filters = [within(workspaces)]
+    filters += [col(PlansTable.state) == state] if state else []
+    filters += [col(PlansTable.key) == key] if key else []
     title = select(PlanSpecsTable.title).where(PlanSpecsTable.plan == PlansTable.key).scalar_subquery().label("title")
     query = select(PlansTable, title).where(*filters, PlansTable.key > after).order_by(col(PlansTable.key)).limit(most)
     found = [(msgspec.convert(row, Plan), row["title"]) for row in await rows(conn, query)]
