@@ -84,3 +84,23 @@ def _is_live(link: Link, client: Client) -> bool:
         if refusal.code != "plan_not_found":
             raise
         return False
+
+
+def plan_files(plan: str, created_at: str) -> list[Path]:
+    """The file or folder that the plan came from, and then whatever else its tracker writes progress to."""
+    from longpole.cli import plan_source
+    from longpole.core.problems import Problem
+
+    if not (source := path_of(plan, created_at)):
+        return []
+    found = [source]
+    if source.is_dir():
+        found.append(source.with_name("completed"))  # Backlog.md moves finished tasks there
+    elif source.parent.name == ".beads":
+        found.append(source.parent)
+    elif source.parent.parent.name == ".taskmaster":
+        found += [source.parent, source.parent.with_name("state.json")]
+    else:
+        with suppress(OSError, Problem):
+            found += (file.resolve() for file in plan_source.read(source, None).paths.values())
+    return found

@@ -118,7 +118,6 @@ def _split(client: Client, landing: "Landing", prefix: str | None) -> bool:
 
 def _fix(client: Client, landing: "Landing", trouble: str, cwd: Path, options: "Options") -> None:
     """Add a task that merges the target into the plan's branch, and run the agent until that task has ended."""
-    from longpole.cli.commands.work import plan_files
     from longpole.work import start
     from longpole.work.options import Halt
 
@@ -146,7 +145,7 @@ def _fix(client: Client, landing: "Landing", trouble: str, cwd: Path, options: "
             raise
     if (view := client.task(plan, task))["status"] == "ready" and not (view["question"] or view["awaiting_approval"]):
         with chdir(cwd):
-            if code := start.work(replace(options, jobs=1), plan_files, last_task=task):
+            if code := start.work(replace(options, jobs=1), links.plan_files, last_task=task):
                 raise typer.Exit(code)
     if client.task(plan, task)["status"] != "succeeded":
         show = commands.on(options.url, "show", [plan, task])

@@ -1,13 +1,11 @@
 """`longpole work`."""
 
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from longpole.cli import project
+from longpole.cli import links, project
 from longpole.cli.commands import attempts, land
 from longpole.cli.output import Notify, Url
 from longpole.client import DEFAULT_URL
@@ -145,30 +143,10 @@ def work(
     )
     try:
         options = replace(options, reviewer=words(reviewer), strong=words(strong))
-        raise typer.Exit(start.work(start.vet(options), plan_files))
+        raise typer.Exit(start.work(start.vet(options), links.plan_files))
     except (Halt, GitError, OSError) as error:
         typer.echo(f"longpole: {printable(str(error))}", err=True)
         raise typer.Exit(_USAGE if isinstance(error, Halt) else start.UNFINISHED) from None
-
-
-def plan_files(plan: str, created_at: str) -> list[Path]:
-    """The file or folder that the plan came from, and then whatever else its tracker writes progress to."""
-    from longpole.cli import links, plan_source
-    from longpole.core.problems import Problem
-
-    if not (source := links.path_of(plan, created_at)):
-        return []
-    found = [source]
-    if source.is_dir():
-        found.append(source.with_name("completed"))  # Backlog.md moves finished tasks there
-    elif source.parent.name == ".beads":
-        found.append(source.parent)
-    elif source.parent.parent.name == ".taskmaster":
-        found += [source.parent, source.parent.with_name("state.json")]
-    else:
-        with suppress(OSError, Problem):
-            found += (file.resolve() for file in plan_source.read(source, None).paths.values())
-    return found
 
 
 def register(cli: typer.Typer) -> None:
