@@ -288,7 +288,8 @@ def test_a_test_first_plan_runs_to_its_end_and_is_ticked_only_where_its_code_is(
     cli("import", "tasks.md", "--id", "p")
     work = [*LONGPOLE, "work", "p", "--worktrees", "--check", "sh check.sh", "--", "sh", "-c", AGENT]
     subprocess.run(work, check=True, stdin=subprocess.DEVNULL, timeout=60)
-    assert "lacks their code: T001, T002 and T003" in cli("sync").out and file.read_text() == TEST_FIRST
+    assert "lacks their code: T001, T002 and T003" in (said := cli("sync").out) and "`longpole land p`" in said
+    assert file.read_text() == TEST_FIRST
     git("merge", "-q", "longpole/p")
     cli("sync")
     assert file.read_text() == TEST_FIRST.replace("[ ]", "[x]").replace("pending", "complete")

@@ -13,6 +13,7 @@ from longpole.cli.commands.batches import FileFormat, Tag
 from longpole.cli.links import Link
 from longpole.cli.output import Json, Url
 from longpole.client import DEFAULT_URL, Client, path
+from longpole.core import wording
 from longpole.core.wording import listing
 
 if TYPE_CHECKING:
@@ -189,7 +190,7 @@ def _show(result: dict[str, Any]) -> None:
     if unmerged := result["unmerged"]:
         output.prose(
             f"Left open, since this checkout lacks their code: {listing(list(unmerged))}. "
-            f"Run `git merge {shlex.quote(min(unmerged.values()))}` and sync again, or mark them anyway with --force."
+            f"Run `{wording.command('land', [plan['id']])}`, or mark them anyway with --force."
         )
     if result["stale"]:
         output.prose(f"Beads' database is newer than {file}. Run `bd export -o {shlex.quote(file)}`, and sync again.")
