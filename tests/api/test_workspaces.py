@@ -112,6 +112,13 @@ def test_no_route_shows_anything_of_another_workspace(admin, red, job):
     assert (reason["tasks"], reason["plans"], reason["ahead"]) == (["zz1"], ["zzplan"], {"workspace": "zzspace"})
 
 
+def test_a_token_for_one_plan_learns_nothing_of_other_workspaces(admin, job):
+    with Api(admin.url, admin.post("/plans/p/run-tokens")["token"]) as run:
+        for path in ("explain", "report", "tasks/A", "tasks/A/explain", "tasks/A/past"):
+            assert THEIRS not in json.dumps(run.get(f"/plans/p/{path}"))
+    assert THEIRS in json.dumps(admin.get("/plans/p/report"))
+
+
 def test_what_a_plan_recorded_before_it_was_moved_stays_behind(admin, red):
     admin.put("/pools/gpu", {"capacity": 1})
     admin.plan(graph("zz1", zz1=GPU), id="zzplan", workspace="zzspace")

@@ -46,6 +46,7 @@ class Actor(Struct, frozen=True):
     role: Role
     workspaces: tuple[str, ...] | None = None  # those in which it has the role; None for all
     max_priority: int | None = None  # the highest that it may give a plan
+    plan: str | None = None  # the one plan that it is limited to
 
     def sees(self, workspace: str) -> bool:
         return self.workspaces is None or workspace in self.workspaces

@@ -31,7 +31,6 @@ class Bearer(Actor, frozen=True):
     """An actor, with what is known of the token that it showed."""
 
     digest: str = ""
-    plan: str | None = None  # the one plan that the token is limited to
     plan_key: int | None = None
     issuer: str | None = None  # for a temporary token, the digest of the token that made it
     of_run: bool = False  # a run token, which only reads its plan and proposes tasks

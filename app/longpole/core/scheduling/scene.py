@@ -81,7 +81,8 @@ class Scene:
 
     def shows(self, workspace: str) -> bool:
         """Whether a reason may name what lies in a workspace."""
-        return workspace == self.plan.workspace or bool(self.reader and self.reader.sees(workspace))
+        reader = self.reader
+        return workspace == self.plan.workspace or bool(reader and not reader.plan and reader.sees(workspace))
 
     def load(self, agent: Agent) -> int:
         return self.units[f"{AGENT}{agent.name}"]

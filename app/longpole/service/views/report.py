@@ -28,7 +28,8 @@ async def _history(session: Session) -> PlanHistory:
         if not each.ending and (ending := expired.get((each.task, each.number))):
             attempts[at] = replace(each, ending=ending, ended_at=board.now)
     end = events[-1][0] if plan.finished else board.now
-    world, workspaces = session.world, session.actor.workspaces if session.actor else None
+    world, actor = session.world, session.actor
+    workspaces = None if actor is None else (plan.workspace,) if actor.plan else actor.workspaces
     rates = {name: each.per_seconds for name, each in timings(world, plan.pools).items() if each.per_seconds}
     holds = await account.holds(conn, plan, end, max(rates.values(), default=0))
     if workers.are_shared(world, plan):
