@@ -67,6 +67,11 @@ _ONE_SCHEDULER = """
         'text_bytes', octet_length(json_build_array(title, description)::text)))::json
     FROM plan_specs WHERE plan = key;
 
+    -- Accepted work waits to be merged until the task's next attempt starts.
+    UPDATE tasks t SET tally = (tally::jsonb || '{"merge_due": true}')::json FROM specs s
+    WHERE (s.plan, s.n) = (t.plan, t.n) AND tally->>'accepted' = 'true' AND NOT EXISTS (
+        SELECT FROM attempts WHERE plan = t.plan AND task = t.n AND started_at >= (s.notes-> -1->>'at')::timestamptz);
+
     -- A dispatch stored one part of its reply for each plan, and perhaps an empty one to end them.
     UPDATE replies r SET reply = json_build_object(
         'round', r.reply::json->'round', 'outcomes', r.reply::json->'outcomes', 'picks', ARRAY(

@@ -90,3 +90,17 @@ def test_a_mark_that_an_earlier_import_guessed_no_longer_excuses_every_failure_b
     )
     with Server(bare_database) as server, Api(server.url, kept["token"]) as api:
         assert [api.task(task, "file")["metadata"]["defer_check"] for task in "12"] == [True, "if_failing"]
+
+
+def test_work_that_was_accepted_under_an_earlier_schema_waits_for_a_run_unless_one_came_since(bare_database):
+    kept = json.loads((HERE / "0005.json").read_text())
+    sql(bare_database, (HERE / "0005.sql").read_text())
+    sql(
+        bare_database,
+        """UPDATE longpole.tasks SET tally = (tally::jsonb || '{"accepted": true}')::json WHERE id IN ('B', 'R');
+        UPDATE longpole.specs SET notes = '[{"kind": "accepted", "text": "", "by": null, "at": "2030-01-01T00:00:00Z"}]'
+        WHERE id IN ('B', 'R')""",
+    )
+    with Server(bare_database) as server, Api(server.url, kept["token"]) as api:
+        api.report(kept["running"], "released", retry_after_seconds=0)
+        assert [api.task(task)["stage"] for task in "BR"] == ["accepted", None]
