@@ -18,7 +18,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(throughput.pgqueuer, throughput.dbos, throughput.pools, throughput.replicas),
-        *(latency.idle, latency.neighbours, latency.memory),
+        *(latency.idle, latency.neighbours, latency.agents, latency.memory),
         *(work.work, work.plans, order.order, calibration.forecasts),
     )
 }
@@ -37,7 +37,7 @@ if named := set(given.sections).intersection(lacking):
     parser.error(f"give --plans or --graphs for: {', '.join(named)}")
 logging.getLogger("longpole.worker").setLevel(logging.ERROR)
 gc.set_threshold(100_000, 50, 100)  # the client holds large graphs, and must not stall on them
-resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+resource.setrlimit(resource.RLIMIT_NOFILE, (10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 
 with tempfile.TemporaryDirectory() as folder, embedded.postgres(Path(folder)) as url:
     assert sql(url, "SELECT current_setting('fsync'), current_setting('synchronous_commit')") == [("on", "on")]

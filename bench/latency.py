@@ -9,6 +9,7 @@ import psutil
 from bench.rig import connections, create, encode, heading, layered, on_pool, rate, replica, row, successes
 
 _RELEASED = {"status": "released", "output": None, "retry_after_seconds": 0}  # so that a small plan never ends
+_BEAT_SECONDS = 5  # as `Worker` and `work` do
 
 
 async def _median_ms(http, method, path, body=None):
@@ -69,6 +70,30 @@ async def neighbours(rig):
         await http.call("DELETE", "/plans/big")
         async with replica(server.database) as (_, other):
             await _beside(small, "another replica creates it", other.timed("POST", "/plans", big))
+
+
+async def _beat(agents, seconds):
+    """Each agent takes a task, and sends three heartbeats. They are spread evenly over the interval."""
+
+    async def agent(n, http):
+        await asyncio.sleep(seconds * n / len(agents))
+        [job] = (await http.post("/dispatch", {"plan": f"p{n // 10}"}))["tasks"]
+        for _ in range(3):
+            await asyncio.sleep(seconds)
+            await http.post(f"/plans/{job['plan']}/tasks/{job['id']}/heartbeat", {"lease": job["lease"]})
+
+    started = time.perf_counter()
+    await asyncio.gather(*(agent(n, http) for n, http in enumerate(agents)))
+    return time.perf_counter() - started
+
+
+async def agents(rig):
+    heading("A small plan's dispatch beside busy agents", "Meanwhile", "That takes", "p50", "p99", "Longest")
+    count = rig.size(5_000)
+    async with rig.service() as (server, http), connections([server], count) as busy:
+        await http.post("/plans", {"id": "small", "tasks": layered(30, 3)})
+        await create(server, count // 10 + 1, layered(10))
+        await _beside(http, f"{count:,} agents send heartbeats", _beat(busy, rig.seconds(_BEAT_SECONDS)))
 
 
 async def memory(rig):
