@@ -90,3 +90,4 @@ def test_a_log_is_live_and_closed_to_a_viewer(page, browser, api, server):
     with tab(browser, api.url, token_of(server, "viewer")) as viewer:
         viewer.goto(page.url)
         expect(viewer.locator("main")).to_contain_text("needs the role planner")
+        expect(viewer.locator(".work .tabs")).to_have_css("display", "none")
