@@ -160,19 +160,11 @@ def outcome_of_value(value: Any) -> Outcome:
     else:
         if size > limits.TEXT_BYTES:
             cause = f"has {size:,} bytes, over the limit of {limits.TEXT_BYTES:,}. Store it elsewhere and link to it."
-        elif _depth(output) >= limits.JSON_DEPTH:  # the outcome around it is one more level
+        elif limits.depth_of(output) >= limits.JSON_DEPTH:  # the outcome around it is one more level
             cause = f"is too deep: JSON may be nested at most {limits.JSON_DEPTH} deep. Flatten it."
         else:
             return {"status": "succeeded", "output": output}
     return {"status": "failed", "error": f"The handler's output {cause}", "retryable": False}
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while nested := [each for each in level if isinstance(each, list | dict)]:
-        depth += 1
-        level = [inner for each in nested for inner in (each.values() if isinstance(each, dict) else each)]
-    return depth
 
 
 def outcome_of_error(error: BaseException) -> Outcome:

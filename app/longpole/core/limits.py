@@ -37,3 +37,12 @@ DELEGATION_DEPTH = 5
 # The largest integer that every JSON reader keeps exact.
 EXACT = 2**53 - 1
 YEAR_SECONDS = 366 * 86_400
+
+
+def depth_of(value: object) -> int:
+    """How deeply a parsed JSON value is nested, as `JSON_DEPTH` counts it."""
+    depth, level = 0, [value]
+    while nested := [each for each in level if isinstance(each, list | dict)]:
+        depth += 1
+        level = [inner for each in nested for inner in (each.values() if isinstance(each, dict) else each)]
+    return depth

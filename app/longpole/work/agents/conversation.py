@@ -221,15 +221,7 @@ def _parse(raw: bytes) -> tuple[ResultFile, str | None]:
         raise ValueError("it is over 256 KiB")
     fields = msgspec.json.decode(environment.hide(raw.decode("utf-8-sig")), type=dict[str, Any])
     result = msgspec.convert(fields, ResultFile)
-    if _too_deep(result.output):
+    if limits.depth_of(result.output) > _DEPTH:
         raise ValueError(f"it is nested over {_DEPTH} deep")
     unknown = ", ".join(name for name in fields if name not in ResultFile.__struct_fields__)
     return result, f"Unknown fields of its result file were ignored: {unknown[:200]}." if unknown else None
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(_DEPTH + 1):
-        nested = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
-        level = [item for items in nested for item in items]
-    return bool(level)
