@@ -25,16 +25,17 @@ def begin(
     **fields: Any,
 ) -> Attempt:
     """A new attempt on the task. Unless `fields` give it a `parent`, it supersedes every earlier one."""
-    tally, now, serial = task.tally, board.now, task.tally.serial + 1
+    now, serial, number = board.now, task.tally.serial + 1, task.tally.attempts
     if "parent" in fields:
         board.record(task, serial=serial)
     else:
-        board.record(task, serial=serial, attempts=tally.attempts + 1, current=serial)
-        board.record(task, late_ok=False, merge_due=False, output_bytes=0)
+        number += 1
+        board.record(
+            task, serial=serial, attempts=number, current=serial, late_ok=False, merge_due=False, output_bytes=0
+        )
     until, actor = now + timedelta(seconds=seconds), board.actor.name if board.actor else None
     if task.terms.timeout_seconds:
         until = min(until, _last_moment(board, task))
-    number = task.tally.attempts
     attempt = Attempt(board.plan.key, task.n, serial, number, now, now, until, seconds, why, agent, actor, **fields)
     board.begin(attempt)
     return attempt
