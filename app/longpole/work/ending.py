@@ -9,7 +9,7 @@ from typing import Any
 
 from longpole.client import Refused, Unreachable
 from longpole.console import summaries
-from longpole.console.commands import command, for_reason, of_action, on
+from longpole.console.commands import for_reason, of_action, on
 from longpole.core.wording import clip, count, last_line, listing
 from longpole.work import attempt as attempts
 from longpole.work.checks import HERE
@@ -81,7 +81,7 @@ def settled_plan(context: Context, stopped: Event) -> Any:
         failure := checks.on_result(tip, stopped)
     ):
         where = f"on {context.branch.name}" if context.branch else "here"
-        remedy = command(context.service.options.url, "add", plan["id"], "Make the check pass")
+        remedy = on(context.service.options.url, "add", [plan["id"], "Make the check pass"])
         raise Halt(
             f"No task is left, but the check fails {where}, so the plan is not done.\n{failure.error}\n"
             f"Reopen the task that should pass it, or add one, and run this again: {remedy}"

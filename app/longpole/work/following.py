@@ -11,7 +11,7 @@ from datetime import datetime
 from threading import Event, Lock
 from typing import Any
 
-from longpole.console.commands import command
+from longpole.console.commands import command, on
 from longpole.core.wording import clip, listing
 from longpole.work import history
 from longpole.work.attempt import State, wait_until
@@ -237,7 +237,7 @@ class Follower:
         return "\n".join([*lines, f"If the branch is right as it is, as after a squash, say so once: {assume} -- ..."])
 
     def _command(self, verb: str, task: str, *words: str) -> str:
-        return command(self.service.options.url, verb, self.branch.names.plan, task, *words)
+        return on(self.service.options.url, verb, [self.branch.names.plan, task, *words])
 
 
 def _one_clone(home: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from longpole.client import Lease
 from longpole.client.loop import POLL_SECONDS, Answer, Idle, Loop, Outcome, spawn
-from longpole.console.commands import command
+from longpole.console.commands import on
 from longpole.core.wording import listing
 from longpole.work import ending, folders, steps
 from longpole.work.attempt import Ended, LocalAttempt
@@ -77,7 +77,7 @@ class Run(Loop):
             self._halt(
                 f"The plan has a token budget, but the agent reported no tokens for {attempt.job['id']}, so the budget "
                 'cannot be kept. Have it write {"tokens": N} to $LONGPOLE_RESULT_FILE, or remove the budget:\n'
-                f"  {command(options.url, 'edit', options.plan, '--clear', 'token-budget')}"
+                f"  {on(options.url, 'edit', [options.plan], ['--clear', 'token-budget'])}"
             )
 
     def _report(self, endings: list[Ended]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 
-from longpole.console.commands import command
+from longpole.console.commands import on
 from longpole.core.wording import count
 from longpole.work import agents
 from longpole.work.agents import handover, prompt
@@ -71,6 +71,6 @@ def for_a_person(options: Options, attempt: LocalAttempt, files: int, reasons: l
         *reasons,
         *(["Its summary:", state.summary] if state.summary else []),
     ]
-    parts += [] if options.upload else [f"To see it: {command(options.url, 'diff', job['plan'], job['id'])}"]
+    parts += [] if options.upload else [f"To see it: {on(options.url, 'diff', [job['plan'], job['id']])}"]
     attempt.note(review=True)
     return Ended(attempt, "released", question="\n\n".join(each[:_PART_CHARACTERS] for each in parts))
